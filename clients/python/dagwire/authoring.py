@@ -1,0 +1,174 @@
+"""Write a node type: a function, the context that it is given, and the error that it can raise."""
+
+import inspect
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeVar
+
+import msgspec
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_DEFINITION = "__dagwire_node__"
+
+
+class NodeError(Exception):
+    """Fails the attempt on the handler's terms. Any other exception is a plain `FAILED`.
+
+    `output` is kept as what the node left. With `retryable=False` the node's remaining attempts
+    are dropped; `retry_after` is the least number of seconds to wait for the next.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        reason: str = "FAILED",
+        output: Any = None,
+        retryable: bool = True,
+        retry_after: float = 0,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.reason = reason
+        self.output = output
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInput:
+    """What an upstream node left."""
+
+    data: Any
+    metadata: dict[str, Any]
+
+
+class NodeContext(ABC):
+    """One attempt of one node. Its methods never block, and work from any thread."""
+
+    run_id: str
+    node_id: str
+    attempt: int
+    """Counts from 1."""
+    params: Any
+    """With templates filled in, and checked against the type's schema."""
+    idempotent: bool
+    """Whether the node may be repeated when an attempt's outcome is unknown."""
+    metadata: dict[str, Any]
+    """Set keys here to store them beside the output."""
+    cancelled: bool
+    """True once the result is no longer wanted. A plain function should check it and return."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """The same for every attempt of this node and for nothing else: an idempotency key."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Mapping[str, NodeInput]:
+        """What the nodes that this one waited for left, by id. Skipped nodes are absent."""
+
+    @abstractmethod
+    def progress(self, fraction: float | None = None, message: str = "") -> None:
+        """Tell watchers how far the node is, from 0 to 1."""
+
+    @abstractmethod
+    def stream(self, text: str, channel: str = "output") -> None:
+        """Send watchers a chunk of text."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeDefinition:
+    """What `@node` records about a function."""
+
+    name: str
+    description: str
+    call: Callable[[NodeContext], Any]
+    """Gives the output if `blocking`, and otherwise an awaitable of it."""
+    blocking: bool
+    idempotent: bool
+    params_schema: dict[str, Any] | None
+    output_schema: dict[str, Any] | None
+
+
+def node(
+    name: str,
+    *,
+    idempotent: bool = False,
+    params_schema: dict[str, Any] | None = None,
+    output_schema: dict[str, Any] | None = None,
+) -> Callable[[_Function], _Function]:
+    """Make a function the handler of the node type `name`. It stays callable as it was.
+
+    The function takes a `NodeContext` and, if it likes, the params as a dataclass, TypedDict,
+    msgspec Struct or pydantic model, which then gives the schema. Plain functions run in threads.
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError('a node type needs a name: write @dagwire.node("name")')
+
+    def define(function: _Function) -> _Function:
+        call, derived_schema = _bind_params(function)
+        definition = NodeDefinition(
+            name=name,
+            description=inspect.getdoc(function) or "",
+            call=call,
+            blocking=not inspect.iscoroutinefunction(function),
+            idempotent=idempotent,
+            params_schema=params_schema or derived_schema,
+            output_schema=output_schema,
+        )
+        setattr(function, _DEFINITION, definition)
+        return function
+
+    return define
+
+
+def definitions_in(source: object) -> list[NodeDefinition]:
+    """The node types that a module holds, or the one that a decorated function is."""
+    members = vars(source).values() if isinstance(source, ModuleType) else [source]
+    found = (getattr(member, _DEFINITION, None) for member in members)
+    return [definition for definition in found if isinstance(definition, NodeDefinition)]
+
+
+def schema_of(annotation: Any) -> dict[str, Any]:
+    """The JSON Schema of a type, with its properties at the top instead of behind a `$ref`."""
+    (schema,), definitions = msgspec.json.schema_components([annotation])
+    if reference := schema.get("$ref"):
+        name = reference.rpartition("/")[2]
+        recursive = msgspec.json.encode(reference) in msgspec.json.encode(definitions)
+        schema = definitions[name] if recursive else definitions.pop(name)
+    return {**schema, "$defs": definitions} if definitions else schema
+
+
+def _bind_params(
+    function: Callable[..., Any],
+) -> tuple[Callable[[NodeContext], Any], dict[str, Any] | None]:
+    """Give the function as one that takes only a context, and the schema of its params."""
+    arguments = list(inspect.signature(function).parameters)
+    if len(arguments) == 1:
+        return function, None
+    if len(arguments) != 2:
+        raise TypeError(f"{function.__name__} must take (ctx) or (ctx, params)")
+
+    annotation = typing.get_type_hints(function, include_extras=True).get(arguments[1], Any)
+    is_pydantic = hasattr(annotation, "model_validate")
+
+    def call(ctx: NodeContext) -> Any:
+        try:
+            if is_pydantic:
+                params = annotation.model_validate(ctx.params)
+            else:
+                params = msgspec.convert(ctx.params, annotation)
+        except ValueError as error:
+            raise NodeError(str(error), reason="INVALID_PARAMS", retryable=False) from error
+        return function(ctx, params)
+
+    if is_pydantic:
+        return call, annotation.model_json_schema()
+    # A misspelt param would otherwise be dropped in silence.
+    schema = schema_of(annotation)
+    return call, {"additionalProperties": False, **schema} if "properties" in schema else schema

@@ -1,0 +1,1 @@
+"""The Dagwire server. docs/architecture.md is the map."""

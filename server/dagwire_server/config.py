@@ -1,0 +1,41 @@
+"""What an operator decides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dagwire.local import DEFAULT_ADDRESS
+from dagwire_server.limits import Limits
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """What plans may touch. The defaults are a server's."""
+
+    workspace: Path
+    allow_shell: bool = False
+    allowed_commands: tuple[str, ...] = ()
+    """If any are named, `shell` may run these and nothing else."""
+    allowed_hosts: tuple[str, ...] = ()
+    """Hosts and networks that may be reached although they are not public; `*` is all."""
+    hidden: tuple[Path, ...] = ()
+    """The server's own files and folders, which stay out of reach even inside the workspace."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Config:
+    store: Path
+    policy: Policy
+    listen: str = DEFAULT_ADDRESS
+    token: str = field(default="", repr=False)
+    """If empty, the one in the user's token file, which is made when it is first needed."""
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    plaintext: bool = False
+    plugins: tuple[str, ...] = ()
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets_folder: Path | None = None
+    limits: Limits = field(default_factory=Limits)
+    grace_seconds: float = 20
+    resume: bool = True
+    """Whether to go on with the store's unfinished runs without being asked."""

@@ -1,0 +1,48 @@
+"""What validation and the core know about node types. They are handed this, and no handlers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from dagwire_server.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Objection:
+    """Why a type will not take params that its schema allows."""
+
+    param: str
+    message: str
+    hint: str
+    reason: str = "NOT_ALLOWED"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypeInfo:
+    name: str
+    description: str
+    params_schema: Json = None
+    output_schema: Json = None
+    blocking: bool = False
+    idempotent: bool = False
+    only_reads: Callable[[Json], bool] | None = None
+    """Says which params make a node idempotent although its type is not."""
+    evaluate: Callable[[Json], Json] | None = None
+    """Makes the type pure: the core calls this on the params instead of starting a handler."""
+    delay_ms: Callable[[Json], float] | None = None
+    """Makes a pure type a timer: its output comes this long after its start."""
+    disabled_reason: str = ""
+    """If the operator has not allowed the type: what would allow it."""
+    review: Callable[[Json], Objection | None] | None = None
+    """Judges params that fit the schema: at submit, where each one that holds a template is
+    `UNKNOWN`, and again as the node starts."""
+    code_params: Mapping[str, str] = field(default_factory=dict)
+    """Params that are executed, and so refuse templates, each with what to use instead."""
+    url_params: frozenset[str] = frozenset()
+    """Params inside which a template's value is percent-encoded."""
+
+
+UNKNOWN: Json = object()
+"""Stands for a param whose value depends on a template that is not filled in yet."""
+
+Catalogue: TypeAlias = Mapping[str, TypeInfo]

@@ -1,0 +1,59 @@
+"""Every limit, in one place. `Limits` are the operator's to set; the rest shape the wire format."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    document_bytes: int = 64 * MIB
+    nodes_per_run: int = 250_000
+    value_bytes: int = 32 * MIB
+    """Any one params, input or output, as JSON."""
+    json_depth: int = 200
+    expression_bytes: int = 8 * KIB
+    stream_bytes: int = 32 * MIB
+    """What one attempt may stream."""
+    running_nodes: int = 256
+    """The slots that all runs share. Pure and waiting nodes take none."""
+    unfinished_nodes: int = 1_000_000
+    """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
+
+
+def over_limit(what: str, size: int, limit: int, name: str) -> str:
+    """The sentence that every refusal by a limit uses. `name` is the field of `Limits`."""
+    return f"{what} is {size:,}, over the limit of {limit:,} ({name})"
+
+
+ID_CHARS = 200
+"""Node ids, type names, graph names, request ids, label keys and label values."""
+LABEL_COUNT = 64
+MESSAGE_CHARS = 4 * KIB
+"""Error, progress and fault messages are cut to this."""
+METADATA_BYTES = 64 * KIB
+DURATION_MS = 100 * 365 * 24 * 3_600_000
+
+INLINE_VALUE_BYTES = 256 * KIB
+"""A larger value is stored outside the log."""
+CHUNK_CHARS = 64 * KIB
+BATCH_BYTES = 512 * KIB
+"""A batch of events is closed once it passes this."""
+PAGE_BYTES = 1 * MIB
+"""A response is closed once it passes this, which keeps it inside a stock client's 4 MiB."""
+STATUS_DETAIL_BYTES = 4 * KIB
+STATUS_MESSAGE_BYTES = 1 * KIB
+"""Details and message travel encoded in trailers, which clients start to refuse at 8 KiB."""
+DEFAULT_RUNS_PER_PAGE = 100
+RUNS_PER_PAGE = 1000
+
+BUS_BATCHES = 256
+BUS_BYTES = 16 * MIB
+STEP_NODES = 2000
+"""How many nodes one run may settle before the event loop gets a turn."""
+INLINE_PARSE_BYTES = 16 * KIB
+"""A larger submission is read in a thread."""
+CACHED_VIEWS = 8
+DORMANT_SECONDS = 60
+"""A run with nothing to do for this long leaves memory until its next timer."""

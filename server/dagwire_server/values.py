@@ -1,0 +1,100 @@
+"""JSON values: the one way that they are written, read and measured."""
+
+import math
+from typing import Any, TypeAlias
+
+import msgspec
+
+from dagwire_server.limits import MESSAGE_CHARS, Limits, over_limit
+
+Json: TypeAlias = Any
+"""None, bool, int, float, str, or a list or str-keyed dict of those."""
+
+Location: TypeAlias = tuple[str | int, ...]
+"""The keys and indexes that lead to a place inside a value."""
+
+
+class InvalidValueError(ValueError):
+    """The value cannot be written as JSON."""
+
+
+class ValueTooLargeError(InvalidValueError):
+    """The value is past a limit."""
+
+
+def _dump_model(value: Any) -> Json:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+decode = msgspec.json.Decoder().decode
+encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
+
+
+def encode_checked(value: Any, what: str, limits: Limits) -> bytes:
+    """Write a value from outside the engine. `what` names it in the error."""
+    try:
+        text = encode(value)
+    except RecursionError:
+        raise ValueTooLargeError(f"{what} contains itself or is nested too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidValueError(f"{what} cannot be written as JSON: {error}") from None
+    if len(text) > limits.value_bytes:
+        raise ValueTooLargeError(
+            over_limit(f"the size of {what}", len(text), limits.value_bytes, "value_bytes")
+        )
+    # Most values are spared both walks by a glance at their text.
+    if len(text) > limits.json_depth and text.count(b"[") + text.count(b"{") > limits.json_depth:
+        check_depth(value, what, limits)
+    if value is not None and b"null" in text and _holds_nan(value):
+        raise InvalidValueError(f"{what} holds NaN or an infinity, which JSON cannot express")
+    return text
+
+
+def check_depth(value: Json, what: str, limits: Limits) -> None:
+    depth = 0
+    level = [value]
+    while containers := [item for item in level if isinstance(item, (dict, list, tuple))]:
+        depth += 1
+        level = [
+            member
+            for item in containers
+            for member in (item.values() if isinstance(item, dict) else item)
+        ]
+    if depth > limits.json_depth:
+        raise ValueTooLargeError(
+            over_limit(f"the nesting of {what}", depth, limits.json_depth, "json_depth")
+        )
+
+
+def _holds_nan(value: Any) -> bool:
+    """The encoder writes these as null, which would change the value in silence."""
+    pending = [msgspec.to_builtins(value, enc_hook=_dump_model)]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending.extend(item.values())
+        elif isinstance(item, (list, tuple)):
+            pending.extend(item)
+        elif isinstance(item, float) and not math.isfinite(item):
+            return True
+    return False
+
+
+def quote(text: str) -> str:
+    """A name inside a message."""
+    return encode(shorten(text, 256)).decode()
+
+
+def shorten(text: str, limit: int = MESSAGE_CHARS) -> str:
+    """A message that is safe to store: of bounded length, and valid Unicode."""
+    if len(text) > limit:
+        text = f"{text[:limit]}... ({len(text) - limit:,} more characters)"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def format_location(location: Location) -> str:
+    """As in `nodes[2].params.args[0]`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
+    return "".join(steps).removeprefix(".")
