@@ -1,0 +1,1 @@
+"""The registry of node types, and the types that are built in."""

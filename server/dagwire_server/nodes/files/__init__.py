@@ -1,0 +1,1 @@
+"""`file`, and the workspace that confines it."""

@@ -1,0 +1,1 @@
+"""`shell` and `script`: child processes that never outlive their node."""

@@ -1,0 +1,142 @@
+"""Start a child process, see it through, and leave nothing of it behind."""
+
+import asyncio
+import errno
+import itertools
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.limits import Limits
+from dagwire_server.nodes.process import guardian
+from dagwire_server.nodes.process.pipes import Pipes
+from dagwire_server.values import Json, quote
+
+LINGER_SECONDS = 0.25
+"""How long a command's helpers, such as a `tee`, may go on writing once it has exited."""
+
+_TRANSIENT = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    argv: Sequence[str]
+    folder: Path
+    env: Mapping[str, str]
+    """Added to the server's."""
+    stdin: bytes
+
+
+class Supervisor:
+    """Each attempt gets a process group, and a marker in its environment that finds strays."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        # The name is unique, so a server that runs as another's node keeps the outer marker too.
+        self._marker = f"DW_ATTEMPT_{secrets.token_hex(8)}"
+        self._attempts = itertools.count(1)
+        self._groups: dict[int, int] = {}
+        self._guardian: subprocess.Popen[bytes] | None = None
+        self._waiters = ThreadPoolExecutor(limits.running_nodes, "dagwire-wait")
+        # A plugin's forked worker would otherwise hide the server's death from the guardian.
+        os.register_at_fork(after_in_child=self._hang_up)
+
+    async def run(self, launch: Launch, ctx: NodeContext) -> dict[str, Json]:
+        """Give `stdout`, `stderr` and `exit_code`. To cancel this is to kill the process."""
+        attempt = next(self._attempts)
+        try:
+            self._ensure_guardian()
+            process = self._spawn(launch, attempt)
+        except OSError as error:
+            raise _launch_error(error, launch) from error
+
+        exited = asyncio.get_running_loop().run_in_executor(self._waiters, process.wait)
+        pipes = Pipes(process, launch.stdin, ctx, self._limits)
+        self._groups[attempt] = process.pid
+        try:
+            self._tell(b"%d %d\n" % (attempt, process.pid))
+            await asyncio.wait([exited, pipes.ended], return_when=asyncio.FIRST_COMPLETED)
+            if not pipes.ended.done():
+                await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
+            return {**pipes.collect(), "exit_code": await asyncio.shield(exited)}
+        finally:
+            guardian.kill_group(self._groups.pop(attempt))
+            pipes.close()
+            self._tell(b"%d\n" % attempt)
+
+    async def close(self) -> None:
+        self._hang_up()
+        if self._guardian:
+            await asyncio.to_thread(self._guardian.wait)
+        self._waiters.shutdown(wait=False)
+
+    @cached_property
+    def _environment(self) -> dict[bytes, bytes]:
+        return {
+            name: value for name, value in os.environb.items() if not name.startswith(b"DAGWIRE_")
+        }
+
+    def _spawn(self, launch: Launch, attempt: int) -> subprocess.Popen[bytes]:
+        added = {"PWD": str(launch.folder), **launch.env, self._marker: str(attempt)}
+        # Popen uses vfork. uvloop's own subprocesses fork, which is slow in a large server and
+        # runs gRPC's fork handlers in the child.
+        return subprocess.Popen(
+            launch.argv,
+            bufsize=0,
+            stdin=subprocess.PIPE if launch.stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=launch.folder,
+            env=self._environment | {os.fsencode(k): os.fsencode(v) for k, v in added.items()},
+            start_new_session=True,
+        )
+
+    def _ensure_guardian(self) -> None:
+        if self._guardian and self._guardian.poll() is None:
+            return
+        self._hang_up()
+        self._guardian = subprocess.Popen(
+            [sys.executable, "-I", "-S", guardian.__file__, self._marker],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            cwd="/",
+            env=self._environment,
+            start_new_session=True,
+        )
+        for running in self._groups.items():
+            self._tell(b"%d %d\n" % running)
+
+    def _tell(self, line: bytes) -> None:
+        pipe = self._guardian and self._guardian.stdin
+        if pipe and not pipe.closed:
+            try:
+                pipe.write(line)
+            except BrokenPipeError:  # Someone has killed it. The next start replaces it.
+                self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._guardian and self._guardian.stdin:
+            self._guardian.stdin.close()
+
+
+def _launch_error(error: OSError, launch: Launch) -> NodeError:
+    command = quote(launch.argv[0])
+    if error.filename == launch.folder:
+        message = f"cannot enter dir {quote(str(launch.folder))}: {error.strerror}"
+    elif error.errno == errno.ENOENT:
+        message = f"command not found: {command}"
+        if " " in launch.argv[0]:
+            message += " (no shell splits it: put the arguments in args, or use script)"
+    elif error.errno == errno.E2BIG:
+        message = f"the arguments or env of {command} are too long: pass large data in stdin"
+    else:
+        message = f"cannot run {command}: {error.strerror}"
+    return NodeError(message, retryable=error.errno in _TRANSIENT)

@@ -1,0 +1,80 @@
+"""Every node type that a server knows: the built-in ones, then the plugins'."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from dagwire.authoring import NodeDefinition
+from dagwire_server.config import Policy
+from dagwire_server.errors import StartupError
+from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.limits import Limits
+from dagwire_server.nodes.builtin import Builtin
+from dagwire_server.nodes.files.workspace import Workspace
+from dagwire_server.nodes.plugins import load_plugins
+from dagwire_server.nodes.process.commands import Commands
+from dagwire_server.nodes.process.shell import process_types
+from dagwire_server.nodes.process.supervisor import Supervisor
+from dagwire_server.nodes.pure import NOOP, SLEEP, VALUE
+from dagwire_server.values import quote
+
+
+@dataclass(slots=True)
+class Registry:
+    catalogue: dict[str, TypeInfo] = field(default_factory=dict)
+    handlers: dict[str, NodeDefinition] = field(default_factory=dict)
+    """Those of the types that are not pure."""
+    resources: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+    async def close(self) -> None:
+        """Close the pooled connections, and kill whatever processes are left."""
+        await self.resources.aclose()
+
+
+def build_registry(policy: Policy, limits: Limits, plugins: Sequence[str]) -> Registry:
+    """Raises `StartupError`. Nothing is opened or started until a node needs it."""
+    registry = Registry()
+    for builtin in _builtins(policy, limits, registry.resources):
+        info = registry.catalogue[builtin.info.name] = builtin.info
+        if builtin.call:
+            registry.handlers[info.name] = NodeDefinition(
+                name=info.name,
+                description=info.description,
+                call=builtin.call,
+                blocking=info.blocking,
+                idempotent=info.idempotent,
+                params_schema=info.params_schema,
+                output_schema=info.output_schema,
+            )
+
+    owners = dict.fromkeys(registry.catalogue, "a built-in type")
+    for origin, definition in load_plugins(plugins):
+        name = definition.name
+        if registry.handlers.get(name) is definition:
+            continue  # One plugin has imported it from another.
+        if name in owners:
+            raise StartupError(f"{origin}: the type name {quote(name)} is taken by {owners[name]}")
+        owners[name] = origin
+        registry.handlers[name] = definition
+        registry.catalogue[name] = TypeInfo(
+            name=name,
+            description=definition.description,
+            params_schema=definition.params_schema,
+            output_schema=definition.output_schema,
+            blocking=definition.blocking,
+            idempotent=definition.idempotent,
+        )
+    return registry
+
+
+def _builtins(policy: Policy, limits: Limits, resources: AsyncExitStack) -> list[Builtin]:
+    commands = Commands(policy)
+    workspace = Workspace(policy, commands.programs)
+    supervisor = Supervisor(limits)
+    resources.push_async_callback(supervisor.close)
+    return [
+        NOOP,
+        VALUE,
+        SLEEP,
+        *process_types(commands, workspace, supervisor),
+    ]
