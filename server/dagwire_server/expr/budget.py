@@ -1,0 +1,62 @@
+"""What one evaluation may cost. A short expression can ask for far more than its data holds."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from dagwire_server.expr.errors import OverLimitError
+from dagwire_server.expr.scope import Scope
+from dagwire_server.limits import Limits, over_limit
+from dagwire_server.values import Json, encode
+
+NESTING = 64
+"""How deep operators, calls, literals and filters may nest. Evaluation recurses that deep."""
+QUERY_STEPS = 2_000_000
+"""How many values the wildcards, descents and filters of one evaluation may visit."""
+WORKING_VALUES = 4
+"""All that one evaluation builds along the way may be this many times `value_bytes`."""
+
+
+class Budget:
+    """One for each evaluation of a condition, or of a whole template."""
+
+    __slots__ = ("_built", "_filled", "_steps", "limits")
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._steps = self._built = self._filled = 0
+
+    def visit(self, values: int) -> None:
+        self._steps += values
+        if self._steps > QUERY_STEPS:
+            what = "the number of values that paths visit"
+            raise OverLimitError(over_limit(what, self._steps, QUERY_STEPS, "fixed"))
+
+    def grow(self, size: int, member: Json) -> int:
+        """The size of a value under construction, once `member` has joined it.
+
+        Members are shared, so a list of them is cheap until it is written out. Measuring it as it
+        grows keeps every value within the limit, and so makes every value safe to write.
+        """
+        added = len(encode(member))
+        self._check("the size of the result", size + added)
+        self.build(added)
+        return size + added
+
+    def build(self, size: int) -> None:
+        self._built += size
+        limit = WORKING_VALUES * self.limits.value_bytes
+        if self._built > limit:
+            what = "the size of the intermediate values"
+            name = f"{WORKING_VALUES} times value_bytes"
+            raise OverLimitError(over_limit(what, self._built, limit, name))
+
+    def fill(self, size: int) -> None:
+        self._filled += size
+        self._check("the size of the filled-in values", self._filled)
+
+    def _check(self, what: str, size: int) -> None:
+        if size > self.limits.value_bytes:
+            raise OverLimitError(over_limit(what, size, self.limits.value_bytes, "value_bytes"))
+
+
+Evaluator: TypeAlias = Callable[[Scope, Budget], Json]

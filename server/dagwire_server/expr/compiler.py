@@ -1,0 +1,222 @@
+"""A tree to closures, with every check that needs no data made on the way."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from dagwire_server.expr import hints
+from dagwire_server.expr.budget import Budget, Evaluator
+from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
+from dagwire_server.expr.grammar import Tree, parse
+from dagwire_server.expr.operators import COMPARISONS, FUNCTIONS, OperandError
+from dagwire_server.expr.paths import split_path, walk
+from dagwire_server.expr.patterns import check_pattern
+from dagwire_server.expr.roots import Roots, fixed_kind
+from dagwire_server.expr.scope import Reads, Scope
+from dagwire_server.expr.tokens import read_literal, read_string, tokenize
+from dagwire_server.values import Json, quote
+
+_Compiled: TypeAlias = tuple[Evaluator, str | None]
+"""With the kind of its result, where that is known without data."""
+
+_BOOLEAN = kind_of(True)
+
+
+def compile_text(text: str, roots: frozenset[str], condition: bool) -> tuple[Evaluator, Reads]:
+    compiler = _Compiler(text, roots)
+    tree = parse(compiler.tokens)
+    evaluate = compiler.boolean(tree) if condition else compiler.value(tree)
+    return evaluate, compiler.roots.reads()
+
+
+class _Compiler:
+    def __init__(self, text: str, roots: frozenset[str]) -> None:
+        self.text = text
+        self.tokens = tokenize(text)
+        self.roots = Roots(roots)
+
+    def value(self, tree: Tree) -> Evaluator:
+        return _RULES[tree.rule](self, tree)[0]
+
+    def boolean(self, tree: Tree) -> Evaluator:
+        operand, kind = _RULES[tree.rule](self, tree)
+        if kind == _BOOLEAN:
+            return operand
+        text, offset = self.text, self.tokens[tree.at].offset
+        if kind:
+            raise SourceError(f"{kind} where a boolean is needed", offset, hints.COMPARE)
+
+        def evaluate(scope: Scope, budget: Budget) -> Json:
+            value = operand(scope, budget)
+            if isinstance(value, bool):
+                return value
+            raise _failure(f"{kind_of(value)} where a boolean is needed", text, offset)
+
+        return evaluate
+
+    def _guarded(self, tree: Tree) -> _Compiled:
+        self.roots.guards += 1
+        compiled = _RULES[tree.rule](self, tree)
+        self.roots.guards -= 1
+        return compiled
+
+    def _junction(self, tree: Tree) -> _Compiled:
+        operands = [self.boolean(child) for child in tree.children]
+        decisive: bool = tree.rule == "disjunction"
+
+        def evaluate(scope: Scope, budget: Budget) -> bool:
+            for operand in operands:
+                if operand(scope, budget) == decisive:
+                    return decisive
+            return not decisive
+
+        return evaluate, _BOOLEAN
+
+    def _negation(self, tree: Tree) -> _Compiled:
+        operand = self.boolean(tree.children[0])
+        return lambda scope, budget: not operand(scope, budget), _BOOLEAN
+
+    def _comparison(self, tree: Tree) -> _Compiled:
+        _, name, offset = self.tokens[tree.at]
+        first, second = tree.children
+        left, right = self.value(first), self.value(second)
+        compare, text = COMPARISONS[name], self.text
+        if name == "matches" and second.rule == "string":
+            check_pattern(self._read_string(second), self.tokens[second.at].offset)
+
+        def evaluate(scope: Scope, budget: Budget) -> bool:
+            try:
+                return compare(left(scope, budget), right(scope, budget))
+            except OperandError as error:
+                raise _failure(f'"{name}" {error}', text, offset) from None
+
+        return evaluate, _BOOLEAN
+
+    def _fallback(self, tree: Tree) -> _Compiled:
+        options = [self._guarded(child) for child in tree.children[:-1]]
+        last, kind = _RULES[tree.children[-1].rule](self, tree.children[-1])
+
+        def evaluate(scope: Scope, budget: Budget) -> Json:
+            for option, _ in options:
+                try:
+                    if (value := option(scope, budget)) is not None:
+                        return value
+                except MissingError:
+                    pass
+            return last(scope, budget)
+
+        return evaluate, kind if all(other in (kind, "null") for _, other in options) else None
+
+    def _literal(self, tree: Tree) -> _Compiled:
+        token = self.tokens[tree.at]
+        value = self._read_string(tree) if tree.rule == "string" else read_literal(token)
+        return lambda scope, budget: value, kind_of(value)
+
+    def _list(self, tree: Tree) -> _Compiled:
+        members = [self.value(child) for child in tree.children]
+        return _measured(lambda scope, budget: [m(scope, budget) for m in members]), "a list"
+
+    def _object(self, tree: Tree) -> _Compiled:
+        members: dict[str, Evaluator] = {}
+        for child in tree.children:
+            if (key := self._read_string(child)) in members:
+                offset = self.tokens[child.at].offset
+                raise SourceError(f"repeated key {quote(key)}", offset, "keep one of the two")
+            members[key] = self.value(child.children[0])
+        values = _measured(lambda scope, budget: [m(scope, budget) for m in members.values()])
+        return (
+            lambda scope, budget: dict(zip(members, values(scope, budget), strict=True)),
+            "an object",
+        )
+
+    def _call(self, tree: Tree) -> _Compiled:
+        _, name, offset = self.tokens[tree.at]
+        if name != "exists" and name not in FUNCTIONS:
+            hint = hints.function(name, ["exists", *FUNCTIONS])
+            raise SourceError(f"unknown function {quote(name)}", offset, hint)
+        if len(tree.children) != 1:
+            raise SourceError(f"{name}() takes one argument", offset, f"write `{name}(input.a)`")
+        if name == "exists":
+            return self._exists(tree.children[0]), _BOOLEAN
+        argument, text = self.value(tree.children[0]), self.text
+        function, kind = FUNCTIONS[name]
+
+        def evaluate(scope: Scope, budget: Budget) -> Json:
+            try:
+                return function(argument(scope, budget), budget)
+            except OperandError as error:
+                raise _failure(f"{name}() {error}", text, offset) from None
+
+        return evaluate, kind
+
+    def _exists(self, tree: Tree) -> Evaluator:
+        token = self.tokens[tree.at]
+        if tree.rule not in ("path", "selection"):
+            raise SourceError("exists() takes a path", token.offset, "write `exists(input.a)`")
+        path, _ = self._guarded(tree)
+        root, steps, query = split_path(token)
+        # A node always has all its fields: null is how it lacks an output or an error.
+        is_field = root == "nodes" and len(steps) == 2
+
+        def evaluate(scope: Scope, budget: Budget) -> bool:
+            try:
+                value = path(scope, budget)
+            except MissingError:
+                return False
+            return bool(value) if query else value is not None or not is_field
+
+        return evaluate
+
+    def _path(self, tree: Tree) -> _Compiled:
+        """A path from a root, or a selection from what precedes it: `from_json(a).b`."""
+        token = self.tokens[tree.at]
+        root, steps, query = split_path(token)
+        secrets = len(self.roots.secrets)
+        if tree.rule == "path":
+            start, taken = self.roots.open(root, steps, token.offset)
+        else:
+            start, taken = self.value(tree.children[0]), 0
+            head = self.tokens[tree.children[0].at]
+            root = f"{head.text if head.kind == 'FUNCTION' else ''}(...)"
+        secret = len(self.roots.secrets) > secrets
+        singular = walk(start, (root, *steps[:taken]), steps[taken:], secret)
+        if not query:
+            return singular, fixed_kind(root, steps)
+
+        from dagwire_server.expr.queries import compile_query
+
+        return _measured(compile_query(singular, query, self.roots, token.offset)), "a list"
+
+    def _read_string(self, tree: Tree) -> str:
+        token = self.tokens[tree.at]
+        return read_string(token.text, token.offset)
+
+
+_RULES: dict[str, Callable[[_Compiler, Tree], _Compiled]] = {
+    "disjunction": _Compiler._junction,
+    "conjunction": _Compiler._junction,
+    "negation": _Compiler._negation,
+    "comparison": _Compiler._comparison,
+    "fallback": _Compiler._fallback,
+    "literal": _Compiler._literal,
+    "string": _Compiler._literal,
+    "list": _Compiler._list,
+    "object": _Compiler._object,
+    "call": _Compiler._call,
+    "path": _Compiler._path,
+    "selection": _Compiler._path,
+}
+
+
+def _measured(build_list: Evaluator) -> Evaluator:
+    def evaluate(scope: Scope, budget: Budget) -> Json:
+        members = build_list(scope, budget)
+        size = len(members) + 1  # The brackets and commas.
+        for member in members:
+            size = budget.grow(size, member)
+        return members
+
+    return evaluate
+
+
+def _failure(what: str, text: str, offset: int) -> EvaluationError:
+    return EvaluationError(f"{what} at column {offset + 1} of {quote(text)}")

@@ -1,0 +1,92 @@
+"""Paths: the names and indexes that they start with, and the walk along those."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import TypeAlias
+
+from dagwire_server.expr.budget import Budget, Evaluator
+from dagwire_server.expr.errors import MissingError, kind_of
+from dagwire_server.expr.scope import Scope
+from dagwire_server.expr.tokens import NAME, STRING, Token, read_string
+from dagwire_server.values import Json, quote, shorten
+
+Step: TypeAlias = str | int
+
+_STEP = re.compile(rf"\.({NAME})|\[\s*(?:({STRING})|(0|-?[1-9][0-9]{{0,14}}))\s*\]")
+# Strings and numbers are matched only to be passed over.
+_DOTTED_NAME = re.compile(rf"{STRING}|[0-9][0-9.]*|(?:(\.\.)|\.)({NAME})")
+_PLAIN_NAME = re.compile(NAME)
+_LISTED_KEYS = 20
+_LISTED_KEY_CHARS = 60
+
+
+def split_path(token: Token) -> tuple[str, list[Step], str]:
+    """The root, the steps that each lead to one value, and the rest, which may select many."""
+    text = token.text
+    if "[" not in text and "*" not in text and ".." not in text:
+        root, *names = text.split(".")
+        return root, [*names], ""
+    root = text[: min(at for at in (text.find("."), text.find("[")) if at >= 0)]
+    steps: list[Step] = []
+    end = len(root)
+    while match := _STEP.match(text, end):
+        name, string, index = match.groups()
+        steps.append(read_string(string, token.offset + end) if string else name or int(index))
+        end = match.end()
+    return root, steps, text[end:]
+
+
+def bracket_names(segments: str) -> str:
+    """`.a-b` as `['a-b']`, since our dotted names are wider than RFC 9535's."""
+    return _DOTTED_NAME.sub(lambda m: f"{m[1] or ''}['{m[2]}']" if m[2] else m[0], segments)
+
+
+def walk(
+    start: Evaluator, origin: Sequence[Step], steps: Sequence[Step], secret: bool
+) -> Evaluator:
+    """Follow `steps` from the value of `start`, which messages call `origin`.
+
+    The keys along a `secret` path may be part of a secret, so no message lists them.
+    """
+    if not steps:
+        return start
+
+    def evaluate(scope: Scope, budget: Budget) -> Json:
+        value = start(scope, budget)
+        for taken, step in enumerate(steps):
+            try:
+                if not isinstance(value, str):
+                    value = value[step]
+                    continue
+            except (LookupError, TypeError):
+                pass
+            path, reached = _spell(*origin, *steps), _spell(*origin, *steps[:taken])
+            raise MissingError(f"{path} is missing: {reached} {_describe(value, secret)}")
+        return value
+
+    return evaluate
+
+
+def _spell(root: Step, *steps: Step) -> str:
+    return shorten(f"{root}{''.join(map(_spell_step, steps))}", 512)
+
+
+def _spell_step(step: Step) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{step}" if _PLAIN_NAME.fullmatch(step) else f"[{quote(step)}]"
+
+
+def _describe(value: Json, secret: bool) -> str:
+    if isinstance(value, list):
+        return f"is a list of length {len(value):,}"
+    if not isinstance(value, dict):
+        return f"is {kind_of(value)}"
+    if secret:
+        return "has no such key"
+    if not value:
+        return "is an empty object"
+    keys = ", ".join(quote(shorten(key, _LISTED_KEY_CHARS)) for key in islice(value, _LISTED_KEYS))
+    more = len(value) - _LISTED_KEYS
+    return f"has the keys {keys}" + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,92 @@
+"""Where a path may start, and the record of what one expression reads there."""
+
+from dagwire_server.expr import hints
+from dagwire_server.expr.budget import Evaluator
+from dagwire_server.expr.errors import SourceError
+from dagwire_server.expr.paths import Step
+from dagwire_server.expr.scope import NODE_FIELDS, Reads
+from dagwire_server.values import quote
+
+_SOLE_FIELDS = {"run": "id", "node": "key"}
+_NOTHING: frozenset[str] = frozenset()
+
+
+class Roots:
+    """The only door to a scope, so that `reads` cannot miss a node or a secret."""
+
+    __slots__ = ("_allowed", "_expected", "_inputs", "_needs", "_nodes", "guards", "secrets")
+
+    def __init__(self, allowed: frozenset[str]) -> None:
+        self._allowed = allowed
+        self._nodes: list[str] = []
+        self._needs: list[str] = []
+        self._inputs: list[str] = []
+        self._expected: set[tuple[str, str]] = set()
+        self.secrets: list[str] = []
+        self.guards = 0
+        """How many `??` and `exists()` enclose the path that is being compiled."""
+
+    def reads(self) -> Reads:
+        needs, inputs = self._needs, self._inputs
+        if self._expected:
+            needs = [name for name in needs if ("nodes", name) not in self._expected]
+            inputs = [name for name in inputs if ("input", name) not in self._expected]
+        return Reads(_freeze(self._nodes), _freeze(needs), _freeze(self.secrets), _freeze(inputs))
+
+    def open(self, root: str, steps: list[Step], offset: int) -> tuple[Evaluator, int]:
+        """What fetches the start of a path, and how many of `steps` that takes."""
+        if root not in self._allowed:
+            name = quote(root)
+            what = (
+                f"{name} is not available here" if root in hints.ROOTS else f"unknown name {name}"
+            )
+            raise SourceError(what, offset, hints.root(root, self._allowed))
+        if root == "nodes":
+            return self._open_node(steps, offset)
+        if root == "secrets":
+            self.secrets.append(_one_name(root, steps, offset, "secrets.NAME"))
+        elif root == "input" and steps and isinstance(steps[0], str):
+            self._require(root, steps[0], self._inputs)
+        elif root in _SOLE_FIELDS and steps != [field := _SOLE_FIELDS[root]]:
+            hint = f"write `{root}.{field}`, or `nodes.ID.output` to read a node"
+            raise SourceError(f'"{root}" has only the field "{field}"', offset, hint)
+        return lambda scope, budget: scope.root(root), 0
+
+    def _open_node(self, steps: list[Step], offset: int) -> tuple[Evaluator, int]:
+        node = _one_name("nodes", steps, offset, "nodes.ID.output` or `nodes['any id'].output")
+        self._nodes.append(node)
+        if len(steps) == 1:
+            self._require("nodes", node, self._needs)
+            return lambda scope, budget: {f: scope.node_field(node, f) for f in NODE_FIELDS}, 1
+        field = str(steps[1])
+        if field not in NODE_FIELDS:
+            hint = hints.choose(field, NODE_FIELDS, "a node's fields")
+            hint += f"; what it produced is under `output`, as in `output.{field}`"
+            raise SourceError(f"unknown node field {quote(field)}", offset, hint)
+        if field == "output":
+            self._require("nodes", node, self._needs)
+        return lambda scope, budget: scope.node_field(node, field), 2
+
+    def _require(self, root: str, name: str, required: list[str]) -> None:
+        if self.guards:
+            self._expected.add((root, name))
+        else:
+            required.append(name)
+
+
+def fixed_kind(root: str, steps: list[Step]) -> str | None:
+    """The kind of a singular path's value, where no data can change it."""
+    if root == "nodes" and len(steps) <= 2:
+        return "an object" if len(steps) == 1 else "a string" if steps[1] == "status" else None
+    return "a string" if root in ("run", "node", "secrets") and len(steps) == 1 else None
+
+
+def _one_name(root: str, steps: list[Step], offset: int, example: str) -> str:
+    if not steps or not isinstance(steps[0], str):
+        raise SourceError(f'"{root}" must be followed by one name', offset, f"write `{example}`")
+    return steps[0]
+
+
+def _freeze(names: list[str]) -> frozenset[str]:
+    """An empty set takes 216 bytes, and a large plan would hold a million of them."""
+    return frozenset(names) if names else _NOTHING

@@ -1,0 +1,200 @@
+"""JSON values with `${{ }}` in their strings."""
+
+import re
+import urllib.parse
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from dagwire_server.expr.budget import Budget
+from dagwire_server.expr.errors import ExpressionSyntaxError, SourceError
+from dagwire_server.expr.expression import Expression, guarded, parse_expression
+from dagwire_server.expr.scope import Reads, Scope
+from dagwire_server.expr.tokens import template_end
+from dagwire_server.limits import Limits
+from dagwire_server.values import Json, Location, encode, quote
+
+_Fill: TypeAlias = Callable[[Scope, Budget, frozenset[str]], Json]
+_Compiled: TypeAlias = tuple[Json, _Fill | None]
+"""A part of the skeleton, and what renders it if it holds an expression."""
+
+_OPEN, _ESCAPE, _LITERAL = "${{", "$${{", "$literal"
+_MARK = re.compile(r"\$?\$\{\{")
+
+
+def may_hold_templates(json_text: bytes) -> bool:
+    """If not, the value is its own skeleton. JSON can spell either mark with escapes."""
+    return b"${{" in json_text or b"$literal" in json_text or b"\\u00" in json_text
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Template:
+    skeleton: Json
+    """The value with `$literal` and `$${{` resolved, and its holes as they were written."""
+    holes: frozenset[Location]
+    """The places of the strings that hold an expression."""
+    reads: Reads
+    errors: list[ExpressionSyntaxError]
+    """Every fault. A template that has any must not be rendered."""
+    _fill: _Fill | None = field(repr=False)
+    _limits: Limits = field(repr=False)
+
+    def render(self, scope: Scope, absent: frozenset[str] = frozenset()) -> Json:
+        """Fill the holes. One that needs a node in `absent` becomes null.
+
+        The result shares its parts with the skeleton and the scope, so it must not be changed.
+        """
+        if (fill := self._fill) is None:
+            return self.skeleton
+        return guarded(lambda scope, budget: fill(scope, budget, absent), scope, self._limits)
+
+
+def compile_template(
+    value: Json, roots: frozenset[str], limits: Limits, url_keys: frozenset[str] = frozenset()
+) -> Template:
+    """Never raises: see `Template.errors`. Under top-level `url_keys`, text is a URL."""
+    compiler = _TemplateCompiler(roots, limits, url_keys)
+    try:
+        skeleton, fill = compiler.value(value, ())
+    except RecursionError:
+        skeleton, fill = value, None
+        error = ExpressionSyntaxError(
+            "the value is nested too deeply", "flatten it", "LIMIT_EXCEEDED"
+        )
+        compiler.errors.append(error)
+    reads = Reads.union(compiler.reads)
+    return Template(skeleton, frozenset(compiler.holes), reads, compiler.errors, fill, limits)
+
+
+class _TemplateCompiler:
+    def __init__(self, roots: frozenset[str], limits: Limits, url_keys: frozenset[str]) -> None:
+        self._roots = roots
+        self._limits = limits
+        self._url_keys = url_keys
+        self.holes: list[Location] = []
+        self.reads: list[Reads] = []
+        self.errors: list[ExpressionSyntaxError] = []
+
+    def value(self, value: Json, location: Location) -> _Compiled:
+        if isinstance(value, str):
+            return self._string(value, location) if _OPEN in value else (value, None)
+        if isinstance(value, list):
+            return self._members(value.copy(), list(enumerate(value)), location)
+        if not isinstance(value, dict):
+            return value, None
+        if _LITERAL in value:
+            if len(value) > 1:
+                what = f'"{_LITERAL}" must be the only key of its object'
+                hint = f'wrap the whole object: {{"{_LITERAL}": {{...}}}}'
+                self._refuse(ExpressionSyntaxError(what, hint), location)
+            return value[_LITERAL], None
+        members = [(self._key(key, location), member) for key, member in value.items()]
+        return self._members({}, members, location)
+
+    def _members(
+        self, skeleton: Json, members: list[tuple[str | int, Json]], location: Location
+    ) -> _Compiled:
+        fills: list[tuple[str | int, _Fill]] = []
+        for key, member in members:
+            skeleton[key], member_fill = self.value(member, (*location, key))
+            if member_fill:
+                fills.append((key, member_fill))
+
+        def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> Json:
+            filled = skeleton.copy()
+            for key, member_fill in fills:
+                filled[key] = member_fill(scope, budget, absent)
+            return filled
+
+        return skeleton, fill if fills else None
+
+    def _key(self, key: str, location: Location) -> str | int:
+        if _OPEN not in key:
+            return key
+        if _OPEN in _MARK.findall(key):
+            what = f"the key {quote(key)} holds a template"
+            hint = f"only values are filled in; write `{_ESCAPE}` for a literal `{_OPEN}`"
+            self._refuse(ExpressionSyntaxError(what, hint), (*location, key))
+        return key.replace(_ESCAPE, _OPEN)
+
+    def _string(self, text: str, location: Location) -> _Compiled:
+        literals, sources = self._split(text, location)
+        if not sources:
+            return literals[0], None
+        self.holes.append(location)
+        expressions = []
+        for source in sources:
+            try:
+                expressions.append(parse_expression(source, self._roots, self._limits))
+            except ExpressionSyntaxError as error:
+                self._refuse(error, location)
+        self.reads += [expression.reads for expression in expressions]
+        if len(expressions) < len(sources):
+            return text, None
+        if literals == ["", ""]:
+            return text, _fill_value(expressions[0])
+        is_url = bool(location) and location[0] in self._url_keys
+        return text, _fill_text(literals, expressions, is_url)
+
+    def _split(self, text: str, location: Location) -> tuple[list[str], list[str]]:
+        """The literal texts, and the sources of the expressions between them."""
+        literals, sources = [], []
+        start = literal_start = 0
+        while mark := _MARK.search(text, start):
+            start = mark.end()
+            if mark[0] == _ESCAPE:
+                continue
+            if (end := template_end(text, start)) is None:
+                hint = (
+                    f"close its quotes and end it with `}}}}`; `{_ESCAPE}` is a literal `{_OPEN}`"
+                )
+                error = SourceError(f'unclosed "{_OPEN}"', mark.start(), hint).within(text)
+                self._refuse(error, location)
+                self.holes.append(location)
+                break
+            literals.append(text[literal_start : mark.start()].replace(_ESCAPE, _OPEN))
+            sources.append(text[start:end].strip())
+            start = literal_start = end + 2
+        literals.append(text[literal_start:].replace(_ESCAPE, _OPEN))
+        return literals, sources
+
+    def _refuse(self, error: ExpressionSyntaxError, location: Location) -> None:
+        # A copy has no traceback to keep the parser's frames alive.
+        self.errors.append(ExpressionSyntaxError(error.message, error.hint, error.reason, location))
+
+
+def _fill_value(expression: Expression) -> _Fill:
+    evaluate, needs = expression.evaluator, expression.reads.needs
+
+    def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> Json:
+        if not needs.isdisjoint(absent):
+            return None
+        value = evaluate(scope, budget)
+        budget.fill(len(encode(value)))
+        return value
+
+    return fill
+
+
+def _fill_text(literals: list[str], expressions: list[Expression], is_url: bool) -> _Fill:
+    head, *tails = literals
+    needs = Reads.union([expression.reads for expression in expressions]).needs
+    parts = [
+        (expression.evaluator, is_url and bool(at or head), tail)
+        for at, (expression, tail) in enumerate(zip(expressions, tails, strict=True))
+    ]
+
+    def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> str | None:
+        if not needs.isdisjoint(absent):
+            return None
+        pieces = [head]
+        for evaluate, is_quoted, tail in parts:
+            value = evaluate(scope, budget)
+            piece = value if isinstance(value, str) else encode(value).decode()
+            if is_quoted:
+                piece = urllib.parse.quote(piece, safe="")
+            budget.fill(len(piece) if piece.isascii() else len(piece.encode()))
+            pieces += (piece, tail)
+        return "".join(pieces)
+
+    return fill
