@@ -10,7 +10,12 @@ from dagwire_server.errors import StartupError
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import Builtin
+from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
+from dagwire_server.nodes.network.addresses import AddressRules
+from dagwire_server.nodes.network.dns import DNS
+from dagwire_server.nodes.network.http import http_type
+from dagwire_server.nodes.network.tcp import tcp_type
 from dagwire_server.nodes.plugins import load_plugins
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.shell import process_types
@@ -72,9 +77,14 @@ def _builtins(policy: Policy, limits: Limits, resources: AsyncExitStack) -> list
     workspace = Workspace(policy, commands.programs)
     supervisor = Supervisor(limits)
     resources.push_async_callback(supervisor.close)
+    rules = AddressRules(policy.allowed_hosts)
     return [
         NOOP,
         VALUE,
         SLEEP,
         *process_types(commands, workspace, supervisor),
+        file_type(workspace, limits),
+        http_type(rules, limits, resources),
+        DNS,
+        tcp_type(rules),
     ]

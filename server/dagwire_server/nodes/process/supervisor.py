@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.limits import Limits
@@ -62,7 +63,8 @@ class Supervisor:
         self._groups[attempt] = process.pid
         try:
             self._tell(b"%d %d\n" % (attempt, process.pid))
-            await asyncio.wait([exited, pipes.ended], return_when=asyncio.FIRST_COMPLETED)
+            endings: list[asyncio.Future[Any]] = [exited, pipes.ended]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if not pipes.ended.done():
                 await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
             return {**pipes.collect(), "exit_code": await asyncio.shield(exited)}

@@ -1,0 +1,146 @@
+"""The `http` type: follow the redirects, and decide what a failure means for the next attempt."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import cache
+from typing import TypeAlias
+
+from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.limits import Limits
+from dagwire_server.nodes.builtin import (
+    SCALAR,
+    Builtin,
+    ObjectionError,
+    described,
+    known,
+    object_schema,
+    review_by,
+)
+from dagwire_server.nodes.network.addresses import AddressRules
+from dagwire_server.nodes.network.request import (
+    TOKEN_PATTERN,
+    Request,
+    headers_param,
+    method_of,
+    url_param,
+)
+from dagwire_server.nodes.network.response import NoResponseError, Response
+from dagwire_server.values import Json
+
+Exchange: TypeAlias = Callable[[Request], Awaitable[Response]]
+
+REDIRECTS = 10
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_REPEATABLE = {"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}  # RFC 9110, section 9.2.2
+_NOT_RESENT = "it may have taken effect, so it is sent again only if the node is idempotent"
+
+_HTTP = TypeInfo(
+    name="http",
+    description="Send an HTTP request. A status of 400 or more fails the node.",
+    params_schema=object_schema(
+        ["url"],
+        url=described("string", "An http:// or https:// URL."),
+        method=described(
+            "string", "The default is GET.", pattern=f"^$|{TOKEN_PATTERN}", examples=_METHODS
+        ),
+        headers=described(
+            "object",
+            "The request's headers.",
+            propertyNames={"pattern": TOKEN_PATTERN},
+            additionalProperties=SCALAR,
+        ),
+        query=described(
+            "object",
+            "Added to the URL's query, percent-encoded. A list repeats its name.",
+            additionalProperties={"type": [*SCALAR["type"], "array"], "items": SCALAR},
+        ),
+        body=described(None, "The body: text, or any other value as JSON."),
+        json=described(None, "A value to send as application/json, instead of body."),
+        ok_status=described(
+            "array",
+            "Statuses that succeed although they are 400 or more.",
+            items={"type": "integer", "minimum": 100, "maximum": 599},
+        ),
+    ),
+    output_schema=object_schema(
+        ["status_code", "headers", "body"],
+        status_code=described("integer", "The status of the last response."),
+        headers=described("object", "By lower-case name.", additionalProperties={"type": "string"}),
+        body=described("string", "The body as text, or in base64 if it is not text."),
+        encoding=described("string", "Present if the body is not text.", enum=["base64"]),
+        json=described(None, "The body, parsed, if it is JSON."),
+    ),
+    only_reads=lambda params: method_of(params) in ("GET", "HEAD"),
+    url_params=frozenset({"url"}),
+)
+
+
+def http_type(rules: AddressRules, limits: Limits, resources: AsyncExitStack) -> Builtin:
+    @cache
+    def open_pool() -> Exchange:
+        # Imported on first use, which spares every start of the server the time.
+        from dagwire_server.nodes.network.pool import Pool
+
+        pool = Pool(rules, limits)
+        resources.push_async_callback(pool.close)
+        return pool.exchange
+
+    def check(params: Json) -> None:
+        if "body" in params and "json" in params:
+            raise ObjectionError("json", "body and json exclude each other", "give one of them")
+        if headers := known(params, "headers"):
+            headers_param(headers)
+        if (text := known(params, "url")) is not None:
+            url = url_param(text)
+            rules.check("url", url.host, url.port)
+
+    async def run(ctx: NodeContext) -> Json:
+        return await _call(ctx, open_pool())
+
+    return Builtin(replace(_HTTP, review=review_by(check)), run)
+
+
+async def _call(ctx: NodeContext, exchange: Exchange) -> Json:
+    request = Request.from_params(ctx.params)
+    method = request.method
+    may_have_acted = False
+    try:
+        for _ in range(REDIRECTS + 1):
+            response = await exchange(request)
+            if not response.location:
+                may_have_acted |= response.outcome_unknown
+                return _conclude(request, response, ctx.params.get("ok_status", ()))
+            request = _follow(request, response.status, response.location)
+            # A server that sends the client on to a GET has dealt with the POST.
+            may_have_acted = request.method != method
+        raise NodeError(f"more than {REDIRECTS} redirects", retryable=False)
+    except NoResponseError as error:
+        failure, may_have_acted = NodeError(str(error)), True
+    except NodeError as error:
+        failure = error
+
+    if failure.retryable and may_have_acted and not (ctx.idempotent or method in _REPEATABLE):
+        raise NodeError(f"{failure.message}: {_NOT_RESENT}", output=failure.output, retryable=False)
+    raise failure
+
+
+def _follow(request: Request, status: int, location: str) -> Request:
+    try:
+        return request.redirected(status, location)
+    except ValueError as error:
+        message = f"{request.url.origin} redirects to an invalid URL: {error}"
+        raise NodeError(message, retryable=False) from None
+
+
+def _conclude(request: Request, response: Response, ok_status: Json) -> Json:
+    if response.status < 400 or response.status in ok_status:
+        return response.output()
+    raise NodeError(
+        f"{request.method} {request.url.origin} answered HTTP {response.status}",
+        output=response.output(),
+        retryable=response.may_improve,
+        retry_after=response.retry_after,
+    )

@@ -1,0 +1,98 @@
+"""The HTTP connections that all runs share. The one module that imports aiohttp."""
+
+import socket
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from dagwire.authoring import NodeError
+from dagwire_server.limits import Limits
+from dagwire_server.nodes.builtin import check_size
+from dagwire_server.nodes.network.addresses import AddressRules
+from dagwire_server.nodes.network.lookup import addresses_of, cause_of
+from dagwire_server.nodes.network.request import Request
+from dagwire_server.nodes.network.response import NoResponseError, Response
+
+CONNECT_SECONDS = 30
+
+
+class Pool:
+    def __init__(self, rules: AddressRules, limits: Limits) -> None:
+        self._rules = rules
+        self._limits = limits
+        self._session = aiohttp.ClientSession(
+            # The engine's slots already bound the connections, and a node has its own timeout.
+            connector=aiohttp.TCPConnector(limit=0, resolver=_JudgingResolver(rules)),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            trust_env=False,
+            headers={"User-Agent": "dagwire"},
+            skip_auto_headers=["Content-Type"],
+        )
+
+    async def exchange(self, request: Request) -> Response:
+        """One request and its response. aiohttp's errors hold the URL, so none is passed on."""
+        url = request.url
+        self._rules.check("url", url.host, url.port)  # An IP address never meets the resolver.
+        try:
+            async with self._session.request(
+                request.method,
+                URL(str(url), encoded=True),
+                headers=request.headers,
+                data=request.body,
+                allow_redirects=False,
+            ) as response:
+                body = await self._read(response)
+                return Response(response.status, _headers(response), body, response.charset)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+            raise NodeError(
+                f"cannot connect to {url.origin}: {cause_of(cause)}",
+                retryable=not isinstance(error, aiohttp.ClientSSLError),
+            ) from None
+        except aiohttp.ClientError as error:
+            lost = isinstance(error, aiohttp.ClientConnectionError)
+            what = "closed the connection" if lost else "sent a malformed or incomplete response"
+            raise NoResponseError(f"{url.origin} {what}") from None
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        """aiohttp inflates a piece at a time, so a small body cannot unpack into a huge one."""
+        if response.content_length and not response.content.at_eof():
+            check_size("the size of the response", response.content_length, self._limits)
+        chunks = []
+        size = 0
+        while chunk := await response.content.readany():
+            size += len(chunk)
+            check_size("the size of the response so far", size, self._limits)
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+
+class _JudgingResolver(AbstractResolver):
+    """aiohttp connects to what this returns, so no second look-up can give another answer."""
+
+    def __init__(self, rules: AddressRules) -> None:
+        self._rules = rules
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        return [
+            ResolveResult(hostname=host, host=address, port=port, family=family, proto=0, flags=0)
+            for address in self._rules.choose("url", host, port, await addresses_of(host))
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
+def _headers(response: aiohttp.ClientResponse) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in response.raw_headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
