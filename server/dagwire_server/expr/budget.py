@@ -11,7 +11,9 @@ from dagwire_server.values import Json, encode
 NESTING = 64
 """How deep operators, calls, literals and filters may nest. Evaluation recurses that deep."""
 QUERY_STEPS = 2_000_000
-"""How many values the wildcards, descents and filters of one evaluation may visit."""
+"""For the wildcards, descents and filters of one evaluation. A step visits or tests one value."""
+STEP_BYTES = 64
+"""A filter that looks at a large value takes one more step for this much of it."""
 WORKING_VALUES = 4
 """All that one evaluation builds along the way may be this many times `value_bytes`."""
 
@@ -28,8 +30,14 @@ class Budget:
     def visit(self, values: int) -> None:
         self._steps += values
         if self._steps > QUERY_STEPS:
-            what = "the number of values that paths visit"
+            what = "the number of steps that paths take"
             raise OverLimitError(over_limit(what, self._steps, QUERY_STEPS, "fixed"))
+
+    def inspect(self, value: Json) -> Json:
+        """Charge for a value that a filter compares or searches, perhaps once for every member."""
+        if isinstance(value, (str, list, dict)):
+            self.visit(len(value if isinstance(value, str) else encode(value)) // STEP_BYTES)
+        return value
 
     def grow(self, size: int, member: Json) -> int:
         """The size of a value under construction, once `member` has joined it.

@@ -8,9 +8,10 @@ JSON and finds `[true]` equal to `[1]`.
 from collections.abc import Callable, Collection
 from typing import TypeAlias
 
-from jsonpath import JSONPath, JSONPathEnvironment, JSONPathError, selectors
+from jsonpath import JSONPath, JSONPathEnvironment, JSONPathError, Parser, selectors
 from jsonpath import filter as filters
 from jsonpath.segments import JSONPathRecursiveDescentSegment
+from jsonpath.stream import TokenStream
 
 from dagwire_server.expr import hints
 from dagwire_server.expr.budget import NESTING, Budget, Evaluator
@@ -25,7 +26,20 @@ from dagwire_server.values import Json, shorten
 _Select: TypeAlias = Callable[[Json, Scope, Budget], Collection[Json]]
 _Term: TypeAlias = Callable[[Json, Scope, Budget], Json]
 
-_PARSER = JSONPathEnvironment(strict=True)
+
+class _ExactParser(Parser):
+    def parse_integer_literal(self, stream: TokenStream) -> filters.BaseExpression:
+        """The library reads an integer by way of a float, which rounds a 64-bit id."""
+        text = stream.current().value
+        literal = super().parse_integer_literal(stream)
+        return filters.IntegerLiteral(value=int(text)) if text.lstrip("-").isdigit() else literal
+
+
+class _Environment(JSONPathEnvironment):
+    parser_class = _ExactParser
+
+
+_PARSER = _Environment(strict=True)
 _HINT = (
     "paths are RFC 9535 JSONPath, as in `$.items[*].id` or `$.items[?@.n > 1 && @.tag == 'a']`; "
     "brackets hold no other path, and a filter has only `@`, `$`, comparisons and && || !"
@@ -74,6 +88,7 @@ class _QueryCompiler:
     def __init__(self, roots: Roots, offset: int) -> None:
         self._roots = roots
         self._offset = offset
+        self._tests = 0
 
     def path(self, path: JSONPath, depth: int) -> _Select:
         segments = [
@@ -112,11 +127,13 @@ class _QueryCompiler:
             case selectors.WildcardSelector():
                 return lambda v, *_: _members(v)
             case selectors.Filter(expression=expression):
+                before = self._tests
                 test = self._test(expression.expression, depth + 1)
+                cost = self._tests - before
 
                 def keep(value: Json, scope: Scope, budget: Budget) -> list[Json]:
                     members = _members(value)
-                    budget.visit(len(members))
+                    budget.visit(len(members) * cost)
                     return [member for member in members if test(member, scope, budget)]
 
                 return keep
@@ -124,8 +141,8 @@ class _QueryCompiler:
 
     def _test(self, tree: filters.BaseExpression, depth: int) -> _Term:
         """A term whose truth decides whether a member is kept."""
-        if depth > NESTING:
-            raise SourceError("the filter is nested too deeply", self._offset, hints.FLATTEN)
+        self._check_depth(depth)
+        self._tests += 1
         match tree:
             case filters.FilterQuery():
                 return self._query(tree, depth)
@@ -150,8 +167,7 @@ class _QueryCompiler:
         raise self._unsupported()
 
     def _value(self, tree: filters.BaseExpression, depth: int) -> _Term:
-        if depth > NESTING:
-            raise SourceError("the filter is nested too deeply", self._offset, hints.FLATTEN)
+        self._check_depth(depth)
         match tree:
             case filters.Nil():
                 return lambda *_: None
@@ -161,7 +177,7 @@ class _QueryCompiler:
                 name="value", args=[query]
             ):
                 select = self._query(query, depth)
-                return lambda *context: _only(select(*context))
+                return lambda v, scope, budget: budget.inspect(_only(select(v, scope, budget)))
             case filters.FunctionExtension(name="count", args=[query]):
                 select = self._query(query, depth)
                 return lambda *context: len(select(*context))
@@ -179,6 +195,10 @@ class _QueryCompiler:
             select = self.path(tree.path, depth + 1)
             return lambda _, scope, budget: select(dollar(scope, budget), scope, budget)
         raise self._unsupported()
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > NESTING:
+            raise SourceError("the filter is nested too deeply", self._offset, hints.FLATTEN)
 
     def _unsupported(self) -> SourceError:
         return SourceError("invalid path (not RFC 9535)", self._offset, _HINT)
