@@ -1,5 +1,71 @@
 """Dagwire's Python SDK: run task graphs on a server, and write node types for it."""
 
-from dagwire.authoring import NodeContext, NodeError, NodeInput, node
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["NodeContext", "NodeError", "NodeInput", "node"]
+from dagwire.authoring import NodeContext, NodeError, NodeInput, node
+from dagwire.errors import (
+    AuthenticationError,
+    ConflictError,
+    DagwireError,
+    Fault,
+    InvalidGraphError,
+    InvalidRequestError,
+    NotFoundError,
+    OverloadedError,
+    UnavailableError,
+)
+from dagwire.events import Event, EventBatch
+from dagwire.results import (
+    ConditionalEdge,
+    Failure,
+    LayerNode,
+    Node,
+    NodeType,
+    Run,
+    RunDetails,
+    RunSummary,
+    Validation,
+)
+
+if TYPE_CHECKING:
+    from dagwire.blocking import Client
+    from dagwire.client import AsyncClient
+else:
+
+    def __getattr__(name):
+        # The clients bring gRPC with them, which a plugin has no use for.
+        module = {"AsyncClient": "dagwire.client", "Client": "dagwire.blocking"}.get(name)
+        if module is None:
+            raise AttributeError(f"module 'dagwire' has no attribute {name!r}")
+        return getattr(importlib.import_module(module), name)
+
+
+__all__ = [
+    "AsyncClient",
+    "AuthenticationError",
+    "Client",
+    "ConditionalEdge",
+    "ConflictError",
+    "DagwireError",
+    "Event",
+    "EventBatch",
+    "Failure",
+    "Fault",
+    "InvalidGraphError",
+    "InvalidRequestError",
+    "LayerNode",
+    "Node",
+    "NodeContext",
+    "NodeError",
+    "NodeInput",
+    "NodeType",
+    "NotFoundError",
+    "OverloadedError",
+    "Run",
+    "RunDetails",
+    "RunSummary",
+    "UnavailableError",
+    "Validation",
+    "node",
+]

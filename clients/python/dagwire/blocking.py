@@ -1,0 +1,119 @@
+"""The client for code without an event loop: AsyncClient's methods, run on a background loop."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import uvloop
+
+from dagwire.client import RETRY_FOR_SECONDS, AsyncClient
+from dagwire.events import Event, EventBatch
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+@functools.cache
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves every client, since gRPC wakes all of its loops for each completion."""
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="dagwire", daemon=True).start()
+    return loop
+
+
+os.register_at_fork(after_in_child=_shared_loop.cache_clear)
+
+
+def _call(
+    method: Callable[Concatenate[AsyncClient, _P], Coroutine[Any, Any, _T]],
+) -> Callable[Concatenate[Client, _P], _T]:
+    @functools.wraps(method)
+    def call(self: Client, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return self._wait(method(self._client, *args, **kwargs))
+
+    return call
+
+
+def _iterate(
+    method: Callable[Concatenate[AsyncClient, _P], AsyncIterator[_T]],
+) -> Callable[Concatenate[Client, _P], Iterator[_T]]:
+    @functools.wraps(method)
+    def iterate(self: Client, /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[_T]:
+        # If the caller stops early, the loop closes `items` as it is collected.
+        items = method(self._client, *args, **kwargs)
+
+        async def take() -> _T | None:
+            return await anext(items, None)
+
+        while (item := self._wait(take())) is not None:
+            yield item
+
+    return iterate
+
+
+def _flatten(
+    batches: Callable[Concatenate[Client, _P], Iterator[EventBatch]],
+) -> Callable[Concatenate[Client, _P], Iterator[Event]]:
+    """Crossing threads costs far more than an event does, so events cross in batches."""
+
+    @functools.wraps(AsyncClient.watch)
+    def events(self: Client, /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[Event]:
+        for batch in batches(self, *args, **kwargs):
+            yield from batch.events
+
+    return events
+
+
+class Client:
+    """`AsyncClient` with methods that block. Any number of threads may share one.
+
+    It also works on a thread whose own event loop is running, as in Jupyter.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: bool | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        retry_for: float = RETRY_FOR_SECONDS,
+    ) -> None:
+        self._client = AsyncClient(
+            address, token=token, tls=tls, ca_file=ca_file, retry_for=retry_for
+        )
+        self._loop = _shared_loop()
+        self._pid = os.getpid()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    close = _call(AsyncClient.close)
+    run = _call(AsyncClient.run)
+    submit = _call(AsyncClient.submit)
+    validate = _call(AsyncClient.validate)
+    watch_batches = _iterate(AsyncClient.watch_batches)
+    watch = _flatten(watch_batches)
+    get = _call(AsyncClient.get)
+    output = _call(AsyncClient.output)
+    list = _iterate(AsyncClient.list)
+    types = _call(AsyncClient.types)
+    cancel = _call(AsyncClient.cancel)
+
+    def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
+        if os.getpid() != self._pid:
+            call.close()
+            raise RuntimeError("a Client does not survive a fork: make one in each process")
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # Ends the call if Ctrl-C ended the wait.

@@ -1,0 +1,128 @@
+"""The server's messages, as results."""
+
+from typing import Any
+
+from dagwire.errors import Fault
+from dagwire.fields import read_failure, read_json, read_optional_time, read_time
+from dagwire.results import (
+    ConditionalEdge,
+    LayerNode,
+    Node,
+    NodeType,
+    Run,
+    RunDetails,
+    RunSummary,
+    Validation,
+)
+from dagwire.v1 import engine_pb2 as pb
+from dagwire.v1 import graph_pb2
+
+
+class _Names(dict[int, str]):
+    """An enum's values as lower-case words. A newer server may send one that is not among them."""
+
+    def __init__(self, enum: Any, prefix: str) -> None:
+        super().__init__({n: name.removeprefix(prefix).lower() for name, n in enum.items() if n})
+
+    def __missing__(self, number: int) -> str:
+        return "unknown"
+
+
+RUN_STATUSES = _Names(pb.RunStatus, "RUN_STATUS_")
+_NODE_STATUSES = _Names(pb.NodeStatus, "NODE_STATUS_")
+_OUTCOMES = _Names(graph_pb2.Outcome, "OUTCOME_")
+
+
+def run(response: pb.SubmitGraphResponse, output: Any) -> Run:
+    return Run(
+        id=response.run_id,
+        status=RUN_STATUSES[response.status],
+        output=output,
+        error=read_failure(response.error),
+        failed_node=response.failed_node or None,
+        node_count=response.node_count,
+    )
+
+
+def run_details(response: pb.GetRunResponse, output: Any, nodes: dict[str, Node]) -> RunDetails:
+    return RunDetails(
+        **_summary_fields(response.run),
+        output=output,
+        error=read_failure(response.error),
+        failed_node=response.failed_node or None,
+        last_sequence=response.last_sequence,
+        nodes=nodes,
+    )
+
+
+def run_summary(summary: pb.RunSummary) -> RunSummary:
+    return RunSummary(**_summary_fields(summary))
+
+
+def _summary_fields(summary: pb.RunSummary) -> dict[str, Any]:
+    return {
+        "id": summary.run_id,
+        "status": RUN_STATUSES[summary.status],
+        "name": summary.name,
+        "labels": dict(summary.labels),
+        "node_count": summary.node_count,
+        "started_at": read_time(summary.start_unix_micros),
+        "ended_at": read_optional_time(summary.end_unix_micros),
+    }
+
+
+def node(state: pb.NodeState, output: Any) -> Node:
+    return Node(
+        id=state.id,
+        type=state.type,
+        label=state.label,
+        status=_NODE_STATUSES[state.status],
+        attempts=state.attempts,
+        output=output,
+        metadata=read_json(state.metadata_json) or {},
+        error=read_failure(state.error),
+        skip_reason=state.skip_reason or None,
+        started_at=read_optional_time(state.start_unix_micros),
+        ended_at=read_optional_time(state.end_unix_micros),
+    )
+
+
+def validation(pages: list[pb.ValidateGraphResponse]) -> Validation:
+    faults = [Fault(f.reason, f.field, f.message, f.hint) for page in pages for f in page.faults]
+    layers: dict[int, list[LayerNode]] = {}
+    for page in pages:
+        for layer in page.layers:
+            layers.setdefault(layer.index, []).extend(map(_layer_node, layer.nodes))
+    return Validation(pages[0].valid, faults, list(layers.values()))
+
+
+def _layer_node(member: pb.LayerNode) -> LayerNode:
+    return LayerNode(
+        id=member.id,
+        type=member.type,
+        label=member.label,
+        predecessors=list(member.predecessors),
+        predecessor_count=member.predecessor_count,
+        successors=list(member.successors),
+        successor_count=member.successor_count,
+        conditional_edges=[
+            ConditionalEdge(
+                edge.source, edge.condition or None, _OUTCOMES.get(edge.on, "completed")
+            )
+            for edge in member.conditional_edges
+        ],
+        conditional_edge_count=member.conditional_edge_count,
+    )
+
+
+def node_type(message: pb.NodeType) -> NodeType:
+    return NodeType(
+        name=message.name,
+        description=message.description,
+        params_schema=read_json(message.params_schema_json),
+        output_schema=read_json(message.output_schema_json),
+        pure=message.pure,
+        blocking=message.blocking,
+        idempotent=message.idempotent,
+        disabled_reason=message.disabled_reason or None,
+    )

@@ -1,0 +1,32 @@
+"""The API's conventions for single fields: JSON as text, times in microseconds, errors."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from dagwire.results import Failure
+
+if TYPE_CHECKING:
+    from dagwire.v1 import events_pb2
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_decode = msgspec.json.Decoder().decode
+
+
+def read_json(text: str | bytes) -> Any:
+    return _decode(text) if text else None
+
+
+def read_time(unix_micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=unix_micros)
+
+
+def read_optional_time(unix_micros: int) -> datetime | None:
+    return read_time(unix_micros) if unix_micros else None
+
+
+def read_failure(error: events_pb2.Error) -> Failure | None:
+    return Failure(error.reason, error.message) if error.reason else None

@@ -1,0 +1,138 @@
+"""What calls give back: plain immutable values."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, structs
+
+from dagwire.errors import Fault
+
+
+class Failure(Struct, frozen=True):
+    """Why a node or a run did not succeed."""
+
+    reason: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+
+class Run(Struct, frozen=True):
+    """A run as it stood when the server answered."""
+
+    id: str
+    status: str
+    """One of "running", "completed", "failed" and "cancelled"."""
+    output: Any
+    """None until the run has completed."""
+    error: Failure | None
+    failed_node: str | None
+    """The first node that failed the run."""
+    node_count: int
+
+
+class Node(Struct, frozen=True):
+    """One node of a run."""
+
+    id: str
+    type: str
+    label: str
+    status: str
+    """One of "pending", "running", "waiting", "completed", "failed", "skipped" and "cancelled"."""
+    attempts: int
+    output: Any
+    """Its output, or what it left when it failed."""
+    metadata: dict[str, Any]
+    error: Failure | None
+    skip_reason: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form."""
+        extras = {"metadata": self.metadata, "skip_reason": self.skip_reason}
+        return {
+            **_outcome(self),
+            "attempts": self.attempts,
+            **{name: value for name, value in extras.items() if value},
+        }
+
+
+class RunDetails(Run, frozen=True):
+    """A run with all of its nodes."""
+
+    name: str
+    labels: dict[str, str]
+    started_at: datetime
+    ended_at: datetime | None
+    last_sequence: int
+    """Watch after this to see every later change."""
+    nodes: dict[str, Node]
+    """By id, in the graph's order."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form."""
+        nodes = {node.id: node.to_dict() for node in self.nodes.values()}
+        return {"run_id": self.id, **_outcome(self), "nodes": nodes}
+
+
+class RunSummary(Struct, frozen=True, rename={"id": "run_id"}):
+    """A run in a listing."""
+
+    id: str
+    status: str
+    name: str
+    labels: dict[str, str]
+    node_count: int
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class ConditionalEdge(Struct, frozen=True):
+    """An incoming edge that has a condition, or follows a failure or a rejection."""
+
+    source: str
+    condition: str | None
+    on: str
+
+
+class LayerNode(Struct, frozen=True):
+    """A node and its neighbours. The server cuts a very long list short, as its count shows."""
+
+    id: str
+    type: str
+    label: str
+    predecessors: list[str]
+    predecessor_count: int
+    successors: list[str]
+    successor_count: int
+    conditional_edges: list[ConditionalEdge]
+    conditional_edge_count: int
+
+
+class Validation(Struct, frozen=True):
+    """Every fault of a graph, or, if it has none, its nodes by depth."""
+
+    valid: bool
+    faults: list[Fault]
+    layers: list[list[LayerNode]]
+
+
+class NodeType(Struct, frozen=True):
+    """A kind of work that the server can do."""
+
+    name: str
+    description: str
+    params_schema: dict[str, Any] | None
+    output_schema: dict[str, Any] | None
+    pure: bool
+    blocking: bool
+    idempotent: bool
+    disabled_reason: str | None
+    """If the operator has not allowed the type: what would allow it."""
+
+
+def _outcome(of: Run | Node) -> dict[str, Any]:
+    error = of.error and structs.asdict(of.error)
+    return {"status": of.status, "output": of.output, "error": error}
