@@ -1,0 +1,3 @@
+from dagwire_cli.main import main
+
+main()

@@ -1,0 +1,85 @@
+"""`dagwire serve`."""
+
+import math
+import os
+from pathlib import Path
+from typing import Annotated
+
+from dagwire.local import DEFAULT_ADDRESS, data_folder
+from dagwire_cli.engine import EngineOptions, listed
+from dagwire_cli.exits import UsageError
+from dagwire_cli.options import setting
+from dagwire_server.config import Policy
+
+
+def serve(
+    *,
+    listen: Annotated[
+        str, setting("listen", "HOST:PORT", "Where to listen. Port 0 picks a free one.")
+    ] = DEFAULT_ADDRESS,
+    store: Annotated[
+        Path | None, setting("store", "FILE", "The SQLite file that holds the runs.")
+    ] = None,
+    options: EngineOptions,
+    allow_shell: Annotated[
+        str | None,
+        setting(
+            "allow-shell",
+            "[=COMMANDS]",
+            "Let graphs run any command, or only some: --allow-shell=git,ls.",
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, setting("tls-cert", "FILE", "The certificate chain, as PEM.")
+    ] = None,
+    tls_key: Annotated[Path | None, setting("tls-key", "FILE", "The private key, as PEM.")] = None,
+    plaintext: Annotated[
+        bool, setting("plaintext", None, "Listen beyond this machine without TLS.")
+    ] = False,
+    grace: Annotated[
+        float, setting("grace", "SECONDS", "How long running nodes may go on after SIGTERM.")
+    ] = 20,
+) -> None:
+    """Run a server until SIGTERM or Ctrl-C.
+
+    Clients need the token in DAGWIRE_TOKEN. Without that variable the server makes a token, which
+    your own clients on this machine find by themselves. The store and the workspace are in your
+    data folder by default.
+    """
+    if not 0 <= grace < math.inf:
+        raise UsageError(f"--grace takes a number of seconds from 0 up, not {grace}")
+    shell_allowed, commands = _parse_allow_shell(allow_shell or "")
+    policy = Policy(
+        workspace=(options.workspace or data_folder() / "workspace").absolute(),
+        allow_shell=shell_allowed,
+        allowed_commands=commands,
+        allowed_hosts=listed(options.context, "allow_host"),
+    )
+    config = options.config(
+        store or data_folder() / "store.db",
+        policy,
+        listen=listen,
+        token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        plaintext=plaintext,
+        grace_seconds=grace,
+    )
+
+    from dagwire_server import app
+
+    app.serve(config)
+
+
+def _parse_allow_shell(value: str) -> tuple[bool, tuple[str, ...]]:
+    word = value.strip().lower()
+    if word in ("1", "true", "yes", "on"):
+        return True, ()
+    if word in ("0", "false", "no", "off"):
+        return False, ()
+    commands = tuple(filter(None, map(str.strip, value.split(","))))
+    return bool(commands), commands

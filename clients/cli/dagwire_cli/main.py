@@ -1,0 +1,105 @@
+"""The entry point: finds the command, runs it, and turns its outcome into an exit code."""
+
+import asyncio
+import gc
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated, NoReturn
+
+import typer
+
+from dagwire import DagwireError, InvalidGraphError, InvalidRequestError
+from dagwire_cli import terminal
+from dagwire_cli.commands import catalogue, graphs, run, runs, serve
+from dagwire_cli.exits import ExitCode, UsageError
+from dagwire_cli.options import with_option_groups
+from dagwire_cli.views import reports
+from dagwire_server.errors import StartupError
+
+_LINGER_SECONDS = 2
+_COMMANDS: dict[str, Callable[..., object]] = {
+    "run": run.run,
+    "validate": graphs.validate,
+    "serve": serve.serve,
+    "submit": graphs.submit,
+    "watch": runs.watch,
+    "get": runs.get,
+    "list": runs.list_runs,
+    "cancel": runs.cancel,
+    "types": catalogue.types,
+    "schema": catalogue.schema,
+}
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(with_option_groups(_command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        terminal.write_lines([f"dagwire {version('dagwire')}"])
+        raise typer.Exit
+
+
+@app.callback()
+def _dagwire(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run task graphs durably, and watch them live."""
+
+
+def main() -> NoReturn:
+    # typer has no option whose value may be left out.
+    arguments = [f"{word}=true" if word == "--allow-shell" else word for word in sys.argv[1:]]
+    # gRPC's own log lines would break up ours, and say nothing that its errors do not.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    with closing(asyncio.Runner(loop_factory=_new_loop)) as runner:
+        code = _dispatch(arguments or ["--help"], runner)
+        # From here on Python waits for threads, and a plugin may have left one stuck.
+        watchdog = threading.Timer(_LINGER_SECONDS, os._exit, [code])
+        watchdog.daemon = True
+        watchdog.start()
+    gc.freeze()  # Spares the exit a search of everything that was imported.
+    sys.exit(code)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def _dispatch(arguments: list[str], runner: asyncio.Runner) -> int:
+    try:
+        outcome = app(arguments, prog_name="dagwire", standalone_mode=False)
+        return int((runner.run(outcome) if asyncio.iscoroutine(outcome) else outcome) or 0)
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        return ExitCode.INTERRUPTED
+    except BrokenPipeError:
+        return ExitCode.PIPE_CLOSED
+    except InvalidGraphError as error:
+        terminal.write_errors(reports.faults(error.faults))
+        return ExitCode.INVALID
+    except typer.TyperException as error:
+        return _complain(error.format_message(), ExitCode.INVALID)
+    except (UsageError, InvalidRequestError, UnicodeError) as error:
+        return _complain(str(error), ExitCode.INVALID)
+    except (DagwireError, StartupError, OSError) as error:
+        return _complain(str(error), ExitCode.FAILED)
+
+
+def _complain(message: str, code: ExitCode) -> ExitCode:
+    terminal.write_errors([f"dagwire: {message}"])
+    return code

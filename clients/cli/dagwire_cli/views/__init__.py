@@ -1,0 +1,1 @@
+"""How results and events look. Nothing here talks to a server."""

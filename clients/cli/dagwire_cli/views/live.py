@@ -1,0 +1,127 @@
+"""The live view: a board, redrawn in place to fit the terminal."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from typing import TextIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from dagwire_cli.terminal import plain
+from dagwire_cli.views.board import SETTLED, STATUSES, Board, Row
+from dagwire_cli.views.text import duration
+
+_FRAME_SECONDS = 0.1
+_BAR_CELLS = 12
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_LOOKS = {
+    "pending": ("·", "dim"),
+    "running": ("", "cyan"),
+    "stopping": ("", "yellow"),
+    "waiting": ("◷", "yellow"),
+    "completed": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "skipped": ("○", "dim"),
+    "cancelled": ("⊘", "yellow"),
+}
+"""A mark and a style for each status. Without a mark, it spins."""
+
+
+@asynccontextmanager
+async def showing(board: Board, screen: TextIO) -> AsyncIterator[None]:
+    """Draw `board` until the block ends, and leave its last state on the screen."""
+    console = Console(file=screen, markup=False, highlight=False, emoji=False)
+    live = Live(
+        console=console,
+        auto_refresh=False,  # Its thread would read the board while the loop changes it.
+        get_renderable=lambda: _frame(board, console.width, console.height),
+    )
+
+    async def redraw() -> None:
+        while True:
+            live.refresh()
+            await asyncio.sleep(_FRAME_SECONDS)
+
+    with live:
+        drawing = asyncio.create_task(redraw())
+        try:
+            yield
+        finally:
+            drawing.cancel()
+
+
+def _frame(board: Board, width: int, height: int) -> Text:
+    # Besides the rows: the heading, the footer, and the line that the cursor ends on.
+    rows = board.most_telling(max(1, height - 3))
+    name_cells = min(max(cell_len(plain(row.name)) for row in rows), max(8, width // 3))
+    type_cells = min(max(cell_len(plain(row.type)) for row in rows), max(4, width // 6))
+    lines = [_heading(board, width), *(_line(row, name_cells, type_cells) for row in rows)]
+    lines.append(_footer(board, hidden=len(board.rows) - len(rows)))
+    for line in lines:
+        line.expand_tabs(4)
+        line.rstrip()
+        # The terminal echoes ^C after the last line, which must not make it wrap.
+        line.truncate(width - 5 if line is lines[-1] else width, overflow="ellipsis")
+    return Text("\n", no_wrap=True).join(lines)
+
+
+def _heading(board: Board, width: int) -> Text:
+    settled = sum(len(board.by_status[status]) for status in SETTLED)
+    style = _LOOKS[board.status][1]
+    title = plain(board.title)
+    return Text.assemble(
+        _mark(board.status),
+        _cell(title, min(cell_len(title), width // 2), "bold"),
+        (f"  {board.status}  ", style),
+        *_bar(settled / len(board.rows), style),
+        f" {settled:,}/{len(board.rows):,}",
+        (f"  {duration(board.started_at, board.ended_at)}", "dim"),
+    )
+
+
+def _line(row: Row, name_cells: int, type_cells: int) -> Text:
+    style = _LOOKS[row.status][1]
+    line = Text.assemble(
+        "  ",
+        _mark(row.status),
+        _cell(plain(row.name), name_cells, "dim" if style == "dim" else ""),
+        "  ",
+        _cell(plain(row.type), type_cells, "dim"),
+        (f"  {duration(row.started_at, row.ended_at):>6}  ", "dim"),
+    )
+    if row.attempt > 1:
+        line.append(f"attempt {row.attempt}  ", "yellow")
+    if row.fraction is not None:
+        line.append(Text.assemble(*_bar(row.fraction, style), f" {row.fraction:4.0%}  "))
+    if row.note:
+        line.append(f"{plain(row.note)}  ", "" if row.status == "running" else style)
+    return line.append(plain(row.latest_line), "dim")
+
+
+def _footer(board: Board, hidden: int) -> Text:
+    if board.status == "stopping":
+        return Text("  Waiting for `finally` nodes; Ctrl-C again cancels them too.", "yellow")
+    counts = ((len(board.by_status[status]), status) for status in STATUSES)
+    tally = ", ".join(f"{count:,} {status}" for count, status in counts if count)
+    return Text(f"  {tally}" + (f" ({hidden:,} not shown)" if hidden else ""), "dim")
+
+
+def _mark(status: str) -> tuple[str, str]:
+    mark, style = _LOOKS[status]
+    return f"{mark or _SPINNER[int(time.monotonic() / _FRAME_SECONDS) % len(_SPINNER)]} ", style
+
+
+def _cell(text: str, cells: int, style: str) -> Text:
+    cell = Text(text.expandtabs(1), style)
+    cell.truncate(cells, overflow="ellipsis", pad=True)
+    return cell
+
+
+def _bar(fraction: float, style: str) -> Iterator[tuple[str, str]]:
+    filled = int(fraction * _BAR_CELLS)
+    yield "━" * filled, style
+    yield "─" * (_BAR_CELLS - filled), "dim"

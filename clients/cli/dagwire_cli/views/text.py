@@ -1,0 +1,46 @@
+"""Small pieces of wording and layout that the views share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from dagwire_cli.terminal import plain
+
+_WIDEST_PADDING = 48
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(start: datetime | None, end: datetime | None = None) -> str:
+    """From `start` to `end`, or to now; empty if it never started."""
+    if start is None:
+        return ""
+    seconds = max(0, ((end or datetime.now(UTC)) - start).total_seconds())
+    if seconds < 1:
+        return f"{int(seconds * 1000)}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
+
+
+def indented(text: str, prefix: str = "  ") -> list[str]:
+    return [f"{prefix}{line}".rstrip() for line in text.splitlines()]
+
+
+def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Aligned columns. Nothing is cut, and one long cell does not widen every row."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
