@@ -39,3 +39,7 @@ class UnavailableError(RefusedError):
     """The one refusal whose request may yet take effect. Sending it again is safe."""
 
     reason = "UNAVAILABLE"
+
+
+class UnauthenticatedError(RefusedError):
+    reason = "UNAUTHENTICATED"

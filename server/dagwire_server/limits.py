@@ -32,6 +32,7 @@ ID_CHARS = 200
 LABEL_COUNT = 64
 MESSAGE_CHARS = 4 * KIB
 """Error, progress and fault messages are cut to this."""
+SHORTEST_SECRET_CHARS = 4
 METADATA_BYTES = 64 * KIB
 DURATION_MS = 100 * 365 * 24 * 3_600_000
 

@@ -17,9 +17,13 @@ Location: TypeAlias = tuple[str | int, ...]
 class InvalidValueError(ValueError):
     """The value cannot be written as JSON."""
 
+    reason = "INVALID_OUTPUT"
+
 
 class ValueTooLargeError(InvalidValueError):
     """The value is past a limit."""
+
+    reason = "LIMIT_EXCEEDED"
 
 
 def _dump_model(value: Any) -> Json:

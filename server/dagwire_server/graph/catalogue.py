@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
+from dagwire_server.graph.json_schema import Schema
 from dagwire_server.values import Json
 
 
@@ -40,6 +42,18 @@ class TypeInfo:
     """Params that are executed, and so refuse templates, each with what to use instead."""
     url_params: frozenset[str] = frozenset()
     """Params inside which a template's value is percent-encoded."""
+
+    @cached_property
+    def judges_params(self) -> bool:
+        return bool(self.params_schema or self.review or self.disabled_reason)
+
+    @cached_property
+    def params_check(self) -> Schema | None:
+        return None if self.params_schema is None else Schema(self.params_schema)
+
+    @cached_property
+    def output_check(self) -> Schema | None:
+        return None if self.output_schema is None else Schema(self.output_schema)
 
 
 UNKNOWN: Json = object()

@@ -1,0 +1,42 @@
+"""Page tokens, and the size at which a response is closed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from dagwire_server.errors import InvalidRequestError
+from dagwire_server.limits import ID_CHARS, PAGE_BYTES
+
+_Item = TypeVar("_Item")
+_LIST_BYTES = PAGE_BYTES // 2
+
+
+def read_number(token: str, field: str) -> int:
+    if token and not (token.isascii() and token.isdecimal() and len(token) < 19):
+        raise InvalidRequestError(f"{field} is not one that this server gave")
+    return int(token or 0)
+
+
+def fill_page(
+    items: Iterable[_Item], add: Callable[[_Item], Message], token: str, page_size: int = 0
+) -> str:
+    """Add the items of the page that `token` names. Gives the next page's token."""
+    start, size = read_number(token, "page_token"), 0
+    for count, item in enumerate(islice(items, start, None)):
+        if size >= PAGE_BYTES or 0 < page_size <= count:
+            return str(start + count)
+        size += add(item).ByteSize() + 8
+    return ""
+
+
+def as_many_as_fit(ids: Sequence[str]) -> Sequence[str]:
+    """The start of a list of ids that shares a response with other things."""
+    if len(ids) * 4 * ID_CHARS > _LIST_BYTES and len("...".join(ids).encode()) > _LIST_BYTES:
+        size = 0
+        for count, text in enumerate(ids):
+            size += len(text.encode()) + 3
+            if size > _LIST_BYTES:
+                return ids[:count]
+    return ids

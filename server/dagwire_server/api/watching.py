@@ -1,0 +1,74 @@
+"""WatchEvents. A stored batch is already a response on the wire, and two joined are one more."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Container
+
+from dagwire.v1 import engine_pb2, events_pb2
+from dagwire_server.api.paging import read_number
+from dagwire_server.errors import CursorOutOfRangeError, InvalidRequestError
+from dagwire_server.runtime.engine import Engine
+from dagwire_server.store.interface import LogEntry
+from dagwire_server.values import quote
+
+_KINDS = [field.name for field in events_pb2.WorkflowEvent.DESCRIPTOR.oneofs_by_name["kind"].fields]
+_ALL_RUNS_FIELDS = ("resume_token", "from_start", "name", "labels")
+
+
+def watch(engine: Engine, request: engine_pb2.WatchEventsRequest) -> AsyncGenerator[bytes, None]:
+    for kind in request.kinds:
+        if kind not in _KINDS:
+            raise InvalidRequestError(f"unknown kind {quote(kind)} (kinds: {', '.join(_KINDS)})")
+    if not request.run_id:
+        if request.after_sequence:
+            raise InvalidRequestError("after_sequence needs a run_id; all runs use resume_token")
+        return _watch_all(engine, request)
+    for field in _ALL_RUNS_FIELDS:
+        if getattr(request, field):
+            raise InvalidRequestError(f"{field} is for watching all runs: leave out run_id")
+    return _watch_run(engine, request)
+
+
+async def _watch_run(
+    engine: Engine, request: engine_pb2.WatchEventsRequest
+) -> AsyncGenerator[bytes, None]:
+    after, kinds = request.after_sequence, set(request.kinds)
+    async with contextlib.aclosing(engine.bus.follow_run(request.run_id, after)) as pages:
+        async for entries in pages:
+            if events := b"".join([_select(entry, after, kinds) for entry in entries]):
+                yield events
+
+
+async def _watch_all(
+    engine: Engine, request: engine_pb2.WatchEventsRequest
+) -> AsyncGenerator[bytes, None]:
+    name, labels, kinds = request.name, dict(request.labels).items(), set(request.kinds)
+    after = read_number(request.resume_token, "resume_token")
+    if not (request.resume_token or request.from_start):
+        after = engine.bus.head
+    elif after > engine.bus.head and after > await engine.store.head():
+        raise CursorOutOfRangeError("resume_token is past the end of this store's log")
+    yield _token(after)
+    async with contextlib.aclosing(engine.bus.follow_all(after)) as pages:
+        async for entries in pages:
+            events = b"".join(
+                _select(entry, 0, kinds)
+                for entry in entries
+                if name in ("", entry.name) and labels <= entry.labels.items()
+            )
+            if events:
+                yield events + _token(entries[-1].position)
+
+
+def _select(entry: LogEntry, after: int, kinds: Container[str | None]) -> bytes:
+    if entry.first_sequence > after and not kinds:
+        return entry.events
+    wanted = (
+        event
+        for event in events_pb2.EventBatch.FromString(entry.events).events
+        if event.sequence > after and (not kinds or event.WhichOneof("kind") in kinds)
+    )
+    return events_pb2.EventBatch(events=wanted).SerializeToString()
+
+
+def _token(position: int) -> bytes:
+    return engine_pb2.WatchEventsResponse(resume_token=str(position)).SerializeToString()

@@ -1,0 +1,123 @@
+"""Puts a server together, and takes it apart in the reverse order."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import uvloop
+
+from dagwire import local
+from dagwire_server import logs
+from dagwire_server.api.auth import new_token, resolve_token
+from dagwire_server.api.server import GrpcServer
+from dagwire_server.config import Config, Policy
+from dagwire_server.errors import StartupError
+from dagwire_server.masking import Secrets
+from dagwire_server.nodes.registry import build_registry
+from dagwire_server.runtime.engine import Engine
+from dagwire_server.secret_sources import read_secrets
+from dagwire_server.store.sqlite import SqliteStore
+from dagwire_server.store.sqlite_file import files_of
+
+logger = logging.getLogger(__name__)
+
+_OPEN_FILES = 65_536
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    address: str
+    token: str
+    engine: Engine
+
+
+def serve(config: Config) -> None:
+    """Serve until SIGTERM or SIGINT. Raises StartupError."""
+    secrets = Secrets(read_secrets(config))
+    logs.log_as_json(secrets)
+    uvloop.run(_serve(config, secrets))
+
+
+@contextlib.asynccontextmanager
+async def embedded(config: Config) -> AsyncIterator[Server]:
+    """An engine for this process alone, on a socket in a private folder."""
+    secrets = Secrets(read_secrets(config))
+    logs.log_as_text(secrets)
+    with tempfile.TemporaryDirectory(prefix="dagwire-") as folder:
+        listen = f"unix:{folder}/socket"
+        config = replace(config, listen=listen, token=new_token(), resume=False, grace_seconds=0)
+        async with running(config, secrets) as server:
+            yield server
+
+
+@contextlib.asynccontextmanager
+async def running(config: Config, secrets: Secrets) -> AsyncIterator[Server]:
+    token = resolve_token(config.token)
+    async with contextlib.AsyncExitStack() as stack:
+        registry = build_registry(_prepare_workspace(config), config.limits, config.plugins)
+        stack.push_async_callback(registry.close)
+        store = SqliteStore(config.store)
+        stack.push_async_callback(store.close)
+        grpc_server = GrpcServer(config, token)
+        stack.push_async_callback(grpc_server.stop)
+        _tune_process()
+        head = await store.head()
+        engine = Engine(store, head, registry, secrets, config.limits, resume=config.resume)
+        stack.push_async_callback(engine.shut_down, config.grace_seconds)
+        await grpc_server.start(engine)
+        yield Server(grpc_server.address, token, engine)
+
+
+async def _serve(config: Config, secrets: Secrets) -> None:
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    async with running(config, secrets) as server:
+        where = {"address": server.address, "store": str(config.store)}
+        if not config.token:
+            where["token_file"] = str(local.token_file())
+        logger.info("serving", extra=where)
+        # Without its commit loop a server would accept calls and never answer them.
+        commit_loop = server.engine.commit_loop
+        commit_loop.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        if commit_loop.done():
+            commit_loop.result()
+        logger.info("shutting down", extra={"grace_seconds": config.grace_seconds})
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, server.engine.stop_waiting)
+    logger.info("stopped")
+
+
+def _prepare_workspace(config: Config) -> Policy:
+    policy = config.policy
+    try:
+        policy.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StartupError(
+            f"cannot use the workspace {policy.workspace}: {error.strerror}"
+        ) from None
+    own = [local.token_file(), config.tls_key, config.tls_cert, config.secrets_folder]
+    plugins = [Path(plugin) for plugin in config.plugins if plugin.endswith(".py")]
+    hidden = [*files_of(config.store), *(path.resolve() for path in (*own, *plugins) if path)]
+    return replace(policy, hidden=(*policy.hidden, *hidden))
+
+
+def _tune_process() -> None:
+    # Each running command holds a few descriptors, and the usual allowance is 1,024 or less.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < _OPEN_FILES:
+        with contextlib.suppress(ValueError):
+            wanted = min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    # A graph is a burst of objects without cycles, which the default thresholds scan over and over.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)

@@ -1,0 +1,153 @@
+"""One node's attempts: how they start, how they end, and whether another follows."""
+
+import heapq
+import math
+import zlib
+
+from dagwire_server.core.commands import Failure, Instruction, Launch
+from dagwire_server.core.journal import Journal
+from dagwire_server.core.scope import RunScope
+from dagwire_server.core.state import Error, NodeState, RunState
+from dagwire_server.core.transitions import SKIPPED, WAITING
+from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.graph.params import params_problems
+from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.graph.spec import RetrySpec, milliseconds
+from dagwire_server.limits import DURATION_MS, Limits
+from dagwire_server.values import InvalidValueError, Json, encode, encode_checked
+
+_DEFAULT_MAX_DELAY_MS = 10_000
+_JITTER = 0.25
+
+
+def timed_out(timeout_ms: float) -> Failure:
+    return Failure("TIMEOUT", f"the attempt took longer than its timeout of {timeout_ms:,.0f} ms")
+
+
+class _UnusableParamsError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        self.failure = Failure(reason, message, retryable=False)
+
+
+class Attempts:
+    def __init__(self, state: RunState, journal: Journal, scope: RunScope, limits: Limits) -> None:
+        self.instructions: list[Instruction] = []
+        self.launches = 0
+        self._state = state
+        self._journal = journal
+        self._scope = scope
+        self._limits = limits
+        self._timers: list[tuple[int, str]] = []
+
+    def start(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
+        """A pure node ends at once, a timer starts waiting, and any other is launched."""
+        spec, journal = planned.spec, self._journal
+        try:
+            params = self._params(planned, kind)
+        except _UnusableParamsError as error:
+            self.fail(node, error.failure)
+            return
+
+        timeout_ms = milliseconds(spec.timeout) if spec.timeout else 0
+        if kind.evaluate and not kind.delay_ms:
+            journal.started(node, True)
+            journal.completed(node, encode(kind.evaluate(params)))
+        elif kind.delay_ms:
+            wait_ms = min(kind.delay_ms(params), timeout_ms or math.inf)
+            journal.started(node, True, journal.now + math.ceil(wait_ms * 1000))
+            self.set_timer(node)
+        else:
+            idempotent = spec.idempotent
+            if idempotent is None:
+                idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
+            journal.started(node, idempotent)
+            inputs = {}
+            for source in planned.upstream:
+                if (upstream := self._state.nodes[source]).status != SKIPPED:
+                    inputs[source] = self._scope.output_json(upstream), upstream.metadata
+            self.launches += 1
+            self.instructions.append(
+                Launch(
+                    spec.id,
+                    node.attempts,
+                    spec.type,
+                    encode(params),
+                    inputs,
+                    timeout_ms,
+                    idempotent,
+                )
+            )
+
+    def end_timer(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
+        assert kind.evaluate and kind.delay_ms
+        try:
+            params = self._params(planned, kind)
+        except _UnusableParamsError as error:
+            self.fail(node, error.failure)
+            return
+        if 0 < (timeout_ms := milliseconds(planned.spec.timeout)) < kind.delay_ms(params):
+            self.fail(node, timed_out(timeout_ms))
+        else:
+            self._journal.completed(node, encode(kind.evaluate(params)))
+
+    def fail(
+        self, node: NodeState, failure: Failure, output: bytes = b"", metadata: bytes = b""
+    ) -> None:
+        retry = node.spec.retry
+        policy = RetrySpec(retry) if isinstance(retry, int) else retry
+        error = Error(failure.reason, failure.message)
+        if failure.retryable and node.retries_used < policy.count:
+            delay_ms = min(max(self._backoff_ms(node, policy), failure.retry_after_ms), DURATION_MS)
+            self._journal.retrying(node, error, self._journal.now + int(delay_ms * 1000), True)
+            self.set_timer(node)
+        else:
+            self._journal.failed(node, error, output, metadata)
+
+    def interrupt(self, node: NodeState) -> None:
+        """The attempt's outcome will never be known."""
+        failure = Failure("INTERRUPTED", "the server stopped while the attempt was running")
+        if node.idempotent:
+            error = Error(failure.reason, failure.message)
+            self._journal.retrying(node, error, self._journal.now, False)
+            self.set_timer(node)
+        else:
+            self.fail(node, failure)
+
+    def set_timer(self, node: NodeState) -> None:
+        heapq.heappush(self._timers, (node.due, node.spec.id))
+
+    def next_due(self) -> int | None:
+        while self._timers:
+            due, node_id = self._timers[0]
+            if self._state.nodes[node_id].status == WAITING:
+                return due
+            heapq.heappop(self._timers)
+        return None
+
+    def pop_timer(self) -> str:
+        return heapq.heappop(self._timers)[1]
+
+    def _params(self, planned: PlannedNode, kind: TypeInfo) -> Json:
+        params = {} if planned.spec.params is None else planned.spec.params
+        if planned.template:
+            try:
+                params = planned.template.render(self._scope.at(planned.spec.id))
+                encode_checked(params, "params", self._limits)
+            except (EvaluationError, InvalidValueError) as error:
+                raise _UnusableParamsError(error.reason, str(error)) from None
+        # Also without a template: the server may have been restarted with another policy.
+        if kind.judges_params:
+            for problem in params_problems(kind, params):
+                raise _UnusableParamsError(problem.reason, f"{problem.message} ({problem.hint})")
+        return params
+
+    def _backoff_ms(self, node: NodeState, policy: RetrySpec) -> float:
+        first = milliseconds(policy.delay)
+        longest = max(first, _DEFAULT_MAX_DELAY_MS)
+        if policy.max_delay is not None:
+            longest = milliseconds(policy.max_delay)
+        # A hash spreads retries as well as a random number does, and keeps the core pure.
+        token = f"{self._state.run_id}/{node.spec.id}/{node.attempts}"
+        spread = 1 + _JITTER * zlib.crc32(token.encode()) / 2**32
+        return min(first * 2.0 ** min(node.retries_used, 64) * spread, longest)

@@ -1,0 +1,93 @@
+"""What goes into a run's machine and what comes out. All of it is plain, serialisable data."""
+
+from typing import TypeAlias
+
+import msgspec
+
+
+class _Message(msgspec.Struct, tag_field="kind", gc=False):
+    pass
+
+
+class Advance(_Message):
+    """Do a slice of the work that is owed, and of the timers that are due."""
+
+
+class StartReady(_Message):
+    """There are slots for this many ready nodes."""
+
+    count: int
+
+
+class Failure(_Message):
+    reason: str
+    message: str
+    retryable: bool = True
+    retry_after_ms: float = 0
+
+
+class AttemptEnded(_Message):
+    """A node's id and attempt are its token: a report about any but the current one is dropped."""
+
+    node_id: str
+    attempt: int
+    output_json: bytes = b""
+    metadata_json: bytes = b""
+    failure: Failure | None = None
+
+
+class AttemptProgressed(_Message):
+    node_id: str
+    attempt: int
+    fraction: float | None
+    message: str
+
+
+class AttemptStreamed(_Message):
+    node_id: str
+    attempt: int
+    channel: str
+    text: str
+
+
+class CancelRun(_Message):
+    reason: str = ""
+    force: bool = False
+
+
+class CancelNode(_Message):
+    node_id: str
+    reason: str = ""
+
+
+class Abandon(_Message):
+    """The machine hit a bug. End the run without trusting anything but its state."""
+
+    message: str
+
+
+Report: TypeAlias = AttemptEnded | AttemptProgressed | AttemptStreamed
+Request: TypeAlias = CancelRun | CancelNode
+Command: TypeAlias = Advance | StartReady | Report | Request | Abandon
+
+
+class Launch(_Message):
+    """Run an attempt, once its NodeStarted is committed."""
+
+    node_id: str
+    attempt: int
+    type: str
+    params_json: bytes
+    inputs: dict[str, tuple[str | bytes, str]]
+    """Output and metadata as JSON text, by upstream id."""
+    timeout_ms: float
+    idempotent: bool
+
+
+class Abort(_Message):
+    """Stop a node's attempt, once its NodeCancelled is committed."""
+
+    node_id: str
+
+
+Instruction: TypeAlias = Launch | Abort

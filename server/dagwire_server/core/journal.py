@@ -1,0 +1,183 @@
+"""Writes a run's events. Each is masked, applied to the state, and gathered into a batch."""
+
+import hashlib
+
+import msgspec
+
+from dagwire.v1 import events_pb2
+from dagwire_server.core.state import Error, NodeState, RunState, Stop
+from dagwire_server.limits import BATCH_BYTES, ID_CHARS, INLINE_VALUE_BYTES
+from dagwire_server.masking import Secrets
+from dagwire_server.values import shorten
+
+# More than the fields that every event has can take, beside its node's id.
+_EVENT_BYTES = 96
+
+_HoldsOutput = events_pb2.NodeCompleted | events_pb2.NodeFailed | events_pb2.WorkflowCompleted
+
+
+class Batch(msgspec.Struct, gc=False):
+    first_sequence: int
+    last_sequence: int
+    events: bytes
+    """A serialised EventBatch."""
+
+
+class Journal:
+    def __init__(self, state: RunState, secrets: Secrets, values: dict[str, bytes]) -> None:
+        self.now = 0
+        self.values = values
+        """Every value of the run that is kept outside the log, by id."""
+        self.sealed: list[Batch] = []
+        self._state = state
+        self._secrets = secrets
+        self._new_values: dict[str, bytes] = {}
+        self._open_batch()
+
+    def take(self) -> tuple[list[Batch], dict[str, bytes]]:
+        """The batches and the large values that were written since the last call."""
+        self._seal()
+        taken = self.sealed, self._new_values
+        self.sealed, self._new_values = [], {}
+        return taken
+
+    def drop_unapplied(self) -> None:
+        """Forget an event whose writing was cut short by an exception."""
+        del self._batch.events[self._state.sequence + 1 - self._first_sequence :]
+
+    def run_started(self) -> None:
+        graph, event = self._state.spec.graph, self._begin()
+        event.workflow_started.node_count = len(graph.nodes)
+        if graph.name or graph.labels:
+            event.workflow_started.name = graph.name
+            event.workflow_started.labels.update(graph.labels)
+        self._state.apply("workflow_started", "", self.now, event)
+
+    def run_stopping(self, stop: Stop) -> None:
+        event = self._begin()
+        stopping = event.workflow_stopping
+        stopping.cancelled, stopping.forced = stop.cancelled, stop.forced
+        self._set_error(stopping.error, stop.error)
+        self._state.apply("workflow_stopping", "", self.now, event)
+
+    def run_completed(self, output: bytes) -> None:
+        event = self._begin()
+        self._set_output(event.workflow_completed, output)
+        self._state.apply("workflow_completed", "", self.now, event)
+
+    def run_failed(self, error: Error, failed_node: str) -> None:
+        event = self._begin()
+        event.workflow_failed.failed_node = failed_node
+        self._set_error(event.workflow_failed.error, error)
+        self._state.apply("workflow_failed", "", self.now, event)
+
+    def run_cancelled(self, message: str) -> None:
+        event = self._begin()
+        event.workflow_cancelled.message = self._text(message)
+        self._state.apply("workflow_cancelled", "", self.now, event)
+
+    def started(self, node: NodeState, idempotent: bool, due: int = 0) -> None:
+        event = self._begin(node.spec.id, node.attempts + 1)
+        event.node_started.idempotent = idempotent
+        if due:
+            event.node_started.due_unix_micros = due
+        self._state.apply("node_started", node.spec.id, self.now, event)
+
+    def progressed(self, node: NodeState, fraction: float | None, message: str) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        event.node_progress.message = self._text(message)
+        if fraction is not None:
+            event.node_progress.fraction = fraction
+        self._state.apply("node_progress", node.spec.id, self.now, event)
+
+    def streamed(self, node: NodeState, channel: str, text: str) -> None:
+        """The text comes masked, since only its sender can tell where a secret spans chunks."""
+        event = self._begin(node.spec.id, node.attempts)
+        event.node_output.channel = self._text(channel, ID_CHARS)
+        event.node_output.text = text
+        self._size += len(text) if text.isascii() else 4 * len(text)
+        self._state.apply("node_output", node.spec.id, self.now, event)
+
+    def retrying(self, node: NodeState, error: Error, due: int, counted: bool) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        event.node_retrying.due_unix_micros, event.node_retrying.counted = due, counted
+        self._set_error(event.node_retrying.error, error)
+        self._state.apply("node_retrying", node.spec.id, self.now, event)
+
+    def completed(self, node: NodeState, output: bytes, metadata: bytes = b"") -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        self._set_output(event.node_completed, output)
+        if metadata:
+            event.node_completed.metadata_json = self._metadata(metadata)
+        self._state.apply("node_completed", node.spec.id, self.now, event)
+
+    def failed(self, node: NodeState, error: Error, output: bytes, metadata: bytes) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        self._set_error(event.node_failed.error, error)
+        self._set_output(event.node_failed, output)
+        event.node_failed.metadata_json = self._metadata(metadata)
+        self._state.apply("node_failed", node.spec.id, self.now, event)
+
+    def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        skipped = event.node_skipped
+        skipped.message = self._text(message)
+        skipped.cause_node, skipped.failed_node = cause_node, failed_node
+        self._size += 4 * (len(cause_node) + len(failed_node))
+        self._state.apply("node_skipped", node.spec.id, self.now, event)
+
+    def cancelled(self, node: NodeState, message: str) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        event.node_cancelled.message = self._text(message)
+        self._state.apply("node_cancelled", node.spec.id, self.now, event)
+
+    def _begin(self, node_id: str = "", attempt: int = 0) -> events_pb2.WorkflowEvent:
+        if self._size > BATCH_BYTES:
+            self._seal()
+        self._size += _EVENT_BYTES + 4 * len(node_id)
+        state = self._state
+        return self._add_event(
+            run_id=state.run_id,
+            sequence=state.sequence + 1,
+            time_unix_micros=self.now,
+            node_id=node_id,
+            attempt=attempt,
+        )
+
+    def _set_output(self, payload: _HoldsOutput, text: bytes) -> None:
+        if self._secrets.values:
+            text = self._secrets.mask_json(text)
+        self._size += len(text)
+        if len(text) <= INLINE_VALUE_BYTES:
+            payload.output_json = text.decode()
+            return
+        value_id = hashlib.sha256(text).hexdigest()
+        if value_id not in self.values:
+            self.values[value_id] = self._new_values[value_id] = text
+        payload.stored_output.value_id, payload.stored_output.size_bytes = value_id, len(text)
+
+    def _set_error(self, target: events_pb2.Error, error: Error) -> None:
+        target.reason = self._text(error.reason, ID_CHARS)
+        target.message = self._text(error.message)
+
+    def _metadata(self, text: bytes) -> str:
+        self._size += len(text)
+        return self._secrets.mask_json(text).decode()
+
+    def _text(self, text: str, *limit: int) -> str:
+        # Masked first: a secret that had been cut in two would not be found.
+        text = shorten(self._secrets.mask(text), *limit)
+        self._size += 4 * len(text)
+        return text
+
+    def _seal(self) -> None:
+        if self._state.sequence >= self._first_sequence:
+            events = self._batch.SerializeToString()
+            self.sealed.append(Batch(self._first_sequence, self._state.sequence, events))
+            self._open_batch()
+
+    def _open_batch(self) -> None:
+        self._batch = events_pb2.EventBatch()
+        self._add_event = self._batch.events.add
+        self._first_sequence = self._state.sequence + 1
+        self._size = 0

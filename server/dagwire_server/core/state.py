@@ -1,0 +1,170 @@
+"""A run's state: the fold of its events. Nothing but `apply` changes it."""
+
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from dagwire.v1 import engine_pb2, events_pb2
+from dagwire_server.core.transitions import (
+    CANCELLED,
+    FAILED,
+    NODE_STATUS_NAMES,
+    NODE_TRANSITIONS,
+    PENDING,
+    RUN_ENDED,
+    RUN_STATUS_NAMES,
+    RUN_TRANSITIONS,
+    SETTLED,
+    WAITING,
+    IllegalTransitionError,
+    NodeStatus,
+    RunStatus,
+)
+from dagwire_server.graph.spec import NodeSpec, RunSpec
+
+
+class Stored(NamedTuple):
+    """Stands for a value that is kept outside the log."""
+
+    value_id: str
+    size_bytes: int
+
+
+Value: TypeAlias = str | Stored
+"""JSON text, or a reference to it. Empty text is no value."""
+
+
+class Error(NamedTuple):
+    reason: str
+    message: str
+
+
+class Stop(NamedTuple):
+    error: Error
+    cancelled: bool
+    forced: bool
+
+
+class NodeState(msgspec.Struct, gc=False):
+    spec: NodeSpec
+    status: NodeStatus = PENDING
+    attempts: int = 0
+    retries_used: int = 0
+    idempotent: bool = False
+    due: int = 0
+    """While waiting: when its timer ends, or, if it has an error, when it may try again."""
+    output: Value = ""
+    metadata: str = ""
+    error: Error | None = None
+    skip_reason: str = ""
+    failed_upstream: str = ""
+    """If it was skipped because of a failure: the node that failed."""
+    start_time: int = 0
+    end_time: int = 0
+
+
+class RunState:
+    def __init__(self, run_id: str, spec: RunSpec) -> None:
+        self.run_id = run_id
+        self.spec = spec
+        self.nodes = {node.id: NodeState(node) for node in spec.graph.nodes}
+        self.unsettled = len(self.nodes)
+        self.failures: list[str] = []
+        """The nodes that failed or were cancelled before any stop, in order."""
+        self.sequence = 0
+        self.status: RunStatus = engine_pb2.RUN_STATUS_UNSPECIFIED
+        self.stop: Stop | None = None
+        self.output: Value = ""
+        self.error: Error | None = None
+        self.failed_node = ""
+        self.start_time = 0
+        self.end_time = 0
+
+    def fold(self, batch: bytes) -> None:
+        """Apply the events of a stored batch that are new to this state."""
+        for event in events_pb2.EventBatch.FromString(batch).events:
+            if event.sequence > self.sequence + 1:
+                raise IllegalTransitionError(f"the log has no event {self.sequence + 1}")
+            if event.sequence > self.sequence:
+                kind = event.WhichOneof("kind") or ""
+                self.apply(kind, event.node_id, event.time_unix_micros, event)
+
+    def apply(self, kind: str, node_id: str, time: int, event: events_pb2.WorkflowEvent) -> None:
+        """The first arguments repeat the event's fields, which are slow to read back."""
+        if not node_id:
+            self._apply_to_run(kind, time, event)
+            self.sequence += 1
+            return
+
+        node = self.nodes[node_id]
+        before, after = NODE_TRANSITIONS[kind]
+        if node.status not in before:
+            status = NODE_STATUS_NAMES[node.status]
+            raise IllegalTransitionError(f"{kind} cannot follow {status} in node {node_id!r}")
+        node.status = after
+        if kind == "node_started":
+            started = event.node_started
+            node.attempts += 1
+            node.error, node.idempotent = None, started.idempotent
+            node.start_time = node.start_time or time
+            if due := started.due_unix_micros:
+                node.status, node.due = WAITING, due
+        elif kind == "node_completed":
+            completed = event.node_completed
+            node.output = completed.output_json or _stored(completed.stored_output)
+            node.metadata = completed.metadata_json
+        else:
+            self._apply_setback(kind, node, event)
+        if after in SETTLED:
+            node.end_time = time
+            self.unsettled -= 1
+        self.sequence += 1
+
+    def _apply_setback(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
+        if kind == "node_retrying":
+            node.error = _error(event.node_retrying.error)
+            node.due = event.node_retrying.due_unix_micros
+            node.retries_used += event.node_retrying.counted
+        elif kind == "node_failed":
+            failed = event.node_failed
+            node.error, node.metadata = _error(failed.error), failed.metadata_json
+            node.output = failed.output_json or _stored(failed.stored_output)
+        elif kind == "node_cancelled":
+            node.error = Error("CANCELLED", event.node_cancelled.message)
+        elif kind == "node_skipped":
+            node.skip_reason = event.node_skipped.message
+            node.failed_upstream = event.node_skipped.failed_node
+        if node.status in (FAILED, CANCELLED) and not self.stop:
+            self.failures.append(node.spec.id)
+
+    def _apply_to_run(self, kind: str, time: int, event: events_pb2.WorkflowEvent) -> None:
+        before, after = RUN_TRANSITIONS[kind]
+        if self.status not in before or (after in RUN_ENDED and self.unsettled):
+            status = RUN_STATUS_NAMES[self.status]
+            raise IllegalTransitionError(
+                f"{kind} cannot follow {status}, with {self.unsettled} nodes unsettled"
+            )
+        self.status = after
+        if kind == "workflow_started":
+            self.start_time = time
+        elif kind == "workflow_completed":
+            completed = event.workflow_completed
+            self.output = completed.output_json or _stored(completed.stored_output)
+        elif kind == "workflow_stopping":
+            stopping = event.workflow_stopping
+            self.stop = Stop(_error(stopping.error), stopping.cancelled, stopping.forced)
+        elif kind == "workflow_failed":
+            self.error = _error(event.workflow_failed.error)
+            self.failed_node = event.workflow_failed.failed_node
+        elif kind == "workflow_cancelled":
+            self.error = Error("CANCELLED", event.workflow_cancelled.message)
+        if after in RUN_ENDED:
+            self.end_time = time
+
+
+def _stored(reference: events_pb2.StoredValue) -> Value:
+    return Stored(reference.value_id, reference.size_bytes) if reference.value_id else ""
+
+
+def _error(error: events_pb2.Error) -> Error:
+    return Error(error.reason, error.message)

@@ -1,0 +1,55 @@
+"""The statuses of runs and nodes, and the one table of which event may follow which status."""
+
+from typing import Final, TypeAlias
+
+from dagwire.v1 import engine_pb2
+
+PENDING: Final = engine_pb2.NODE_STATUS_PENDING
+RUNNING: Final = engine_pb2.NODE_STATUS_RUNNING
+WAITING: Final = engine_pb2.NODE_STATUS_WAITING
+COMPLETED: Final = engine_pb2.NODE_STATUS_COMPLETED
+FAILED: Final = engine_pb2.NODE_STATUS_FAILED
+SKIPPED: Final = engine_pb2.NODE_STATUS_SKIPPED
+CANCELLED: Final = engine_pb2.NODE_STATUS_CANCELLED
+SETTLED: Final = frozenset({COMPLETED, FAILED, SKIPPED, CANCELLED})
+
+RUN_RUNNING: Final = engine_pb2.RUN_STATUS_RUNNING
+RUN_COMPLETED: Final = engine_pb2.RUN_STATUS_COMPLETED
+RUN_FAILED: Final = engine_pb2.RUN_STATUS_FAILED
+RUN_CANCELLED: Final = engine_pb2.RUN_STATUS_CANCELLED
+RUN_ENDED: Final = frozenset({RUN_COMPLETED, RUN_FAILED, RUN_CANCELLED})
+
+NodeStatus: TypeAlias = engine_pb2.NodeStatus.ValueType
+RunStatus: TypeAlias = engine_pb2.RunStatus.ValueType
+
+NODE_STATUS_NAMES: Final = {
+    number: name.removeprefix("NODE_STATUS_").lower()
+    for name, number in engine_pb2.NodeStatus.items()
+}
+RUN_STATUS_NAMES: Final = {
+    number: name.removeprefix("RUN_STATUS_").lower()
+    for name, number in engine_pb2.RunStatus.items()
+}
+
+# event: (the statuses that it may follow, the status that it leaves)
+NODE_TRANSITIONS: Final[dict[str, tuple[set[NodeStatus], NodeStatus]]] = {
+    "node_started": ({PENDING, WAITING}, RUNNING),  # A timer is left WAITING instead.
+    "node_progress": ({RUNNING}, RUNNING),
+    "node_output": ({RUNNING}, RUNNING),
+    "node_retrying": ({RUNNING, WAITING}, WAITING),
+    "node_completed": ({RUNNING, WAITING}, COMPLETED),
+    "node_failed": ({PENDING, RUNNING, WAITING}, FAILED),
+    "node_skipped": ({PENDING}, SKIPPED),
+    "node_cancelled": ({PENDING, RUNNING, WAITING}, CANCELLED),
+}
+RUN_TRANSITIONS: Final[dict[str, tuple[set[RunStatus], RunStatus]]] = {
+    "workflow_started": ({engine_pb2.RUN_STATUS_UNSPECIFIED}, RUN_RUNNING),
+    "workflow_stopping": ({RUN_RUNNING}, RUN_RUNNING),
+    "workflow_completed": ({RUN_RUNNING}, RUN_COMPLETED),
+    "workflow_failed": ({RUN_RUNNING}, RUN_FAILED),
+    "workflow_cancelled": ({RUN_RUNNING}, RUN_CANCELLED),
+}
+
+
+class IllegalTransitionError(Exception):
+    """A bug, or a damaged log."""

@@ -1,0 +1,110 @@
+"""From plain values to a GraphSpec, with a fault for every field that does not fit."""
+
+import functools
+import typing
+from typing import Any, TypeVar
+
+import msgspec
+
+from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
+from dagwire_server.graph.spec import EdgeSpec, GraphSpec, NodeSpec, RetrySpec
+from dagwire_server.graph.spellings import respell, written_nodes
+from dagwire_server.limits import Limits, over_limit
+from dagwire_server.values import Json, Location, quote, shorten
+
+_Spec = TypeVar("_Spec", bound=msgspec.Struct)
+
+_NOUNS = {GraphSpec: "a graph", NodeSpec: "a node", EdgeSpec: "an edge", RetrySpec: "retry"}
+_LIST_FIELDS: dict[str, type[msgspec.Struct]] = {"nodes": NodeSpec, "edges": EdgeSpec}
+# What other engines call these; too unlike ours for a spelling suggestion to find.
+_USUAL_MISTAKES = {
+    **dict.fromkeys(["needs", "after", "requires", "deps", "dependencies"], "depends_on"),
+    **dict.fromkeys(["with", "args", "inputs", "parameters"], "params"),
+    **dict.fromkeys(["steps", "jobs"], "nodes"),
+    **dict.fromkeys(["when", "condition"], "if"),
+    "from": "source",
+    "to": "target",
+    "name": "label",
+}
+
+
+def read_graph(document: Json, limits: Limits, faults: Faults) -> GraphSpec:
+    """Gives as much of the graph as can be read, so that the later checks still run."""
+    if document is None:
+        return GraphSpec()
+    if not isinstance(document, dict):
+        hint = 'write one JSON or YAML document, such as {"nodes": [{"id": "a", "type": "noop"}]}'
+        raise InvalidGraphError(Fault("INVALID_DOCUMENT", "", "a graph must be an object", hint))
+    nodes = written_nodes(document)
+    if isinstance(nodes, (list, dict)) and len(nodes) > limits.nodes_per_run:
+        message = over_limit("the node count", len(nodes), limits.nodes_per_run, "nodes_per_run")
+        raise InvalidGraphError(Fault("LIMIT_EXCEEDED", "nodes", message, "split the graph"))
+    try:
+        return msgspec.convert(document, GraphSpec)
+    except msgspec.ValidationError:
+        return _read(respell(document, faults), GraphSpec, (), faults)
+
+
+def _read(members: Json, spec: type[_Spec], location: Location, faults: Faults) -> _Spec:
+    """The converter stops at its first error, so after one, go through the fields one by one."""
+    try:
+        return msgspec.convert(members, spec)
+    except msgspec.ValidationError:
+        if not isinstance(members, dict):
+            hint = f"its fields are {', '.join(_fields(spec))}"
+            faults.add_unreadable(location, f"{_NOUNS[spec]} must be an object", hint)
+            return spec()
+
+    fields = _fields(spec)
+    readable = {}
+    for key, value in members.items():
+        if key not in fields:
+            _report_unknown(key, spec, location, faults)
+            continue
+        try:
+            readable[fields[key].name] = _read_field(value, fields[key], (*location, key), faults)
+        except msgspec.ValidationError as error:
+            owner = members.get("id")
+            prefix = f"task {quote(owner)}: " if isinstance(owner, str) else ""
+            message = f"{prefix}invalid {key}: {_plain_words(error)}"
+            faults.add_unreadable((*location, key), message, _description(fields[key]))
+    return spec(**readable)
+
+
+def _read_field(
+    value: Json, field: msgspec.structs.FieldInfo, location: Location, faults: Faults
+) -> Any:
+    if field.name in _LIST_FIELDS and isinstance(value, list):
+        spec = _LIST_FIELDS[field.name]
+        return [_read(item, spec, (*location, at), faults) for at, item in enumerate(value)]
+    if field.name == "retry" and isinstance(value, dict):
+        return _read(value, RetrySpec, location, faults)
+    return msgspec.convert(value, field.type)
+
+
+def _report_unknown(
+    key: str, spec: type[msgspec.Struct], location: Location, faults: Faults
+) -> None:
+    fields = _fields(spec)
+    if _USUAL_MISTAKES.get(key) in fields:
+        hint = f"did you mean {quote(_USUAL_MISTAKES[key])}?"
+    else:
+        hint = faults.suggest(key, fields, f"the fields are {', '.join(fields)}")
+    message = f"unknown field {quote(key)} in {_NOUNS[spec]}: {hint}"
+    faults.add("UNKNOWN_FIELD", (*location, key), message, hint)
+
+
+@functools.cache
+def _fields(spec: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(spec)}
+
+
+def _description(field: msgspec.structs.FieldInfo) -> str:
+    return str(typing.get_args(field.type)[-1].description)
+
+
+def _plain_words(error: msgspec.ValidationError) -> str:
+    text = str(error)
+    if "matching regex" in text:
+        return "the text is not in an allowed form"
+    return shorten(text[0].lower() + text[1:].replace("`", ""), 256)

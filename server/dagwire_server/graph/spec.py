@@ -1,0 +1,137 @@
+"""The graph document as types: the one source of the reader's checks and of the JSON Schema.
+
+Each description doubles as the hint for a value that does not fit.
+"""
+
+import re
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, field
+
+from dagwire_server.limits import DURATION_MS, ID_CHARS, LABEL_COUNT
+
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
+
+Duration: TypeAlias = (
+    Annotated[float, Meta(ge=0, le=DURATION_MS)]
+    | Annotated[str, Meta(pattern=f"^(?:{_AMOUNT} ?){{1,5}}$")]
+)
+_Name: TypeAlias = Annotated[str, Meta(max_length=ID_CHARS)]
+_DURATION_FORMS = 'a number of milliseconds, or text such as "30s", "10m", "1h30m" or "1d"'
+
+
+def milliseconds(duration: Duration) -> float:
+    if isinstance(duration, str):
+        total = sum(float(n) * _UNIT_MS[unit] for n, unit in re.findall(_AMOUNT, duration))
+        return min(total, DURATION_MS)
+    return duration
+
+
+class _Spec(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    pass
+
+
+class RetrySpec(_Spec):
+    """When a failed node is tried again."""
+
+    count: Annotated[int, Meta(ge=0, le=10**6, description="Attempts beyond the first.")] = 0
+    delay: Annotated[
+        Duration, Meta(description=f"The first delay, which then doubles: {_DURATION_FORMS}.")
+    ] = 100
+    max_delay: Annotated[
+        Duration | None, Meta(description=f"The longest delay, 10s by default: {_DURATION_FORMS}.")
+    ] = None
+
+
+class NodeSpec(_Spec):
+    """One step of a plan."""
+
+    id: Annotated[
+        str,
+        Meta(
+            max_length=ID_CHARS,
+            pattern="^[^/]*$",
+            description=f'Unique text of up to {ID_CHARS} characters, without "/".',
+        ),
+    ] = ""
+    type: Annotated[_Name, Meta(description="The name of a node type.")] = ""
+    label: Annotated[str, Meta(max_length=1000, description="A short name for people.")] = ""
+    annotations: Annotated[
+        dict[str, Any] | None, Meta(description="An object that is stored and never interpreted.")
+    ] = None
+    params: Annotated[Any, Meta(description="The type's params, with ${{ }} templates.")] = None
+    depends_on: Annotated[
+        tuple[str, ...] | str, Meta(description="A list of node ids, or one id, as text.")
+    ] = ()
+    if_: Annotated[
+        str | bool | None, Meta(description="A condition; the node is skipped if it is false.")
+    ] = field(default=None, name="if")
+    join: Annotated[
+        Literal["all", "any", "always"],
+        Meta(description='Which incoming edges must be taken: "all", "any", or "always" for none.'),
+    ] = "all"
+    finally_: Annotated[
+        bool, Meta(description="true for clean-up, which runs however the run goes.")
+    ] = field(default=False, name="finally")
+    retry: Annotated[
+        Annotated[int, Meta(ge=0, le=10**6)] | RetrySpec,
+        Meta(description="A number of further attempts, or {count, delay, max_delay}."),
+    ] = 0
+    timeout: Annotated[
+        Duration, Meta(description=f"The limit on each attempt, 0 for none: {_DURATION_FORMS}.")
+    ] = 0
+    allow_failure: Annotated[
+        bool, Meta(description="true if the node's failure does not fail the run.")
+    ] = False
+    idempotent: Annotated[
+        bool | None, Meta(description="true if an attempt cut off by a crash may run again.")
+    ] = None
+
+
+class EdgeSpec(_Spec):
+    """Orders two nodes. It is taken when its source ended as `on` says and its condition holds."""
+
+    source: Annotated[str, Meta(description="The id of the node that goes first, as text.")] = ""
+    target: Annotated[str, Meta(description="The id of the node that waits, as text.")] = ""
+    condition: Annotated[
+        str | bool | None, Meta(description="A condition in which $ is the source's output.")
+    ] = None
+    on: Annotated[
+        Literal["completed", "failed", "rejected"],
+        Meta(description='How the source must end: "completed", "failed" or "rejected".'),
+    ] = "completed"
+
+
+class GraphSpec(_Spec):
+    """A Dagwire task graph."""
+
+    name: Annotated[_Name, Meta(description="A short name, for listings.")] = ""
+    labels: Annotated[
+        dict[_Name, _Name],
+        Meta(max_length=LABEL_COUNT, description="An object of short texts, for filters."),
+    ] = {}
+    input: Annotated[
+        dict[str, Any] | None,
+        Meta(description="An object of defaults. If it is given, other input keys are refused."),
+    ] = None
+    input_schema: Annotated[
+        dict[str, Any] | None, Meta(description="A JSON Schema that the input must satisfy.")
+    ] = None
+    nodes: Annotated[list[NodeSpec], Meta(description="A list of nodes.")] = []
+    edges: Annotated[
+        list[EdgeSpec], Meta(description="A list of {source, target, condition, on}.")
+    ] = []
+    output: Annotated[Any, Meta(description="The run's output, with ${{ }} templates.")] = None
+    fail_fast: Annotated[bool, Meta(description="true to stop at the first failure.")] = False
+    deadline: Annotated[
+        Duration, Meta(description=f"The limit on the whole run, 0 for none: {_DURATION_FORMS}.")
+    ] = 0
+
+
+class RunSpec(msgspec.Struct, gc=False):
+    """What a run's log starts with: its graph in the canonical spelling, and its whole input."""
+
+    graph: GraphSpec
+    input: dict[str, Any]

@@ -1,0 +1,103 @@
+"""The other ways to write a graph: ExecGo's, df-workflow's, and null for an absent field."""
+
+from collections.abc import Callable, Mapping
+
+from dagwire_server.graph.faults import Faults
+from dagwire_server.values import Json, Location, quote
+
+_GRAPH_ALIASES = {"tasks": "nodes"}
+_NODE_ALIASES = {"node_type": "type", "config": "params"}
+_IGNORED_IN_GRAPH = frozenset({"$schema"})
+# ExecGo writes these into the tasks that it returns.
+_IGNORED_IN_NODE = frozenset({"status", "result", "error", "created_at", "updated_at"})
+
+
+def written_nodes(document: Json) -> Json:
+    """The nodes, as a list or as a map by id."""
+    return document.get(_written_key(document, "nodes", _GRAPH_ALIASES))
+
+
+def respell(document: dict[str, Json], faults: Faults) -> dict[str, Json]:
+    """The document in the canonical spelling. Whatever is malformed is left for the reader."""
+    graph = _respell_keys(document, (), faults, _GRAPH_ALIASES, _IGNORED_IN_GRAPH)
+    nodes = graph.get("nodes")
+    if isinstance(nodes, dict):
+        nodes = [_with_id(key, node, at, faults) for at, (key, node) in enumerate(nodes.items())]
+    if isinstance(nodes, list):
+        graph["nodes"] = [_respell_node(node, at, faults) for at, node in enumerate(nodes)]
+    if isinstance(graph.get("edges"), list):
+        graph["edges"] = [_without_nulls(edge) for edge in graph["edges"]]
+    return graph
+
+
+def locator(document: Json) -> Callable[[Location], Location]:
+    """Turns a place in the canonical spelling into the same place as the author wrote it."""
+
+    def as_written(location: Location) -> Location:
+        if location[:1] != ("nodes",):
+            return location
+        root, nodes = _written_key(document, "nodes", _GRAPH_ALIASES), written_nodes(document)
+        if len(location) == 1:
+            return (root,)
+        if isinstance(nodes, dict) and not ids:
+            ids.extend(nodes)
+        step = ids[int(location[1])] if ids else location[1]
+        fields = [_written_key(nodes[step], str(name), _NODE_ALIASES) for name in location[2:3]]
+        return (root, step, *fields, *location[3:])
+
+    ids: list[str] = []
+    return as_written
+
+
+def _written_key(members: Json, name: str, aliases: Mapping[str, str]) -> str:
+    if isinstance(members, dict) and members.get(name) is None:
+        return next((key for key in aliases if aliases[key] == name and key in members), name)
+    return name
+
+
+def _with_id(key: str, node: Json, index: int, faults: Faults) -> Json:
+    if not isinstance(node, dict):
+        return node
+    if node.get("id") not in (None, key):
+        faults.add(
+            "INVALID_FIELD",
+            ("nodes", index, "id"),
+            f"the node under the key {quote(key)} has another id",
+            "leave out the id, or make it the same as the key",
+        )
+    return {**node, "id": key}
+
+
+def _respell_node(node: Json, index: int, faults: Faults) -> Json:
+    if not isinstance(node, dict):
+        return node
+    node = _respell_keys(node, ("nodes", index), faults, _NODE_ALIASES, _IGNORED_IN_NODE)
+    if "retry" in node:
+        node["retry"] = _without_nulls(node["retry"])
+    return node
+
+
+def _respell_keys(
+    members: dict[str, Json],
+    location: Location,
+    faults: Faults,
+    aliases: Mapping[str, str],
+    ignored: frozenset[str],
+) -> dict[str, Json]:
+    respelt = {}
+    for key, value in members.items():
+        if value is None or key in ignored:
+            continue
+        name = aliases.get(key, key)
+        if name != key and members.get(name) is not None:
+            message = f"{quote(key)} and {quote(name)} are the same field"
+            faults.add("INVALID_FIELD", (*location, key), message, f"keep only {quote(name)}")
+        else:
+            respelt[name] = value
+    return respelt
+
+
+def _without_nulls(members: Json) -> Json:
+    if not isinstance(members, dict):
+        return members
+    return {key: value for key, value in members.items() if value is not None}

@@ -1,0 +1,42 @@
+"""The server's log, on stderr, with secrets masked."""
+
+import logging
+
+from dagwire_server.masking import Secrets
+
+
+class _MaskingHandler(logging.StreamHandler):  # type: ignore[type-arg]
+    def __init__(self, secrets: Secrets, formatter: logging.Formatter) -> None:
+        super().__init__()
+        self.setFormatter(formatter)
+        self._secrets = secrets
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._secrets.mask(super().format(record))
+
+
+def log_as_json(secrets: Secrets) -> None:
+    """One object per line, for a server."""
+    import structlog
+
+    formatter = structlog.stdlib.ProcessorFormatter(
+        processors=[
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            structlog.stdlib.add_log_level,
+            structlog.stdlib.ExtraAdder(),
+            structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ]
+    )
+    logging.basicConfig(
+        level=logging.INFO, handlers=[_MaskingHandler(secrets, formatter)], force=True
+    )
+    logging.captureWarnings(True)
+
+
+def log_as_text(secrets: Secrets) -> None:
+    """For an embedded engine, whose user is told of a bad graph without the log's help."""
+    handler = _MaskingHandler(secrets, logging.Formatter("%(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("dagwire_server.api").setLevel(logging.ERROR)

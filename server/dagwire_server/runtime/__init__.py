@@ -1,0 +1,1 @@
+"""What drives the machines: commits, slots, timers, handlers and the event bus."""

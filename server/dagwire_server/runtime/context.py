@@ -1,0 +1,92 @@
+"""The NodeContext of an attempt that runs in this process."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from dagwire.authoring import NodeContext, NodeError, NodeInput
+from dagwire_server.core.commands import AttemptProgressed, AttemptStreamed, Launch, Report
+from dagwire_server.core.scope import node_key
+from dagwire_server.limits import CHUNK_CHARS, Limits, over_limit
+from dagwire_server.masking import Secrets, StreamMask
+from dagwire_server.values import decode
+
+# Each report counts as at least this much, so that empty ones cannot fill the log either.
+_REPORT_BYTES = 16
+
+
+class LocalContext(NodeContext):
+    def __init__(
+        self,
+        run_id: str,
+        launch: Launch,
+        report: Callable[[Report], None],
+        secrets: Secrets,
+        limits: Limits,
+    ) -> None:
+        self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
+        self.params = decode(launch.params_json)
+        self.idempotent = launch.idempotent
+        self.metadata: dict[str, Any] = {}
+        self.cancelled = False
+        self._launch = launch
+        self._report = report
+        self._secrets = secrets
+        self._limits = limits
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._streamed = 0
+        self._masks: dict[str, StreamMask] = {}
+
+    @property
+    def key(self) -> str:
+        return node_key(self.run_id, self.node_id)
+
+    @cached_property
+    def inputs(self) -> Mapping[str, NodeInput]:
+        return {
+            node_id: NodeInput(decode(output), decode(metadata or "{}"))
+            for node_id, (output, metadata) in self._launch.inputs.items()
+        }
+
+    def progress(self, fraction: float | None = None, message: str = "") -> None:
+        if fraction is not None and not 0 <= (fraction := float(fraction)) <= 1:
+            raise ValueError(f"progress is a fraction from 0 to 1, not {fraction}")
+        progressed = AttemptProgressed(self.node_id, self.attempt, fraction, self._count(message))
+        self._on_loop(self._report, progressed)
+
+    def stream(self, text: str, channel: str = "output") -> None:
+        self._on_loop(self._send_masked, str(channel), self._count(text))
+
+    def end_streams(self) -> None:
+        """Send what was held back in case it began a secret."""
+        for channel, mask in self._masks.items():
+            self._send(channel, mask.finish())
+
+    def _count(self, text: str) -> str:
+        if not isinstance(text, str):
+            raise TypeError(f"only text can be sent to watchers, not {type(text).__name__}")
+        data = text.encode(errors="backslashreplace")
+        self._streamed += max(len(data), _REPORT_BYTES)
+        if self._streamed > (limit := self._limits.stream_bytes):
+            message = over_limit("the streamed output", self._streamed, limit, "stream_bytes")
+            raise NodeError(message, reason="LIMIT_EXCEEDED", retryable=False)
+        return data.decode()
+
+    def _on_loop(self, function: Callable[..., None], *arguments: Any) -> None:
+        if threading.get_ident() == self._loop_thread:
+            function(*arguments)
+        elif not self.cancelled:
+            self._loop.call_soon_threadsafe(function, *arguments)
+
+    def _send_masked(self, channel: str, text: str) -> None:
+        if channel not in self._masks:
+            self._masks[channel] = StreamMask(self._secrets)
+        self._send(channel, self._masks[channel].feed(text))
+
+    def _send(self, channel: str, text: str) -> None:
+        for start in range(0, len(text), CHUNK_CHARS):
+            chunk = text[start : start + CHUNK_CHARS]
+            self._report(AttemptStreamed(self.node_id, self.attempt, channel, chunk))

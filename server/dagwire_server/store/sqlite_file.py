@@ -1,0 +1,69 @@
+"""Opens a SQLite store: takes its lock, and brings its schema up to date."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from dagwire_server.errors import StartupError
+
+_APPLICATION_ID = int.from_bytes(b"DAGW")
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def files_of(path: Path) -> list[Path]:
+    """Every file that a store at this path may consist of."""
+    return [Path(f"{path.resolve()}{end}") for end in ("", "-wal", "-shm", "-journal", ".lock")]
+
+
+@contextlib.contextmanager
+def open_exclusively(path: Path) -> Iterator[tuple[sqlite3.Connection, sqlite3.Connection]]:
+    """Gives a connection for writing and one for reading."""
+    database, *_, lock_file = files_of(path)
+    with contextlib.ExitStack() as stack:
+        try:
+            database.parent.mkdir(parents=True, exist_ok=True)
+            # The kernel drops the lock however the process ends.
+            lock = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.close(os.open(database, os.O_RDWR | os.O_CREAT, 0o600))
+            writer = stack.enter_context(_connect(database))
+            _migrate(writer, path)
+            reader = stack.enter_context(_connect(database))
+        except BlockingIOError:
+            raise StartupError(f"the store {path} is locked: another server is using it") from None
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise StartupError(f"cannot open the store {path}: {cause}") from None
+        yield writer, reader
+
+
+def _connect(path: Path) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False))
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    migrations = sorted(_MIGRATIONS.glob("*.sql"))
+    ((application_id,),) = connection.execute("PRAGMA application_id")
+    ((version,),) = connection.execute("PRAGMA user_version")
+    ((tables,),) = connection.execute("SELECT count(*) FROM sqlite_master")
+    if tables and application_id != _APPLICATION_ID:
+        raise StartupError(f"{path} is another program's database, not a Dagwire store")
+    if version > len(migrations):
+        raise StartupError(
+            f"the store {path} has format {version}, and this Dagwire reads up to "
+            f"{len(migrations)}: upgrade it"
+        )
+    # `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
+    connection.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+        "PRAGMA journal_size_limit = 67108864;"
+    )
+    for number, migration in enumerate(migrations[version:], start=version + 1):
+        connection.executescript(
+            f"BEGIN; {migration.read_text(encoding='utf-8')}\n"
+            f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT;"
+        )

@@ -1,0 +1,90 @@
+"""Node types that do what a test tells them to."""
+
+import asyncio
+import os
+import threading
+from collections import defaultdict
+
+import dagwire
+
+_gates = defaultdict(asyncio.Event)
+
+
+@dagwire.node("echo")
+async def echo(ctx):
+    return ctx.params
+
+
+@dagwire.node("fail")
+async def fail(ctx):
+    """Fails its first `times` attempts, or all of them."""
+    if ctx.attempt <= ctx.params.get("times", ctx.attempt):
+        raise dagwire.NodeError(
+            ctx.params.get("message", "told to fail"), **ctx.params.get("error", {})
+        )
+    return {"attempt": ctx.attempt}
+
+
+@dagwire.node("gate")
+async def gate(ctx):
+    """Waits until an `open` node names its gate; without a name, for ever."""
+    await _gates[ctx.params.get("name")].wait()
+    return {"attempt": ctx.attempt}
+
+
+@dagwire.node("open")
+async def open_gate(ctx):
+    _gates[ctx.params["name"]].set()
+
+
+@dagwire.node("record")
+async def record(ctx):
+    """A side effect that outlives the server: one line in a file for each start."""
+    with open(ctx.params["path"], "a") as file:
+        file.write(f"{ctx.run_id} {ctx.node_id} {ctx.attempt}\n")
+    await asyncio.sleep(ctx.params.get("seconds", 0))
+    return ctx.attempt
+
+
+@dagwire.node("talk")
+async def talk(ctx):
+    for _ in range(ctx.params.get("repeat", 1)):
+        for chunk in ctx.params["chunks"]:
+            ctx.stream(chunk)
+        await asyncio.sleep(0)
+
+
+@dagwire.node("big")
+async def big(ctx):
+    return ctx.params.get("text", "x") * ctx.params["size"]
+
+
+@dagwire.node("context")
+def context(ctx):
+    ctx.progress(0.5, "half")
+    ctx.stream("from a thread", channel="notes")
+    ctx.metadata["cost"] = 3
+    inputs = {name: [given.data, given.metadata] for name, given in ctx.inputs.items()}
+    return {"run_id": ctx.run_id, "node_id": ctx.node_id, "key": ctx.key, "inputs": inputs}
+
+
+@dagwire.node("stuck")
+def stuck(ctx):
+    threading.Event().wait()
+
+
+@dagwire.node("misbehave", output_schema={"not": {"const": "forbidden"}})
+def misbehave(ctx):
+    loop = []
+    loop.append(loop)
+    match ctx.params["how"]:
+        case "exit":
+            raise SystemExit(3)
+        case "stop_iteration":
+            raise StopIteration
+        case "cancelled":
+            raise asyncio.CancelledError
+        case "surrogate_error":
+            raise ValueError(os.fsdecode(b"bad \xff name"))
+        case how:
+            return {"nan": [float("nan")], "object": object(), "loop": loop}.get(how, how)

@@ -1,0 +1,81 @@
+"""What must hold of every run's events. It shares no code with the engine."""
+
+import contextlib
+import json
+import sqlite3
+from collections import defaultdict
+
+from dagwire.v1.events_pb2 import EventBatch
+
+_ENDINGS = {"workflow_completed", "workflow_failed", "workflow_cancelled"}
+_SETTLING = {"node_completed", "node_failed", "node_skipped", "node_cancelled"}
+_ACTIVE = {"node_started", "node_progress", "node_output"}
+_MAY_FOLLOW = {
+    "node_started": {None, "node_retrying"},
+    "node_progress": _ACTIVE,
+    "node_output": _ACTIVE,
+    "node_retrying": _ACTIVE,
+    "node_completed": _ACTIVE,
+    "node_failed": {None, "node_retrying", *_ACTIVE},
+    "node_skipped": {None},
+    "node_cancelled": {None, "node_retrying", *_ACTIVE},
+}
+
+
+def check_stream(graph, events):
+    """`graph` is in the canonical spelling. The run need not have ended."""
+    nodes = {node["id"]: node for node in graph["nodes"]}
+    upstream = defaultdict(list)
+    for node_id, node in nodes.items():
+        depends_on = node.get("depends_on", [])
+        upstream[node_id] += [depends_on] if isinstance(depends_on, str) else depends_on
+    for edge in graph.get("edges", []):
+        upstream[edge["target"]].append(edge["source"])
+
+    last, attempts, retries_used, idempotent = {}, defaultdict(int), defaultdict(int), {}
+    for index, event in enumerate(events):
+        kind, node_id = event.WhichOneof("kind"), event.node_id
+        assert event.sequence == index + 1, f"a gap before {event}"
+        assert event.run_id == events[0].run_id
+        assert (kind == "workflow_started") == (index == 0), f"misplaced: {event}"
+        if kind in _ENDINGS:
+            assert index == len(events) - 1, f"events after {event}"
+            unsettled = [name for name in nodes if last.get(name) not in _SETTLING]
+            assert not unsettled, f"the run ended before {unsettled[:5]}"
+        if not node_id:
+            continue
+
+        assert last.get(node_id) in _MAY_FOLLOW[kind], f"{event} after {last.get(node_id)}"
+        if kind in ("node_started", "node_skipped") and node_id not in last:
+            early = [name for name in upstream[node_id] if last.get(name) not in _SETTLING]
+            assert not early, f"{event} before {early[:5]} settled"
+        if kind == "node_started":
+            attempts[node_id] += 1
+            idempotent[node_id] = event.node_started.idempotent
+        elif kind == "node_retrying":
+            excused = idempotent[node_id] and event.node_retrying.error.reason == "INTERRUPTED"
+            retries_used[node_id] += not excused
+            retry = nodes[node_id].get("retry", 0)
+            allowed = retry.get("count", 0) if isinstance(retry, dict) else retry
+            assert retries_used[node_id] <= allowed, f"too many attempts: {event}"
+        assert event.attempt == attempts[node_id], f"wrong attempt: {event}"
+        last[node_id] = kind
+
+
+def stored_runs(path):
+    """Each run's graph and events, by id, straight from the store's file."""
+    runs = {}
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        for run_id, sequence, body in db.execute(
+            "SELECT run_id, last_sequence, body FROM log ORDER BY position"
+        ):
+            if sequence == 0:
+                runs[run_id] = json.loads(body)["graph"], []
+            else:
+                runs[run_id][1].extend(EventBatch.FromString(body).events)
+    return runs
+
+
+def check_store(path):
+    for graph, events in stored_runs(path).values():
+        check_stream(graph, events)
