@@ -14,7 +14,6 @@ _ERRORS: dict[grpc.StatusCode, type[errors.DagwireError]] = {
     grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
     grpc.StatusCode.ALREADY_EXISTS: errors.ConflictError,
     grpc.StatusCode.FAILED_PRECONDITION: errors.ConflictError,
-    grpc.StatusCode.UNAUTHENTICATED: errors.AuthenticationError,
     grpc.StatusCode.PERMISSION_DENIED: errors.AuthenticationError,
 }
 # A caller's own cancel is a CancelledError, so CANCELLED comes from a server that is stopping.
@@ -46,6 +45,10 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
     elif code in _OUTAGES:
         message = f"no Dagwire server is available at {address}: {_GRPC_PREAMBLE.sub('', message)}"
         error = errors.UnavailableError(message, "UNAVAILABLE")
+    elif code is grpc.StatusCode.UNAUTHENTICATED:
+        # The server's own advice is for those who write the metadata by hand.
+        message = f"the token for {address} is missing or wrong: set DAGWIRE_TOKEN to the server's"
+        error = errors.AuthenticationError(message, reason)
     elif code is grpc.StatusCode.RESOURCE_EXHAUSTED and retry.HasField("retry_delay"):
         error = errors.OverloadedError(message, reason)
     elif code is grpc.StatusCode.RESOURCE_EXHAUSTED:

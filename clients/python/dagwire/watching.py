@@ -59,4 +59,6 @@ async def event_batches(
                 request.resume_token, request.from_start = response.resume_token, False
             elif events:
                 request.after_sequence = events[-1].sequence
+            else:
+                continue
             yield EventBatch(events, response.resume_token)
