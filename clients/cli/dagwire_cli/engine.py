@@ -102,8 +102,7 @@ async def connect(
 
         if store is None:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dagwire-")), "db")
-        policy = personal_policy(options.workspace)
-        config = options.config(store, policy, grace_seconds=0, resume=False)
+        config = options.config(store, personal_policy(options.workspace))
         server = await stack.enter_async_context(embedded(config))
         client = dagwire.AsyncClient(server.address, token=server.token)
         yield await stack.enter_async_context(client)

@@ -20,6 +20,8 @@ from dagwire_cli.views import reports
 from dagwire_server.errors import StartupError
 
 _LINGER_SECONDS = 2
+_OBJECTS_PER_COLLECTION = 100_000
+"""Imports make many objects and no garbage; at the default, collections slow the start by 10%."""
 _COMMANDS: dict[str, Callable[..., object]] = {
     "run": run.run,
     "validate": graphs.validate,
@@ -61,6 +63,7 @@ def _dagwire(
 
 
 def main() -> NoReturn:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # typer has no option whose value may be left out.
     arguments = [f"{word}=true" if word == "--allow-shell" else word for word in sys.argv[1:]]
     # gRPC's own log lines would break up ours, and say nothing that its errors do not.

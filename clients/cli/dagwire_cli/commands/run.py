@@ -49,41 +49,42 @@ async def run(
         interrupts.aim_at(run_id)
 
         if terminal.is_interactive(screen):
-            await _show_live(client, run_id, screen)
+            ending = await _show_live(client, run_id, screen)
         elif json:
-            await _wait(client, run_id)
+            ending = await _wait(client, run_id)
         else:
             try:
-                await _show_lines(client, run_id)
+                ending = await _show_lines(client, run_id)
             except BrokenPipeError:
                 if embedded:  # The run cannot outlive this process, so let it clean up.
                     interrupts.interrupt("its output was closed")
                     await _wait(client, run_id)
                 raise
-        result = await client.get(run_id)
 
-    if json:
-        terminal.write_json(result.to_dict())
-    elif result.status == "completed":
-        terminal.write_json(result.output)
-    else:
-        terminal.write_errors(reports.account(result))
-    return ExitCode.OK if result.status == "completed" else ExitCode.FAILED
-
-
-async def _wait(client: "dagwire.AsyncClient", run_id: str) -> None:
-    async for _ in client.watch(run_id, kinds=_ENDINGS):
-        pass
+        completed = ending.kind == "workflow_completed"
+        if json:
+            terminal.write_json((await client.get(run_id)).to_dict())
+        elif completed:
+            terminal.write_json(ending.output)
+        else:
+            terminal.write_errors(reports.account(await client.get(run_id)))
+    return ExitCode.OK if completed else ExitCode.FAILED
 
 
-async def _show_lines(client: "dagwire.AsyncClient", run_id: str) -> None:
+async def _wait(client: "dagwire.AsyncClient", run_id: str) -> dagwire.Event:
+    """This and the two below follow a run, and give its last event."""
+    return [event async for event in client.watch(run_id, kinds=_ENDINGS)][-1]
+
+
+async def _show_lines(client: "dagwire.AsyncClient", run_id: str) -> dagwire.Event:
     lines = EventLines(with_run_id=False)
     async with aclosing(client.watch_batches(run_id)) as batches:
         async for events, _ in batches:
             terminal.write_lines(lines.describe(events))
+    return events[-1]
 
 
-async def _show_live(client: "dagwire.AsyncClient", run_id: str, screen: TextIO) -> None:
+async def _show_live(client: "dagwire.AsyncClient", run_id: str, screen: TextIO) -> dagwire.Event:
     from dagwire_cli.views.board import Board
     from dagwire_cli.views.live import showing
 
@@ -91,3 +92,4 @@ async def _show_live(client: "dagwire.AsyncClient", run_id: str, screen: TextIO)
     async with showing(board, screen), aclosing(client.watch(run_id)) as events:
         async for event in events:
             board.apply(event)
+    return event

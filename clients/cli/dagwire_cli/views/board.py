@@ -48,7 +48,8 @@ class Board:
     """Takes only the names from `run`; what happened comes from its events, from the first on."""
 
     def __init__(self, run: RunDetails) -> None:
-        self.title = run.name or run.id
+        self.run_id = run.id
+        self.title = run.name or "run"
         self.status = "running"
         self.started_at = run.started_at
         self.ended_at: datetime | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from dagwire import Event
-from dagwire_cli.views.text import counted, duration
+from dagwire_cli.views.text import counted, duration, why
 
 _LONGEST_HELD_CHARS = 64 * 1024
 
@@ -22,7 +22,9 @@ class EventLines:
             if event.kind != "node_progress":
                 yield from self._release((event.run_id, event.node_id))
             prefix = self._prefix(event)
-            yield from (f"{prefix} {line}" for line in _sentence(event).splitlines())
+            first, *rest = _sentence(event).splitlines()
+            yield f"{prefix} {first}"
+            yield from (f"{prefix}   {line}" for line in rest)
 
     def flush(self) -> Iterator[str]:
         """The lines that never ended."""
@@ -60,7 +62,7 @@ def _redrawn(prefix: str, line: str) -> Iterator[str]:
 
 def _sentence(event: Event) -> str:
     verb = event.kind.removeprefix("node_").removeprefix("workflow_")
-    detail = event.error or event.message
+    detail = why(event.error) or event.message
     match event.kind:
         case "workflow_started":
             started = event.raw.workflow_started

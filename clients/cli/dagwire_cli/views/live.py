@@ -79,7 +79,7 @@ def _heading(board: Board, width: int) -> Text:
         (f"  {board.status}  ", style),
         *_bar(settled / len(board.rows), style),
         f" {settled:,}/{len(board.rows):,}",
-        (f"  {duration(board.started_at, board.ended_at)}", "dim"),
+        (f"  {duration(board.started_at, board.ended_at):>6}  {board.run_id}", "dim"),
     )
 
 

@@ -52,13 +52,15 @@ def _notes(schema: Any, required: bool) -> str:
 def _kind(schema: Any) -> str:
     match schema:
         case {"enum": values}:
-            return " | ".join(map(json.dumps, values))
+            return " | ".join(
+                each if isinstance(each, str) else json.dumps(each) for each in values
+            )
         case {"anyOf": choices} | {"oneOf": choices}:
             return " | ".join(map(_kind, choices))
         case {"$ref": str(reference)}:
             return reference.rpartition("/")[2]
         case {"type": "array", "items": items}:
-            return f"array of {_kind(items)}"
+            return f"array[{_kind(items)}]"
         case {"type": str(name)}:
             return name
         case {"type": list(names)}:

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from dagwire import Fault, Node, RunDetails, RunSummary
-from dagwire_cli.views.text import counted, duration, first_line, indented, local_time, table
+from dagwire_cli.views.text import counted, duration, first_line, indented, local_time, table, why
 
 _FAILURES_SHOWN = 10
-_STDERR_LINES_SHOWN = 10
+_STDOUT_LINES = 10
+_STDOUT_CHARS = 2000
 
 
 def faults(found: Sequence[Fault]) -> Iterator[str]:
@@ -15,7 +16,7 @@ def faults(found: Sequence[Fault]) -> Iterator[str]:
     for fault in found:
         place = f"{fault.field}: " if fault.field else ""
         yield from indented(f"{place}{fault.message} [{fault.reason}]")
-        if fault.hint:
+        if fault.hint not in fault.message:
             yield from indented(f"hint: {fault.hint}", "    ")
 
 
@@ -41,7 +42,7 @@ def details(run: RunDetails) -> Iterator[str]:
         "name": run.name,
         "labels": _labels(run.labels),
         "status": run.status,
-        "error": first_line(str(run.error or "")),
+        "error": first_line(why(run.error)),
         "started": local_time(run.started_at),
         "time": duration(run.started_at, run.ended_at),
         "nodes": _tally(run),
@@ -55,7 +56,7 @@ def details(run: RunDetails) -> Iterator[str]:
             node.status,
             str(node.attempts),
             duration(node.started_at, node.ended_at),
-            first_line(str(node.error or node.skip_reason or "")),
+            first_line(why(node.error) or node.skip_reason or ""),
         )
         for node in run.nodes.values()
     ]
@@ -68,7 +69,7 @@ def account(run: RunDetails) -> Iterator[str]:
     failed.sort(key=lambda node: node.id != run.failed_node)
     yield f"run {run.id} {run.status}: {_tally(run)}"
     if run.error and not (failed and failed[0].id == run.failed_node):
-        yield from indented(str(run.error))
+        yield from indented(why(run.error))
     for node in failed[:_FAILURES_SHOWN]:
         yield from _failure(node)
     if len(failed) > _FAILURES_SHOWN:
@@ -78,10 +79,12 @@ def account(run: RunDetails) -> Iterator[str]:
 def _failure(node: Node) -> Iterator[str]:
     attempts = f" after {node.attempts} attempts" if node.attempts > 1 else ""
     yield f"  {node.id} ({node.type}) failed{attempts}"
-    yield from indented(str(node.error), "    ")
-    stderr = node.output.get("stderr") if isinstance(node.output, dict) else None
-    if isinstance(stderr, str) and stderr.strip() not in str(node.error):
-        yield from indented(stderr, "    | ")[-_STDERR_LINES_SHOWN:]
+    yield from indented(why(node.error), "    ")
+    # The error quotes a command's stderr, but test runners and compilers explain on stdout.
+    stdout = node.output.get("stdout") if isinstance(node.output, dict) else None
+    if isinstance(stdout, str) and stdout.strip() not in why(node.error):
+        yield "    its stdout ended with:"
+        yield from indented(stdout.rstrip()[-_STDOUT_CHARS:], "    | ")[-_STDOUT_LINES:]
 
 
 def _tally(run: RunDetails) -> str:

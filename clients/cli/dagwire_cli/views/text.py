@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+from dagwire import Failure
 from dagwire_cli.terminal import plain
 
 _WIDEST_PADDING = 48
@@ -28,6 +29,13 @@ def duration(start: datetime | None, end: datetime | None = None) -> str:
 
 def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def why(error: Failure | None) -> str:
+    """The message, after the reason unless that only repeats the status."""
+    if error is None:
+        return ""
+    return error.message if error.reason in ("FAILED", "CANCELLED") else str(error)
 
 
 def first_line(text: str) -> str:
