@@ -1,0 +1,63 @@
+"""Graphs of `sleep` nodes beside their critical paths, driven by grpcurl through reflection."""
+
+import graphlib
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.report import print_table, verdict
+from benchmarks.server import Server, serving
+from benchmarks.workloads import ROUNDS
+
+TARGET_PERCENT = 5
+
+
+def compare(files: Sequence[Path]) -> bool:
+    rows, all_met = [], True
+    with serving() as server:
+        for file in files:
+            document = json.loads(file.read_bytes())
+            nodes = document.get("nodes") or document["tasks"]
+            least = _critical_path_ms(nodes)
+            rounds = [_time_ms(server, file.read_text(), len(nodes)) for _ in range(ROUNDS)]
+            logged, waited = (statistics.median(times) for times in zip(*rounds, strict=True))
+            over = 100 * (waited / least - 1)
+            all_met &= over <= TARGET_PERCENT
+            result = verdict(f"{over:.1f}%", f"{TARGET_PERCENT}%", over <= TARGET_PERCENT)
+            figures = (f"{figure:,.0f}" for figure in (len(nodes), least, logged, waited))
+            rows.append([file.stem, *figures, result])
+    header = ["graph", "nodes", "critical path, ms", "first to last event", "both grpcurl calls"]
+    print_table([*header, "over"], rows)
+    return all_met
+
+
+def _critical_path_ms(nodes: list[Any]) -> float:
+    by_id = {node["id"]: node for node in nodes}
+    dependencies = {node["id"]: node.get("depends_on", []) for node in nodes}
+    ends: dict[str, float] = {}
+    for name in graphlib.TopologicalSorter(dependencies).static_order():
+        start = max((ends[each] for each in dependencies[name]), default=0)
+        ends[name] = start + by_id[name]["params"]["duration_ms"]
+    return max(ends.values())
+
+
+def _time_ms(server: Server, document: str, node_count: int) -> tuple[float, float]:
+    request, start = json.dumps({"document": document}), time.perf_counter()
+    run_id = json.loads(_grpcurl(server, "SubmitGraph", request))["runId"]
+    printed = _grpcurl(server, "WatchEvents", json.dumps({"run_id": run_id}))
+    waited = 1000 * (time.perf_counter() - start)
+
+    responses = json.loads("[" + printed.replace("\n}\n{", "},{") + "]")
+    events = [event for response in responses for event in response["events"]]
+    assert len(events) == 2 * node_count + 2 and "workflowCompleted" in events[-1]
+    return (int(events[-1]["timeUnixMicros"]) - int(events[0]["timeUnixMicros"])) / 1000, waited
+
+
+def _grpcurl(server: Server, method: str, request: str) -> str:
+    options = ["-plaintext", "-H", f"authorization: Bearer {server.token}", "-d", "@"]
+    command = ["grpcurl", *options, server.address, f"dagwire.v1.EngineService/{method}"]
+    return subprocess.check_output(command, input=request, text=True)
