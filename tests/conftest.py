@@ -1,14 +1,6 @@
 import pytest
 
 from tests.harness import PLUGIN, ServerProcess
-from tests.stream_checker import check_store
-
-
-def _finish(server):
-    server.kill()
-    check_store(server.store)
-    bugs = [entry for entry in server.log() if "bug" in entry["event"]]
-    assert not bugs
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +8,7 @@ def server(tmp_path_factory):
     """Shared by the tests that neither stop it nor mind each other's runs."""
     shared = ServerProcess(tmp_path_factory.mktemp("server"), "--allow-shell", "--plugin", PLUGIN)
     yield shared
-    _finish(shared)
+    shared.finish()
 
 
 @pytest.fixture
@@ -44,4 +36,4 @@ def start_server(tmp_path_factory):
     for own in started:
         own.kill()
     for own in started:
-        _finish(own)
+        own.finish()

@@ -12,6 +12,7 @@ import grpc
 
 import dagwire
 from dagwire.v1 import engine_pb2_grpc
+from tests.stream_checker import check_store
 
 DAGWIRE = [sys.executable, "-m", "dagwire_cli"]
 PLUGIN = str(Path(__file__).with_name("plugin.py"))
@@ -80,6 +81,12 @@ class ServerProcess:
         code = self.process.wait(timeout=60)
         self._reader.join(timeout=10)
         return code
+
+    def finish(self):
+        """End it, and check every run that it stored."""
+        self.kill()
+        check_store(self.store)
+        assert not [entry for entry in self.log() if "bug" in entry["event"]]
 
     def restart(self):
         """Kill it if it runs, and start it on the same address and store."""

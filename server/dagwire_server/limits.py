@@ -1,4 +1,4 @@
-"""Every limit, in one place. `Limits` are the operator's to set; the rest shape the wire format."""
+"""Every limit, in one place. `Limits` are the operator's to set; the rest are fixed."""
 
 from dataclasses import dataclass
 
@@ -35,6 +35,20 @@ MESSAGE_CHARS = 4 * KIB
 SHORTEST_SECRET_CHARS = 4
 METADATA_BYTES = 64 * KIB
 DURATION_MS = 100 * 365 * 24 * 3_600_000
+
+EXPRESSION_NESTING = 64
+"""How deep operators, calls, literals and filters may nest. Evaluation recurses that deep."""
+QUERY_STEPS = 2_000_000
+"""For the wildcards, descents and filters of one evaluation. A step visits or tests one value."""
+QUERY_STEP_BYTES = 64
+"""A filter that looks at a large value takes one more step for this much of it."""
+WORKING_VALUES = 4
+"""All that one evaluation builds along the way may be this many times `value_bytes`."""
+PATTERN_CHARS = 8 * KIB
+PATTERN_MEMORY = 2 * MIB
+
+HTTP_REDIRECTS = 10
+HTTP_CONNECT_SECONDS = 30
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""

@@ -12,7 +12,7 @@ class _MaskingHandler(logging.StreamHandler):  # type: ignore[type-arg]
         self._secrets = secrets
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._secrets.mask(super().format(record))
+        return self._secrets.mask_message(super().format(record))
 
 
 def log_as_json(secrets: Secrets) -> None:

@@ -5,11 +5,12 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from dagwire_server.values import Json, decode, encode
+from dagwire_server.limits import SHORTEST_SECRET_CHARS
+from dagwire_server.values import CUT_MARK, Json, decode, encode
 
 MASK = "***"
-# Shorter fragments of base64 would match by chance.
-_SHORTEST_BASE64 = 8
+# Shorter parts of a secret would match by chance.
+_SHORTEST_PART = 8
 
 
 class Secrets:
@@ -18,7 +19,7 @@ class Secrets:
     def __init__(self, values: Mapping[str, str]) -> None:
         self.values = dict(values)
         texts = {text for value in values.values() for text in _disguises(value)}
-        self.spellings = [[_spellings(char) for char in text] for text in texts]
+        self._spellings = [[_spellings(char) for char in text] for text in texts]
         if not texts:
             return
 
@@ -29,7 +30,7 @@ class Secrets:
         self._pattern = re2.compile(
             "|".join(
                 "".join(f"(?:{'|'.join(map(re2.escape, forms))})" for forms in secret)
-                for secret in self.spellings
+                for secret in self._spellings
             ),
             options,
         )
@@ -41,6 +42,21 @@ class Secrets:
         if not self.values:
             return text
         return str(self._pattern.sub(MASK, text.encode(errors="backslashreplace").decode()))
+
+    def mask_message(self, text: str) -> str:
+        """Also masks the start of a secret that `shorten` has cut in two."""
+        if not self.values:
+            return text
+        text = self.mask(text)
+        for cut in reversed([mark.start() for mark in CUT_MARK.finditer(text)]):
+            start = self.open_start(text[:cut])
+            if cut - start >= SHORTEST_SECRET_CHARS:
+                text = text[:start] + MASK + text[cut:]
+        return text
+
+    def open_start(self, text: str) -> int:
+        """Where the longest ending of `text` that could grow into a secret starts."""
+        return min((_open_start(text, secret) for secret in self._spellings), default=len(text))
 
     def mask_json(self, text: bytes) -> bytes:
         if self.values and self._pattern.search(text.decode()):
@@ -66,9 +82,7 @@ class StreamMask:
 
     def feed(self, chunk: str) -> str:
         text = self._held + chunk
-        cut = min((_open_start(text, secret) for secret in self._secrets.spellings), default=None)
-        if cut is None:
-            return text
+        cut = self._secrets.open_start(text)
         cut = next((start for start, end in self._secrets.spans(text) if start < cut < end), cut)
         self._held = text[cut:]
         return self._secrets.mask(text[:cut])
@@ -80,14 +94,15 @@ class StreamMask:
 
 def _disguises(value: str) -> Iterator[str]:
     yield value
-    if stripped := value.strip():
-        yield stripped
+    yield value.strip()
+    # A command may well print only some lines of a key file.
+    yield from (line for line in map(str.strip, value.splitlines()) if len(line) >= _SHORTEST_PART)
     # Base64 depends on where in a group of three bytes the secret starts.
     data = value.encode()
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + data).decode()
         fragment = encoded[(offset * 4 + 2) // 3 : (offset + len(data)) * 4 // 3]
-        if len(fragment) >= _SHORTEST_BASE64:
+        if len(fragment) >= _SHORTEST_PART:
             yield fragment
 
 
@@ -104,7 +119,6 @@ def _spellings(char: str) -> tuple[str, ...]:
 
 
 def _open_start(text: str, secret: list[tuple[str, ...]]) -> int:
-    """Where the longest ending of `text` that could grow into the secret starts."""
     longest = sum(max(map(len, forms)) for forms in secret)
     first = re.compile("|".join(re.escape(form[0]) for form in secret[0]))
     for candidate in first.finditer(text, max(0, len(text) - longest)):

@@ -1,6 +1,7 @@
 """JSON values: the one way that they are written, read and measured."""
 
 import math
+import re
 from typing import Any, TypeAlias
 
 import msgspec
@@ -89,6 +90,9 @@ def _holds_nan(value: Any) -> bool:
 def quote(text: str) -> str:
     """A name inside a message."""
     return encode(shorten(text, 256)).decode()
+
+
+CUT_MARK = re.compile(r"\.\.\. \([0-9,]+ more characters\)")
 
 
 def shorten(text: str, limit: int = MESSAGE_CHARS) -> str:

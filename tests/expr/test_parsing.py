@@ -96,15 +96,15 @@ def test_an_expression_needs_the_outputs_whose_absence_it_does_not_expect(
     assert parse_expression(text, ROOTS, LIMITS).reads == Reads(frozenset(nodes), frozenset(needs))
 
 
-def test_reads_list_secrets_and_required_inputs() -> None:
-    text = "[input.a.x, input.b ?? 1, exists(input.c) and input.c, input[*], secrets.S ?? '']"
+def test_reads_list_secrets() -> None:
+    text = "[input.a, secrets.S ?? '']"
     reads = parse_expression(text, ROOTS, LIMITS).reads
-    assert reads == Reads(secrets=frozenset("S"), inputs=frozenset("a"))
+    assert reads == Reads(secrets=frozenset("S"))
 
 
 def test_reads_unite() -> None:
     a, b = frozenset("a"), frozenset("b")
-    assert Reads(a, a, a, a) | Reads(b, b, b, b) == Reads(a | b, a | b, a | b, a | b)
+    assert Reads(a, a, a) | Reads(b, b, b) == Reads(a | b, a | b, a | b)
 
 
 def test_an_expression_is_limited_in_bytes() -> None:

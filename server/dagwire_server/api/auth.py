@@ -5,13 +5,16 @@ import os
 import re
 import secrets
 import tempfile
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeAlias
 
 import grpc
 
 from dagwire import local
 from dagwire_server.api.status import Context, abort
 from dagwire_server.errors import StartupError, UnauthenticatedError
+
+_Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
 _HEALTH = "/grpc.health.v1.Health/"
 
@@ -46,25 +49,28 @@ def resolve_token(given: str) -> str:
     return token
 
 
-class TokenGuard(grpc.GenericRpcHandler):
-    """Added before every service, it claims each call that lacks the token, whatever its method.
-
-    An interceptor could do the same, at the cost of several turns of the loop in every call.
-    """
+class TokenGuard(grpc.aio.ServerInterceptor):
+    """Stands before every service, so a new method cannot be left open."""
 
     def __init__(self, token: str) -> None:
         self._token = token.encode()
-        self._refusal: grpc.RpcMethodHandler[Any, Any] = grpc.stream_stream_rpc_method_handler(
-            _refuse
-        )
+        self._refusal: _Handler = grpc.stream_stream_rpc_method_handler(_refuse)
 
-    def service(self, details: Any) -> "grpc.RpcMethodHandler[Any, Any] | None":
-        for key, value in details.invocation_metadata:
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable["_Handler | None"]], call: Any
+    ) -> "_Handler | None":
+        if self._has_token(call.invocation_metadata) or call.method.startswith(_HEALTH):
+            return await continuation(call)
+        return self._refusal
+
+    def _has_token(self, metadata: Iterable[tuple[str, str]]) -> bool:
+        for key, value in metadata:
             if key == "authorization":
                 scheme, _, token = value.partition(" ")
-                if scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), self._token):
-                    return None
-        return None if details.method.startswith(_HEALTH) else self._refusal
+                return scheme.lower() == "bearer" and hmac.compare_digest(
+                    token.encode(), self._token
+                )
+        return False
 
 
 async def _refuse(_requests: object, context: Context) -> None:

@@ -31,7 +31,7 @@ class GrpcServer:
         limits = config.limits
         request_bytes = min(limits.document_bytes + limits.value_bytes + MIB, 2**31 - 1)
         self._server = grpc.aio.server(
-            handlers=[TokenGuard(token)],
+            interceptors=[TokenGuard(token)],
             options=[
                 # Otherwise a second server would share the port in silence.
                 ("grpc.so_reuseport", 0),
@@ -50,7 +50,8 @@ class GrpcServer:
         self.address = self._listen(config)
 
     async def start(self, engine: Engine) -> None:
-        self._server.add_generic_rpc_handlers([_handler_of(EngineService(engine))])
+        handlers = _handlers_of(EngineService(engine))
+        self._server.add_registered_method_handlers(_SERVICE.full_name, handlers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [_SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server)
@@ -72,13 +73,16 @@ class GrpcServer:
     def _listen(self, config: Config) -> str:
         address = config.listen
         credentials = _credentials(config)
-        if not address.startswith("unix:"):
-            _check_can_bind(address)
+        on_network = not address.startswith("unix:")
+        if on_network and not re.fullmatch(r".+:[0-9]{1,5}", address):
+            raise StartupError(f"cannot listen on {address}: write HOST:PORT")
         if not (credentials or config.plaintext or local.is_local(address)):
             raise StartupError(
                 f"{address} can be reached from other machines, and the token would travel in the "
                 "clear: give --tls-cert and --tls-key, or --plaintext"
             )
+        if on_network:
+            _check_can_bind(address)
         try:
             if credentials:
                 port = self._server.add_secure_port(address, credentials)
@@ -86,10 +90,10 @@ class GrpcServer:
                 port = self._server.add_insecure_port(address)
         except RuntimeError:
             raise StartupError(f"cannot listen on {address}") from None
-        return address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+        return f"{address.rpartition(':')[0]}:{port}" if on_network else address
 
 
-def _handler_of(service: EngineService) -> grpc.GenericRpcHandler:
+def _handlers_of(service: EngineService) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for rpc in _SERVICE.methods:
         method = getattr(service, re.sub(r"\B(?=[A-Z])", "_", rpc.name).lower())
@@ -103,7 +107,7 @@ def _handler_of(service: EngineService) -> grpc.GenericRpcHandler:
                 status.streaming(method), parse, None if rpc.name == "WatchEvents" else serialise
             )
         handlers[rpc.name] = handler
-    return grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)
+    return handlers
 
 
 def _credentials(config: Config) -> grpc.ServerCredentials | None:
@@ -128,8 +132,8 @@ def _credentials(config: Config) -> grpc.ServerCredentials | None:
 def _check_can_bind(address: str) -> None:
     """gRPC does not say why it cannot bind, and is content with one of a name's addresses."""
     host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdecimal() and int(port) < 2**16):
-        raise StartupError(f"cannot listen on {address}: write HOST:PORT, such as 127.0.0.1:50051")
+    if int(port) >= 2**16:
+        raise StartupError(f"cannot listen on {address}: the highest port is 65535")
     try:
         family, *_, target = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family) as probe:

@@ -10,9 +10,9 @@ from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import Error, NodeState, RunState
 from dagwire_server.core.transitions import SKIPPED, WAITING
 from dagwire_server.expr import EvaluationError
-from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.graph.params import params_problems
-from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.spec import RetrySpec, milliseconds
 from dagwire_server.limits import DURATION_MS, Limits
 from dagwire_server.values import InvalidValueError, Json, encode, encode_checked
@@ -22,7 +22,8 @@ _JITTER = 0.25
 
 
 def timed_out(timeout_ms: float) -> Failure:
-    return Failure("TIMEOUT", f"the attempt took longer than its timeout of {timeout_ms:,.0f} ms")
+    message = f"the attempt took longer than its timeout of {timeout_ms:,.0f} ms"
+    return Failure("TIMEOUT", message, cut_off=True)
 
 
 class _UnusableParamsError(Exception):
@@ -31,9 +32,12 @@ class _UnusableParamsError(Exception):
 
 
 class Attempts:
-    def __init__(self, state: RunState, journal: Journal, scope: RunScope, limits: Limits) -> None:
+    def __init__(
+        self, plan: Plan, state: RunState, journal: Journal, scope: RunScope, limits: Limits
+    ) -> None:
         self.instructions: list[Instruction] = []
         self.launches = 0
+        self._planned = plan.nodes
         self._state = state
         self._journal = journal
         self._scope = scope
@@ -97,7 +101,10 @@ class Attempts:
         retry = node.spec.retry
         policy = RetrySpec(retry) if isinstance(retry, int) else retry
         error = Error(failure.reason, failure.message)
-        if failure.retryable and node.retries_used < policy.count:
+        may_retry = failure.retryable and node.retries_used < policy.count
+        if may_retry and failure.cut_off and self._never_resent(node):
+            may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
+        if may_retry:
             delay_ms = min(max(self._backoff_ms(node, policy), failure.retry_after_ms), DURATION_MS)
             self._journal.retrying(node, error, self._journal.now + int(delay_ms * 1000), True)
             self.set_timer(node)
@@ -106,7 +113,8 @@ class Attempts:
 
     def interrupt(self, node: NodeState) -> None:
         """The attempt's outcome will never be known."""
-        failure = Failure("INTERRUPTED", "the server stopped while the attempt was running")
+        message = "the server stopped while the attempt was running"
+        failure = Failure("INTERRUPTED", message, cut_off=True)
         if node.idempotent:
             error = Error(failure.reason, failure.message)
             self._journal.retrying(node, error, self._journal.now, False)
@@ -141,6 +149,15 @@ class Attempts:
             for problem in params_problems(kind, params):
                 raise _UnusableParamsError(problem.reason, f"{problem.message} ({problem.hint})")
         return params
+
+    def _never_resent(self, node: NodeState) -> bool:
+        planned = self._planned[node.spec.id]
+        if node.idempotent or not (planned.type and planned.type.never_resent):
+            return False
+        try:
+            return planned.type.never_resent(self._params(planned, planned.type))
+        except _UnusableParamsError:
+            return True
 
     def _backoff_ms(self, node: NodeState, policy: RetrySpec) -> float:
         first = milliseconds(policy.delay)

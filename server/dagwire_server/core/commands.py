@@ -24,6 +24,8 @@ class Failure(_Message):
     message: str
     retryable: bool = True
     retry_after_ms: float = 0
+    cut_off: bool = False
+    """The attempt was stopped from outside, so nobody knows how far it got."""
 
 
 class AttemptEnded(_Message):

@@ -166,7 +166,7 @@ class Journal:
 
     def _text(self, text: str, *limit: int) -> str:
         # Masked first: a secret that had been cut in two would not be found.
-        text = shorten(self._secrets.mask(text), *limit)
+        text = shorten(self._secrets.mask_message(text), *limit)
         self._size += 4 * len(text)
         return text
 

@@ -61,7 +61,7 @@ class Machine:
         self._journal = Journal(state, secrets, values)
         self._scope = RunScope(state, values, secrets)
         self._router = Router(plan, state, self._scope)
-        self._attempts = Attempts(state, self._journal, self._scope, limits)
+        self._attempts = Attempts(plan, state, self._journal, self._scope, limits)
         self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
         """For each node that has not let its successors go: how many nodes it still waits for."""
         self._unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])

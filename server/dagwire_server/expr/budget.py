@@ -5,17 +5,8 @@ from typing import TypeAlias
 
 from dagwire_server.expr.errors import OverLimitError
 from dagwire_server.expr.scope import Scope
-from dagwire_server.limits import Limits, over_limit
+from dagwire_server.limits import QUERY_STEP_BYTES, QUERY_STEPS, WORKING_VALUES, Limits, over_limit
 from dagwire_server.values import Json, encode
-
-NESTING = 64
-"""How deep operators, calls, literals and filters may nest. Evaluation recurses that deep."""
-QUERY_STEPS = 2_000_000
-"""For the wildcards, descents and filters of one evaluation. A step visits or tests one value."""
-STEP_BYTES = 64
-"""A filter that looks at a large value takes one more step for this much of it."""
-WORKING_VALUES = 4
-"""All that one evaluation builds along the way may be this many times `value_bytes`."""
 
 
 class Budget:
@@ -36,7 +27,7 @@ class Budget:
     def inspect(self, value: Json) -> Json:
         """Charge for a value that a filter compares or searches, perhaps once for every member."""
         if isinstance(value, (str, list, dict)):
-            self.visit(len(value if isinstance(value, str) else encode(value)) // STEP_BYTES)
+            self.visit(len(value if isinstance(value, str) else encode(value)) // QUERY_STEP_BYTES)
         return value
 
     def grow(self, size: int, member: Json) -> int:

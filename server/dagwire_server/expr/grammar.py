@@ -8,9 +8,9 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from dagwire_server.expr import hints
-from dagwire_server.expr.budget import NESTING
 from dagwire_server.expr.errors import SourceError
 from dagwire_server.expr.tokens import Token
+from dagwire_server.limits import EXPRESSION_NESTING
 from dagwire_server.values import quote
 
 if TYPE_CHECKING:
@@ -92,8 +92,8 @@ def _parser() -> "lark.Lark":
 
 
 def _convert(parsed: "lark.ParseTree", depth: int) -> Tree:
-    if depth > NESTING:
-        raise SourceError(f"more than {NESTING} levels of nesting", 0, hints.FLATTEN)
+    if depth > EXPRESSION_NESTING:
+        raise SourceError(f"more than {EXPRESSION_NESTING} levels of nesting", 0, hints.FLATTEN)
     own = [int(child) for child in parsed.children if isinstance(child, str)]
     children = tuple(
         _convert(child, depth + 1) for child in parsed.children if not isinstance(child, str)

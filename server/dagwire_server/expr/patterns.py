@@ -5,11 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from dagwire_server.expr.errors import SourceError
-from dagwire_server.limits import KIB, MIB
+from dagwire_server.limits import PATTERN_CHARS, PATTERN_MEMORY
 from dagwire_server.values import shorten
 
-_PATTERN_CHARS = 8 * KIB
-_PATTERN_MEMORY = 2 * MIB
 _CACHED_PATTERNS = 128
 
 
@@ -18,8 +16,8 @@ class PatternError(ValueError):
 
 
 def matcher(pattern: str, *, whole: bool = False) -> Callable[[str], bool]:
-    if len(pattern) > _PATTERN_CHARS:
-        raise PatternError(f"longer than {_PATTERN_CHARS:,} characters")
+    if len(pattern) > PATTERN_CHARS:
+        raise PatternError(f"longer than {PATTERN_CHARS:,} characters")
     compiled = _compile(pattern)
     find = compiled.fullmatch if whole else compiled.search
     # Given bytes, RE2 does not have to translate the offsets of a match.
@@ -42,7 +40,7 @@ def _compile(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
-    options.max_mem = _PATTERN_MEMORY
+    options.max_mem = PATTERN_MEMORY
     try:
         return re2.compile(pattern.encode(), options)
     except re2.error as error:

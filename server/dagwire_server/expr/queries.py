@@ -14,13 +14,14 @@ from jsonpath.segments import JSONPathRecursiveDescentSegment
 from jsonpath.stream import TokenStream
 
 from dagwire_server.expr import hints
-from dagwire_server.expr.budget import NESTING, Budget, Evaluator
+from dagwire_server.expr.budget import Budget, Evaluator
 from dagwire_server.expr.errors import MissingError, SourceError
 from dagwire_server.expr.operators import Comparison, equal, have_order
 from dagwire_server.expr.paths import bracket_names
 from dagwire_server.expr.patterns import PatternError, check_pattern, matcher
 from dagwire_server.expr.roots import Roots
 from dagwire_server.expr.scope import Scope
+from dagwire_server.limits import EXPRESSION_NESTING
 from dagwire_server.values import Json, shorten
 
 _Select: TypeAlias = Callable[[Json, Scope, Budget], Collection[Json]]
@@ -197,7 +198,7 @@ class _QueryCompiler:
         raise self._unsupported()
 
     def _check_depth(self, depth: int) -> None:
-        if depth > NESTING:
+        if depth > EXPRESSION_NESTING:
             raise SourceError("the filter is nested too deeply", self._offset, hints.FLATTEN)
 
     def _unsupported(self) -> SourceError:

@@ -14,24 +14,20 @@ _NOTHING: frozenset[str] = frozenset()
 class Roots:
     """The only door to a scope, so that `reads` cannot miss a node or a secret."""
 
-    __slots__ = ("_allowed", "_expected", "_inputs", "_needs", "_nodes", "guards", "secrets")
+    __slots__ = ("_allowed", "_expected", "_needs", "_nodes", "guards", "secrets")
 
     def __init__(self, allowed: frozenset[str]) -> None:
         self._allowed = allowed
         self._nodes: list[str] = []
         self._needs: list[str] = []
-        self._inputs: list[str] = []
-        self._expected: set[tuple[str, str]] = set()
+        self._expected: set[str] = set()
         self.secrets: list[str] = []
         self.guards = 0
         """How many `??` and `exists()` enclose the path that is being compiled."""
 
     def reads(self) -> Reads:
-        needs, inputs = self._needs, self._inputs
-        if self._expected:
-            needs = [name for name in needs if ("nodes", name) not in self._expected]
-            inputs = [name for name in inputs if ("input", name) not in self._expected]
-        return Reads(_freeze(self._nodes), _freeze(needs), _freeze(self.secrets), _freeze(inputs))
+        needs = [name for name in self._needs if name not in self._expected]
+        return Reads(_freeze(self._nodes), _freeze(needs), _freeze(self.secrets))
 
     def open(self, root: str, steps: list[Step], offset: int) -> tuple[Evaluator, int]:
         """What fetches the start of a path, and how many of `steps` that takes."""
@@ -45,8 +41,6 @@ class Roots:
             return self._open_node(steps, offset)
         if root == "secrets":
             self.secrets.append(_one_name(root, steps, offset, "secrets.NAME"))
-        elif root == "input" and steps and isinstance(steps[0], str):
-            self._require(root, steps[0], self._inputs)
         elif root in _SOLE_FIELDS and steps != [field := _SOLE_FIELDS[root]]:
             hint = f"write `{root}.{field}`, or `nodes.ID.output` to read a node"
             raise SourceError(f'"{root}" has only the field "{field}"', offset, hint)
@@ -56,7 +50,7 @@ class Roots:
         node = _one_name("nodes", steps, offset, "nodes.ID.output` or `nodes['any id'].output")
         self._nodes.append(node)
         if len(steps) == 1:
-            self._require("nodes", node, self._needs)
+            self._read_output(node)
             return lambda scope, budget: {f: scope.node_field(node, f) for f in NODE_FIELDS}, 1
         field = str(steps[1])
         if field not in NODE_FIELDS:
@@ -64,14 +58,14 @@ class Roots:
             hint += f"; what it produced is under `output`, as in `output.{field}`"
             raise SourceError(f"unknown node field {quote(field)}", offset, hint)
         if field == "output":
-            self._require("nodes", node, self._needs)
+            self._read_output(node)
         return lambda scope, budget: scope.node_field(node, field), 2
 
-    def _require(self, root: str, name: str, required: list[str]) -> None:
+    def _read_output(self, node: str) -> None:
         if self.guards:
-            self._expected.add((root, name))
+            self._expected.add(node)
         else:
-            required.append(name)
+            self._needs.append(node)
 
 
 def fixed_kind(root: str, steps: list[Step]) -> str | None:

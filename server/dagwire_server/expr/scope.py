@@ -26,15 +26,12 @@ class Reads:
     needs: frozenset[str] = frozenset()
     """The nodes whose output is read with no `??` or `exists()` to expect its absence."""
     secrets: frozenset[str] = frozenset()
-    inputs: frozenset[str] = frozenset()
-    """The keys of `input` that are read with no `??` or `exists()` to expect their absence."""
 
     def __or__(self, other: "Reads") -> "Reads":
         return Reads(
             self.nodes | other.nodes,
             self.needs | other.needs,
             self.secrets | other.secrets,
-            self.inputs | other.inputs,
         )
 
     @staticmethod
@@ -46,5 +43,4 @@ class Reads:
             frozenset(name for part in parts for name in part.nodes),
             frozenset(name for part in parts for name in part.needs),
             frozenset(name for part in parts for name in part.secrets),
-            frozenset(name for part in parts for name in part.inputs),
         )

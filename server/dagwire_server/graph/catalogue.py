@@ -29,6 +29,8 @@ class TypeInfo:
     idempotent: bool = False
     only_reads: Callable[[Json], bool] | None = None
     """Says which params make a node idempotent although its type is not."""
+    never_resent: Callable[[Json], bool] | None = None
+    """Says which params let only an idempotent node be retried after a timeout or a crash."""
     evaluate: Callable[[Json], Json] | None = None
     """Makes the type pure: the core calls this on the params instead of starting a handler."""
     delay_ms: Callable[[Json], float] | None = None
@@ -55,6 +57,8 @@ class TypeInfo:
     def output_check(self) -> Schema | None:
         return None if self.output_schema is None else Schema(self.output_schema)
 
+
+NOT_RESENT = "it may have taken effect, so it is sent again only if the node is idempotent"
 
 UNKNOWN: Json = object()
 """Stands for a param whose value depends on a template that is not filled in yet."""

@@ -32,6 +32,7 @@ class Compiler:
         limits, faults = self.limits, Faults()
         if isinstance(source, str):
             document = parse_document(source, limits)
+            document = {} if document is None else document
         else:
             document = to_document(source, limits)
         graph = read_graph(document, limits, faults)

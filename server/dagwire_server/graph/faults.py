@@ -21,7 +21,7 @@ _PASS_OF_REASON = {
 }
 _LAST_PASS = 6
 # Suggestions compare names pairwise, which would make a graph of many faults quadratic.
-_NAME_COMPARISONS = 20_000
+_NAME_COMPARISONS = 10_000
 
 
 class Fault(NamedTuple):
@@ -57,10 +57,11 @@ class Faults:
 
     def suggest(self, name: str, known: Collection[str], otherwise: str) -> str:
         """A hint that gives the nearest known name, if there is one."""
-        if len(known) > self._comparisons_left:
+        cost = len(known) * (1 + (len(name) // 16) ** 2)
+        if cost > self._comparisons_left:
             return otherwise
-        self._comparisons_left -= len(known)
-        nearest = difflib.get_close_matches(shorten(name, 256), known, n=1)
+        self._comparisons_left -= cost
+        nearest = difflib.get_close_matches(name, known, n=1)
         return f"did you mean {quote(nearest[0])}?" if nearest else otherwise
 
     def raise_any(self, as_written: Callable[[Location], Location]) -> None:

@@ -30,8 +30,12 @@ class Schema:
         import jsonschema_rs
 
         try:
+            # Messages leave the value out: it may be huge, or hold a secret.
             self._validator = jsonschema_rs.validator_for(
-                schema, retriever=_refuse_to_fetch, pattern_options=jsonschema_rs.RegexOptions()
+                schema,
+                mask="the value",
+                retriever=_refuse_to_fetch,
+                pattern_options=jsonschema_rs.RegexOptions(),
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise InvalidSchemaError(shorten(str(error).partition("\n")[0], 512)) from None
@@ -41,9 +45,6 @@ class Schema:
         if self.accepts(value):
             return
         for error in islice(self._validator.iter_errors(value), _MISMATCHES_PER_VALUE):
-            message = error.message
-            # The message opens with the value, and ends with what is wrong with it.
-            if len(message) > 400:
-                message = f"{message[:200]} ... {message[-200:]}"
+            message = shorten(error.message, 512)
             unexpected = getattr(error.kind, "unexpected", [])
             yield Mismatch(tuple(error.instance_path), error.kind.name, message, unexpected)

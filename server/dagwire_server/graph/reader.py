@@ -30,8 +30,6 @@ _USUAL_MISTAKES = {
 
 def read_graph(document: Json, limits: Limits, faults: Faults) -> GraphSpec:
     """Gives as much of the graph as can be read, so that the later checks still run."""
-    if document is None:
-        return GraphSpec()
     if not isinstance(document, dict):
         hint = 'write one JSON or YAML document, such as {"nodes": [{"id": "a", "type": "noop"}]}'
         raise InvalidGraphError(Fault("INVALID_DOCUMENT", "", "a graph must be an object", hint))

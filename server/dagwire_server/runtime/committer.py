@@ -123,7 +123,8 @@ class Committer:
                 self.dispatcher.carry_out(flush)
             if run.status in RUN_ENDED:
                 waiters += run.end_waiters
-            if (run.status in RUN_ENDED or run.dormant) and run.id not in self._changed:
+            idle = run.status in RUN_ENDED or (run.dormant and not run.end_waiters)
+            if idle and run.id not in self._changed:
                 self._unload(run)
         for waiter in waiters:
             if not waiter.done():

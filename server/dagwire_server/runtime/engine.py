@@ -6,6 +6,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.core.commands import Request
@@ -80,12 +81,16 @@ class Engine:
             on_store_health=self._set_store_health,
         )
         self._runs: dict[str, Run] = {}
-        self._loading: dict[str, asyncio.Task[None]] = {}
+        self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._weight = 0
         self._store_works = True
         self._draining = False
         self.commit_loop = asyncio.create_task(self._committer.run_forever())
         self._waker = asyncio.create_task(self._wake_due_runs()) if resume else None
+
+    @property
+    def resident_runs(self) -> int:
+        return len(self._runs)
 
     async def submit(
         self, submission: Submission, request_id: str, *, wait: bool
@@ -111,8 +116,8 @@ class Engine:
             run = await self._resident(earlier.run_id)
             await run.next_commit()
         if wait and run.status not in RUN_ENDED:
-            # It may have gone dormant with its first commit.
-            run = await self._resident(run.id)
+            if run.dormant:
+                run = await self._resident(run.id)
             await run.wait_until_ended()
         return run.machine.state, run.status
 
@@ -138,8 +143,8 @@ class Engine:
         committer = self._committer
         self._draining, committer.starts_nodes = True, False
         self.on_readiness(False)
-        for task in filter(None, [self._waker, *self._loading.values()]):
-            task.cancel()
+        if self._waker:
+            self._waker.cancel()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(committer.dispatcher.idle.wait(), grace_seconds)
         with contextlib.suppress(TimeoutError):
@@ -163,30 +168,24 @@ class Engine:
 
     async def _resident(self, run_id: str) -> Run:
         """Use the run before the next `await`: it stays in memory only while it has work."""
-        while True:
-            self._check_available()
-            if run := self._runs.get(run_id):
-                return run
-            if run_id not in self._loading:
-                self._loading[run_id] = asyncio.create_task(self._load(run_id))
-            await asyncio.shield(self._loading[run_id])
+        if run_id not in self._runs:
+            async with self._loading.setdefault(run_id, asyncio.Lock()):
+                if run_id not in self._runs:
+                    self._keep(await self._load(run_id))
+        self._check_available()
+        return self._runs[run_id]
 
-    async def _load(self, run_id: str) -> None:
-        try:
-            state, values = await self.history.load(run_id)
-            machine = await asyncio.to_thread(
-                lambda: Machine(
-                    self.compiler.restore(state.spec), state, values, self._secrets, self._limits
-                )
+    async def _load(self, run_id: str) -> Run:
+        state, values = await self.history.load(run_id)
+        machine = await asyncio.to_thread(
+            lambda: Machine(
+                self.compiler.restore(state.spec), state, values, self._secrets, self._limits
             )
-        finally:
-            del self._loading[run_id]
+        )
         if machine.lacks_types and state.status not in RUN_ENDED:
             where = {"run_id": run_id, "types": sorted(machine.lacks_types)}
             logger.warning("a run waits for node types that no plugin provides", extra=where)
-        run = Run(machine, self._committer.note_change, None)
-        self._keep(run)
-        self._committer.note_change(run)
+        return Run(machine, self._committer.note_change, None)
 
     async def _wake_due_runs(self) -> None:
         """Recovers runs at the start, and from then on brings back dormant ones in time."""
@@ -195,6 +194,8 @@ class Engine:
                 for run_id in await self.store.due_runs(clock.now() + DORMANT_SECONDS * 10**6):
                     try:
                         await self._resident(run_id)
+                    except UnavailableError:
+                        break
                     except Exception:
                         logger.exception("cannot resume a run", extra={"run_id": run_id})
             await asyncio.sleep(DORMANT_SECONDS / 2)
@@ -202,6 +203,7 @@ class Engine:
     def _keep(self, run: Run) -> None:
         self._runs[run.id] = run
         self._weight += run.weight
+        self._committer.note_change(run)
 
     def _unload(self, run: Run) -> None:
         if self._runs.get(run.id) is run:

@@ -31,7 +31,7 @@ class Site:
 def loopback_server(tmp_path_factory):
     server = ServerProcess(tmp_path_factory.mktemp("server"), "--allow-host", "127.0.0.1")
     yield server
-    server.stop()
+    server.finish()
 
 
 @pytest.fixture

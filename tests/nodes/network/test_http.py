@@ -1,4 +1,5 @@
 import gzip
+import socket
 import ssl
 import subprocess
 import time
@@ -83,6 +84,18 @@ async def test_only_a_failure_that_is_safe_and_may_improve_is_retried(
     assert (node.status, node.attempts) == ("failed", attempts)
     if method == "POST":
         assert [request.method for request in site.requests].count("POST") == attempts
+
+
+@pytest.mark.parametrize(
+    ("method", "idempotent", "attempts"), [("POST", None, 1), ("POST", True, 2), ("PUT", None, 2)]
+)
+async def test_a_timed_out_post_is_sent_again_only_if_idempotent(
+    local, method, idempotent, attempts
+):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        params = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}", "method": method}
+        node = await run_late(local, "http", params, timeout=50, retry=1, idempotent=idempotent)
+    assert (node.error.reason, node.attempts) == ("TIMEOUT", attempts)
 
 
 async def test_a_post_that_never_left_is_retried(local, closed_port):

@@ -7,8 +7,8 @@ from functools import cache
 from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
+from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
+from dagwire_server.limits import HTTP_REDIRECTS, Limits
 from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
@@ -31,11 +31,8 @@ from dagwire_server.values import Json
 
 Exchange: TypeAlias = Callable[[Request], Awaitable[Response]]
 
-REDIRECTS = 10
-
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _REPEATABLE = {"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}  # RFC 9110, section 9.2.2
-_NOT_RESENT = "it may have taken effect, so it is sent again only if the node is idempotent"
 
 _HTTP = TypeInfo(
     name="http",
@@ -74,6 +71,7 @@ _HTTP = TypeInfo(
         json=described(None, "The body, parsed, if it is JSON."),
     ),
     only_reads=lambda params: method_of(params) in ("GET", "HEAD"),
+    never_resent=lambda params: method_of(params) not in _REPEATABLE,
     url_params=frozenset({"url"}),
 )
 
@@ -108,7 +106,7 @@ async def _call(ctx: NodeContext, exchange: Exchange) -> Json:
     method = request.method
     may_have_acted = False
     try:
-        for _ in range(REDIRECTS + 1):
+        for _ in range(HTTP_REDIRECTS + 1):
             response = await exchange(request)
             if not response.location:
                 may_have_acted |= response.outcome_unknown
@@ -116,14 +114,14 @@ async def _call(ctx: NodeContext, exchange: Exchange) -> Json:
             request = _follow(request, response.status, response.location)
             # A server that sends the client on to a GET has dealt with the POST.
             may_have_acted = request.method != method
-        raise NodeError(f"more than {REDIRECTS} redirects", retryable=False)
+        raise NodeError(f"more than {HTTP_REDIRECTS} redirects", retryable=False)
     except NoResponseError as error:
         failure, may_have_acted = NodeError(str(error)), True
     except NodeError as error:
         failure = error
 
     if failure.retryable and may_have_acted and not (ctx.idempotent or method in _REPEATABLE):
-        raise NodeError(f"{failure.message}: {_NOT_RESENT}", output=failure.output, retryable=False)
+        raise NodeError(f"{failure.message}: {NOT_RESENT}", output=failure.output, retryable=False)
     raise failure
 
 

@@ -7,14 +7,12 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from dagwire.authoring import NodeError
-from dagwire_server.limits import Limits
+from dagwire_server.limits import HTTP_CONNECT_SECONDS, Limits
 from dagwire_server.nodes.builtin import check_size
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.lookup import addresses_of, cause_of
 from dagwire_server.nodes.network.request import Request
 from dagwire_server.nodes.network.response import NoResponseError, Response
-
-CONNECT_SECONDS = 30
 
 
 class Pool:
@@ -24,7 +22,7 @@ class Pool:
         self._session = aiohttp.ClientSession(
             # The engine's slots already bound the connections, and a node has its own timeout.
             connector=aiohttp.TCPConnector(limit=0, resolver=_JudgingResolver(rules)),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=HTTP_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=False,
             headers={"User-Agent": "dagwire"},

@@ -1,0 +1,143 @@
+"""Random graphs, and the manual's rules for them, written without a thought for speed."""
+
+from collections import Counter
+
+CONDITIONS = [None, None, None, "$.flag", "not $.flag", "$.missing == 1"]
+
+
+def random_graph(random):
+    nodes, edges = [], []
+    for index in range(random.randint(1, 9)):
+        earlier = [node["id"] for node in nodes]
+        node = {
+            "id": f"n{index}",
+            "type": random.choice(["work", "work", "work", "pure", "timer"]),
+            "params": {"flag": random.random() < 0.7, "failures": random.choice([0, 0, 0, 1, 9])},
+            "join": random.choice(["all", "all", "any", "always"]),
+            "finally": random.random() < 0.1,
+            "retry": {"count": random.choice([0, 0, 2]), "delay": 1},
+            "allow_failure": random.random() < 0.25,
+            "idempotent": random.random() < 0.3,
+            "if": random.choice([None] * 9 + ["false"]),
+            "annotations": {"reads": None},
+        }
+        if earlier and random.random() < 0.25:
+            read = node["annotations"]["reads"] = random.choice(earlier)
+            node["params"]["seen"] = f"${{{{ nodes.{read}.output }}}}"
+        for source in random.sample(earlier, min(len(earlier), random.randint(0, 3))):
+            on = random.choice(["completed"] * 5 + ["failed"])
+            condition = random.choice(CONDITIONS)
+            edges.append({"source": source, "target": node["id"], "on": on, "condition": condition})
+        nodes.append(node)
+    return {
+        "nodes": random.sample(nodes, len(nodes)),
+        "edges": edges,
+        "fail_fast": random.random() < 0.2,
+        "deadline": random.choice([0, 0, 0, 0, 60]),
+    }
+
+
+class Model:
+    """Says what each node had to do, given how the nodes before it ended."""
+
+    def __init__(self, graph, events):
+        self.graph, self.events = graph, events
+        self.nodes = {node["id"]: node for node in graph["nodes"]}
+        self.last = {event.node_id: event for event in events}
+        self.starts = Counter(e.node_id for e in events if e.HasField("node_started"))
+        stops = [event for event in events if event.HasField("workflow_stopping")]
+        self.stop = stops[0] if stops else None
+        self.stops = stops
+
+    def ending(self, name):
+        return self.last[name].WhichOneof("kind").partition("_")[2]
+
+    def fatal(self, name):
+        return (
+            self.ending(name) in ("failed", "cancelled") and not self.nodes[name]["allow_failure"]
+        )
+
+    def tainted(self, name):
+        return self.fatal(name) or bool(self.last[name].node_skipped.failed_node)
+
+    def matches(self, edge):
+        source = edge["source"]
+        handled = any(e["source"] == source and e["on"] == "failed" for e in self.graph["edges"])
+        excused = self.ending(source) in ("failed", "cancelled") and not self.fatal(source)
+        return self.ending(source) == edge["on"] or (
+            edge["on"] == "completed" and excused and not handled
+        )
+
+    def holds(self, edge):
+        """True, False, or None if it cannot be evaluated."""
+        last, condition = self.last[edge["source"]], edge["condition"]
+        if condition is None:
+            return True
+        if "missing" in condition or not (
+            last.node_completed.output_json or last.node_failed.output_json
+        ):
+            return None
+        return self.nodes[edge["source"]]["params"]["flag"] != condition.startswith("not")
+
+    def verdict(self, name):
+        node = self.nodes[name]
+        edges = [edge for edge in self.graph["edges"] if edge["target"] == name]
+        join = "always" if node["finally"] else node["join"]
+        matching = [edge for edge in edges if self.matches(edge)]
+        read = node["annotations"]["reads"]
+        expected = any(edge["source"] == read and edge["on"] == "failed" for edge in edges)
+        starved = read and not expected and (self.ending(read) == "skipped" or self.fatal(read))
+        if join == "all" and (len(matching) < len(edges) or starved):
+            return "skip"
+        if any(self.holds(edge) is None for edge in matching):
+            return "error"
+        taken = [edge for edge in matching if self.holds(edge)]
+        cut = any(self.tainted(edge["source"]) for edge in edges if edge not in matching)
+        joined = {"all": taken == edges, "any": not edges or (taken and not cut), "always": True}
+        return "run" if joined[join] and not node["if"] else "skip"
+
+    def doomed_at(self, name):
+        """The sequence after which the node may not start."""
+        spared = self.nodes[name]["finally"]
+        return next(
+            (e.sequence for e in self.stops if e.workflow_stopping.forced or not spared), 10**9
+        )
+
+    def check(self):
+        for event in self.events:
+            if event.HasField("node_started"):
+                assert event.sequence < self.doomed_at(event.node_id)
+        for name in self.nodes:
+            if self.starts[name]:
+                assert self.verdict(name) == "run", name
+                self.check_attempts(name)
+            elif self.ending(name) != "cancelled" and self.last[name].sequence < self.doomed_at(
+                name
+            ):
+                assert (
+                    self.verdict(name) == {"skipped": "skip", "failed": "error"}[self.ending(name)]
+                )
+            if self.ending(name) == "cancelled" and self.last[name].sequence < self.doomed_at(name):
+                assert self.last[name].node_cancelled.message == "the node was cancelled"
+        self.check_ending()
+
+    def check_attempts(self, name):
+        node, last = self.nodes[name], self.last[name]
+        if self.ending(name) == "completed" and node["type"] == "work":
+            assert last.attempt > node["params"]["failures"]
+        if self.ending(name) == "failed":
+            counted = sum(e.node_retrying.counted for e in self.events if e.node_id == name)
+            assert node["type"] == "work" and counted == node["retry"]["count"]
+
+    def check_ending(self):
+        horizon = self.stop.sequence if self.stop else 10**9
+        fatal = [name for name in self.nodes if self.fatal(name)]
+        fatal = [name for name in fatal if self.last[name].sequence < horizon]
+        fatal.sort(key=lambda name: self.last[name].sequence)
+        if self.stop and self.stop.workflow_stopping.cancelled:
+            assert self.ending("") == "cancelled"
+        else:
+            assert self.ending("") == ("failed" if fatal or self.stop else "completed")
+            assert self.last[""].workflow_failed.failed_node == (fatal[0] if fatal else "")
+        if fatal and self.graph["fail_fast"]:
+            assert self.stop

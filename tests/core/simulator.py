@@ -1,0 +1,92 @@
+"""Drives one machine with a seeded world: slots, a clock, slow results, cancels and crashes."""
+
+import contextlib
+import json
+
+from dagwire.v1.events_pb2 import EventBatch
+from dagwire_server.core import commands
+from dagwire_server.core.machine import Machine
+from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.errors import WrongStateError
+from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.graph.compiler import Compiler
+from dagwire_server.limits import Limits
+from dagwire_server.masking import Secrets
+
+LIMITS, NO_SECRETS = Limits(), Secrets({})
+# Every type gives its params back. `work` first fails `params.failures` times.
+COMPILER = Compiler(
+    {
+        "work": TypeInfo(name="work", description=""),
+        "pure": TypeInfo(name="pure", description="", evaluate=dict),
+        "timer": TypeInfo(name="timer", description="", evaluate=dict, delay_ms=lambda _: 5),
+    },
+    (),
+    LIMITS,
+)
+
+
+def fold(spec, events):
+    state = RunState("run", spec)
+    state.fold(EventBatch(events=events).SerializeToString())
+    return state
+
+
+class Simulator:
+    def __init__(self, graph, random, log=()):
+        self.random = random
+        self.spec = COMPILER.compile(json.dumps(graph)).spec
+        self.log = list(log)
+        self.launches = []
+        self.now = max((event.time_unix_micros for event in log), default=1_000_000)
+        self.crash()
+
+    def crash(self):
+        """Whatever was not committed is gone, and so are the running attempts."""
+        plan, state = COMPILER.restore(self.spec), fold(self.spec, self.log)
+        self.machine = Machine(plan, state, {}, NO_SECRETS, LIMITS)
+        self.running = []
+
+    def run(self, mishaps=0.0):
+        for _ in range(5000):
+            if self.random.random() < mishaps:
+                self.random.choice([self.crash, self.crash, self._cancel_node, self._cancel_run])()
+            self._send(commands.Advance())
+            self._send(commands.StartReady(self.random.randint(0, 3)))
+            if self.running and self.random.random() < 0.7:
+                self._report(self.running.pop(self.random.randrange(len(self.running))))
+            self.now += self.random.choice([1, 1000, 20_000])
+            if self.random.random() < 0.7:
+                self._commit()
+                if self.machine.state.status in RUN_ENDED:
+                    return
+        raise AssertionError("the run hangs")
+
+    def _send(self, command):
+        with contextlib.suppress(WrongStateError):
+            self.machine.handle(command, self.now)
+
+    def _commit(self):
+        step = self.machine.take()
+        for batch in step.batches:
+            self.log += EventBatch.FromString(batch.events).events
+        # An aborted attempt stays in `running`, so that its late result is offered and refused.
+        launched = [each for each in step.instructions if isinstance(each, commands.Launch)]
+        self.running += launched
+        self.launches += launched
+
+    def _report(self, launch):
+        fails = launch.attempt <= json.loads(launch.params_json)["failures"]
+        failure = commands.Failure("FAILED", "as scripted") if fails else None
+        ended = commands.AttemptEnded(
+            launch.node_id, launch.attempt, launch.params_json, b"", failure
+        )
+        for _ in range(self.random.choice([1, 1, 2])):
+            self._send(ended)
+
+    def _cancel_node(self):
+        self._send(commands.CancelNode(self.random.choice(self.spec.graph.nodes).id))
+
+    def _cancel_run(self):
+        self._send(commands.CancelRun(force=self.random.random() < 0.3))

@@ -1,0 +1,52 @@
+from random import Random
+
+import pytest
+
+from dagwire_server.core.transitions import IllegalTransitionError
+from tests.core.model import Model, random_graph
+from tests.core.simulator import Simulator, fold
+from tests.stream_checker import check_stream
+
+
+def simulate(seed, mishaps):
+    random = Random(seed)
+    graph = random_graph(random)
+    simulator = Simulator(graph, random)
+    simulator.run(mishaps)
+    return graph, simulator
+
+
+@pytest.mark.parametrize("mishaps", [0, 0.03, 0.2])
+def test_random_runs_follow_the_reference_model(mishaps):
+    for seed in range(1000):
+        graph, simulator = simulate(seed, mishaps)
+        try:
+            check_stream(graph, simulator.log)
+            Model(graph, simulator.log).check()
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+        tokens = [(launch.node_id, launch.attempt) for launch in simulator.launches]
+        assert len(set(tokens)) == len(tokens)
+        assert vars(fold(simulator.spec, simulator.log)) == vars(simulator.machine.state)
+
+
+def test_a_run_ends_correctly_from_every_prefix_of_its_log():
+    for seed in range(200):
+        graph, whole = simulate(seed, mishaps=0.05)
+        for length in range(len(whole.log) + 1):
+            resumed = Simulator(graph, Random(length), whole.log[:length])
+            resumed.run()
+            check_stream(graph, resumed.log)
+            Model(graph, resumed.log).check()
+
+
+def test_a_log_with_a_gap_or_an_illegal_step_is_refused():
+    simulator = Simulator({"nodes": [{"id": "a", "type": "pure"}]}, Random(0))
+    simulator.run()
+    started, node_started, node_completed, _ = simulator.log
+    with pytest.raises(IllegalTransitionError, match="no event 2"):
+        fold(simulator.spec, [started, node_completed])
+    node_completed.sequence = node_started.sequence
+    with pytest.raises(IllegalTransitionError, match="node_completed cannot follow pending"):
+        fold(simulator.spec, [started, node_completed])

@@ -1,0 +1,111 @@
+"""What only an engine in this process can show: faults inside it, and what it keeps in memory."""
+
+import asyncio
+import json
+
+import pytest
+
+from dagwire.v1.events_pb2 import EventBatch
+from dagwire_server.config import Policy
+from dagwire_server.core.commands import CancelRun
+from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
+from dagwire_server.errors import UnavailableError
+from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.limits import Limits
+from dagwire_server.masking import Secrets
+from dagwire_server.nodes.registry import build_registry
+from dagwire_server.runtime import engine as engine_module
+from dagwire_server.runtime import run as run_module
+from dagwire_server.runtime.engine import Engine, Submission
+from dagwire_server.store.interface import StoreError
+from dagwire_server.store.sqlite import SqliteStore
+from tests.graphs import chain, graph, node
+from tests.harness import PLUGIN
+from tests.stream_checker import check_store, stored_runs
+
+
+@pytest.fixture
+async def engine(tmp_path, monkeypatch):
+    for module in (engine_module, run_module):
+        monkeypatch.setattr(module, "DORMANT_SECONDS", 0.1)
+    registry = build_registry(Policy(workspace=tmp_path), Limits(), [PLUGIN])
+    registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
+    store = SqliteStore(tmp_path / "store.db")
+    running = Engine(store, 0, registry, Secrets({}), Limits(), resume=True)
+    yield running
+    await running.shut_down(0)
+    await store.close()
+    check_store(tmp_path / "store.db")
+
+
+def submit(engine, plan, request_id="", wait=True):
+    return engine.submit(Submission(json.dumps(plan)), request_id, wait=wait)
+
+
+async def last_kind(engine, run_id):
+    pages = [page async for page in engine.bus.follow_run(run_id, 0)]
+    return EventBatch.FromString(pages[-1][-1].events).events[-1].WhichOneof("kind")
+
+
+async def test_a_commit_that_fails_after_landing_is_not_repeated(engine, tmp_path):
+    append = engine.store.append
+    ready = asyncio.Event()
+    engine.on_readiness = lambda is_ready: is_ready and ready.set()
+
+    async def lose_each_first_reply(appends, *, resend):
+        outcomes = await append(appends, resend=resend)
+        if not resend:
+            raise StoreError("the reply was lost")
+        return outcomes
+
+    engine.store.append = lose_each_first_reply
+    plan = graph(*chain(3, "record", {"path": str(tmp_path / "starts")}))
+    with pytest.raises(UnavailableError):
+        await submit(engine, plan, "r1")
+    await ready.wait()
+    (run_id,) = stored_runs(tmp_path / "store.db")
+    assert await last_kind(engine, run_id) == "workflow_completed"
+
+    engine.store.append = append
+    state, status = await submit(engine, plan, "r1")
+    assert (state.run_id, status) == (run_id, RUN_COMPLETED)
+    assert len((tmp_path / "starts").read_text().splitlines()) == 3
+
+
+async def test_nothing_is_answered_or_started_before_its_commit(engine, tmp_path):
+    append = engine.store.append
+    writing, disk = asyncio.Event(), asyncio.Event()
+
+    async def slow_append(appends, *, resend):
+        writing.set()
+        await disk.wait()
+        return await append(appends, resend=resend)
+
+    engine.store.append = slow_append
+    plan = graph(node("a", "record", {"path": str(tmp_path / "starts")}))
+    answer = asyncio.create_task(submit(engine, plan, wait=False))
+    await writing.wait()
+    assert await engine.store.head() == engine.bus.head == 0
+    assert not answer.done()
+    assert not (tmp_path / "starts").exists()
+    disk.set()
+    assert await last_kind(engine, (await answer)[0].run_id) == "workflow_completed"
+
+
+async def test_a_bug_fails_its_own_run_alone(engine):
+    buggy = graph(node("held", "gate"), node("a", "echo"), node("b", "buggy", depends_on="a"))
+    (state, status), (_, other) = await asyncio.gather(
+        submit(engine, buggy), submit(engine, graph(*chain(5, "echo")))
+    )
+    assert (status, state.error.reason, other) == (RUN_FAILED, "INTERNAL", RUN_COMPLETED)
+
+
+async def test_finished_and_idle_runs_leave_memory_and_timers_still_fire(engine):
+    await submit(engine, graph(node("a", "echo")))
+    sleeper = graph(node("a", "sleep", {"duration_ms": 500}))
+    (woken, _), (cancelled, _) = [await submit(engine, sleeper, wait=False) for _ in "12"]
+    assert engine.resident_runs == 0
+    assert await engine.send(cancelled.run_id, CancelRun(), "") == RUN_CANCELLED
+    assert await last_kind(engine, woken.run_id) == "workflow_completed"
+    assert (await submit(engine, sleeper))[1] == RUN_COMPLETED
+    assert engine.resident_runs == 0

@@ -1,0 +1,106 @@
+import base64
+import json
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dagwire_server.masking import Secrets, StreamMask
+from dagwire_server.values import shorten
+from tests.graphs import events_of, finish, graph, node
+from tests.harness import PLUGIN
+
+SECRET = 'hunter2/é "x"+\\&'
+SECRETS = Secrets({"KEY": SECRET, "PREFIX": "hunter2", "PIN": "12345678", "ECHO": "abab"})
+
+
+@pytest.mark.parametrize(
+    "disguised",
+    [
+        SECRET,
+        quote(SECRET),
+        quote(SECRET, safe=""),
+        quote_plus(SECRET),
+        quote(quote(SECRET)),
+        json.dumps(SECRET)[1:-1],
+        repr(SECRET)[1:-1],
+    ],
+)
+def test_a_secret_is_masked_however_it_is_escaped(disguised):
+    assert SECRETS.mask(f"<{disguised}>") == "<***>"
+    assert json.loads(SECRETS.mask_json(json.dumps({disguised: [disguised]}).encode())) == {
+        "***": ["***"]
+    }
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_secret_is_masked_inside_basic_credentials(user):
+    assert "***" in SECRETS.mask(base64.b64encode(f"{user}:{SECRET}".encode()).decode())
+
+
+def test_part_of_a_secret_is_masked_where_a_message_was_cut_or_a_line_was_picked():
+    secrets = Secrets({"KEY": "first line of it\nsecond line of it"})
+    assert secrets.mask("error: second line of it") == "error: ***"
+    assert secrets.mask_message(shorten("path /first line of it", 14)).startswith("path /***...")
+
+
+def test_masking_keeps_json_valid():
+    assert json.loads(SECRETS.mask_json(b"[12345678,1234,true]")) == ["***", 1234, True]
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    parts=st.lists(st.sampled_from([SECRET, quote(SECRET), "hunter", "hunter2", "ab", "%", " "])),
+    size=st.integers(1, 9),
+)
+def test_a_stream_is_masked_as_its_whole_text_is_wherever_it_is_cut(parts, size):
+    text, mask = "".join(parts), StreamMask(SECRETS)
+    chunks = [mask.feed(text[at : at + size]) for at in range(0, len(text), size)]
+    assert "".join(chunks) + mask.finish() == SECRETS.mask(text)
+
+
+def test_a_stream_holds_back_only_what_could_begin_a_secret():
+    mask = StreamMask(SECRETS)
+    assert [mask.feed("done\n"), mask.feed("a hunt"), mask.feed("ing dog")] == [
+        "done\n",
+        "a ",
+        "hunting dog",
+    ]
+
+
+async def test_a_secret_reaches_its_node_and_nothing_that_is_kept(start_server, tmp_path):
+    (tmp_path / "FILED").write_text("from-a-file\r\n")
+    env = {"DAGWIRE_SECRET_KEY": "s3cret-value"}
+    server = start_server(
+        "--plugin", PLUGIN, "--allow-shell", "--secrets-folder", tmp_path, env=env
+    )
+    key = "${{ secrets.KEY }}"
+    async with server.client() as client:
+        run = await finish(
+            client,
+            graph(
+                node(
+                    "length",
+                    "value",
+                    ["${{ length(secrets.KEY) }}", "${{ length(secrets.FILED) }}"],
+                ),
+                node("pure", "value", {"v": key}),
+                node("large", "big", {"text": key, "size": 100_000}),
+                node("error", "fail", {"message": "x" * 4090 + key}),
+                node("params", "sleep", {"duration_ms": key}),
+                node("long_params", "sleep", {"duration_ms": "x" * 190 + key + "x" * 400}),
+                node("raised", "record", {"path": f"/absent/{key}"}),
+            ),
+        )
+        script = 'printf %s "${KEY%%-*}"; sleep 0.1; printf %s "-${KEY#*-} s3"'
+        split = await client.run(
+            graph(node("a", "script", {"script": script, "env": {"KEY": key}}))
+        )
+        streamed = "".join(event.text or "" for event in await events_of(client, split.id))
+
+    assert run.nodes["length"].output == [12, 11]
+    assert (run.nodes["pure"].output, run.nodes["large"].output) == ({"v": "***"}, "***" * 100_000)
+    assert streamed == "*** s3"
+    kept = b"".join(path.read_bytes() for path in server.folder.glob("store.db*"))
+    assert b"s3cre" not in kept + "".join(server.stderr).encode()
