@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.json_format import Parse, ParseDict
+
 from benchmarks.report import print_table, verdict
 from benchmarks.server import Server, serving
 from benchmarks.workloads import ROUNDS
+from dagwire.v1.engine_pb2 import SubmitGraphResponse, WatchEventsResponse
 
 TARGET_PERCENT = 5
 
@@ -47,14 +50,16 @@ def _critical_path_ms(nodes: list[Any]) -> float:
 
 def _time_ms(server: Server, document: str, node_count: int) -> tuple[float, float]:
     request, start = json.dumps({"document": document}), time.perf_counter()
-    run_id = json.loads(_grpcurl(server, "SubmitGraph", request))["runId"]
+    run_id = Parse(_grpcurl(server, "SubmitGraph", request), SubmitGraphResponse()).run_id
     printed = _grpcurl(server, "WatchEvents", json.dumps({"run_id": run_id}))
     waited = 1000 * (time.perf_counter() - start)
 
     responses = json.loads("[" + printed.replace("\n}\n{", "},{") + "]")
-    events = [event for response in responses for event in response["events"]]
-    assert len(events) == 2 * node_count + 2 and "workflowCompleted" in events[-1]
-    return (int(events[-1]["timeUnixMicros"]) - int(events[0]["timeUnixMicros"])) / 1000, waited
+    events = [
+        e for response in responses for e in ParseDict(response, WatchEventsResponse()).events
+    ]
+    assert len(events) == 2 * node_count + 2 and events[-1].HasField("workflow_completed")
+    return (events[-1].time_unix_micros - events[0].time_unix_micros) / 1000, waited
 
 
 def _grpcurl(server: Server, method: str, request: str) -> str:

@@ -46,28 +46,29 @@ async def _measure(url: str) -> list[tuple[str, tuple[float, float], float]]:
             aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
         ):
 
-            async def run(count: int, node_type: str, params: Any) -> None:
+            async def run(count: int, node_type: str, params: Callable[[int], Any]) -> None:
                 nodes = [
-                    {"id": f"n{at}", "type": node_type, "params": params} for at in range(count)
+                    {"id": f"n{at}", "type": node_type, "params": params(at)} for at in range(count)
                 ]
                 result = await client.run({"nodes": nodes})
                 assert result.status == "completed", result.error
 
-            async def get() -> None:
-                async with session.get(url) as response:
+            async def get(at: int) -> None:
+                async with session.get(f"{url}?n={at}") as response:
                     await response.json()
 
             async def shells() -> tuple[float, float]:
                 return await _alternate(
-                    lambda: run(SHELL_NODES, "shell", {"command": "echo", "args": ["hi"]}),
+                    lambda: run(SHELL_NODES, "shell", lambda at: {"command": "echo", "args": [at]}),
                     lambda: _repeat(SHELL_NODES, _echo),
                 )
 
             http = await _alternate(
-                lambda: run(HTTP_NODES, "http", {"url": url}), lambda: _repeat(HTTP_NODES, get)
+                lambda: run(HTTP_NODES, "http", lambda at: {"url": f"{url}?n={at}"}),
+                lambda: _repeat(HTTP_NODES, get),
             )
             small = await shells()
-            await run(1, "grow", {"megabytes": 500})
+            await run(1, "grow", lambda _: {"megabytes": 500})
             return [
                 (f"{HTTP_NODES:,} `http` nodes", http, HTTP_TARGET),
                 (f"{SHELL_NODES} `shell` nodes", small, SHELL_TARGET),
@@ -85,19 +86,19 @@ async def _alternate(*sides: Callable[[], Awaitable[None]]) -> tuple[float, floa
     return statistics.median(times[0][1:]), statistics.median(times[1][1:])
 
 
-async def _repeat(count: int, call: Callable[[], Awaitable[None]]) -> None:
+async def _repeat(count: int, call: Callable[[int], Awaitable[None]]) -> None:
     tickets = iter(range(count))
 
     async def lane() -> None:
-        for _ in tickets:
-            await call()
+        for ticket in tickets:
+            await call(ticket)
 
     await asyncio.gather(*(lane() for _ in range(Limits().running_nodes)))
 
 
-async def _echo() -> None:
+async def _echo(at: int) -> None:
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec("echo", "hi", stdout=pipe, stderr=pipe)
+    process = await asyncio.create_subprocess_exec("echo", str(at), stdout=pipe, stderr=pipe)
     await process.communicate()
 
 

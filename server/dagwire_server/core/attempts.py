@@ -37,7 +37,7 @@ class Attempts:
     ) -> None:
         self.instructions: list[Instruction] = []
         self.launches = 0
-        self._planned = plan.nodes
+        self._plan = plan
         self._state = state
         self._journal = journal
         self._scope = scope
@@ -144,14 +144,13 @@ class Attempts:
                 encode_checked(params, "params", self._limits)
             except (EvaluationError, InvalidValueError) as error:
                 raise _UnusableParamsError(error.reason, str(error)) from None
-        # Also without a template: the server may have been restarted with another policy.
-        if kind.judges_params:
+        if kind.judges_params and (planned.template or not self._plan.judged):
             for problem in params_problems(kind, params):
                 raise _UnusableParamsError(problem.reason, f"{problem.message} ({problem.hint})")
         return params
 
     def _never_resent(self, node: NodeState) -> bool:
-        planned = self._planned[node.spec.id]
+        planned = self._plan.nodes[node.spec.id]
         if node.idempotent or not (planned.type and planned.type.never_resent):
             return False
         try:

@@ -25,6 +25,8 @@ class TypeInfo:
     description: str
     params_schema: Json = None
     output_schema: Json = None
+    checks_output: bool = False
+    """Whether each output is held against its schema. The built-in types' need not be."""
     blocking: bool = False
     idempotent: bool = False
     only_reads: Callable[[Json], bool] | None = None
@@ -55,7 +57,7 @@ class TypeInfo:
 
     @cached_property
     def output_check(self) -> Schema | None:
-        return None if self.output_schema is None else Schema(self.output_schema)
+        return Schema(self.output_schema) if self.checks_output and self.output_schema else None
 
 
 NOT_RESENT = "it may have taken effect, so it is sent again only if the node is idempotent"

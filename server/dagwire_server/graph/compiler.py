@@ -42,6 +42,7 @@ class Compiler:
         )
         plan = Planner(spec, self.catalogue, self.secret_names, limits, faults).plan()
         faults.raise_any(locator(document))
+        plan.judged = True
         return plan
 
     def restore(self, spec: RunSpec) -> Plan:

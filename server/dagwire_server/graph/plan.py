@@ -38,6 +38,8 @@ class Plan(msgspec.Struct):
     spec: RunSpec
     nodes: dict[str, PlannedNode]
     output: Template | None
+    judged: bool = False
+    """Whether this server, under its present policy, has accepted the params as they stand."""
 
 
 def layers(nodes: Mapping[str, PlannedNode]) -> Iterator[list[str]]:

@@ -66,6 +66,7 @@ def build_registry(policy: Policy, limits: Limits, plugins: Sequence[str]) -> Re
             description=definition.description,
             params_schema=definition.params_schema,
             output_schema=definition.output_schema,
+            checks_output=True,
             blocking=definition.blocking,
             idempotent=definition.idempotent,
         )

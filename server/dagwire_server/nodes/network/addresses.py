@@ -48,7 +48,6 @@ _NUMERIC = re.compile(r"[0-9][0-9a-fx.]*")
 _ENDPOINT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 
 
-@lru_cache(maxsize=1024)
 def parse_host(text: str) -> Address | str:
     """An address in any spelling that a resolver takes, or else a name in lower-case ASCII."""
     with suppress(ValueError):
@@ -62,6 +61,7 @@ def parse_host(text: str) -> Address | str:
     return name
 
 
+@lru_cache(maxsize=1024)
 def parse_endpoint(text: str) -> tuple[Address | str, int | None]:
     """Read `host`, `host:port` or `[IPv6]:port`."""
     match = _ENDPOINT.fullmatch(text)
@@ -73,6 +73,7 @@ def parse_endpoint(text: str) -> tuple[Address | str, int | None]:
     return parse_host(match["bracketed"] or match["plain"]), port
 
 
+@lru_cache(maxsize=1024)
 def format_endpoint(host: Address | str, port: int) -> str:
     return f"[{host}]:{port}" if isinstance(host, IPv6Address) else f"{host}:{port}"
 
@@ -106,6 +107,7 @@ class AddressRules:
 
     def __init__(self, allowed_hosts: Iterable[str]) -> None:
         self._allowances = [_parse_allowance(entry) for entry in allowed_hosts]
+        self._permits = lru_cache(maxsize=1024)(self.permits)
 
     def permits(self, host: Address | str, port: int, address: Address) -> bool:
         """Whether to connect to `address`, which is what `host` has turned out to mean."""
@@ -122,7 +124,7 @@ class AddressRules:
     def check(self, param: str, host: Address | str, port: int) -> None:
         """Refuse a host that needs no look-up to be judged."""
         if not isinstance(host, str):
-            if not self.permits(host, port, host):
+            if not self._permits(host, port, host):
                 raise _refusal(param, host, port)
         elif host.removesuffix(".") == "localhost":
             self.choose(param, host, port, _LOOPBACK)
