@@ -13,10 +13,12 @@ from dagwire.errors import (
     InvalidRequestError,
     NotFoundError,
     OverloadedError,
+    PermissionDeniedError,
     UnavailableError,
 )
 from dagwire.events import Event, EventBatch
 from dagwire.results import (
+    Approval,
     ConditionalEdge,
     Failure,
     LayerNode,
@@ -25,6 +27,8 @@ from dagwire.results import (
     Run,
     RunDetails,
     RunSummary,
+    Schedule,
+    Template,
     Validation,
 )
 
@@ -42,6 +46,7 @@ else:
 
 
 __all__ = [
+    "Approval",
     "AsyncClient",
     "AuthenticationError",
     "Client",
@@ -62,9 +67,12 @@ __all__ = [
     "NodeType",
     "NotFoundError",
     "OverloadedError",
+    "PermissionDeniedError",
     "Run",
     "RunDetails",
     "RunSummary",
+    "Schedule",
+    "Template",
     "UnavailableError",
     "Validation",
     "node",

@@ -1,4 +1,4 @@
-"""The client for asyncio. Every call's logic is here; the blocking client only waits for it."""
+"""The client for asyncio. The blocking client only waits for these methods."""
 
 from __future__ import annotations
 
@@ -6,21 +6,33 @@ import builtins
 import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from dagwire import decoding
-from dagwire.connection import Connection
-from dagwire.encoding import Graph, new_request_id, plan_fields
+from dagwire import decoding, encoding, reading, submitting
+from dagwire.connection import Connection, Unary
+from dagwire.encoding import Graph, Input, plan_fields
 from dagwire.endpoint import Endpoint
 from dagwire.errors import InvalidGraphError, InvalidRequestError
 from dagwire.events import Event, EventBatch
 from dagwire.fields import read_json
-from dagwire.outputs import output_of, read_output
-from dagwire.results import NodeType, Run, RunDetails, RunSummary, Validation
+from dagwire.results import (
+    Approval,
+    NodeType,
+    Run,
+    RunDetails,
+    RunSummary,
+    Schedule,
+    Template,
+    Validation,
+)
 from dagwire.v1 import engine_pb2 as pb
+from dagwire.v1 import templates_pb2 as saved
+from dagwire.values import read_output, value_of
 from dagwire.watching import event_batches, watch_request
 
 RETRY_FOR_SECONDS = 60.0
+
+_Request = TypeVar("_Request")
 
 
 class AsyncClient:
@@ -58,24 +70,46 @@ class AsyncClient:
         await self._connection.close()
 
     async def run(
-        self, graph: Graph, input: Mapping[str, Any] | None = None, request_id: str | None = None
+        self,
+        graph: Graph | None = None,
+        input: Input = None,
+        request_id: str | None = None,
+        *,
+        template: str | None = None,
     ) -> Run:
-        """Run a graph to its end, in one round trip. A run that fails is returned, not raised."""
-        return await self._submit(graph, input, request_id, wait=True)
+        """Run a graph until it ends, waits for a person or is paused, in one round trip.
+
+        A run that fails is returned, not raised. `template`, as "name" or "name@3", takes the
+        place of `graph`.
+        """
+        plan = plan_fields(graph, input, template)
+        return await submitting.submit(self._connection, plan, request_id, wait=True)
 
     async def submit(
-        self, graph: Graph, input: Mapping[str, Any] | None = None, request_id: str | None = None
+        self,
+        graph: Graph | None = None,
+        input: Input = None,
+        request_id: str | None = None,
+        *,
+        template: str | None = None,
     ) -> Run:
         """Start a run, and return once it is on disk. The same `request_id` gives the same run."""
-        return await self._submit(graph, input, request_id, wait=False)
+        plan = plan_fields(graph, input, template)
+        return await submitting.submit(self._connection, plan, request_id, wait=False)
 
-    async def validate(self, graph: Graph, input: Mapping[str, Any] | None = None) -> Validation:
+    async def validate(
+        self, graph: Graph | None = None, input: Input = None, *, template: str | None = None
+    ) -> Validation:
         """Check a graph without running it. A bad graph is returned as faults, not raised."""
         try:
-            plan = plan_fields(graph, input)
+            plan = plan_fields(graph, input, template)
         except InvalidGraphError as error:
             return Validation(valid=False, faults=error.faults, layers=[])
-        return await self._validate(plan)
+        return await submitting.validate(self._connection, plan)
+
+    async def wait(self, run_id: str) -> Run:
+        """Give a run once it has ended, waits for a person or is paused."""
+        return await reading.standstill(self._connection, run_id)
 
     async def watch(
         self,
@@ -90,7 +124,7 @@ class AsyncClient:
     ) -> AsyncGenerator[Event]:
         """Give each event once and in order, reconnecting as needed.
 
-        With `run_id`: that run's events after the sequence `after`, up to its last. Without: the
+        With `run_id`: that run's events after the sequence `after`, until it ends. Without: the
         events of all runs with this `name` and these `labels`, without end, from the first
         iteration on, or `from_start`, or from a `resume_token` of `watch_batches`.
         """
@@ -115,17 +149,9 @@ class AsyncClient:
         request = watch_request(run_id, after, kinds, name, labels, from_start, resume_token)
         return event_batches(self._connection, request)
 
-    async def get(self, run_id: str) -> RunDetails:
-        """Give a run with all of its nodes and their outputs."""
-        connection = self._connection
-        method, request = (await connection.engine()).GetRun, pb.GetRunRequest(run_id=run_id)
-        pages = [page async for page in connection.pages(method, request)]
-        nodes = {
-            state.id: decoding.node(state, await output_of(connection, run_id, state))
-            for page in pages
-            for state in page.nodes
-        }
-        return decoding.run_details(pages[0], await output_of(connection, run_id, pages[0]), nodes)
+    async def get(self, run_id: str, *, nodes: bool = True, graph: bool = False) -> RunDetails:
+        """Give a run, by default with all of its nodes and their outputs and without its graph."""
+        return await reading.details(self._connection, run_id, nodes=nodes, graph=graph)
 
     async def output(self, run_id: str, node_id: str | None = None) -> Any:
         """Give the output of a run, or of one of its nodes, that has ended."""
@@ -135,13 +161,7 @@ class AsyncClient:
         self, *, status: str | None = None, name: str = "", labels: Mapping[str, str] | None = None
     ) -> AsyncGenerator[RunSummary]:
         """Give the runs that match every filter, newest first, fetching pages as needed."""
-        statuses = decoding.RUN_STATUSES.values()
-        if status is not None and status not in statuses:
-            message = f'unknown run status: "{status}" (available: {", ".join(statuses)})'
-            raise InvalidRequestError(message, "INVALID_REQUEST")
-        request = pb.ListRunsRequest(name=name, labels=labels)
-        if status is not None:
-            request.status = pb.RunStatus.Value(f"RUN_STATUS_{status.upper()}")
+        request = pb.ListRunsRequest(status=encoding.run_status(status), name=name, labels=labels)
         engine = await self._connection.engine()
         async for page in self._connection.pages(engine.ListRuns, request):
             for summary in page.runs:
@@ -162,37 +182,170 @@ class AsyncClient:
         """
         if force and node_id is not None:
             raise InvalidRequestError("force is for a whole run, not a node", "INVALID_REQUEST")
-        engine, call = await self._connection.engine(), self._connection.call
-        fields: dict[str, Any] = {
-            "run_id": run_id,
-            "reason": reason,
-            "request_id": new_request_id(),
-        }
-        response = (
-            await call(engine.CancelRun, pb.CancelRunRequest(force=force, **fields))
-            if node_id is None
-            else await call(engine.CancelNode, pb.CancelNodeRequest(node_id=node_id, **fields))
-        )
-        return decoding.RUN_STATUSES[response.status]
-
-    async def _submit(
-        self, graph: Graph, input: Mapping[str, Any] | None, request_id: str | None, wait: bool
-    ) -> Run:
-        connection, plan = self._connection, plan_fields(graph, input)
-        request = pb.SubmitGraphRequest(
-            wait=wait, request_id=request_id or new_request_id(), **plan
-        )
-        try:
-            response = await connection.call((await connection.engine()).SubmitGraph, request)
-        except InvalidGraphError as error:
-            if error.complete:
-                raise
-            # Validation only misses absent input if it is told that there is none.
-            validation = await self._validate({"input_json": "{}", **plan})
-            raise InvalidGraphError(validation.faults or error.faults) from None
-        return decoding.run(response, await output_of(connection, response.run_id, response))
-
-    async def _validate(self, plan: dict[str, Any]) -> Validation:
         engine = await self._connection.engine()
-        pages = self._connection.pages(engine.ValidateGraph, pb.ValidateGraphRequest(**plan))
-        return decoding.validation([page async for page in pages])
+        if node_id is None:
+            of_run = pb.CancelRunRequest(run_id=run_id, force=force, reason=reason)
+            return await self._act(engine.CancelRun, of_run)
+        of_node = pb.CancelNodeRequest(run_id=run_id, node_id=node_id, reason=reason)
+        return await self._act(engine.CancelNode, of_node)
+
+    async def approvals(
+        self, run_id: str | None = None, approver: str = ""
+    ) -> AsyncGenerator[Approval]:
+        """Give the open requests, oldest run first; with `approver`, those for that person."""
+        connection = self._connection
+        request = pb.ListApprovalsRequest(run_id=encoding.run_filter(run_id), approver=approver)
+        async for page in connection.pages((await connection.engine()).ListApprovals, request):
+            for message in page.approvals:
+                context = await value_of(connection, message.run_id, message.request, "context")
+                yield decoding.approval(message, context)
+
+    async def approve(
+        self,
+        run_id: str,
+        node_id: str,
+        *,
+        comment: str = "",
+        data: Any = None,
+        by: str | None = None,
+        approval_id: str = "",
+    ) -> str:
+        """Approve a `human` node's request, and give the run's status.
+
+        `data` must fit the request's schema, and `by` defaults to the OS user's name. With
+        `approval_id`, the answer counts for that request and never for a later one.
+        """
+        yes = encoding.answer(pb.DECISION_APPROVE, run_id, node_id, comment, data, by, approval_id)
+        return await self._act((await self._connection.engine()).RespondApproval, yes)
+
+    async def reject(
+        self,
+        run_id: str,
+        node_id: str,
+        *,
+        comment: str = "",
+        data: Any = None,
+        by: str | None = None,
+        approval_id: str = "",
+    ) -> str:
+        """As `approve`, but the node fails with the reason REJECTED."""
+        no = encoding.answer(pb.DECISION_REJECT, run_id, node_id, comment, data, by, approval_id)
+        return await self._act((await self._connection.engine()).RespondApproval, no)
+
+    async def pause(self, run_id: str, reason: str = "") -> str:
+        """Let running nodes finish and start no more, and give the run's status."""
+        engine = await self._connection.engine()
+        return await self._act(engine.PauseRun, pb.PauseRunRequest(run_id=run_id, reason=reason))
+
+    async def resume(self, run_id: str) -> str:
+        """Let a paused run go on, and give its status."""
+        engine = await self._connection.engine()
+        return await self._act(engine.ResumeRun, pb.ResumeRunRequest(run_id=run_id))
+
+    async def retry(
+        self,
+        run_id: str,
+        from_: str | Iterable[str] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Make a run that has ended go on, keeping its completed work, and give its status.
+
+        The nodes in `from_` and all after them run again too. `outputs`, by node id, completes
+        failed or cancelled nodes without running them.
+        """
+        request = pb.RetryRunRequest(
+            run_id=run_id,
+            from_nodes=encoding.one_or_several(from_),
+            outputs_json=encoding.json_by_node(outputs, "output"),
+        )
+        return await self._act((await self._connection.engine()).RetryRun, request)
+
+    async def fork(
+        self,
+        run_id: str,
+        from_: str | Iterable[str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        input: Input = None,
+        request_id: str | None = None,
+    ) -> Run:
+        """Start a run that reuses another's results, and return once it is on disk.
+
+        `params`, by node id, and `input` override the earlier run's key by key. What they affect
+        runs again, as do the nodes in `from_` and all after them.
+        """
+        request = pb.ForkRunRequest(
+            run_id=run_id,
+            from_nodes=encoding.one_or_several(from_),
+            params_json=encoding.json_by_node(params, "params"),
+            request_id=request_id or "",
+            **encoding.input_fields(input),
+        )
+        response = await self._connection.change((await self._connection.engine()).ForkRun, request)
+        return decoding.brief(await reading.details(self._connection, response.run_id))
+
+    async def delete(self, run_id: str) -> None:
+        """Delete a run that has ended, with its events and values."""
+        engine = await self._connection.engine()
+        await self._connection.change(engine.DeleteRun, pb.DeleteRunRequest(run_id=run_id))
+
+    async def save_template(self, name: str, graph: Graph) -> int:
+        """Save a graph as a template's next version, unless it is the latest. Give its version."""
+        connection, plan = self._connection, plan_fields(graph, None)
+        request = saved.SaveTemplateRequest(name=name, **plan)
+        async with submitting.every_fault(connection, plan):
+            return (
+                await connection.change((await connection.engine()).SaveTemplate, request)
+            ).version
+
+    async def get_template(self, name: str, version: int = 0) -> Template:
+        """Give a template with its document; by default, its latest version."""
+        engine = await self._connection.engine()
+        request = saved.GetTemplateRequest(name=name, version=version)
+        response = await self._connection.call(engine.GetTemplate, request)
+        return decoding.template(response.template)
+
+    async def list_templates(self, name: str | None = None) -> builtins.list[Template]:
+        """Give each template's latest version by name, or every version of one, oldest first."""
+        engine = await self._connection.engine()
+        pages = self._connection.pages(
+            engine.ListTemplates, saved.ListTemplatesRequest(name=name or "")
+        )
+        return [decoding.template(message) async for page in pages for message in page.templates]
+
+    async def delete_template(self, name: str, version: int = 0) -> None:
+        """Delete one version of a template; by default, all of them. Its runs stay."""
+        request = saved.DeleteTemplateRequest(name=name, version=version)
+        await self._connection.change((await self._connection.engine()).DeleteTemplate, request)
+
+    async def save_schedule(
+        self,
+        name: str,
+        template: str,
+        cron: str,
+        time_zone: str = "UTC",
+        input: Input = None,
+        allow_overlap: bool = False,
+    ) -> Schedule:
+        """Submit a template at the times of `cron`. This replaces any schedule of the same name."""
+        plan = plan_fields(None, input, template)
+        schedule = saved.Schedule(
+            name=name, cron=cron, time_zone=time_zone, allow_overlap=allow_overlap, **plan
+        )
+        engine = await self._connection.engine()
+        request = saved.SaveScheduleRequest(schedule=schedule)
+        response = await self._connection.change(engine.SaveSchedule, request)
+        return decoding.schedule(response.schedule)
+
+    async def list_schedules(self) -> builtins.list[Schedule]:
+        """Give the schedules, in order of name."""
+        engine = await self._connection.engine()
+        pages = self._connection.pages(engine.ListSchedules, saved.ListSchedulesRequest())
+        return [decoding.schedule(message) async for page in pages for message in page.schedules]
+
+    async def delete_schedule(self, name: str) -> None:
+        """Delete a schedule. Its runs stay."""
+        engine = await self._connection.engine()
+        await self._connection.change(engine.DeleteSchedule, saved.DeleteScheduleRequest(name=name))
+
+    async def _act(self, method: Unary[_Request, Any], request: _Request) -> str:
+        return decoding.RUN_STATUSES[(await self._connection.change(method, request)).status]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import grpc
 
+from dagwire.encoding import new_request_id
 from dagwire.endpoint import Endpoint
 from dagwire.errors import DagwireError, OverloadedError, UnavailableError
 from dagwire.v1.engine_pb2_grpc import EngineServiceStub
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _Request = TypeVar("_Request")
 _Response = TypeVar("_Response")
-_Unary: TypeAlias = "grpc.aio.UnaryUnaryMultiCallable[_Request, _Response]"
+Unary: TypeAlias = "grpc.aio.UnaryUnaryMultiCallable[_Request, _Response]"
 _Streaming: TypeAlias = "grpc.aio.UnaryStreamMultiCallable[_Request, _Response]"
 
 _FAILURES = (grpc.aio.AioRpcError, grpc.aio.UsageError, asyncio.CancelledError)
@@ -77,7 +78,7 @@ class Connection:
             self._reached |= reached
         return self._stub
 
-    async def call(self, method: _Unary[_Request, _Response], request: _Request) -> _Response:
+    async def call(self, method: Unary[_Request, _Response], request: _Request) -> _Response:
         backoff = None
         while True:
             try:
@@ -85,8 +86,14 @@ class Connection:
             except _FAILURES as failure:
                 backoff = await self._recover(failure, backoff)
 
+    async def change(self, method: Unary[_Request, _Response], request: _Request) -> _Response:
+        """Make a call that changes something. It gets a request id, so that resending is safe."""
+        named: Any = request
+        named.request_id = named.request_id or new_request_id()
+        return await self.call(method, request)
+
     async def pages(
-        self, method: _Unary[_Request, _Response], request: _Request
+        self, method: Unary[_Request, _Response], request: _Request
     ) -> AsyncGenerator[_Response]:
         paged: Any = request
         while True:

@@ -5,6 +5,7 @@ from typing import Any
 from dagwire.errors import Fault
 from dagwire.fields import read_failure, read_json, read_optional_time, read_time
 from dagwire.results import (
+    Approval,
     ConditionalEdge,
     LayerNode,
     Node,
@@ -12,10 +13,12 @@ from dagwire.results import (
     Run,
     RunDetails,
     RunSummary,
+    Schedule,
+    Template,
     Validation,
 )
 from dagwire.v1 import engine_pb2 as pb
-from dagwire.v1 import graph_pb2
+from dagwire.v1 import graph_pb2, templates_pb2
 
 
 class _Names(dict[int, str]):
@@ -44,7 +47,13 @@ def run(response: pb.SubmitGraphResponse, output: Any) -> Run:
     )
 
 
-def run_details(response: pb.GetRunResponse, output: Any, nodes: dict[str, Node]) -> RunDetails:
+def brief(details: RunDetails) -> Run:
+    return Run(*(getattr(details, field) for field in Run.__struct_fields__))
+
+
+def run_details(
+    response: pb.GetRunResponse, output: Any, graph: Any, nodes: dict[str, Node]
+) -> RunDetails:
     return RunDetails(
         **_summary_fields(response.run),
         output=output,
@@ -52,6 +61,7 @@ def run_details(response: pb.GetRunResponse, output: Any, nodes: dict[str, Node]
         failed_node=response.failed_node or None,
         last_sequence=response.last_sequence,
         nodes=nodes,
+        graph=graph,
     )
 
 
@@ -84,6 +94,42 @@ def node(state: pb.NodeState, output: Any) -> Node:
         skip_reason=state.skip_reason or None,
         started_at=read_optional_time(state.start_unix_micros),
         ended_at=read_optional_time(state.end_unix_micros),
+    )
+
+
+def approval(message: pb.Approval, context: Any) -> Approval:
+    request = message.request
+    return Approval(
+        run_id=message.run_id,
+        node_id=message.node_id,
+        name=message.name,
+        approval_id=request.approval_id,
+        prompt=request.prompt,
+        context=context,
+        schema=read_json(request.schema_json),
+        approvers=list(request.approvers),
+        asked_at=read_time(message.time_unix_micros),
+        due=read_optional_time(request.due_unix_micros),
+    )
+
+
+def template(message: templates_pb2.Template) -> Template:
+    saved_at = read_time(message.time_unix_micros)
+    return Template(message.name, message.version, saved_at, message.document or None)
+
+
+def schedule(message: templates_pb2.Schedule) -> Schedule:
+    name, version = message.template.name, message.template.version
+    return Schedule(
+        name=message.name,
+        template=f"{name}@{version}" if version else name,
+        cron=message.cron,
+        time_zone=message.time_zone,
+        input=read_json(message.input_json),
+        allow_overlap=message.allow_overlap,
+        next_at=read_optional_time(message.next_unix_micros),
+        last_run_id=message.last_run_id or None,
+        last_problem=message.last_problem or None,
     )
 
 

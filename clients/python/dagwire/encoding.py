@@ -2,17 +2,25 @@
 
 import json
 import os
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
 
-from dagwire.errors import Fault, InvalidGraphError
+from dagwire.decoding import RUN_STATUSES
+from dagwire.errors import Fault, InvalidGraphError, InvalidRequestError
+from dagwire.local import user_name
+from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1.graph_pb2 import TaskGraph
+from dagwire.v1.templates_pb2 import TemplateVersion
 
 Graph: TypeAlias = Mapping[str, Any] | str | bytes | os.PathLike[str] | TaskGraph
 """A document as a dict, as JSON or YAML text, or in a file; or the same thing as a message."""
+Input: TypeAlias = Mapping[str, Any] | None
+
+_TEMPLATE = re.compile(r"([^@]+)(?:@([1-9][0-9]{0,8}))?")
 
 
 def new_request_id() -> str:
@@ -20,20 +28,85 @@ def new_request_id() -> str:
     return f"{time.time_ns():016x}{os.urandom(8).hex()}"
 
 
-def plan_fields(graph: Graph, input: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The fields that SubmitGraphRequest and ValidateGraphRequest share."""
-    fields: dict[str, Any] = (
-        {"graph": graph} if isinstance(graph, TaskGraph) else {"document": _document(graph)}
-    )
-    if input is not None:
-        fields["input_json"] = _to_json(input, "input", "INVALID_INPUT")
+def plan_fields(graph: Graph | None, input: Input, template: str | None = None) -> dict[str, Any]:
+    """The fields that the requests which carry a plan share."""
+    if (graph is None) == (template is None):
+        raise _invalid("give either a graph or a template")
+    fields = input_fields(input)
+    if template is not None:
+        fields["template"] = template_version(template)
+    elif isinstance(graph, TaskGraph):
+        fields["graph"] = graph
+    else:
+        fields["document"] = _document(graph)
     return fields
+
+
+def input_fields(input: Input) -> dict[str, Any]:
+    return {} if input is None else {"input_json": _plan_json(input, "input", "INVALID_INPUT")}
+
+
+def template_version(template: str) -> TemplateVersion:
+    if not (match := _TEMPLATE.fullmatch(template)):
+        raise _invalid(f'a template is NAME or NAME@VERSION, from 1 up, not "{template}"')
+    return TemplateVersion(name=match[1], version=int(match[2] or 0))
+
+
+def run_filter(run_id: str | None) -> str:
+    if run_id == "":
+        # On the wire it means all runs, which a caller with an unset variable does not want.
+        raise _invalid("the run id is empty")
+    return run_id or ""
+
+
+def run_status(status: str | None) -> pb.RunStatus.ValueType:
+    if status is None:
+        return pb.RUN_STATUS_UNSPECIFIED
+    if status not in RUN_STATUSES.values():
+        known = ", ".join(RUN_STATUSES.values())
+        raise _invalid(f'unknown run status: "{status}" (available: {known})')
+    return pb.RunStatus.Value(f"RUN_STATUS_{status.upper()}")
+
+
+def answer(
+    decision: pb.Decision.ValueType,
+    run_id: str,
+    node_id: str,
+    comment: str,
+    data: Any,
+    by: str | None,
+    approval_id: str,
+) -> pb.RespondApprovalRequest:
+    return pb.RespondApprovalRequest(
+        run_id=run_id,
+        node_id=node_id,
+        approval_id=approval_id,
+        decision=decision,
+        responder=user_name() if by is None else by,
+        comment=comment,
+        data_json="" if data is None else _to_json(data, "data").decode(),
+    )
+
+
+def one_or_several(words: str | Iterable[str] | None) -> Iterable[str]:
+    return [words] if isinstance(words, str) else words or ()
+
+
+def json_by_node(values: Mapping[str, Any] | None, what: str) -> dict[str, str]:
+    return {
+        node_id: _to_json(value, f'{what} of "{node_id}"').decode()
+        for node_id, value in (values or {}).items()
+    }
+
+
+def _invalid(message: str) -> InvalidRequestError:
+    return InvalidRequestError(message, "INVALID_REQUEST")
 
 
 def _document(graph: object) -> bytes:
     """As UTF-8, which protobuf takes for a string without converting it again."""
     if isinstance(graph, dict) or not isinstance(graph, (str, bytes, os.PathLike)):
-        return _to_json(graph, "graph", "INVALID_DOCUMENT")
+        return _plan_json(graph, "graph", "INVALID_DOCUMENT")
     if isinstance(graph, os.PathLike):
         with open(graph, "rb") as file:
             graph = file.read()
@@ -60,18 +133,24 @@ _encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 _encode_finite = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
-def _to_json(value: object, what: str, reason: str) -> bytes:
+def _to_json(value: object, what: str) -> bytes:
     try:
         text = _encode(value)
         # The fast encoder writes NaN and the infinities as null, so only a null can hide one.
         if b"null" in text:
             _refuse_nan(value)
     except (TypeError, ValueError, RecursionError) as error:
-        message = f"the {what} cannot be written as JSON: {error}"
+        raise _invalid(f"the {what} cannot be written as JSON: {error}") from None
+    return text
+
+
+def _plan_json(value: object, what: str, reason: str) -> bytes:
+    try:
+        return _to_json(value, what)
+    except InvalidRequestError as error:
         hint = "use only dicts, lists, text, finite numbers, booleans and None"
         field = "" if what == "graph" else what
-        raise InvalidGraphError([Fault(reason, field, message, hint)]) from None
-    return text
+        raise InvalidGraphError([Fault(reason, field, error.message, hint)]) from None
 
 
 def _refuse_nan(value: object) -> None:

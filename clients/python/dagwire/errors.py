@@ -42,7 +42,7 @@ class InvalidGraphError(InvalidRequestError):
 
 
 class NotFoundError(DagwireError):
-    """There is no such run or node."""
+    """There is no such run, node, template or schedule."""
 
 
 class ConflictError(DagwireError):
@@ -51,6 +51,10 @@ class ConflictError(DagwireError):
 
 class AuthenticationError(DagwireError):
     """The token is missing or wrong."""
+
+
+class PermissionDeniedError(DagwireError):
+    """The person who answered is not among the request's approvers."""
 
 
 class OverloadedError(DagwireError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from msgspec import structs
 
@@ -13,6 +13,19 @@ from dagwire.results import Failure
 if TYPE_CHECKING:
     from dagwire.v1.events_pb2 import WorkflowEvent
 
+_T = TypeVar("_T")
+
+
+class _Field(Generic[_T]):
+    """A property that gives the payload's field of the same name, as it is."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, event: Event | None, owner: type) -> _T | None:
+        value: _T | None = None if event is None else event._field(self._name)
+        return value
+
 
 class Event:
     """One fact about a run. It reads `raw` only when asked, so that watching costs little.
@@ -20,13 +33,34 @@ class Event:
     A property that the event's kind does not have is None.
     """
 
-    __slots__ = ("_large_output", "kind", "raw")
+    __slots__ = ("_stored", "kind", "raw")
 
-    def __init__(self, raw: WorkflowEvent, kind: str, large_output: bytes = b"") -> None:
+    message = _Field[str]()
+    """What a node is doing, or why something was skipped, cancelled or paused."""
+    text = _Field[str]()
+    """A chunk that a node streamed. It may end in the middle of a line."""
+    channel = _Field[str]()
+    """The stream that `text` continues, such as "stdout"."""
+    supplied = _Field[bool]()
+    """Whether a completed node's output came from an operator or a fork, without its running."""
+    approval_id = _Field[str]()
+    """Names a request, in the request and in its answer."""
+    prompt = _Field[str]()
+    approved = _Field[bool]()
+    responder = _Field[str]()
+    comment = _Field[str]()
+    automatic = _Field[bool]()
+    """Whether the answer came from the node's `auto_approve`."""
+    requested = _Field[bool]()
+    """Whether a run that stands still was paused. Otherwise it is waiting for a person."""
+    reset_count = _Field[int]()
+    """How many nodes a retry makes pending again."""
+
+    def __init__(self, raw: WorkflowEvent, kind: str, stored: bytes = b"") -> None:
         self.raw = raw
         self.kind = kind
         """Such as "node_started"; "unknown" if the server is newer than this SDK."""
-        self._large_output = large_output
+        self._stored = stored
 
     @property
     def run_id(self) -> str:
@@ -54,7 +88,7 @@ class Event:
     @property
     def output(self) -> Any:
         """The output of a completed node or run, or what a failed node left."""
-        return read_json(self._large_output or self._field("output_json"))
+        return self._value("output_json")
 
     @property
     def metadata(self) -> dict[str, Any] | None:
@@ -69,22 +103,6 @@ class Event:
         return None if error is None else read_failure(error)
 
     @property
-    def message(self) -> str | None:
-        """What a node is doing, or why something was skipped or cancelled."""
-        message: str | None = self._field("message")
-        return message
-
-    @property
-    def text(self) -> str | None:
-        """A chunk that a node streamed. It may end in the middle of a line."""
-        return self.raw.node_output.text if self.kind == "node_output" else None
-
-    @property
-    def channel(self) -> str | None:
-        """The stream that `text` continues, such as "stdout"."""
-        return self.raw.node_output.channel if self.kind == "node_output" else None
-
-    @property
     def fraction(self) -> float | None:
         """How far a node is, from 0 to 1, if it knows."""
         progress = self.raw.node_progress
@@ -92,7 +110,7 @@ class Event:
 
     @property
     def due(self) -> datetime | None:
-        """When a timer ends, or when the next attempt may start."""
+        """When a timer ends, the next attempt may start, or a request times out."""
         micros = self._field("due_unix_micros")
         return read_time(micros) if micros else None
 
@@ -100,6 +118,27 @@ class Event:
     def failed_node(self) -> str | None:
         """The node whose failure failed the run, or led to a skip."""
         return self._field("failed_node") or None
+
+    @property
+    def context(self) -> Any:
+        """What the person who is asked needs to know."""
+        return self._value("context_json")
+
+    @property
+    def schema(self) -> Any:
+        """The JSON Schema of the data that an approval must bring."""
+        return read_json(self._field("schema_json"))
+
+    @property
+    def approvers(self) -> list[str] | None:
+        """Who may answer a request; empty if anyone may."""
+        approvers = self._field("approvers")
+        return None if approvers is None else list(approvers)
+
+    @property
+    def data(self) -> Any:
+        """What came with an answer."""
+        return read_json(self._field("data_json"))
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form: one flat object, with every field of the event's kind."""
@@ -114,7 +153,7 @@ class Event:
         payload = getattr(self.raw, self.kind, None)
         for field in payload.DESCRIPTOR.fields if payload is not None else ():
             name = field.name.removesuffix("_json").removesuffix("_unix_micros")
-            if name != "stored_output":
+            if not name.startswith("stored_"):
                 source = self if hasattr(Event, name) else payload
                 form[name] = _json_form(getattr(source, name))
         return form
@@ -125,6 +164,11 @@ class Event:
 
     def _field(self, name: str) -> Any:
         return getattr(getattr(self.raw, self.kind, None), name, None)
+
+    def _value(self, name: str) -> Any:
+        """A field that is left empty if its value is large."""
+        text = self._field(name)
+        return None if text is None else read_json(self._stored or text)
 
 
 class EventBatch(NamedTuple):

@@ -1,6 +1,8 @@
 """What a server and the clients on its machine agree on without being told."""
 
+import getpass
 import ipaddress
+import os
 from pathlib import Path
 
 import platformdirs
@@ -15,6 +17,14 @@ def data_folder() -> Path:
 def token_file() -> Path:
     """Where a server that was given no token keeps the one that it made."""
     return data_folder() / "token"
+
+
+def user_name() -> str:
+    """Who answers a request, unless the caller names somebody."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user who has no name.
+        return f"uid {os.getuid()}"
 
 
 def is_local(address: str) -> bool:

@@ -23,7 +23,7 @@ class Run(Struct, frozen=True):
 
     id: str
     status: str
-    """One of "running", "completed", "failed" and "cancelled"."""
+    """One of "running", "waiting", "paused", "completed", "failed" and "cancelled"."""
     output: Any
     """None until the run has completed."""
     error: Failure | None
@@ -70,6 +70,8 @@ class RunDetails(Run, frozen=True):
     """Watch after this to see every later change."""
     nodes: dict[str, Node]
     """By id, in the graph's order."""
+    graph: dict[str, Any] | None
+    """If it was asked for: a document that does the same again, with the run's input."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
@@ -87,6 +89,51 @@ class RunSummary(Struct, frozen=True, rename={"id": "run_id"}):
     node_count: int
     started_at: datetime
     ended_at: datetime | None
+
+
+class Approval(Struct, frozen=True):
+    """A request that waits for a person's answer."""
+
+    run_id: str
+    node_id: str
+    name: str
+    """The name of the run's graph."""
+    approval_id: str
+    prompt: str
+    context: Any
+    schema: Any
+    """The JSON Schema of the data that an approval must bring; None if it needs none."""
+    approvers: list[str]
+    """Who may answer; empty if anyone may."""
+    asked_at: datetime
+    due: datetime | None
+    """When it times out."""
+
+
+class Template(Struct, frozen=True, omit_defaults=True):
+    """One version of a saved graph."""
+
+    name: str
+    version: int
+    saved_at: datetime
+    document: str | None = None
+    """The graph as it was written; None in a listing."""
+
+
+class Schedule(Struct, frozen=True):
+    """Submits a template at the times of a cron expression."""
+
+    name: str
+    template: str
+    """As "name@3", or as "name" for the latest version at each firing."""
+    cron: str
+    time_zone: str
+    input: dict[str, Any] | None
+    allow_overlap: bool
+    next_at: datetime | None
+    last_run_id: str | None
+    last_problem: str | None
+    """Why its latest time started no run."""
 
 
 class ConditionalEdge(Struct, frozen=True):

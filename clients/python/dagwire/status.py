@@ -14,7 +14,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.DagwireError]] = {
     grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
     grpc.StatusCode.ALREADY_EXISTS: errors.ConflictError,
     grpc.StatusCode.FAILED_PRECONDITION: errors.ConflictError,
-    grpc.StatusCode.PERMISSION_DENIED: errors.AuthenticationError,
+    grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDeniedError,
 }
 # A caller's own cancel is a CancelledError, so CANCELLED comes from a server that is stopping.
 _OUTAGES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)

@@ -4,17 +4,20 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 
 from dagwire.connection import Connection
-from dagwire.errors import InvalidRequestError
+from dagwire.encoding import one_or_several, run_filter
 from dagwire.events import Event, EventBatch
-from dagwire.outputs import read_output
 from dagwire.v1 import engine_pb2 as pb
-from dagwire.v1.events_pb2 import WorkflowEvent
+from dagwire.v1.events_pb2 import StoredValue, WorkflowEvent
+from dagwire.values import stored_text
 
-_KINDS_WITH_OUTPUT = frozenset(
-    field.name
-    for field in WorkflowEvent.DESCRIPTOR.fields
-    if field.message_type and "stored_output" in field.message_type.fields_by_name
-)
+_STORED_FIELDS = {
+    kind.name: field.name
+    for kind in WorkflowEvent.DESCRIPTOR.fields
+    if kind.message_type
+    for field in kind.message_type.fields
+    if field.message_type is StoredValue.DESCRIPTOR
+}
+"""For each kind of event that can name a large value: the field that does."""
 
 
 def watch_request(
@@ -26,13 +29,10 @@ def watch_request(
     from_start: bool,
     resume_token: str,
 ) -> pb.WatchEventsRequest:
-    if run_id == "":
-        # On the wire it means all runs, which a caller with an unset variable does not want.
-        raise InvalidRequestError("the run id is empty", "INVALID_REQUEST")
     return pb.WatchEventsRequest(
-        run_id=run_id or "",
+        run_id=run_filter(run_id),
         after_sequence=after,
-        kinds=[kinds] if isinstance(kinds, str) else kinds,
+        kinds=one_or_several(kinds),
         name=name,
         labels=labels,
         from_start=from_start,
@@ -49,11 +49,10 @@ async def event_batches(
             events = []
             for raw in response.events:
                 kind = raw.WhichOneof("kind") or "unknown"
-                large_output = b""
-                if kind in _KINDS_WITH_OUTPUT and getattr(raw, kind).HasField("stored_output"):
-                    value_id = getattr(raw, kind).stored_output.value_id
-                    large_output = await read_output(connection, raw.run_id, value_id=value_id)
-                events.append(Event(raw, kind, large_output))
+                stored = b""
+                if field := _STORED_FIELDS.get(kind):
+                    stored = await stored_text(connection, raw.run_id, getattr(raw, kind), field)
+                events.append(Event(raw, kind, stored))
 
             if response.resume_token:
                 request.resume_token, request.from_start = response.resume_token, False
