@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import time
 from collections import defaultdict
 
 import dagwire
@@ -28,13 +29,13 @@ async def fail(ctx):
 @dagwire.node("gate")
 async def gate(ctx):
     """Waits until an `open` node names its gate; without a name, for ever."""
-    await _gates[ctx.params.get("name")].wait()
+    await _gates[asyncio.get_running_loop(), ctx.params.get("name")].wait()
     return {"attempt": ctx.attempt}
 
 
 @dagwire.node("open")
 async def open_gate(ctx):
-    _gates[ctx.params["name"]].set()
+    _gates[asyncio.get_running_loop(), ctx.params["name"]].set()
 
 
 @dagwire.node("record")
@@ -68,6 +69,18 @@ def context(ctx):
     return {"run_id": ctx.run_id, "node_id": ctx.node_id, "key": ctx.key, "inputs": inputs}
 
 
+@dagwire.node("patient")
+def patient(ctx):
+    while not ctx.cancelled:
+        time.sleep(0.001)
+
+
+@dagwire.node("heartbeat")
+async def heartbeat(ctx):
+    """Leaves a report behind, as a forgotten background task would."""
+    asyncio.get_running_loop().call_later(0.1, ctx.progress, 0.5)
+
+
 @dagwire.node("stuck")
 def stuck(ctx):
     threading.Event().wait()
@@ -82,6 +95,8 @@ def misbehave(ctx):
             raise SystemExit(3)
         case "stop_iteration":
             raise StopIteration
+        case "bad_model":
+            return type("Model", (), {"model_dump": lambda self, mode: {}["absent"]})()
         case "cancelled":
             raise asyncio.CancelledError
         case "surrogate_error":

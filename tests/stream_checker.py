@@ -10,15 +10,19 @@ from dagwire.v1.events_pb2 import EventBatch
 _ENDINGS = {"workflow_completed", "workflow_failed", "workflow_cancelled"}
 _SETTLING = {"node_completed", "node_failed", "node_skipped", "node_cancelled"}
 _ACTIVE = {"node_started", "node_progress", "node_output"}
+_ASKING = {"human_approval_request", "human_approval_response"}
 _MAY_FOLLOW = {
     "node_started": {None, "node_retrying"},
     "node_progress": _ACTIVE,
     "node_output": _ACTIVE,
-    "node_retrying": _ACTIVE,
-    "node_completed": _ACTIVE,
-    "node_failed": {None, "node_retrying", *_ACTIVE},
+    "human_approval_request": {"node_started"},
+    "human_approval_response": {"node_started", "human_approval_request"},
+    "node_retrying": {"human_approval_request", *_ACTIVE},
+    "node_completed": {None, "human_approval_response", *_ACTIVE},
+    "node_failed": {None, "node_retrying", *_ASKING, *_ACTIVE},
+    "node_reset": _SETTLING,
     "node_skipped": {None},
-    "node_cancelled": {None, "node_retrying", *_ACTIVE},
+    "node_cancelled": {None, "node_retrying", *_ASKING, *_ACTIVE},
 }
 
 
@@ -33,13 +37,17 @@ def check_stream(graph, events):
         upstream[edge["target"]].append(edge["source"])
 
     last, attempts, retries_used, idempotent = {}, defaultdict(int), defaultdict(int), {}
+    ended = standing_still = False
     for index, event in enumerate(events):
         kind, node_id = event.WhichOneof("kind"), event.node_id
         assert event.sequence == index + 1, f"a gap before {event}"
         assert event.run_id == events[0].run_id
         assert (kind == "workflow_started") == (index == 0), f"misplaced: {event}"
-        if kind in _ENDINGS:
-            assert index == len(events) - 1, f"events after {event}"
+        assert (kind == "workflow_retried") == ended, f"misplaced: {event}"
+        if kind in ("workflow_paused", "workflow_resumed", "workflow_retried"):
+            standing_still = kind == "workflow_paused"
+        assert not (standing_still and kind == "node_started"), f"started while paused: {event}"
+        if ended := kind in _ENDINGS:
             unsettled = [name for name in nodes if last.get(name) not in _SETTLING]
             assert not unsettled, f"the run ended before {unsettled[:5]}"
         if not node_id:
@@ -59,7 +67,11 @@ def check_stream(graph, events):
             allowed = retry.get("count", 0) if isinstance(retry, dict) else retry
             assert retries_used[node_id] <= allowed, f"too many attempts: {event}"
         assert event.attempt == attempts[node_id], f"wrong attempt: {event}"
+        assert event.node_completed.supplied == (kind == "node_completed" and node_id not in last)
         last[node_id] = kind
+        if kind == "node_reset":
+            del last[node_id]
+            retries_used[node_id] = 0
 
 
 def stored_runs(path):

@@ -69,7 +69,7 @@ async def running(config: Config, secrets: Secrets) -> AsyncIterator[Server]:
         stack.push_async_callback(grpc_server.stop)
         _tune_process()
         head = await store.head()
-        engine = Engine(store, head, registry, secrets, config.limits, resume=config.resume)
+        engine = Engine(store, store.library, head, registry, secrets, config)
         stack.push_async_callback(engine.shut_down, config.grace_seconds)
         await grpc_server.start(engine)
         yield Server(grpc_server.address, token, engine)
@@ -85,12 +85,13 @@ async def _serve(config: Config, secrets: Secrets) -> None:
         if not config.token:
             where["token_file"] = str(local.token_file())
         logger.info("serving", extra=where)
-        # Without its commit loop a server would accept calls and never answer them.
-        commit_loop = server.engine.commit_loop
-        commit_loop.add_done_callback(lambda _: stop.set())
+        # Without one of its loops a server would look well, and leave work undone.
+        for engine_loop in server.engine.loops:
+            engine_loop.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        if commit_loop.done():
-            commit_loop.result()
+        for engine_loop in filter(asyncio.Task.done, server.engine.loops):
+            logger.critical("a bug stops the server", exc_info=engine_loop.exception())
+            raise StartupError("the engine stopped: see the log")
         logger.info("shutting down", extra={"grace_seconds": config.grace_seconds})
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, server.engine.stop_waiting)

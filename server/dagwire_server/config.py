@@ -37,5 +37,7 @@ class Config:
     secrets_folder: Path | None = None
     limits: Limits = field(default_factory=Limits)
     grace_seconds: float = 20
+    retention_ms: float = 0
+    """How long a run is kept after it has ended; 0 is for ever."""
     resume: bool = True
     """Whether to go on with the store's unfinished runs without being asked."""

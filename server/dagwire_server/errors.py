@@ -41,5 +41,9 @@ class UnavailableError(RefusedError):
     reason = "UNAVAILABLE"
 
 
+class NotPermittedError(RefusedError):
+    reason = "NOT_PERMITTED"
+
+
 class UnauthenticatedError(RefusedError):
     reason = "UNAUTHENTICATED"

@@ -12,6 +12,8 @@ class Limits:
     nodes_per_run: int = 250_000
     value_bytes: int = 32 * MIB
     """Any one params, input or output, as JSON."""
+    run_bytes: int = 1024 * MIB
+    """All the outputs of one run, which it holds in memory while it has work."""
     json_depth: int = 200
     expression_bytes: int = 8 * KIB
     stream_bytes: int = 32 * MIB
@@ -34,6 +36,12 @@ MESSAGE_CHARS = 4 * KIB
 """Error, progress and fault messages are cut to this."""
 SHORTEST_SECRET_CHARS = 4
 METADATA_BYTES = 64 * KIB
+QUESTION_BYTES = 64 * KIB
+"""A `human` node's prompt, and its schema."""
+SCHEMA_PARTS = 10_000
+"""The values in a plan's JSON Schema, with each `$ref` written out."""
+APPROVER_COUNT = 100
+TEMPLATE_BYTES = 3 * MIB
 DURATION_MS = 100 * 365 * 24 * 3_600_000
 
 EXPRESSION_NESTING = 64
@@ -60,15 +68,18 @@ PAGE_BYTES = 1 * MIB
 STATUS_DETAIL_BYTES = 4 * KIB
 STATUS_MESSAGE_BYTES = 1 * KIB
 """Details and message travel encoded in trailers, which clients start to refuse at 8 KiB."""
-DEFAULT_RUNS_PER_PAGE = 100
-RUNS_PER_PAGE = 1000
+DEFAULT_PAGE_ITEMS = 100
+PAGE_ITEMS = 1000
 
 BUS_BATCHES = 256
 BUS_BYTES = 16 * MIB
-STEP_NODES = 2000
-"""How many nodes one run may settle before the event loop gets a turn."""
+STEP_NODES = 200
+"""How many nodes one run may settle before the runtime looks at its clock."""
 INLINE_PARSE_BYTES = 16 * KIB
 """A larger submission is read in a thread."""
+DELETIONS_PER_COMMIT = 100
+THREADS_PER_SLOT = 4
+"""Blocking handlers that ignore a cancel keep their threads, though not their slots."""
 CACHED_VIEWS = 8
 DORMANT_SECONDS = 60
 """A run with nothing to do for this long leaves memory until its next timer."""

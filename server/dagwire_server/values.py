@@ -15,6 +15,11 @@ Location: TypeAlias = tuple[str | int, ...]
 """The keys and indexes that lead to a place inside a value."""
 
 
+# The decoder counts a minus sign as a digit, and the encoder does not.
+_DIGITS = 4300
+_LONG_NEGATIVE = re.compile(rb"-[0-9]{%d}" % _DIGITS)
+
+
 class InvalidValueError(ValueError):
     """The value cannot be written as JSON."""
 
@@ -52,9 +57,19 @@ def encode_checked(value: Any, what: str, limits: Limits) -> bytes:
     # Most values are spared both walks by a glance at their text.
     if len(text) > limits.json_depth and text.count(b"[") + text.count(b"{") > limits.json_depth:
         check_depth(value, what, limits)
+    if len(text) > _DIGITS and _LONG_NEGATIVE.search(text):
+        _check_reads_back(text, what)
     if value is not None and b"null" in text and _holds_nan(value):
         raise InvalidValueError(f"{what} holds NaN or an infinity, which JSON cannot express")
     return text
+
+
+def _check_reads_back(text: bytes, what: str) -> None:
+    try:
+        decode(text)
+    except msgspec.DecodeError:
+        message = f"an integer in {what} is over the limit of {_DIGITS:,} characters"
+        raise ValueTooLargeError(message) from None
 
 
 def check_depth(value: Json, what: str, limits: Limits) -> None:

@@ -51,6 +51,12 @@ async def test_concurrent_submissions_with_one_request_id_make_one_run(client, r
     )
 
 
+async def test_the_order_of_keys_does_not_make_a_request_another_one(client):
+    plan = graph(node("a"))
+    first = await client.run(plan, input={"a": 1, "b": 2}, request_id="key order")
+    assert (await client.run(plan, input={"b": 2, "a": 1}, request_id="key order")).id == first.id
+
+
 async def test_a_bad_graph_is_refused_logged_and_not_stored(start_server):
     server = start_server()
     document = json.dumps(graph(node("fetch"), node("a", depends_on=["fech"]), node("b", "x")))

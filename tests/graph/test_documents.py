@@ -57,6 +57,7 @@ DF_WORKFLOW = {
         "\ufeff" + YAML,
         YAML.replace("\n", "\r\n"),
         f"---\n{YAML}...\n",
+        f"{YAML}---\n",
         "\ufeff" + json.dumps(CLEAN, indent="\t").replace("\n", "\r\n"),
         "# A comment.\n" + json.dumps(CLEAN),
         {"$schema": "graph.schema.json", **CLEAN},
@@ -112,9 +113,18 @@ def test_a_message_gives_the_same_plan_as_its_document(plan_of):
             '{"nodes": [{"id": "a", "depends_on": [], "depends_on": []}]}',
             '"depends_on" is repeated',
         ),
-        ("nodes:\n  - id: a\n    retry: 1\n    retry: 2\n", "retry"),
+        (
+            "nodes:\n  - id: a\n    retry: 1\n    retry: 2\n",
+            'line 4, column 5: the key "retry" is repeated',
+        ),
+        ("nodes:\n- id: a\n  if: !input.dry_run && input.approved\n", "line 3"),
+        ("nodes:\n- id: a\n  if: ! input.dry_run\n", "read as a tag"),
+        ("nodes: [{id: a, type: noop, params: !Ref x}]", "read as a tag"),
+        ("nodes: &loop [*loop]", "no anchor"),
+        ("name: a\0b", "line 1"),
+        ('{"nodes": [{"id": "a", "type": "noop", "params": None}]}', "invalid JSON"),
         ("nodes: []\ntasks: []\n", "the same field"),
-        ("nodes: []\n---\nnodes: []\n", "must be an object"),
+        ("nodes: []\n---\nnodes: []\n", "line 3, column 1: a second document"),
         ("just words", "must be an object"),
         ('{"name": "\\ud800"}', "surrogate"),
         ("nodes: [{id: a, type: noop, params: [.inf]}]", "infinity"),
@@ -129,6 +139,25 @@ def test_a_message_gives_the_same_plan_as_its_document(plan_of):
 )
 def test_an_unreadable_document_says_why(faults_of, text, words):
     assert words in faults_of(text)[0].message
+
+
+def test_yaml_numbers_keep_their_spelling_only_where_text_is_wanted(plan_of):
+    plan = plan_of("""
+        nodes:
+        - {id: a, type: value, params: &values [3.10, 0755, 1e3, 0x1F, 1_000, 5, "<<"]}
+        - {id: b, type: shell, params: {command: echo, args: *values, env: {<<: {V: 1.20}}}}
+    """)
+    assert plan.nodes["a"].spec.params == [3.1, 755, 1000.0, 31, "1_000", 5, "<<"]
+    assert plan.nodes["b"].spec.params["args"] == ["3.10", "0755", "1e3", "0x1F", "1_000", 5, "<<"]
+    assert plan.nodes["b"].spec.params["env"] == {"V": "1.20"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("```yaml\nnodes: []\n```", "fence"), ("a:\n\xa0\xa0- b\nc: d", "line 2"), ("a.yaml", "Path")],
+)
+def test_a_common_slip_gets_its_own_hint(faults_of, text, words):
+    assert words in faults_of(text)[0].hint
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from dagwire_server.graph.plan import layers
 from tests.graphs import chain, edge, graph, node
 
-AVAILABLE = "dns, file, http, noop, script, shell, sleep, tcp, value"
+AVAILABLE = "dns, file, http, human, noop, script, shell, sleep, tcp, value"
 
 
 @pytest.mark.parametrize(
@@ -181,6 +181,23 @@ def test_a_schema_cannot_make_the_server_read_a_file(faults_of, tmp_path):
     (tmp_path / "schema.json").write_text("{}")
     document = graph(node("a"), input_schema={"$ref": (tmp_path / "schema.json").as_uri()})
     assert faults_of(document)[0].field == "input_schema"
+
+
+def test_a_schema_that_would_take_for_ever_is_refused(plan_of, faults_of):
+    def doubling(depth):
+        steps = {f"d{at}": {"anyOf": [{"$ref": f"#/$defs/d{at + 1}"}] * 2} for at in range(depth)}
+        return {"$ref": "#/$defs/d0", "$defs": {**steps, f"d{depth}": {"type": "object"}}}
+
+    assert plan_of(graph(node("a"), input_schema=doubling(4))).nodes
+    for schema in (doubling(40), {"items": {"$ref": "#"}}, {"$dynamicRef": "#x"}):
+        assert faults_of(graph(node("a"), input_schema=schema))[0].field == "input_schema"
+        asking = node("a", "human", {"prompt": "?", "schema": schema})
+        assert faults_of(graph(asking))[0].field == "nodes[0].params.schema"
+
+
+def test_an_integer_that_could_not_be_read_back_is_refused(plan_of, faults_of):
+    assert plan_of(graph(node("a", params=[10**4300 - 1]))).nodes
+    assert faults_of(graph(node("a", params=[1 - 10**4300])))[0].reason == "LIMIT_EXCEEDED"
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ async def test_a_handler_can_refuse_or_delay_its_retries(client):
 
 
 @pytest.mark.parametrize(
-    "work", [("gate", None), ("stuck", None), ("sleep", {"duration_ms": 60_000})], ids=str
+    "work", [("gate", None), ("patient", None), ("sleep", {"duration_ms": 60_000})], ids=str
 )
 async def test_every_attempt_gets_its_full_timeout(client, work):
     run = await finish(client, graph(node("a", *work, timeout=25, retry={"count": 10, "delay": 0})))
@@ -41,6 +41,17 @@ async def test_every_attempt_gets_its_full_timeout(client, work):
     for started, ended in zip(events[::2], events[1::2], strict=True):
         # The event loop's timers count whole milliseconds.
         assert ended.time - started.time >= timedelta(milliseconds=24)
+
+
+async def test_a_handler_that_ignores_its_timeout_is_given_up_on(client):
+    run = await client.run(graph(node("a", "stuck", timeout=10)))
+    assert run.error.reason == "TIMEOUT"
+
+
+async def test_a_runs_outputs_are_bounded_together(start_server):
+    async with start_server("--plugin", PLUGIN, "--limit", "run_bytes=1000").client() as client:
+        run = await client.run(graph(*chain(3, "big", {"size": 400})))
+    assert (run.failed_node, run.error.reason) == ("n2", "LIMIT_EXCEEDED")
 
 
 async def test_waiting_for_a_slot_uses_no_timeout_and_timers_need_no_slot(start_server):
@@ -90,6 +101,7 @@ async def test_a_handler_sees_its_context_and_its_reports_reach_watchers(client)
         ("cancelled", "FAILED", "CancelledError"),
         ("surrogate_error", "FAILED", "bad \\udcff name"),
         ("nan", "INVALID_OUTPUT", "NaN"),
+        ("bad_model", "INVALID_OUTPUT", "KeyError"),
         ("object", "INVALID_OUTPUT", "object"),
         ("forbidden", "INVALID_OUTPUT", "output: "),
         ("loop", "LIMIT_EXCEEDED", "contains itself"),

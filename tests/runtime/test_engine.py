@@ -2,21 +2,22 @@
 
 import asyncio
 import json
+import sqlite3
 
 import pytest
 
 from dagwire.v1.events_pb2 import EventBatch
-from dagwire_server.config import Policy
+from dagwire_server.config import Config, Policy
 from dagwire_server.core.commands import CancelRun
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
 from dagwire_server.errors import UnavailableError
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import build_registry
-from dagwire_server.runtime import engine as engine_module
+from dagwire_server.runtime import residents
 from dagwire_server.runtime import run as run_module
-from dagwire_server.runtime.engine import Engine, Submission
+from dagwire_server.runtime.engine import Engine
+from dagwire_server.runtime.intake import Submission
 from dagwire_server.store.interface import StoreError
 from dagwire_server.store.sqlite import SqliteStore
 from tests.graphs import chain, graph, node
@@ -26,20 +27,23 @@ from tests.stream_checker import check_store, stored_runs
 
 @pytest.fixture
 async def engine(tmp_path, monkeypatch):
-    for module in (engine_module, run_module):
+    for module in (residents, run_module):
         monkeypatch.setattr(module, "DORMANT_SECONDS", 0.1)
-    registry = build_registry(Policy(workspace=tmp_path), Limits(), [PLUGIN])
+    config = Config(store=tmp_path / "store.db", policy=Policy(workspace=tmp_path))
+    registry = build_registry(config.policy, config.limits, [PLUGIN])
     registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
     store = SqliteStore(tmp_path / "store.db")
-    running = Engine(store, 0, registry, Secrets({}), Limits(), resume=True)
+    running = Engine(store, store.library, 0, registry, Secrets({}), config)
     yield running
     await running.shut_down(0)
     await store.close()
     check_store(tmp_path / "store.db")
 
 
-def submit(engine, plan, request_id="", wait=True):
-    return engine.submit(Submission(json.dumps(plan)), request_id, wait=wait)
+async def submit(engine, plan, request_id="", wait=True):
+    run = await engine.intake.submit(Submission(json.dumps(plan)), request_id)
+    run = await engine.intake.at_rest(run) if wait else run
+    return run.machine.state, run.standing.status
 
 
 async def last_kind(engine, run_id):
@@ -104,8 +108,57 @@ async def test_finished_and_idle_runs_leave_memory_and_timers_still_fire(engine)
     await submit(engine, graph(node("a", "echo")))
     sleeper = graph(node("a", "sleep", {"duration_ms": 500}))
     (woken, _), (cancelled, _) = [await submit(engine, sleeper, wait=False) for _ in "12"]
-    assert engine.resident_runs == 0
+    assert not engine.residents.runs
     assert await engine.send(cancelled.run_id, CancelRun(), "") == RUN_CANCELLED
     assert await last_kind(engine, woken.run_id) == "workflow_completed"
     assert (await submit(engine, sleeper))[1] == RUN_COMPLETED
-    assert engine.resident_runs == 0
+    assert not engine.residents.runs
+
+
+async def test_a_report_after_its_attempt_cannot_bring_back_a_run_that_left(engine, tmp_path):
+    plan = graph(
+        node("beat", "heartbeat"),
+        node("nap", "sleep", {"duration_ms": 500}, depends_on="beat"),
+        node("once", "record", {"path": str(tmp_path / "starts")}, depends_on="nap"),
+    )
+    state, _ = await submit(engine, plan, wait=False)
+    assert await last_kind(engine, state.run_id) == "workflow_completed"
+    assert len((tmp_path / "starts").read_text().splitlines()) == 1
+
+
+async def test_a_run_that_the_store_can_never_take_stops_no_other(engine):
+    await engine.store._writer.run(lambda db: db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 5000))
+    huge, small = await asyncio.gather(
+        submit(engine, graph(node("a", "gate", {"v": "x" * 9000}))),
+        submit(engine, graph(node("a", "echo"))),
+        return_exceptions=True,
+    )
+    assert "the store refused the run" in str(huge)
+    assert small[1] == RUN_COMPLETED
+    assert not engine.residents.runs
+
+
+async def test_a_watch_can_start_from_a_commit_that_is_not_yet_published(engine):
+    state, _ = await submit(engine, graph(node("a", "gate")), wait=False)
+    append, landed, release = engine.store.append, asyncio.Event(), asyncio.Event()
+
+    async def answer_late(appends, *, resend):
+        outcomes = await append(appends, resend=resend)
+        landed.set()
+        await release.wait()
+        return outcomes
+
+    engine.store.append = answer_late
+    cancel = asyncio.create_task(engine.send(state.run_id, CancelRun(), ""))
+    await landed.wait()
+    seen = (await engine.history.view(state.run_id)).sequence
+    assert [page async for page in engine.bus.follow_run(state.run_id, seen)] == []
+    release.set()
+    assert await cancel == RUN_CANCELLED
+
+
+async def test_slow_expressions_leave_the_loop_its_turns(engine):
+    nodes = [node(f"n{at}", if_=f"length(input.rows[?@.k == {at}]) > 0") for at in range(100)]
+    state, _ = await submit(engine, graph(*nodes, input={"rows": [{"k": 1}] * 20_000}))
+    pages = [page async for page in engine.bus.follow_run(state.run_id, 0)]
+    assert sum(map(len, pages)) > 5

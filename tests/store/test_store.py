@@ -1,10 +1,12 @@
 import contextlib
 import sqlite3
+from pathlib import Path
 
 import pytest
 
 from dagwire_server.errors import StartupError
 from dagwire_server.limits import PAGE_BYTES
+from dagwire_server.store import sqlite
 from dagwire_server.store.interface import (
     Append,
     LogEntry,
@@ -60,11 +62,41 @@ async def test_a_resent_append_lands_once(store):
     assert (await store.read_all(0)).entries == [each.entries[0] for each in again]
 
 
-async def test_a_failed_commit_leaves_nothing(store):
+@pytest.mark.parametrize("resend", [False, True])
+async def test_an_append_whose_sequence_is_taken_fails_whole_and_alone(store, resend):
     await store.append([append("a")], resend=False)
-    with pytest.raises(StoreError):
-        await store.append([append("b", request_id="r"), append("a")], resend=False)
-    assert (await store.read_plan("b"), await store.find_receipt("r")) == (None, None)
+    rival = append("a", body=b"other events", request_id="r")
+    sound, refused = await store.append([append("b"), rival], resend=resend)
+    assert (sound, type(refused)) == (None, StoreError)
+    assert (await store.read_plan("b"), await store.find_receipt("r")) == (b"plan", None)
+
+
+async def test_the_positions_of_deleted_runs_are_never_used_again(tmp_path):
+    store = SqliteStore(tmp_path / "store.db")
+    await store.append([append("a", request_id="r")], resend=False)
+    head = await store.head()
+    await store.delete_runs(["a"], Receipt("", b""), expired=False)
+    await store.close()
+    store = SqliteStore(tmp_path / "store.db")
+    assert (await store.head(), await store.horizon(), await store.find_receipt("r")) == (
+        head,
+        0,
+        None,
+    )
+    await store.close()
+
+
+async def test_a_store_of_an_earlier_schema_is_brought_up_to_date(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as db:
+        first = min(Path(sqlite.__file__).with_name("migrations").iterdir())
+        db.executescript(f"{first.read_text()} INSERT INTO receipts VALUES ('r', x'01', 'a');")
+        db.executescript(
+            f"PRAGMA user_version = 1; PRAGMA application_id = {int.from_bytes(b'DAGW')}"
+        )
+    store = SqliteStore(tmp_path / "store.db")
+    assert await store.find_receipt("r") == Receipt("r", b"\1", "a")
+    assert await store.library.first_schedule() is None
+    await store.close()
 
 
 async def test_pages_are_bounded(store):

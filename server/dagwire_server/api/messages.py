@@ -9,6 +9,7 @@ from dagwire_server.core.state import NodeState, RunState
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.faults import Fault
 from dagwire_server.graph.plan import Plan, PlannedNode, layers
+from dagwire_server.runtime.run import Standing, record_of
 from dagwire_server.store.interface import RunRecord
 from dagwire_server.values import Json, encode, shorten
 
@@ -18,7 +19,7 @@ _CONDITION_CHARS_SHOWN = 1000
 _HasResult = engine_pb2.SubmitGraphResponse | engine_pb2.GetRunResponse | engine_pb2.NodeState
 
 
-def set_result(message: _HasResult, source: RunState | NodeState) -> None:
+def set_result(message: _HasResult, source: RunState | NodeState | Standing) -> None:
     if isinstance(source.output, str):
         message.output_json = source.output
     else:
@@ -32,7 +33,7 @@ def run_summary(record: RunRecord) -> engine_pb2.RunSummary:
         run_id=record.run_id,
         name=record.name,
         labels=record.labels,
-        status=engine_pb2.RunStatus.ValueType(record.status),
+        status=record.status,
         node_count=record.node_count,
         start_unix_micros=record.start_time,
         end_unix_micros=record.end_time,
@@ -40,12 +41,10 @@ def run_summary(record: RunRecord) -> engine_pb2.RunSummary:
 
 
 def run_page(state: RunState, request: engine_pb2.GetRunRequest) -> engine_pb2.GetRunResponse:
-    graph, times = state.spec.graph, (state.start_time, state.end_time, None)
-    record = RunRecord(
-        state.run_id, graph.name, graph.labels, state.status, len(state.nodes), *times
-    )
     response = engine_pb2.GetRunResponse(
-        run=run_summary(record), failed_node=state.failed_node, last_sequence=state.sequence
+        run=run_summary(record_of(state)),
+        failed_node=state.failed_node,
+        last_sequence=state.sequence,
     )
     set_result(response, state)
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from dagwire_server.errors import InvalidRequestError
-from dagwire_server.limits import ID_CHARS, PAGE_BYTES
+from dagwire_server.limits import DEFAULT_PAGE_ITEMS, ID_CHARS, PAGE_BYTES, PAGE_ITEMS
 
 _Item = TypeVar("_Item")
 _LIST_BYTES = PAGE_BYTES // 2
@@ -19,13 +19,17 @@ def read_number(token: str, field: str) -> int:
     return int(token or 0)
 
 
+def page_size(asked: int) -> int:
+    return min(asked or DEFAULT_PAGE_ITEMS, PAGE_ITEMS)
+
+
 def fill_page(
-    items: Iterable[_Item], add: Callable[[_Item], Message], token: str, page_size: int = 0
+    items: Iterable[_Item], add: Callable[[_Item], Message], token: str, most: int = 0
 ) -> str:
     """Add the items of the page that `token` names. Gives the next page's token."""
     start, size = read_number(token, "page_token"), 0
     for count, item in enumerate(islice(items, start, None)):
-        if size >= PAGE_BYTES or 0 < page_size <= count:
+        if size >= PAGE_BYTES or 0 < most <= count:
             return str(start + count)
         size += add(item).ByteSize() + 8
     return ""

@@ -14,7 +14,10 @@ from dagwire import local
 from dagwire.v1 import engine_pb2
 from dagwire_server.api import status
 from dagwire_server.api.auth import TokenGuard
-from dagwire_server.api.service import EngineService
+from dagwire_server.api.control import ControlCalls
+from dagwire_server.api.reading import ReadingCalls
+from dagwire_server.api.starting import StartingCalls
+from dagwire_server.api.templates import TemplateCalls
 from dagwire_server.config import Config
 from dagwire_server.errors import StartupError
 from dagwire_server.limits import MIB
@@ -50,7 +53,7 @@ class GrpcServer:
         self.address = self._listen(config)
 
     async def start(self, engine: Engine) -> None:
-        handlers = _handlers_of(EngineService(engine))
+        handlers = _handlers_of(engine)
         self._server.add_registered_method_handlers(_SERVICE.full_name, handlers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = [_SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -93,10 +96,13 @@ class GrpcServer:
         return f"{address.rpartition(':')[0]}:{port}" if on_network else address
 
 
-def _handlers_of(service: EngineService) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
+def _handlers_of(engine: Engine) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
+    """Each RPC is served by the method of its name, in snake case, of one of these."""
+    groups = [calls(engine) for calls in (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls)]
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for rpc in _SERVICE.methods:
-        method = getattr(service, re.sub(r"\B(?=[A-Z])", "_", rpc.name).lower())
+        name = re.sub(r"\B(?=[A-Z])", "_", rpc.name).lower()
+        (method,) = (getattr(group, name) for group in groups if hasattr(group, name))
         parse = message_factory.GetMessageClass(rpc.input_type).FromString
         serialise = message_factory.GetMessageClass(rpc.output_type).SerializeToString
         if not rpc.server_streaming:

@@ -1,6 +1,7 @@
 """WatchEvents. A stored batch is already a response on the wire, and two joined are one more."""
 
 import contextlib
+import time
 from collections.abc import AsyncGenerator, Container
 
 from dagwire.v1 import engine_pb2, events_pb2
@@ -11,6 +12,8 @@ from dagwire_server.store.interface import LogEntry
 from dagwire_server.values import quote
 
 _KINDS = [field.name for field in events_pb2.WorkflowEvent.DESCRIPTOR.oneofs_by_name["kind"].fields]
+_TOKEN_SECONDS = 30
+"""A watch whose filters pass nothing gets a newer token this often, lest its own expire."""
 _ALL_RUNS_FIELDS = ("resume_token", "from_start", "name", "labels")
 
 
@@ -42,21 +45,26 @@ async def _watch_all(
     engine: Engine, request: engine_pb2.WatchEventsRequest
 ) -> AsyncGenerator[bytes, None]:
     name, labels, kinds = request.name, dict(request.labels).items(), set(request.kinds)
-    after = read_number(request.resume_token, "resume_token")
-    if not (request.resume_token or request.from_start):
-        after = engine.bus.head
-    elif after > engine.bus.head and after > await engine.store.head():
-        raise CursorOutOfRangeError("resume_token is past the end of this store's log")
-    yield _token(after)
-    async with contextlib.aclosing(engine.bus.follow_all(after)) as pages:
+    if request.resume_token:
+        position, _, expired = request.resume_token.partition(".")
+        after, horizon = (read_number(part, "resume_token") for part in (position, expired))
+        if after > engine.bus.head and after > await engine.store.head():
+            raise CursorOutOfRangeError("resume_token is past the end of this store's log")
+    else:
+        after = 0 if request.from_start else engine.bus.head
+        horizon = await engine.store.horizon()
+    yield _token(after, horizon)
+    last_sent = time.monotonic()
+    async with contextlib.aclosing(engine.bus.follow_all(after, horizon)) as pages:
         async for entries in pages:
             events = b"".join(
                 _select(entry, 0, kinds)
                 for entry in entries
                 if name in ("", entry.name) and labels <= entry.labels.items()
             )
-            if events:
-                yield events + _token(entries[-1].position)
+            if events or time.monotonic() > last_sent + _TOKEN_SECONDS:
+                yield events + _token(entries[-1].position, horizon)
+                last_sent = time.monotonic()
 
 
 def _select(entry: LogEntry, after: int, kinds: Container[str | None]) -> bytes:
@@ -70,5 +78,5 @@ def _select(entry: LogEntry, after: int, kinds: Container[str | None]) -> bytes:
     return events_pb2.EventBatch(events=wanted).SerializeToString()
 
 
-def _token(position: int) -> bytes:
-    return engine_pb2.WatchEventsResponse(resume_token=str(position)).SerializeToString()
+def _token(position: int, horizon: int) -> bytes:
+    return engine_pb2.WatchEventsResponse(resume_token=f"{position}.{horizon}").SerializeToString()

@@ -4,6 +4,7 @@ import heapq
 import math
 import zlib
 
+from dagwire_server.core import approvals
 from dagwire_server.core.commands import Failure, Instruction, Launch
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.scope import RunScope
@@ -14,11 +15,12 @@ from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.spec import RetrySpec, milliseconds
-from dagwire_server.limits import DURATION_MS, Limits
+from dagwire_server.limits import DURATION_MS, Limits, over_limit
 from dagwire_server.values import InvalidValueError, Json, encode, encode_checked
 
 _DEFAULT_MAX_DELAY_MS = 10_000
 _JITTER = 0.25
+_NOT_KEPT = "(its output is not kept: the run's outputs have reached run_bytes)"
 
 
 def timed_out(timeout_ms: float) -> Failure:
@@ -33,10 +35,17 @@ class _UnusableParamsError(Exception):
 
 class Attempts:
     def __init__(
-        self, plan: Plan, state: RunState, journal: Journal, scope: RunScope, limits: Limits
+        self,
+        plan: Plan,
+        state: RunState,
+        journal: Journal,
+        scope: RunScope,
+        limits: Limits,
+        instructions: list[Instruction],
     ) -> None:
-        self.instructions: list[Instruction] = []
+        self.instructions = instructions
         self.launches = 0
+        self._output_bytes = 0
         self._plan = plan
         self._state = state
         self._journal = journal
@@ -56,7 +65,11 @@ class Attempts:
         timeout_ms = milliseconds(spec.timeout) if spec.timeout else 0
         if kind.evaluate and not kind.delay_ms:
             journal.started(node, True)
-            journal.completed(node, encode(kind.evaluate(params)))
+            self.complete(node, encode(kind.evaluate(params)))
+        elif kind.asks:
+            journal.started(node, True)
+            approvals.ask(journal, node, params, timeout_ms)
+            self.set_timer(node)
         elif kind.delay_ms:
             wait_ms = min(kind.delay_ms(params), timeout_ms or math.inf)
             journal.started(node, True, journal.now + math.ceil(wait_ms * 1000))
@@ -80,10 +93,15 @@ class Attempts:
                     inputs,
                     timeout_ms,
                     idempotent,
+                    node.generation,
                 )
             )
 
     def end_timer(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
+        if kind.asks:
+            message = f"nobody answered within {milliseconds(node.spec.timeout):,.0f} ms"
+            self.fail(node, Failure("TIMEOUT", message))
+            return
         assert kind.evaluate and kind.delay_ms
         try:
             params = self._params(planned, kind)
@@ -94,6 +112,19 @@ class Attempts:
             self.fail(node, timed_out(timeout_ms))
         else:
             self._journal.completed(node, encode(kind.evaluate(params)))
+
+    def count_outputs(self) -> None:
+        outputs = (node.output for node in self._state.nodes.values())
+        self._output_bytes = sum(len(v) if isinstance(v, str) else v.size_bytes for v in outputs)
+
+    def complete(self, node: NodeState, output: bytes, metadata: bytes = b"") -> None:
+        total, limit = self._output_bytes + len(output), self._limits.run_bytes
+        if total > limit:
+            message = over_limit("the size of the run's outputs", total, limit, "run_bytes")
+            self.fail(node, Failure("LIMIT_EXCEEDED", message, retryable=False))
+        else:
+            self._output_bytes = total
+            self._journal.completed(node, output, metadata)
 
     def fail(
         self, node: NodeState, failure: Failure, output: bytes = b"", metadata: bytes = b""
@@ -109,6 +140,9 @@ class Attempts:
             self._journal.retrying(node, error, self._journal.now + int(delay_ms * 1000), True)
             self.set_timer(node)
         else:
+            if self._output_bytes + len(output) > self._limits.run_bytes:
+                output, error = b"", error._replace(message=f"{error.message} {_NOT_KEPT}")
+            self._output_bytes += len(output)
             self._journal.failed(node, error, output, metadata)
 
     def interrupt(self, node: NodeState) -> None:
@@ -123,12 +157,13 @@ class Attempts:
             self.fail(node, failure)
 
     def set_timer(self, node: NodeState) -> None:
-        heapq.heappush(self._timers, (node.due, node.spec.id))
+        if node.status == WAITING and node.due:
+            heapq.heappush(self._timers, (node.due, node.spec.id))
 
     def next_due(self) -> int | None:
         while self._timers:
             due, node_id = self._timers[0]
-            if self._state.nodes[node_id].status == WAITING:
+            if (node := self._state.nodes[node_id]).status == WAITING and node.due == due:
                 return due
             heapq.heappop(self._timers)
         return None

@@ -4,6 +4,8 @@ from typing import TypeAlias
 
 import msgspec
 
+from dagwire_server.core.state import Answer, Error
+
 
 class _Message(msgspec.Struct, tag_field="kind", gc=False):
     pass
@@ -62,6 +64,43 @@ class CancelNode(_Message):
     reason: str = ""
 
 
+class Respond(_Message):
+    node_id: str
+    answer: Answer
+    approval_id: str = ""
+
+
+class Pause(_Message):
+    reason: str = ""
+
+
+class Resume(_Message):
+    pass
+
+
+class Retry(_Message):
+    from_nodes: tuple[str, ...] = ()
+    outputs: dict[str, bytes] = {}
+    """JSON text, by the id of the node that is to complete with it instead of running."""
+
+
+class Inherited(_Message):
+    """How a node settled in the run that this one is a fork of."""
+
+    node_id: str
+    status: int
+    output_json: bytes
+    metadata_json: bytes
+    error: Error | None
+    skip_reason: str
+
+
+class Inherit(_Message):
+    """A fork's first command."""
+
+    nodes: list[Inherited]
+
+
 class Abandon(_Message):
     """The machine hit a bug. End the run without trusting anything but its state."""
 
@@ -69,8 +108,8 @@ class Abandon(_Message):
 
 
 Report: TypeAlias = AttemptEnded | AttemptProgressed | AttemptStreamed
-Request: TypeAlias = CancelRun | CancelNode
-Command: TypeAlias = Advance | StartReady | Report | Request | Abandon
+Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry
+Command: TypeAlias = Advance | StartReady | Report | Request | Inherit | Abandon
 
 
 class Launch(_Message):
@@ -84,6 +123,7 @@ class Launch(_Message):
     """Output and metadata as JSON text, by upstream id."""
     timeout_ms: float
     idempotent: bool
+    generation: int
 
 
 class Abort(_Message):

@@ -1,17 +1,22 @@
 """Writes a run's events. Each is masked, applied to the state, and gathered into a batch."""
 
 import hashlib
+from typing import TypeAlias
 
 import msgspec
 
 from dagwire.v1 import events_pb2
-from dagwire_server.core.state import Error, NodeState, RunState, Stop
-from dagwire_server.limits import BATCH_BYTES, ID_CHARS, INLINE_VALUE_BYTES
+from dagwire_server.core.state import Answer, Error, NodeState, RunState, Stop
+from dagwire_server.core.transitions import PENDING
+from dagwire_server.limits import BATCH_BYTES, ID_CHARS, INLINE_VALUE_BYTES, QUESTION_BYTES
 from dagwire_server.masking import Secrets
 from dagwire_server.values import shorten
 
 # More than the fields that every event has can take, beside its node's id.
 _EVENT_BYTES = 96
+
+InboxChanges: TypeAlias = dict[str, events_pb2.WorkflowEvent | None]
+"""By node id: the request that it has made, or None if that is no longer open."""
 
 _HoldsOutput = events_pb2.NodeCompleted | events_pb2.NodeFailed | events_pb2.WorkflowCompleted
 
@@ -32,13 +37,14 @@ class Journal:
         self._state = state
         self._secrets = secrets
         self._new_values: dict[str, bytes] = {}
+        self._inbox: InboxChanges = {}
         self._open_batch()
 
-    def take(self) -> tuple[list[Batch], dict[str, bytes]]:
-        """The batches and the large values that were written since the last call."""
+    def take(self) -> tuple[list[Batch], dict[str, bytes], InboxChanges]:
+        """What was written since the last call: batches, large values and approvals."""
         self._seal()
-        taken = self.sealed, self._new_values
-        self.sealed, self._new_values = [], {}
+        taken = self.sealed, self._new_values, self._inbox
+        self.sealed, self._new_values, self._inbox = [], {}, {}
         return taken
 
     def drop_unapplied(self) -> None:
@@ -48,10 +54,26 @@ class Journal:
     def run_started(self) -> None:
         graph, event = self._state.spec.graph, self._begin()
         event.workflow_started.node_count = len(graph.nodes)
-        if graph.name or graph.labels:
+        if graph.name or self._state.labels:
             event.workflow_started.name = graph.name
-            event.workflow_started.labels.update(graph.labels)
+            event.workflow_started.labels.update(self._state.labels)
         self._state.apply("workflow_started", "", self.now, event)
+
+    def run_paused(self, requested: bool, message: str = "") -> None:
+        event = self._begin()
+        event.workflow_paused.requested = requested
+        event.workflow_paused.message = self._text(message)
+        self._state.apply("workflow_paused", "", self.now, event)
+
+    def run_resumed(self) -> None:
+        event = self._begin()
+        event.workflow_resumed.SetInParent()
+        self._state.apply("workflow_resumed", "", self.now, event)
+
+    def run_retried(self, reset_count: int) -> None:
+        event = self._begin()
+        event.workflow_retried.reset_count = reset_count
+        self._state.apply("workflow_retried", "", self.now, event)
 
     def run_stopping(self, stop: Stop) -> None:
         event = self._begin()
@@ -106,16 +128,18 @@ class Journal:
 
     def completed(self, node: NodeState, output: bytes, metadata: bytes = b"") -> None:
         event = self._begin(node.spec.id, node.attempts)
+        if node.status == PENDING:
+            event.node_completed.supplied = True
         self._set_output(event.node_completed, output)
         if metadata:
-            event.node_completed.metadata_json = self._metadata(metadata)
+            event.node_completed.metadata_json = self._small_json(metadata)
         self._state.apply("node_completed", node.spec.id, self.now, event)
 
     def failed(self, node: NodeState, error: Error, output: bytes, metadata: bytes) -> None:
         event = self._begin(node.spec.id, node.attempts)
         self._set_error(event.node_failed.error, error)
         self._set_output(event.node_failed, output)
-        event.node_failed.metadata_json = self._metadata(metadata)
+        event.node_failed.metadata_json = self._small_json(metadata)
         self._state.apply("node_failed", node.spec.id, self.now, event)
 
     def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
@@ -131,11 +155,46 @@ class Journal:
         event.node_cancelled.message = self._text(message)
         self._state.apply("node_cancelled", node.spec.id, self.now, event)
 
+    def reset(self, node: NodeState) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        event.node_reset.SetInParent()
+        self._state.apply("node_reset", node.spec.id, self.now, event)
+
+    def asked(
+        self,
+        node: NodeState,
+        prompt: str,
+        context: bytes,
+        schema: bytes,
+        approvers: list[str],
+        due: int,
+    ) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        request = event.human_approval_request
+        request.approval_id, request.due_unix_micros = str(event.sequence), due
+        request.prompt = self._text(prompt, QUESTION_BYTES)
+        request.schema_json = self._small_json(schema)
+        request.approvers.extend(map(self._text, approvers))
+        request.context_json = self._place(context, request.stored_context)
+        self._state.apply("human_approval_request", node.spec.id, self.now, event)
+        self._inbox[node.spec.id] = event
+
+    def answered(self, node: NodeState, answer: Answer) -> None:
+        event = self._begin(node.spec.id, node.attempts)
+        response = event.human_approval_response
+        response.approval_id = node.approval.approval_id if node.approval else ""
+        response.approved, response.automatic = answer.approved, answer.automatic
+        response.responder, response.comment = map(self._text, (answer.responder, answer.comment))
+        response.data_json = self._small_json(answer.data_json.encode())
+        self._state.apply("human_approval_response", node.spec.id, self.now, event)
+
     def _begin(self, node_id: str = "", attempt: int = 0) -> events_pb2.WorkflowEvent:
         if self._size > BATCH_BYTES:
             self._seal()
         self._size += _EVENT_BYTES + 4 * len(node_id)
         state = self._state
+        if node_id in state.asking:
+            self._inbox[node_id] = None
         return self._add_event(
             run_id=state.run_id,
             sequence=state.sequence + 1,
@@ -145,22 +204,26 @@ class Journal:
         )
 
     def _set_output(self, payload: _HoldsOutput, text: bytes) -> None:
+        payload.output_json = self._place(text, payload.stored_output)
+
+    def _place(self, text: bytes, reference: events_pb2.StoredValue) -> str:
+        """Give a value's text for its event or, if it is large, fill in the reference instead."""
         if self._secrets.values:
             text = self._secrets.mask_json(text)
         self._size += len(text)
         if len(text) <= INLINE_VALUE_BYTES:
-            payload.output_json = text.decode()
-            return
+            return text.decode()
         value_id = hashlib.sha256(text).hexdigest()
         if value_id not in self.values:
             self.values[value_id] = self._new_values[value_id] = text
-        payload.stored_output.value_id, payload.stored_output.size_bytes = value_id, len(text)
+        reference.value_id, reference.size_bytes = value_id, len(text)
+        return ""
 
     def _set_error(self, target: events_pb2.Error, error: Error) -> None:
         target.reason = self._text(error.reason, ID_CHARS)
         target.message = self._text(error.message)
 
-    def _metadata(self, text: bytes) -> str:
+    def _small_json(self, text: bytes) -> str:
         self._size += len(text)
         return self._secrets.mask_json(text).decode()
 

@@ -52,7 +52,8 @@ class Router:
         if failed_node and node.spec.join != "always":
             for source in node.upstream:
                 if failed_node in (source, self._nodes[source].failed_upstream):
-                    return self._skip_after(source)
+                    skip = self._skip_after(source)
+                    return skip._replace(message=f"{skip.message}, and fail_fast stopped the run")
         return None
 
     def _all_completed(self, node_ids: list[str]) -> bool:
@@ -92,6 +93,9 @@ class Router:
             return None
         for skip in untaken:
             if skip.failed_node and (join == "all" or skip.cause_node not in taken):
+                if any(link.edge.source == skip.cause_node for link in conditional):
+                    advice = "its edge for that was taken, but not its plain edge; remove that one"
+                    return skip._replace(message=f"{skip.message}: {advice}")
                 return skip
         if join == "any":
             why = f"no incoming edge was taken: {untaken[0].message}"

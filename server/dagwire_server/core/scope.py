@@ -11,15 +11,16 @@ from dagwire_server.values import Json, decode
 _DECODED_OUTPUTS = 16
 
 
-def node_key(run_id: str, node_id: str) -> str:
+def node_key(run_id: str, node_id: str, generation: int) -> str:
     """A hash, so that it fits any header or column whatever the node's id."""
-    return hashlib.sha256(f"{run_id}/{node_id}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{run_id}/{node_id}/{generation}".encode()).hexdigest()[:32]
 
 
 class RunScope:
-    """One per run. Point it at a node, and at an edge's source, before evaluating."""
+    """Point it at a node, and at an edge's source, before evaluating. A retry needs a new one."""
 
     def __init__(self, state: RunState, values: Mapping[str, bytes], secrets: Secrets) -> None:
+        self.input = state.spec.input
         self._state = state
         self._values = values
         self._secrets = secrets
@@ -36,11 +37,12 @@ class RunScope:
             case "$":
                 return self._output(self._source_id)
             case "input":
-                return self._state.spec.input
+                return self.input
             case "run":
                 return {"id": self._state.run_id}
             case "node":
-                return {"key": node_key(self._state.run_id, self._node_id)}
+                generation = self._state.nodes[self._node_id].generation
+                return {"key": node_key(self._state.run_id, self._node_id, generation)}
             case "secrets":
                 return self._secrets.values
         raise KeyError(name)

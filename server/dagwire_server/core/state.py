@@ -7,6 +7,7 @@ import msgspec
 from dagwire.v1 import engine_pb2, events_pb2
 from dagwire_server.core.transitions import (
     CANCELLED,
+    COMPLETED,
     FAILED,
     NODE_STATUS_NAMES,
     NODE_TRANSITIONS,
@@ -14,6 +15,7 @@ from dagwire_server.core.transitions import (
     RUN_ENDED,
     RUN_STATUS_NAMES,
     RUN_TRANSITIONS,
+    RUN_WAITING,
     SETTLED,
     WAITING,
     IllegalTransitionError,
@@ -45,20 +47,42 @@ class Stop(NamedTuple):
     forced: bool
 
 
+class Answer(NamedTuple):
+    approved: bool
+    responder: str = ""
+    comment: str = ""
+    data_json: str = ""
+    automatic: bool = False
+
+
+class Approval(NamedTuple):
+    """The request of a `human` node's latest attempt."""
+
+    approval_id: str
+    schema_json: str = ""
+    approvers: tuple[str, ...] = ()
+    answer: Answer | None = None
+
+
 class NodeState(msgspec.Struct, gc=False):
     spec: NodeSpec
     status: NodeStatus = PENDING
     attempts: int = 0
+    generation: int = 0
+    """How often a retry has thrown away its success."""
     retries_used: int = 0
     idempotent: bool = False
     due: int = 0
-    """While waiting: when its timer ends, or, if it has an error, when it may try again."""
+    """While waiting: its timer's end, its approval's timeout or, with an error, its next try."""
     output: Value = ""
     metadata: str = ""
     error: Error | None = None
+    approval: Approval | None = None
     skip_reason: str = ""
     failed_upstream: str = ""
     """If it was skipped because of a failure: the node that failed."""
+    stopped: bool = False
+    """It was cancelled along with its run."""
     start_time: int = 0
     end_time: int = 0
 
@@ -67,9 +91,14 @@ class RunState:
     def __init__(self, run_id: str, spec: RunSpec) -> None:
         self.run_id = run_id
         self.spec = spec
+        self.labels = spec.graph.labels | spec.origin
         self.nodes = {node.id: NodeState(node) for node in spec.graph.nodes}
         self.unsettled = len(self.nodes)
-        self.failures: list[str] = []
+        self.active = 0
+        """How many nodes are running or waiting."""
+        self.asking: set[str] = set()
+        """The nodes that wait for a person."""
+        self.failures: dict[str, None] = {}
         """The nodes that failed or were cancelled before any stop, in order."""
         self.sequence = 0
         self.status: RunStatus = engine_pb2.RUN_STATUS_UNSPECIFIED
@@ -78,6 +107,8 @@ class RunState:
         self.error: Error | None = None
         self.failed_node = ""
         self.start_time = 0
+        self.round_time = 0
+        """When it started, or was last retried."""
         self.end_time = 0
 
     def fold(self, batch: bytes) -> None:
@@ -97,30 +128,43 @@ class RunState:
             return
 
         node = self.nodes[node_id]
-        before, after = NODE_TRANSITIONS[kind]
-        if node.status not in before:
-            status = NODE_STATUS_NAMES[node.status]
+        before, (allowed, after) = node.status, NODE_TRANSITIONS[kind]
+        if before not in allowed or (
+            before == PENDING and after == COMPLETED and not event.node_completed.supplied
+        ):
+            status = NODE_STATUS_NAMES[before]
             raise IllegalTransitionError(f"{kind} cannot follow {status} in node {node_id!r}")
         node.status = after
+        if before == WAITING:
+            self.asking.discard(node_id)
         if kind == "node_started":
             started = event.node_started
             node.attempts += 1
-            node.error, node.idempotent = None, started.idempotent
-            node.start_time = node.start_time or time
+            node.error = node.approval = None
+            node.idempotent = started.idempotent
+            if before == PENDING:
+                node.start_time = time
+                self.active += 1
             if due := started.due_unix_micros:
                 node.status, node.due = WAITING, due
         elif kind == "node_completed":
             completed = event.node_completed
             node.output = completed.output_json or _stored(completed.stored_output)
             node.metadata = completed.metadata_json
+        elif kind == "node_reset":
+            generation = node.generation + (before == COMPLETED)
+            self.nodes[node_id] = NodeState(node.spec, PENDING, node.attempts, generation)
+            self.failures.pop(node_id, None)
+            self.unsettled += 1
         else:
-            self._apply_setback(kind, node, event)
+            self._apply_detour(kind, node, event)
         if after in SETTLED:
             node.end_time = time
             self.unsettled -= 1
+            self.active -= before != PENDING
         self.sequence += 1
 
-    def _apply_setback(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
+    def _apply_detour(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
         if kind == "node_retrying":
             node.error = _error(event.node_retrying.error)
             node.due = event.node_retrying.due_unix_micros
@@ -131,33 +175,49 @@ class RunState:
             node.output = failed.output_json or _stored(failed.stored_output)
         elif kind == "node_cancelled":
             node.error = Error("CANCELLED", event.node_cancelled.message)
+            node.stopped = self.stop is not None
         elif kind == "node_skipped":
             node.skip_reason = event.node_skipped.message
             node.failed_upstream = event.node_skipped.failed_node
+        elif kind == "human_approval_request":
+            asked = event.human_approval_request
+            node.approval = Approval(asked.approval_id, asked.schema_json, (*asked.approvers,))
+            node.due = asked.due_unix_micros
+            self.asking.add(node.spec.id)
+        elif kind == "human_approval_response":
+            given = event.human_approval_response
+            answer = Answer(*(getattr(given, field) for field in Answer._fields))
+            node.approval = (node.approval or Approval(given.approval_id))._replace(answer=answer)
         if node.status in (FAILED, CANCELLED) and not self.stop:
-            self.failures.append(node.spec.id)
+            self.failures[node.spec.id] = None
 
     def _apply_to_run(self, kind: str, time: int, event: events_pb2.WorkflowEvent) -> None:
-        before, after = RUN_TRANSITIONS[kind]
-        if self.status not in before or (after in RUN_ENDED and self.unsettled):
-            status = RUN_STATUS_NAMES[self.status]
+        before, (allowed, after) = self.status, RUN_TRANSITIONS[kind]
+        if before not in allowed or (after in RUN_ENDED and self.unsettled):
+            status = RUN_STATUS_NAMES[before]
             raise IllegalTransitionError(
                 f"{kind} cannot follow {status}, with {self.unsettled} nodes unsettled"
             )
         self.status = after
         if kind == "workflow_started":
-            self.start_time = time
+            self.start_time = self.round_time = time
         elif kind == "workflow_completed":
             completed = event.workflow_completed
             self.output = completed.output_json or _stored(completed.stored_output)
+        elif kind == "workflow_paused" and not event.workflow_paused.requested:
+            self.status = RUN_WAITING
         elif kind == "workflow_stopping":
-            stopping = event.workflow_stopping
+            stopping, self.status = event.workflow_stopping, before
             self.stop = Stop(_error(stopping.error), stopping.cancelled, stopping.forced)
         elif kind == "workflow_failed":
             self.error = _error(event.workflow_failed.error)
             self.failed_node = event.workflow_failed.failed_node
         elif kind == "workflow_cancelled":
             self.error = Error("CANCELLED", event.workflow_cancelled.message)
+        elif kind == "workflow_retried":
+            self.stop, self.error, self.output, self.failed_node = None, None, "", ""
+            self.round_time, self.end_time = time, 0
+            self.failures |= {name: None for name, node in self.nodes.items() if node.error}
         if after in RUN_ENDED:
             self.end_time = time
 

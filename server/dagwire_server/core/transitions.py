@@ -1,5 +1,6 @@
 """The statuses of runs and nodes, and the one table of which event may follow which status."""
 
+from collections.abc import Set
 from typing import Final, TypeAlias
 
 from dagwire.v1 import engine_pb2
@@ -14,10 +15,13 @@ CANCELLED: Final = engine_pb2.NODE_STATUS_CANCELLED
 SETTLED: Final = frozenset({COMPLETED, FAILED, SKIPPED, CANCELLED})
 
 RUN_RUNNING: Final = engine_pb2.RUN_STATUS_RUNNING
+RUN_WAITING: Final = engine_pb2.RUN_STATUS_WAITING
+RUN_PAUSED: Final = engine_pb2.RUN_STATUS_PAUSED
 RUN_COMPLETED: Final = engine_pb2.RUN_STATUS_COMPLETED
 RUN_FAILED: Final = engine_pb2.RUN_STATUS_FAILED
 RUN_CANCELLED: Final = engine_pb2.RUN_STATUS_CANCELLED
 RUN_ENDED: Final = frozenset({RUN_COMPLETED, RUN_FAILED, RUN_CANCELLED})
+RUN_UNENDED: Final = frozenset({RUN_RUNNING, RUN_WAITING, RUN_PAUSED})
 
 NodeStatus: TypeAlias = engine_pb2.NodeStatus.ValueType
 RunStatus: TypeAlias = engine_pb2.RunStatus.ValueType
@@ -32,22 +36,28 @@ RUN_STATUS_NAMES: Final = {
 }
 
 # event: (the statuses that it may follow, the status that it leaves)
-NODE_TRANSITIONS: Final[dict[str, tuple[set[NodeStatus], NodeStatus]]] = {
+NODE_TRANSITIONS: Final[dict[str, tuple[Set[NodeStatus], NodeStatus]]] = {
     "node_started": ({PENDING, WAITING}, RUNNING),  # A timer is left WAITING instead.
     "node_progress": ({RUNNING}, RUNNING),
     "node_output": ({RUNNING}, RUNNING),
     "node_retrying": ({RUNNING, WAITING}, WAITING),
-    "node_completed": ({RUNNING, WAITING}, COMPLETED),
+    "human_approval_request": ({RUNNING}, WAITING),
+    "human_approval_response": ({RUNNING, WAITING}, RUNNING),
+    "node_completed": ({PENDING, RUNNING, WAITING}, COMPLETED),  # From PENDING only if supplied.
     "node_failed": ({PENDING, RUNNING, WAITING}, FAILED),
     "node_skipped": ({PENDING}, SKIPPED),
     "node_cancelled": ({PENDING, RUNNING, WAITING}, CANCELLED),
+    "node_reset": (SETTLED, PENDING),
 }
-RUN_TRANSITIONS: Final[dict[str, tuple[set[RunStatus], RunStatus]]] = {
+RUN_TRANSITIONS: Final[dict[str, tuple[Set[RunStatus], RunStatus]]] = {
     "workflow_started": ({engine_pb2.RUN_STATUS_UNSPECIFIED}, RUN_RUNNING),
-    "workflow_stopping": ({RUN_RUNNING}, RUN_RUNNING),
-    "workflow_completed": ({RUN_RUNNING}, RUN_COMPLETED),
-    "workflow_failed": ({RUN_RUNNING}, RUN_FAILED),
-    "workflow_cancelled": ({RUN_RUNNING}, RUN_CANCELLED),
+    "workflow_paused": ({RUN_RUNNING, RUN_WAITING}, RUN_PAUSED),  # WAITING unless requested.
+    "workflow_resumed": ({RUN_WAITING, RUN_PAUSED}, RUN_RUNNING),
+    "workflow_stopping": ({RUN_RUNNING, RUN_PAUSED}, RUN_RUNNING),  # A paused run stays paused.
+    "workflow_completed": (RUN_UNENDED, RUN_COMPLETED),
+    "workflow_failed": (RUN_UNENDED, RUN_FAILED),
+    "workflow_cancelled": (RUN_UNENDED, RUN_CANCELLED),
+    "workflow_retried": (RUN_ENDED, RUN_RUNNING),
 }
 
 

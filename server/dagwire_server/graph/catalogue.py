@@ -37,6 +37,8 @@ class TypeInfo:
     """Makes the type pure: the core calls this on the params instead of starting a handler."""
     delay_ms: Callable[[Json], float] | None = None
     """Makes a pure type a timer: its output comes this long after its start."""
+    asks: bool = False
+    """The core puts the params to a person, and waits for the answer."""
     disabled_reason: str = ""
     """If the operator has not allowed the type: what would allow it."""
     review: Callable[[Json], Objection | None] | None = None
@@ -44,8 +46,14 @@ class TypeInfo:
     `UNKNOWN`, and again as the node starts."""
     code_params: Mapping[str, str] = field(default_factory=dict)
     """Params that are executed, and so refuse templates, each with what to use instead."""
+    text_params: frozenset[str] = frozenset()
+    """Params that are used as text, in which a YAML number such as 3.10 keeps its spelling."""
     url_params: frozenset[str] = frozenset()
     """Params inside which a template's value is percent-encoded."""
+
+    @cached_property
+    def needs_slot(self) -> bool:
+        return not (self.evaluate or self.asks)
 
     @cached_property
     def judges_params(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.graph.catalogue import Catalogue
@@ -11,10 +12,13 @@ from dagwire_server.graph.message import to_document
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.planner import Planner
 from dagwire_server.graph.reader import read_graph
-from dagwire_server.graph.spec import RunSpec
+from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.graph.spellings import locator
 from dagwire_server.graph.text import parse_document, parse_json_field
 from dagwire_server.limits import Limits
+
+if TYPE_CHECKING:
+    from dagwire_server.graph.yaml_reader import Spellings
 
 _NO_LIMIT = 2**62
 
@@ -31,11 +35,13 @@ class Compiler:
         """Raises InvalidGraphError with every fault."""
         limits, faults = self.limits, Faults()
         if isinstance(source, str):
-            document = parse_document(source, limits)
+            document, spellings = parse_document(source, limits)
             document = {} if document is None else document
         else:
-            document = to_document(source, limits)
+            document, spellings = to_document(source, limits), {}
         graph = read_graph(document, limits, faults)
+        if spellings:
+            self._keep_spellings(graph, spellings)
         given = parse_json_field(input_json, "input_json", limits)
         spec = RunSpec(
             graph, resolve_input(graph, given, limits, faults, complete=input_is_complete)
@@ -54,3 +60,21 @@ class Compiler:
             self.limits, value_bytes=_NO_LIMIT, json_depth=_NO_LIMIT, expression_bytes=_NO_LIMIT
         )
         return Planner(spec, self.catalogue, self.secret_names, limits, Faults()).plan()
+
+    def _keep_spellings(self, graph: GraphSpec, spellings: "Spellings") -> None:
+        """Where a type wants text, 3.10 must not arrive as 3.1."""
+        written = {container_id: texts for container_id, (_, texts) in spellings.items()}
+        for node in graph.nodes:
+            kind = self.catalogue.get(node.type)
+            if not (kind and isinstance(node.params, dict)):
+                continue
+            # Copies, since through an alias another node may want the same values as numbers.
+            params, own = dict(node.params), written.get(id(node.params), {})
+            for name in kind.text_params.intersection(params):
+                value = params[name]
+                params[name] = own.get(name, value)
+                if texts := written.get(id(value)):
+                    params[name] = value.copy()
+                    for key, text in texts.items():
+                        params[name][key] = text
+            node.params = params

@@ -38,7 +38,7 @@ def _check_keys(graph: GraphSpec, given: dict[str, Json], faults: Faults) -> Non
 
 def _check_schema(schema: Json, resolved: Json, faults: Faults, complete: bool) -> None:
     try:
-        check = Schema(schema)
+        check = Schema(schema, from_plan=True)
     except InvalidSchemaError as error:
         message = f"invalid input_schema: {error}"
         faults.add("INVALID_FIELD", ("input_schema",), message, "write a valid JSON Schema")

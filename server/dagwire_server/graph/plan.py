@@ -1,6 +1,6 @@
 """A graph indexed for running: who waits for whom, with every expression parsed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -25,13 +25,15 @@ class PlannedNode(msgspec.Struct, gc=False):
     """Every node that it waits for, once for each reason. `successors` mirrors it."""
     successors: list[str]
     links: list[Link] | None = None
-    needs: frozenset[str] = frozenset()
+    needs: set[str] | None = None
     """The nodes whose output it reads and cannot do without."""
     handled: frozenset[str] = frozenset()
     """The outcomes other than success that its outgoing edges follow."""
     condition: Expression | None = None
     template: Template | None = None
     """None if the params hold no template, and so are used as they are."""
+    evaluates: bool = False
+    """Whether it, or an edge into it, has any expression."""
 
 
 class Plan(msgspec.Struct):
@@ -55,3 +57,20 @@ def layers(nodes: Mapping[str, PlannedNode]) -> Iterator[list[str]]:
                 if not waiting[successor]:
                     following.append(successor)
         layer = following
+
+
+def with_descendants(nodes: Mapping[str, PlannedNode], starts: Iterable[str]) -> set[str]:
+    return _reach(starts, lambda node_id: nodes[node_id].successors)
+
+
+def with_ancestors(nodes: Mapping[str, PlannedNode], starts: Iterable[str]) -> set[str]:
+    return _reach(starts, lambda node_id: nodes[node_id].upstream)
+
+
+def _reach(starts: Iterable[str], neighbours: Callable[[str], list[str]]) -> set[str]:
+    found, pending = set(), [*starts]
+    while pending:
+        if (node_id := pending.pop()) not in found:
+            found.add(node_id)
+            pending += neighbours(node_id)
+    return found

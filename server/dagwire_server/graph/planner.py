@@ -69,6 +69,10 @@ class Planner:
                 node.condition = self._plan_condition(spec.if_, _NODE_ROOTS, node, location)
             if kind is None:
                 self._report_unknown_type(spec.type, index)
+            elif kind.asks and spec.allow_failure:
+                message = f"task {quote(spec.id)}: allow_failure would let a refusal through"
+                hint = "remove it, and add an edge `on: rejected` for the other branch"
+                self._faults.add("NOT_ALLOWED", ("nodes", index, "allow_failure"), message, hint)
             if spec.params is not None or (kind and kind.judges_params):
                 self._plan_params(node, index)
         output = self._plan_output()
@@ -140,8 +144,11 @@ class Planner:
     def _wait_for_reads(self, node: PlannedNode, reads: expr.Reads, location: Location) -> None:
         for source in sorted(reads.nodes):
             self._wiring.make_wait(node, source, location)
-        if reads.needs:
+        node.evaluates = True
+        if node.needs:
             node.needs |= reads.needs
+        elif reads.needs:
+            node.needs = set(reads.needs)
 
     def _check_secrets(self, node: PlannedNode, names: frozenset[str], location: Location) -> None:
         for name in sorted(names.difference(self._secret_names)):

@@ -1,6 +1,7 @@
 """From plain values to a GraphSpec, with a fault for every field that does not fit."""
 
 import functools
+import re
 import typing
 from typing import Any, TypeVar
 
@@ -31,7 +32,9 @@ _USUAL_MISTAKES = {
 def read_graph(document: Json, limits: Limits, faults: Faults) -> GraphSpec:
     """Gives as much of the graph as can be read, so that the later checks still run."""
     if not isinstance(document, dict):
-        hint = 'write one JSON or YAML document, such as {"nodes": [{"id": "a", "type": "noop"}]}'
+        hint = 'write a document such as {"nodes": [{"id": "a", "type": "noop"}]}'
+        if isinstance(document, str) and document.endswith((".json", ".yaml", ".yml")):
+            hint = "send the file's text, not its name; in Python, pass a Path"
         raise InvalidGraphError(Fault("INVALID_DOCUMENT", "", "a graph must be an object", hint))
     nodes = written_nodes(document)
     if isinstance(nodes, (list, dict)) and len(nodes) > limits.nodes_per_run:
@@ -105,4 +108,6 @@ def _plain_words(error: msgspec.ValidationError) -> str:
     text = str(error)
     if "matching regex" in text:
         return "the text is not in an allowed form"
-    return shorten(text[0].lower() + text[1:].replace("`", ""), 256)
+    text = text.replace("`", "").replace(" - at $[...]", " in a value").replace(" - at $", " at ")
+    advice = ": put it in quotes" if re.match("Expected str.*, got (int|float|bool)", text) else ""
+    return shorten(text[0].lower() + text[1:], 256) + advice

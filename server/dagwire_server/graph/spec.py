@@ -130,8 +130,14 @@ class GraphSpec(_Spec):
     ] = 0
 
 
-class RunSpec(msgspec.Struct, gc=False):
+class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     """What a run's log starts with: its graph in the canonical spelling, and its whole input."""
 
     graph: GraphSpec
     input: dict[str, Any]
+    origin: dict[str, str] = {}
+    """Labels that the server adds, to say where the run came from."""
+
+    def as_document(self) -> GraphSpec:
+        """A graph that does the same again when it is submitted with no input."""
+        return msgspec.structs.replace(self.graph, input=self.input) if self.input else self.graph

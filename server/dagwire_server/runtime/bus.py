@@ -49,6 +49,15 @@ class Bus:
                 for waker in self._wakers.get(topic, ()):
                     waker.set()
 
+    def forget(self, run_id: str) -> None:
+        """The run has been deleted. Cursors that had yet to read it here go to the store."""
+        if recent := self._recent_by_run.get(run_id):
+            newest = recent[-1].position
+            while self._floor < newest:
+                self._drop_oldest()
+        for waker in self._wakers.get(run_id, ()):
+            waker.set()
+
     def close(self) -> None:
         """End every stream once it has caught up."""
         self._closed = True
@@ -60,7 +69,10 @@ class Bus:
         """Pages of a run's log, to its end. The first entry may begin at or before `after`."""
         with self._subscription(run_id) as changed:
             recent = self._recent_by_run.get(run_id)
-            last = recent[-1] if recent else await self._store.last_entry(run_id)
+            last = recent[-1] if recent else None
+            # A read may have shown the caller a commit that has yet to be published here.
+            if last is None or after > last.last_sequence:
+                last = await self._store.last_entry(run_id)
             if last is None:
                 raise unknown_run(run_id)
             if after > last.last_sequence:
@@ -68,18 +80,26 @@ class Bus:
                     f"after_sequence is {after}, and the run's last event is {last.last_sequence}"
                 )
             ended = last.ends_run and after == last.last_sequence
-            while not ended:
+            while True:
                 changed.clear()
                 page = self._recent_of_run(run_id, after)
                 entries, more = page or await self._store.read_run(run_id, after)
                 if entries:
                     yield entries
                     after, ended = entries[-1].last_sequence, entries[-1].ends_run
-                if not (ended or more):
+                elif not (page or ended or await self._store.last_entry(run_id)):
+                    raise CursorOutOfRangeError("the run was deleted before the watch had its end")
+                # An ending is the end only if no retry has followed it.
+                if not (more or changed.is_set()) and ended:
+                    return
+                if not more:
                     await self._wait(changed)
 
-    async def follow_all(self, after: int) -> AsyncGenerator[list[LogEntry], None]:
-        """Pages of every run's entries after a position, without end."""
+    async def follow_all(self, after: int, horizon: int) -> AsyncGenerator[list[LogEntry], None]:
+        """Pages of every run's entries after a position, without end.
+
+        `horizon` is how far the log had expired when the cursor was made, and so is not missed.
+        """
         with self._subscription(_ALL_RUNS) as changed:
             while True:
                 changed.clear()
@@ -88,6 +108,8 @@ class Bus:
                     entries, more = _first_page([*newer])
                 else:
                     entries, more = await self._store.read_all(after)
+                    if await self._store.horizon() > max(after, horizon):
+                        raise CursorOutOfRangeError("events after this cursor have expired")
                 if entries:
                     yield entries
                     after = entries[-1].position

@@ -3,6 +3,8 @@
 import secrets
 import time
 
+from dagwire_server.store.interface import run_id_prefix
+
 
 def now() -> int:
     """Unix microseconds. Timers are stored, so they need a clock that survives a restart."""
@@ -10,5 +12,4 @@ def now() -> int:
 
 
 def new_run_id() -> str:
-    """Ids sort by age, which keeps the store's indexes compact and orders its listings."""
-    return f"{now():013x}{secrets.token_hex(6)}"
+    return run_id_prefix(now()) + secrets.token_hex(6)

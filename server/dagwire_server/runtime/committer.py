@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from dagwire_server.core.commands import Advance
-from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING
 from dagwire_server.errors import UnavailableError
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.bus import Bus
 from dagwire_server.runtime.dispatcher import Dispatcher
 from dagwire_server.runtime.executor import Executor
 from dagwire_server.runtime.run import Flush, Run
-from dagwire_server.store.interface import Outcome, Store, StoreError
+from dagwire_server.store.interface import Outcome, Receipt, Store, StoreError
 
 logger = logging.getLogger(__name__)
 
 _ADVANCE = Advance()
 _TURN_SECONDS = 0.02
-"""Runs that a turn has not reached by then wait for the next, so that requests are served."""
+"""Work that a turn has not reached by then waits for the next, so that requests are served."""
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 2.0
 
 
@@ -52,9 +52,10 @@ class Committer:
         self._changed: dict[str, Run] = {}
 
     def note_change(self, run: Run) -> None:
-        self._changed[run.id] = run
-        self.settled.clear()
-        self._wake.set()
+        if not run.retired:
+            self._changed[run.id] = run
+            self.settled.clear()
+            self._wake.set()
 
     async def run_forever(self) -> NoReturn:
         while True:
@@ -72,13 +73,20 @@ class Committer:
         for run in self._changed.values():
             moved[run.id] = run
             run.apply(_ADVANCE, now)
+            while run.machine.owes_work and time.monotonic() < ends:
+                run.apply(_ADVANCE, now)
             if run.machine.ready:
                 self.dispatcher.enqueue(run)
             if time.monotonic() > ends:
                 self._wake.set()
                 break
         if self.starts_nodes:
-            moved.update((run.id, run) for run in self.dispatcher.start_ready(now))
+            ends = time.monotonic() + _TURN_SECONDS
+            for run in self.dispatcher.start_ready(now):
+                moved[run.id] = run
+                if time.monotonic() > ends:
+                    self._wake.set()
+                    break
         for run in moved.values():
             self._changed.pop(run.id, None)
             if run.machine.owes_work:
@@ -112,32 +120,44 @@ class Committer:
     def _act_on(self, flush: Flush, outcome: Outcome) -> None:
         run, waiters = flush.run, flush.waiters
         if outcome:
-            # Another run has its request id. This one was never stored, and has done nothing.
-            self.dispatcher.release(run, run.busy_slots)
+            # The store has none of this flush, so the machine is wrong. If the run is in the log
+            # at all, it goes on from there, as after a crash.
+            self.dispatcher.abort(run)
             self._unload(run)
+            if isinstance(outcome, StoreError):
+                logger.error(
+                    "the store refused a run", extra={"run_id": run.id, "error": str(outcome)}
+                )
+                everyone = waiters + run.commit_waiters + run.rest_waiters
+                fail_waiters(everyone, f"the store refused the run: {outcome}")
+                flush.callbacks += run.after_commit
         else:
-            run.status = flush.status
+            run.standing = flush.standing
             if flush.append.entries:
                 self._bus.publish(flush.append.entries)
             if flush.instructions:
                 self.dispatcher.carry_out(flush)
-            if run.status in RUN_ENDED:
-                waiters += run.end_waiters
-            idle = run.status in RUN_ENDED or (run.dormant and not run.end_waiters)
+            if at_rest := run.standing.status != RUN_RUNNING:
+                waiters += run.rest_waiters
+            awaited = run.rest_waiters and not at_rest
+            idle = run.standing.status in RUN_ENDED or (run.dormant and not awaited)
             if idle and run.id not in self._changed:
                 self._unload(run)
         for waiter in waiters:
             if not waiter.done():
-                waiter.set_result(outcome)
+                waiter.set_result(outcome if isinstance(outcome, Receipt) else None)
+        for callback in flush.callbacks:
+            callback()
 
     def _unload(self, run: Run) -> None:
+        run.retired = True
         run.set_timer(None, 0)
         self._changed.pop(run.id, None)
         self.dispatcher.forget(run)
         self._on_unload(run)
 
 
-def fail_waiters(waiters: Iterable[asyncio.Future[Outcome]], message: str) -> None:
+def fail_waiters(waiters: Iterable[asyncio.Future[Receipt | None]], message: str) -> None:
     for waiter in waiters:
         if not waiter.done():
             waiter.set_exception(UnavailableError(message))

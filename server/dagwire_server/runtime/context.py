@@ -27,10 +27,11 @@ class LocalContext(NodeContext):
         limits: Limits,
     ) -> None:
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
-        self.params = decode(launch.params_json)
         self.idempotent = launch.idempotent
         self.metadata: dict[str, Any] = {}
         self.cancelled = False
+        self.closed = False
+        """The attempt is over, and whatever the handler left running is no longer heard."""
         self._launch = launch
         self._report = report
         self._secrets = secrets
@@ -42,7 +43,7 @@ class LocalContext(NodeContext):
 
     @property
     def key(self) -> str:
-        return node_key(self.run_id, self.node_id)
+        return node_key(self.run_id, self.node_id, self._launch.generation)
 
     @cached_property
     def inputs(self) -> Mapping[str, NodeInput]:
@@ -55,7 +56,7 @@ class LocalContext(NodeContext):
         if fraction is not None and not 0 <= (fraction := float(fraction)) <= 1:
             raise ValueError(f"progress is a fraction from 0 to 1, not {fraction}")
         progressed = AttemptProgressed(self.node_id, self.attempt, fraction, self._count(message))
-        self._on_loop(self._report, progressed)
+        self._on_loop(self._tell, progressed)
 
     def stream(self, text: str, channel: str = "output") -> None:
         self._on_loop(self._send_masked, str(channel), self._count(text))
@@ -78,8 +79,12 @@ class LocalContext(NodeContext):
     def _on_loop(self, function: Callable[..., None], *arguments: Any) -> None:
         if threading.get_ident() == self._loop_thread:
             function(*arguments)
-        elif not self.cancelled:
+        elif not self.closed:
             self._loop.call_soon_threadsafe(function, *arguments)
+
+    def _tell(self, report: Report) -> None:
+        if not self.closed:
+            self._report(report)
 
     def _send_masked(self, channel: str, text: str) -> None:
         if channel not in self._masks:
@@ -89,4 +94,4 @@ class LocalContext(NodeContext):
     def _send(self, channel: str, text: str) -> None:
         for start in range(0, len(text), CHUNK_CHARS):
             chunk = text[start : start + CHUNK_CHARS]
-            self._report(AttemptStreamed(self.node_id, self.attempt, channel, chunk))
+            self._tell(AttemptStreamed(self.node_id, self.attempt, channel, chunk))

@@ -53,9 +53,16 @@ class Dispatcher:
                 self._executions[key] = self._executor.launch(run.id, instruction, report)
             elif execution := self._executions.pop(key, None):
                 execution.abort()
-                self.release(run)
+                self._release(run)
 
-    def release(self, run: Run, slots: int = 1) -> None:
+    def abort(self, run: Run) -> None:
+        """Take back all that a run holds."""
+        if run.busy_slots:
+            for key in [key for key in self._executions if key[0] == run.id]:
+                self._executions.pop(key).abort()
+            self._release(run, run.busy_slots)
+
+    def _release(self, run: Run, slots: int = 1) -> None:
         self._free += slots
         run.busy_slots -= slots
         if self._free == self._slots:
@@ -71,5 +78,5 @@ class Dispatcher:
     def _on_report(self, run: Run, report: Report) -> None:
         if isinstance(report, AttemptEnded):
             del self._executions[run.id, report.node_id]
-            self.release(run)
+            self._release(run)
         run.send(report)

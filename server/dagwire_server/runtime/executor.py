@@ -1,19 +1,19 @@
 """Runs attempts in this process: coroutines as tasks, and plain functions in threads."""
 
 import asyncio
-import concurrent.futures
 import logging
-import threading
+import traceback
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from dagwire.authoring import NodeContext, NodeDefinition, NodeError
+from dagwire.authoring import NodeError
 from dagwire_server.core.attempts import timed_out
 from dagwire_server.core.commands import AttemptEnded, Failure, Launch, Report
-from dagwire_server.limits import METADATA_BYTES, Limits
+from dagwire_server.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.context import LocalContext
+from dagwire_server.runtime.threads import HandlerThreads
 from dagwire_server.values import (
     InvalidValueError,
     ValueTooLargeError,
@@ -23,6 +23,8 @@ from dagwire_server.values import (
 )
 
 logger = logging.getLogger(__name__)
+
+_UNWIND_SECONDS = 1
 
 
 class Execution(Protocol):
@@ -40,6 +42,7 @@ class LocalExecutor:
         self.registry = registry
         self.secrets = secrets
         self.limits = limits
+        self.threads = HandlerThreads(THREADS_PER_SLOT * limits.running_nodes)
         self.tasks: set[asyncio.Task[None]] = set()
         """Those of aborted attempts too, until they have unwound."""
 
@@ -48,6 +51,8 @@ class LocalExecutor:
 
 
 class _LocalExecution:
+    """Whatever the handler does, it reports one ending, or none if it is aborted."""
+
     def __init__(
         self, executor: LocalExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
     ) -> None:
@@ -56,55 +61,72 @@ class _LocalExecution:
         self._report = report
         self._context = LocalContext(run_id, launch, report, executor.secrets, executor.limits)
         self._timer: asyncio.TimerHandle | None = None
-        self._task = asyncio.create_task(self._run(executor.registry.handlers[launch.type]))
+        self._handler = executor.registry.handlers[launch.type]
+        self._task = asyncio.create_task(self._run())
         executor.tasks.add(self._task)
 
     def abort(self) -> None:
+        self._close()
         self._context.cancelled = True
-        if self._timer:
-            self._timer.cancel()
         self._task.cancel()
         self._task.add_done_callback(self._executor.tasks.discard)
 
-    async def _run(self, handler: NodeDefinition) -> None:
-        context, output, failure = self._context, None, None
+    async def _run(self) -> None:
+        context, handler, output, failure = self._context, self._handler, None, None
         if timeout_ms := self._launch.timeout_ms:
             self._timer = asyncio.get_running_loop().call_later(timeout_ms / 1000, self._time_out)
         try:
-            output = await (
-                _in_thread(handler, context) if handler.blocking else handler.call(context)
-            )
+            context.params = decode(self._launch.params_json)
+            if handler.blocking:
+                output = await self._executor.threads.run(handler, context)
+            else:
+                output = await handler.call(context)
         except NodeError as error:
             output = error.output
-            retry_after_ms = error.retry_after * 1000 if error.retry_after else 0
-            failure = Failure(str(error.reason), str(error), error.retryable, retry_after_ms)
+            failure = Failure(error.reason, str(error), error.retryable, error.retry_after * 1000)
         except BaseException as error:  # Not even sys.exit() in a handler may stop the server.
             if not context.cancelled:
                 where = {"run_id": context.run_id, "node_id": context.node_id}
                 logger.warning("a handler raised", exc_info=error, extra=where)
-            failure = Failure("FAILED", f"{type(error).__name__}: {error}".removesuffix(": "))
-        if not context.cancelled:
-            self._executor.tasks.discard(self._task)
-            if self._timer:
-                self._timer.cancel()
-            self._end(output, failure)
+            failure = Failure("FAILED", _describe(error))
+        self._executor.tasks.discard(self._task)
+        self._end(output, failure)
 
     def _time_out(self) -> None:
-        self.abort()
-        self._end(None, timed_out(self._launch.timeout_ms))
+        """The handler has a moment to unwind: to leave an output, and not to overlap its retry."""
+        self._context.cancelled = True
+        self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self._give_up)
+        if not self._handler.blocking:
+            self._task.cancel()
+
+    def _give_up(self) -> None:
+        self._end(None, None)
+        self._task.cancel()
+
+    def _close(self) -> None:
+        self._context.closed = True
+        if self._timer:
+            self._timer.cancel()
 
     def _end(self, output: Any, failure: Failure | None) -> None:
         context, limits = self._context, self._executor.limits
+        if context.closed:
+            return
         context.end_streams()
+        self._close()
+        if context.cancelled:
+            failure = timed_out(self._launch.timeout_ms)
         output_json = metadata_json = b""
         try:
             if output is not None or not failure:
                 output_json = encode_checked(output, "the output", limits)
             if context.metadata:
                 metadata_json = _encode_metadata(context.metadata, limits)
-        except InvalidValueError as error:
+            failure = failure or self._schema_failure(output_json)
+        except Exception as error:  # Writing a value can run its own code.
+            if not isinstance(error, InvalidValueError):
+                error = InvalidValueError(f"the output cannot be written: {_describe(error)}")
             failure = failure or Failure(error.reason, str(error), retryable=False)
-        failure = failure or self._schema_failure(output_json)
         self._report(
             AttemptEnded(context.node_id, context.attempt, output_json, metadata_json, failure)
         )
@@ -128,20 +150,6 @@ def _encode_metadata(metadata: Any, limits: Limits) -> bytes:
     return text
 
 
-async def _in_thread(handler: NodeDefinition, context: NodeContext) -> Any:
-    """A thread of its own: in a pool, a stuck handler would hold up others, and the exit."""
-    done: concurrent.futures.Future[tuple[Any, BaseException | None]] = concurrent.futures.Future()
-    done.set_running_or_notify_cancel()
-
-    def work() -> None:
-        # An error travels as a result, since asyncio's futures refuse or rewrite some.
-        try:
-            done.set_result((handler.call(context), None))
-        except BaseException as error:
-            done.set_result((None, error))
-
-    threading.Thread(target=work, name=f"node-{handler.name}", daemon=True).start()
-    output, error = await asyncio.wrap_future(done)
-    if error:
-        raise error
-    return output
+def _describe(error: BaseException) -> str:
+    """Even if the error's own `__str__` raises."""
+    return traceback.format_exception_only(error)[0].strip()

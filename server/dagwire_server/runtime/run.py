@@ -3,20 +3,40 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
 from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.transitions import RUN_ENDED, RunStatus
+from dagwire_server.core.state import Error, RunState, Value
+from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING, RunStatus
 from dagwire_server.errors import RefusedError
 from dagwire_server.limits import DORMANT_SECONDS, KIB
 from dagwire_server.runtime import clock
-from dagwire_server.store.interface import Append, LogEntry, Outcome, Receipt, RunRecord
+from dagwire_server.store.interface import Append, LogEntry, Receipt, RunRecord
 
 logger = logging.getLogger(__name__)
 
-_Waiter = asyncio.Future[Outcome]
+_Waiter = asyncio.Future[Receipt | None]
+
+
+class Standing(NamedTuple):
+    """Where a run stands. Unlike its state, this does not move on while it is being committed."""
+
+    status: RunStatus
+    output: Value
+    error: Error | None
+    failed_node: str
+
+    @staticmethod
+    def of(state: RunState) -> "Standing":
+        return Standing(state.status, state.output, state.error, state.failed_node)
+
+
+def record_of(state: RunState, wake_time: int | None = None) -> RunRecord:
+    name, times = state.spec.graph.name, (state.start_time, state.end_time, wake_time)
+    return RunRecord(state.run_id, name, state.labels, state.status, len(state.nodes), *times)
 
 
 class Flush(msgspec.Struct):
@@ -24,9 +44,10 @@ class Flush(msgspec.Struct):
 
     run: "Run"
     append: Append
-    status: RunStatus
+    standing: Standing
     instructions: list[Instruction]
     waiters: list[_Waiter]
+    callbacks: list[Callable[[], None]]
 
 
 class Run:
@@ -34,7 +55,7 @@ class Run:
         """`plan` is given for a run that the store does not have yet."""
         self.machine = machine
         self.id = machine.state.run_id
-        self.status = machine.state.status
+        self.standing = Standing.of(machine.state)
         """As of the last commit. The machine may be further."""
         self.weight = len(machine.state.nodes) + len(plan or b"") // KIB
         """Its share of `Limits.unfinished_nodes`."""
@@ -42,11 +63,15 @@ class Run:
         self.dormant = False
         """As of the last flush: it has nothing to do for long enough to leave memory."""
         self.commit_waiters: list[_Waiter] = []
-        self.end_waiters: list[_Waiter] = []
+        self.rest_waiters: list[_Waiter] = []
+        self.after_commit: list[Callable[[], None]] = []
+        """Unlike waiters, these are not told of a commit that is late."""
+        self.retired = False
+        """It has left memory, and another object may by now stand for the same run."""
         self._on_change = on_change
         self._plan = plan
         self._receipts: list[Receipt] = []
-        self._saved: tuple[RunStatus, int | None] | None = None
+        self._saved: tuple[RunStatus, int, int | None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
 
@@ -73,14 +98,15 @@ class Run:
         self._on_change(self)
         return waiter
 
-    async def wait_until_ended(self) -> None:
-        if self.status not in RUN_ENDED:
+    async def wait_until_at_rest(self) -> None:
+        """Until it has ended, or needs a person."""
+        if self.standing.status == RUN_RUNNING:
             waiter: _Waiter = asyncio.get_running_loop().create_future()
-            self.end_waiters.append(waiter)
+            self.rest_waiters.append(waiter)
             try:
                 await waiter
             finally:
-                self.end_waiters.remove(waiter)
+                self.rest_waiters.remove(waiter)
 
     def flush(self, now: int, may_sleep: bool) -> Flush:
         machine, state = self.machine, self.machine.state
@@ -93,7 +119,7 @@ class Run:
                 ended and batch.last_sequence == state.sequence,
                 batch.events,
                 graph.name,
-                graph.labels,
+                state.labels,
             )
             for batch in step.batches
         ]
@@ -103,17 +129,17 @@ class Run:
         self.dormant = may_sleep and not (ended or step.instructions) and self._can_sleep(due, now)
         wake_time = None if ended else due if self.dormant else 0
         record = None
-        if self._saved != (state.status, wake_time):
-            self._saved = state.status, wake_time
-            times = state.start_time, state.end_time, wake_time
-            record = RunRecord(
-                self.id, graph.name, graph.labels, state.status, len(state.nodes), *times
-            )
+        if self._saved != (saved := (state.status, state.end_time, wake_time)):
+            self._saved = saved
+            record = record_of(state, wake_time)
 
-        append = Append(self.id, entries, step.values, record, self._plan, self._receipts)
+        append = Append(
+            self.id, entries, step.values, record, self._plan, self._receipts, step.inbox
+        )
         waiters, self.commit_waiters = self.commit_waiters, []
+        callbacks, self.after_commit = self.after_commit, []
         self._plan, self._receipts = None, []
-        return Flush(self, append, state.status, step.instructions, waiters)
+        return Flush(self, append, Standing.of(state), step.instructions, waiters, callbacks)
 
     def set_timer(self, due: int | None, now: int) -> None:
         if due == self._timer_due:
@@ -133,8 +159,7 @@ class Run:
     def _can_sleep(self, due: int | None, now: int) -> bool:
         machine = self.machine
         return (
-            not (self.busy_slots or machine.ready or machine.owes_work or self.end_waiters)
-            and due is not None
-            and due - now > 2 * DORMANT_SECONDS * 1_000_000
+            not (self.busy_slots or machine.ready or machine.owes_work)
+            and (due is None or due - now > 2 * DORMANT_SECONDS * 1_000_000)
             and not machine.lacks_types
         )

@@ -5,9 +5,17 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
+from dagwire.v1.engine_pb2 import RunStatus
+from dagwire.v1.events_pb2 import WorkflowEvent
+
 
 class StoreError(Exception):
     """The database failed. If it was writing, the write may or may not have landed."""
+
+
+def run_id_prefix(time: int) -> str:
+    """A run's id starts with its time, so the order of ids is the order of age."""
+    return f"{time:013x}"
 
 
 class RunRecord(msgspec.Struct, gc=False):
@@ -16,7 +24,7 @@ class RunRecord(msgspec.Struct, gc=False):
     run_id: str
     name: str
     labels: Mapping[str, str]
-    status: int
+    status: RunStatus.ValueType
     node_count: int
     start_time: int
     end_time: int
@@ -29,7 +37,8 @@ class Receipt(NamedTuple):
 
     request_id: str
     fingerprint: bytes
-    run_id: str
+    subject: str = ""
+    """The run that it is about, and is deleted with, or else its result."""
 
 
 class LogEntry(msgspec.Struct, gc=False):
@@ -57,10 +66,14 @@ class Append(msgspec.Struct, gc=False):
     plan: bytes | None
     """Set in a run's first append."""
     receipts: Sequence[Receipt]
+    approvals: Mapping[str, WorkflowEvent | None] = {}
+    """By node id: a request to put in the inbox, or None to take one out."""
 
 
-Outcome: TypeAlias = Receipt | None
-"""None if the append landed. A new run whose request id was taken gets the earlier receipt."""
+Outcome: TypeAlias = Receipt | StoreError | None
+"""None if the append landed. A new run whose request id was taken gets the earlier receipt, and an
+append that can never land, as when another writer has its sequence, gets an error of its own.
+"""
 
 
 class Page(NamedTuple):
@@ -84,7 +97,10 @@ class Store(Protocol):
         """
 
     async def head(self) -> int:
-        """The position of the last entry, or 0."""
+        """The highest position that an entry has had, or 0."""
+
+    async def horizon(self) -> int:
+        """The highest position of an entry that has expired, or 0."""
 
     async def read_plan(self, run_id: str) -> bytes | None: ...
 
@@ -95,6 +111,8 @@ class Store(Protocol):
 
     async def read_value(self, run_id: str, value_id: str) -> bytes | None: ...
 
+    async def read_record(self, run_id: str) -> RunRecord | None: ...
+
     async def last_entry(self, run_id: str) -> LogEntry | None: ...
 
     async def list_runs(self, matching: RunFilter, before_id: str, limit: int) -> list[RunRecord]:
@@ -102,6 +120,19 @@ class Store(Protocol):
 
     async def due_runs(self, time: int) -> list[str]:
         """The runs whose `wake_time` is no later than this."""
+
+    async def list_approvals(
+        self, run_id: str, approver: str, after: tuple[str, str], limit: int
+    ) -> tuple[list[tuple[str, WorkflowEvent]], bool]:
+        """Requests with their graphs' names, by run and node id; and whether more may follow."""
+
+    async def ended_runs(self, before_time: int, after_id: str, limit: int) -> list[str]:
+        """Oldest first."""
+
+    async def delete_runs(
+        self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool
+    ) -> Receipt:
+        """Unless the receipt's request id is taken. Gives the receipt that holds it."""
 
     async def find_receipt(self, request_id: str) -> Receipt | None: ...
 

@@ -1,9 +1,11 @@
-"""Opens a SQLite store: takes its lock, and brings its schema up to date."""
+"""A SQLite store as a file: its lock, its schema and its backup."""
 
 import contextlib
 import fcntl
 import os
+import re
 import sqlite3
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +23,8 @@ def files_of(path: Path) -> list[Path]:
 @contextlib.contextmanager
 def open_exclusively(path: Path) -> Iterator[tuple[sqlite3.Connection, sqlite3.Connection]]:
     """Gives a connection for writing and one for reading."""
+    if re.match(r"[a-z][a-z0-9+]+:/", str(path)):
+        raise StartupError("the store must be the path of a SQLite file, not a URL")
     database, *_, lock_file = files_of(path)
     with contextlib.ExitStack() as stack:
         try:
@@ -36,9 +40,38 @@ def open_exclusively(path: Path) -> Iterator[tuple[sqlite3.Connection, sqlite3.C
         except BlockingIOError:
             raise StartupError(f"the store {path} is locked: another server is using it") from None
         except (OSError, sqlite3.Error) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StartupError(f"cannot open the store {path}: {cause}") from None
+            raise StartupError(f"cannot open the store {path}: {_cause(error)}") from None
         yield writer, reader
+
+
+def back_up(store: Path, destination: Path) -> None:
+    """Copy a store as it is at one moment, while a server goes on writing to it."""
+    if not store.is_file():
+        raise StartupError(f"there is no store at {store}")
+    if any(map(os.path.lexists, files_of(destination)[:3])):
+        raise StartupError(f"{destination} already exists, or the journal of such a file does")
+    try:
+        with (
+            contextlib.closing(
+                sqlite3.connect(f"{store.resolve().as_uri()}?mode=ro", uri=True)
+            ) as db,
+            # Private from the start, and whole before it has its name.
+            tempfile.NamedTemporaryFile(dir=destination.parent, delete=False) as draft,
+        ):
+            try:
+                if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+                    raise StartupError(f"{store} is not a Dagwire store")
+                db.execute("VACUUM INTO ?", (draft.name,))
+                os.fsync(draft.fileno())
+                os.replace(draft.name, destination)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+    except (OSError, sqlite3.Error) as error:
+        raise StartupError(f"cannot copy {store} to {destination}: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> object:
+    return error.strerror if isinstance(error, OSError) else error
 
 
 def _connect(path: Path) -> contextlib.closing[sqlite3.Connection]:

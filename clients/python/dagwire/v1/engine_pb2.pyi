@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from dagwire.v1 import events_pb2 as _events_pb2
 from dagwire.v1 import graph_pb2 as _graph_pb2
+from dagwire.v1 import templates_pb2 as _templates_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -37,6 +38,10 @@ class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.V
     """It ended, and a node or the deadline failed it."""
     RUN_STATUS_CANCELLED: _RunStatus.ValueType  # 4
     """It ended by request."""
+    RUN_STATUS_WAITING: _RunStatus.ValueType  # 5
+    """Only a person can move it."""
+    RUN_STATUS_PAUSED: _RunStatus.ValueType  # 6
+    """It starts no nodes until it is resumed."""
 
 class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
     """Where a run stands."""
@@ -51,6 +56,10 @@ RUN_STATUS_FAILED: RunStatus.ValueType  # 3
 """It ended, and a node or the deadline failed it."""
 RUN_STATUS_CANCELLED: RunStatus.ValueType  # 4
 """It ended by request."""
+RUN_STATUS_WAITING: RunStatus.ValueType  # 5
+"""Only a person can move it."""
+RUN_STATUS_PAUSED: RunStatus.ValueType  # 6
+"""It starts no nodes until it is resumed."""
 Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
 
 class _NodeStatus:
@@ -66,7 +75,7 @@ class _NodeStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NodeStatus
     NODE_STATUS_RUNNING: _NodeStatus.ValueType  # 2
     """An attempt is under way."""
     NODE_STATUS_WAITING: _NodeStatus.ValueType  # 3
-    """It waits for a timer or for its next attempt, and holds no slot."""
+    """It waits for a person, a timer or its next attempt, and holds no slot."""
     NODE_STATUS_COMPLETED: _NodeStatus.ValueType  # 4
     """It succeeded."""
     NODE_STATUS_FAILED: _NodeStatus.ValueType  # 5
@@ -86,7 +95,7 @@ NODE_STATUS_PENDING: NodeStatus.ValueType  # 1
 NODE_STATUS_RUNNING: NodeStatus.ValueType  # 2
 """An attempt is under way."""
 NODE_STATUS_WAITING: NodeStatus.ValueType  # 3
-"""It waits for a timer or for its next attempt, and holds no slot."""
+"""It waits for a person, a timer or its next attempt, and holds no slot."""
 NODE_STATUS_COMPLETED: NodeStatus.ValueType  # 4
 """It succeeded."""
 NODE_STATUS_FAILED: NodeStatus.ValueType  # 5
@@ -97,6 +106,30 @@ NODE_STATUS_CANCELLED: NodeStatus.ValueType  # 7
 """It was stopped."""
 Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
 
+class _Decision:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DecisionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Decision.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DECISION_UNSPECIFIED: _Decision.ValueType  # 0
+    """Not a decision."""
+    DECISION_APPROVE: _Decision.ValueType  # 1
+    """The node completes."""
+    DECISION_REJECT: _Decision.ValueType  # 2
+    """The node fails with the reason REJECTED."""
+
+class Decision(_Decision, metaclass=_DecisionEnumTypeWrapper):
+    """What a person decided."""
+
+DECISION_UNSPECIFIED: Decision.ValueType  # 0
+"""Not a decision."""
+DECISION_APPROVE: Decision.ValueType  # 1
+"""The node completes."""
+DECISION_REJECT: Decision.ValueType  # 2
+"""The node fails with the reason REJECTED."""
+Global___Decision: _TypeAlias = Decision  # noqa: Y015
+
 @_typing.final
 class SubmitGraphRequest(_message.Message):
     """A graph to run."""
@@ -105,6 +138,7 @@ class SubmitGraphRequest(_message.Message):
 
     GRAPH_FIELD_NUMBER: _builtins.int
     DOCUMENT_FIELD_NUMBER: _builtins.int
+    TEMPLATE_FIELD_NUMBER: _builtins.int
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
@@ -113,7 +147,9 @@ class SubmitGraphRequest(_message.Message):
     input_json: _builtins.str
     """An object that overrides the graph's `input`, key by key."""
     wait: _builtins.bool
-    """Answer when the run ends, not as soon as it is stored. Hanging up does not stop the run."""
+    """Answer when the run ends, waits for a person or is paused, not as soon as it is stored.
+    Hanging up does not stop the run.
+    """
     request_id: _builtins.str
     """Up to 200 characters that make resending safe: the same id with the same plan and input gives
     the first run again, and with other content gets ALREADY_EXISTS.
@@ -122,20 +158,25 @@ class SubmitGraphRequest(_message.Message):
     def graph(self) -> _graph_pb2.TaskGraph:
         """As a message."""
 
+    @_builtins.property
+    def template(self) -> _templates_pb2.TemplateVersion:
+        """As a saved template."""
+
     def __init__(
         self,
         *,
         graph: _graph_pb2.TaskGraph | None = ...,
         document: _builtins.str = ...,
+        template: _templates_pb2.TemplateVersion | None = ...,
         input_json: _builtins.str = ...,
         wait: _builtins.bool = ...,
         request_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "source", b"source", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "input_json", b"input_json", "request_id", b"request_id", "source", b"source", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "input_json", b"input_json", "request_id", b"request_id", "source", b"source", "template", b"template", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["graph", "document"]  # noqa: Y015
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["graph", "document", "template"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
 
@@ -205,6 +246,7 @@ class ValidateGraphRequest(_message.Message):
 
     GRAPH_FIELD_NUMBER: _builtins.int
     DOCUMENT_FIELD_NUMBER: _builtins.int
+    TEMPLATE_FIELD_NUMBER: _builtins.int
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     document: _builtins.str
@@ -217,19 +259,24 @@ class ValidateGraphRequest(_message.Message):
     def graph(self) -> _graph_pb2.TaskGraph:
         """As a message."""
 
+    @_builtins.property
+    def template(self) -> _templates_pb2.TemplateVersion:
+        """As a saved template."""
+
     def __init__(
         self,
         *,
         graph: _graph_pb2.TaskGraph | None = ...,
         document: _builtins.str = ...,
+        template: _templates_pb2.TemplateVersion | None = ...,
         input_json: _builtins.str = ...,
         page_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "source", b"source", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "input_json", b"input_json", "page_token", b"page_token", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "input_json", b"input_json", "page_token", b"page_token", "source", b"source", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["graph", "document"]  # noqa: Y015
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["graph", "document", "template"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
 
@@ -547,7 +594,9 @@ class RunSummary(_message.Message):
     """When it ended; 0 until then."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The graph's labels."""
+        """The graph's labels, and where they apply `dagwire.template`, `dagwire.template_version`,
+        `dagwire.schedule` and `dagwire.forked_from`.
+        """
 
     def __init__(
         self,
@@ -647,22 +696,26 @@ class GetRunRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    INCLUDE_GRAPH_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run's id."""
     page_size: _builtins.int
     """At most this many nodes. 0 gives as many as fit."""
     page_token: _builtins.str
     """The last response's `next_page_token`."""
+    include_graph: _builtins.bool
+    """Also give the graph, on the first page."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        include_graph: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_graph", b"include_graph", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -682,6 +735,8 @@ class GetRunResponse(_message.Message):
     LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    GRAPH_JSON_FIELD_NUMBER: _builtins.int
+    STORED_GRAPH_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """A completed run's output, unless `stored_output` is set."""
     failed_node: _builtins.str
@@ -690,6 +745,10 @@ class GetRunResponse(_message.Message):
     """Watch after this sequence to see every later change."""
     next_page_token: _builtins.str
     """Empty on the last page."""
+    graph_json: _builtins.str
+    """If asked for, and unless `stored_graph` is set: the graph as a JSON document, with the run's
+    input as its defaults, so that submitting it does the same again.
+    """
     @_builtins.property
     def run(self) -> Global___RunSummary:
         """The run."""
@@ -706,6 +765,10 @@ class GetRunResponse(_message.Message):
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeState]:
         """In the graph's order."""
 
+    @_builtins.property
+    def stored_graph(self) -> _events_pb2.StoredValue:
+        """The same, if it is large."""
+
     def __init__(
         self,
         *,
@@ -717,10 +780,12 @@ class GetRunResponse(_message.Message):
         last_sequence: _builtins.int = ...,
         nodes: _abc.Iterable[Global___NodeState] | None = ...,
         next_page_token: _builtins.str = ...,
+        graph_json: _builtins.str = ...,
+        stored_graph: _events_pb2.StoredValue | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "run", b"run", "stored_output", b"stored_output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "last_sequence", b"last_sequence", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1079,3 +1144,492 @@ class CancelNodeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CancelNodeResponse: _TypeAlias = CancelNodeResponse  # noqa: Y015
+
+@_typing.final
+class Approval(_message.Message):
+    """A request that waits for an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    TIME_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run that asks."""
+    node_id: _builtins.str
+    """The node that asks."""
+    name: _builtins.str
+    """The name of the run's graph."""
+    time_unix_micros: _builtins.int
+    """When it asked."""
+    @_builtins.property
+    def request(self) -> _events_pb2.HumanApprovalRequest:
+        """What it asks."""
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        time_unix_micros: _builtins.int = ...,
+        request: _events_pb2.HumanApprovalRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_id", b"node_id", "request", b"request", "run_id", b"run_id", "time_unix_micros", b"time_unix_micros"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Approval: _TypeAlias = Approval  # noqa: Y015
+
+@_typing.final
+class ListApprovalsRequest(_message.Message):
+    """Which requests to list. One must match every filter that is set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    APPROVER_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """Only this run's."""
+    approver: _builtins.str
+    """Only those that this person may answer."""
+    page_size: _builtins.int
+    """At most this many: 100 by default, and never more than 1,000."""
+    page_token: _builtins.str
+    """The last response's `next_page_token`, with the filters unchanged."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        approver: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approver", b"approver", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListApprovalsRequest: _TypeAlias = ListApprovalsRequest  # noqa: Y015
+
+@_typing.final
+class ListApprovalsResponse(_message.Message):
+    """A page of the inbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPROVALS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def approvals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Approval]:
+        """By run, oldest first, and then by node id."""
+
+    def __init__(
+        self,
+        *,
+        approvals: _abc.Iterable[Global___Approval] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvals", b"approvals", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListApprovalsResponse: _TypeAlias = ListApprovalsResponse  # noqa: Y015
+
+@_typing.final
+class RespondApprovalRequest(_message.Message):
+    """An answer. It needs `approval_id` or `request_id`, so that sending it again can never answer a
+    later request of the same node.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    APPROVAL_ID_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    RESPONDER_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    DATA_JSON_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    node_id: _builtins.str
+    """The `human` node's id."""
+    approval_id: _builtins.str
+    """The request that is answered. Empty means the node's latest."""
+    decision: Global___Decision.ValueType
+    """Required: an answer that is left out must not count as either."""
+    responder: _builtins.str
+    """Who answers: up to 200 characters, which the server takes on trust."""
+    comment: _builtins.str
+    """Up to 4,096 characters."""
+    data_json: _builtins.str
+    """Up to 256 KiB that fit the request's schema. An approval without any is checked as `{}`."""
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        approval_id: _builtins.str = ...,
+        decision: Global___Decision.ValueType = ...,
+        responder: _builtins.str = ...,
+        comment: _builtins.str = ...,
+        data_json: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "comment", b"comment", "data_json", b"data_json", "decision", b"decision", "node_id", b"node_id", "request_id", b"request_id", "responder", b"responder", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RespondApprovalRequest: _TypeAlias = RespondApprovalRequest  # noqa: Y015
+
+@_typing.final
+class RespondApprovalResponse(_message.Message):
+    """The answer is on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    status: Global___RunStatus.ValueType
+    """Where the run stands."""
+    def __init__(
+        self,
+        *,
+        status: Global___RunStatus.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RespondApprovalResponse: _TypeAlias = RespondApprovalResponse  # noqa: Y015
+
+@_typing.final
+class PauseRunRequest(_message.Message):
+    """Which run to pause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    reason: _builtins.str
+    """Why; it goes into the event."""
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseRunRequest: _TypeAlias = PauseRunRequest  # noqa: Y015
+
+@_typing.final
+class PauseRunResponse(_message.Message):
+    """The pause is on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    status: Global___RunStatus.ValueType
+    """Where the run stands."""
+    def __init__(
+        self,
+        *,
+        status: Global___RunStatus.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseRunResponse: _TypeAlias = PauseRunResponse  # noqa: Y015
+
+@_typing.final
+class ResumeRunRequest(_message.Message):
+    """Which run to resume."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeRunRequest: _TypeAlias = ResumeRunRequest  # noqa: Y015
+
+@_typing.final
+class ResumeRunResponse(_message.Message):
+    """The change is on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    status: Global___RunStatus.ValueType
+    """Where the run stands."""
+    def __init__(
+        self,
+        *,
+        status: Global___RunStatus.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeRunResponse: _TypeAlias = ResumeRunResponse  # noqa: Y015
+
+@_typing.final
+class RetryRunRequest(_message.Message):
+    """Which run to retry, and from where."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OutputsJsonEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    FROM_NODES_FIELD_NUMBER: _builtins.int
+    OUTPUTS_JSON_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    @_builtins.property
+    def from_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These nodes and all after them run again too. If a node behind `on: failed` has run, it may
+        have undone earlier work, so the node that failed must be one of these or come after one.
+        """
+
+    @_builtins.property
+    def outputs_json(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By node id: complete this failed or cancelled node with this output, instead of running it."""
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        from_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        outputs_json: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_nodes", b"from_nodes", "outputs_json", b"outputs_json", "request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryRunRequest: _TypeAlias = RetryRunRequest  # noqa: Y015
+
+@_typing.final
+class RetryRunResponse(_message.Message):
+    """The retry is on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    status: Global___RunStatus.ValueType
+    """Where the run stands."""
+    def __init__(
+        self,
+        *,
+        status: Global___RunStatus.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryRunResponse: _TypeAlias = RetryRunResponse  # noqa: Y015
+
+@_typing.final
+class ForkRunRequest(_message.Message):
+    """Which run to fork, and what to change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ParamsJsonEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    FROM_NODES_FIELD_NUMBER: _builtins.int
+    PARAMS_JSON_FIELD_NUMBER: _builtins.int
+    INPUT_JSON_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The earlier run's id. It need not have ended."""
+    input_json: _builtins.str
+    """An object that overrides the earlier run's input, key by key."""
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    @_builtins.property
+    def from_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in RetryRunRequest."""
+
+    @_builtins.property
+    def params_json(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By node id: params that override the node's, key by key if both are objects."""
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        from_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        params_json: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        input_json: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_nodes", b"from_nodes", "input_json", b"input_json", "params_json", b"params_json", "request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkRunRequest: _TypeAlias = ForkRunRequest  # noqa: Y015
+
+@_typing.final
+class ForkRunResponse(_message.Message):
+    """A new run that is on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The new run's id."""
+    status: Global___RunStatus.ValueType
+    """Where it stands."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        status: Global___RunStatus.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkRunResponse: _TypeAlias = ForkRunResponse  # noqa: Y015
+
+@_typing.final
+class DeleteRunRequest(_message.Message):
+    """Which run to delete."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteRunRequest: _TypeAlias = DeleteRunRequest  # noqa: Y015
+
+@_typing.final
+class DeleteRunResponse(_message.Message):
+    """The run is gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteRunResponse: _TypeAlias = DeleteRunResponse  # noqa: Y015

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from dagwire.v1 import engine_pb2 as dagwire_dot_v1_dot_engine__pb2
+from dagwire.v1 import templates_pb2 as dagwire_dot_v1_dot_templates__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -83,6 +84,76 @@ class EngineServiceStub:
                 '/dagwire.v1.EngineService/CancelNode',
                 request_serializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeRequest.SerializeToString,
                 response_deserializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeResponse.FromString,
+                _registered_method=True)
+        self.ListApprovals = channel.unary_unary(
+                '/dagwire.v1.EngineService/ListApprovals',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.ListApprovalsRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.ListApprovalsResponse.FromString,
+                _registered_method=True)
+        self.RespondApproval = channel.unary_unary(
+                '/dagwire.v1.EngineService/RespondApproval',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.RespondApprovalRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.RespondApprovalResponse.FromString,
+                _registered_method=True)
+        self.PauseRun = channel.unary_unary(
+                '/dagwire.v1.EngineService/PauseRun',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.PauseRunRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.PauseRunResponse.FromString,
+                _registered_method=True)
+        self.ResumeRun = channel.unary_unary(
+                '/dagwire.v1.EngineService/ResumeRun',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.ResumeRunRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.ResumeRunResponse.FromString,
+                _registered_method=True)
+        self.RetryRun = channel.unary_unary(
+                '/dagwire.v1.EngineService/RetryRun',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.RetryRunRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.RetryRunResponse.FromString,
+                _registered_method=True)
+        self.ForkRun = channel.unary_unary(
+                '/dagwire.v1.EngineService/ForkRun',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.ForkRunRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.ForkRunResponse.FromString,
+                _registered_method=True)
+        self.DeleteRun = channel.unary_unary(
+                '/dagwire.v1.EngineService/DeleteRun',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.DeleteRunRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.DeleteRunResponse.FromString,
+                _registered_method=True)
+        self.SaveTemplate = channel.unary_unary(
+                '/dagwire.v1.EngineService/SaveTemplate',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.SaveTemplateRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.SaveTemplateResponse.FromString,
+                _registered_method=True)
+        self.GetTemplate = channel.unary_unary(
+                '/dagwire.v1.EngineService/GetTemplate',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.GetTemplateRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.GetTemplateResponse.FromString,
+                _registered_method=True)
+        self.ListTemplates = channel.unary_unary(
+                '/dagwire.v1.EngineService/ListTemplates',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.ListTemplatesRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.ListTemplatesResponse.FromString,
+                _registered_method=True)
+        self.DeleteTemplate = channel.unary_unary(
+                '/dagwire.v1.EngineService/DeleteTemplate',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.DeleteTemplateRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.DeleteTemplateResponse.FromString,
+                _registered_method=True)
+        self.SaveSchedule = channel.unary_unary(
+                '/dagwire.v1.EngineService/SaveSchedule',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.SaveScheduleRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.SaveScheduleResponse.FromString,
+                _registered_method=True)
+        self.ListSchedules = channel.unary_unary(
+                '/dagwire.v1.EngineService/ListSchedules',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.ListSchedulesRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.ListSchedulesResponse.FromString,
+                _registered_method=True)
+        self.DeleteSchedule = channel.unary_unary(
+                '/dagwire.v1.EngineService/DeleteSchedule',
+                request_serializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleResponse.FromString,
                 _registered_method=True)
 
 
@@ -165,6 +236,109 @@ class EngineServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListApprovals(self, request, context):
+        """Lists the requests that wait for an answer, those of the oldest run first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RespondApproval(self, request, context):
+        """Approves or rejects. The first answer wins: the same again changes nothing, and another gets
+        FAILED_PRECONDITION. A responder who is not among the approvers gets PERMISSION_DENIED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PauseRun(self, request, context):
+        """Lets running nodes finish, and starts no more. Pausing again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeRun(self, request, context):
+        """Lets a paused run go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryRun(self, request, context):
+        """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
+        everything after them; the rest is kept.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkRun(self, request, context):
+        """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
+        reused, except for what the changes affect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRun(self, request, context):
+        """Deletes a run that has ended, with its events, values and request ids.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SaveTemplate(self, request, context):
+        """Validates a graph and stores it as the next version of a template. If it is the same as the
+        latest version, that one is given instead. A bad graph is refused as by SubmitGraph.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTemplate(self, request, context):
+        """Gives one version of a template, with its document.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTemplates(self, request, context):
+        """Lists each template's latest version by name, or all the versions of one, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTemplate(self, request, context):
+        """Deletes a version or a whole template. Its runs stay, and its version numbers are never used
+        again. One that a schedule needs answers FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SaveSchedule(self, request, context):
+        """Creates a schedule, or replaces the one of its name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSchedules(self, request, context):
+        """Lists the schedules by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSchedule(self, request, context):
+        """Deletes a schedule. Its runs stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EngineServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -212,6 +386,76 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.CancelNode,
                     request_deserializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeRequest.FromString,
                     response_serializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeResponse.SerializeToString,
+            ),
+            'ListApprovals': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListApprovals,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.ListApprovalsRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.ListApprovalsResponse.SerializeToString,
+            ),
+            'RespondApproval': grpc.unary_unary_rpc_method_handler(
+                    servicer.RespondApproval,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.RespondApprovalRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.RespondApprovalResponse.SerializeToString,
+            ),
+            'PauseRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseRun,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.PauseRunRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.PauseRunResponse.SerializeToString,
+            ),
+            'ResumeRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeRun,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.ResumeRunRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.ResumeRunResponse.SerializeToString,
+            ),
+            'RetryRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryRun,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.RetryRunRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.RetryRunResponse.SerializeToString,
+            ),
+            'ForkRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkRun,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.ForkRunRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.ForkRunResponse.SerializeToString,
+            ),
+            'DeleteRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRun,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.DeleteRunRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.DeleteRunResponse.SerializeToString,
+            ),
+            'SaveTemplate': grpc.unary_unary_rpc_method_handler(
+                    servicer.SaveTemplate,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.SaveTemplateRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.SaveTemplateResponse.SerializeToString,
+            ),
+            'GetTemplate': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTemplate,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.GetTemplateRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.GetTemplateResponse.SerializeToString,
+            ),
+            'ListTemplates': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTemplates,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.ListTemplatesRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.ListTemplatesResponse.SerializeToString,
+            ),
+            'DeleteTemplate': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTemplate,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.DeleteTemplateRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.DeleteTemplateResponse.SerializeToString,
+            ),
+            'SaveSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.SaveSchedule,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.SaveScheduleRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.SaveScheduleResponse.SerializeToString,
+            ),
+            'ListSchedules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSchedules,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.ListSchedulesRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.ListSchedulesResponse.SerializeToString,
+            ),
+            'DeleteSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSchedule,
+                    request_deserializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -462,6 +706,384 @@ class EngineService:
             '/dagwire.v1.EngineService/CancelNode',
             dagwire_dot_v1_dot_engine__pb2.CancelNodeRequest.SerializeToString,
             dagwire_dot_v1_dot_engine__pb2.CancelNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListApprovals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ListApprovals',
+            dagwire_dot_v1_dot_engine__pb2.ListApprovalsRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.ListApprovalsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RespondApproval(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/RespondApproval',
+            dagwire_dot_v1_dot_engine__pb2.RespondApprovalRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.RespondApprovalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PauseRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/PauseRun',
+            dagwire_dot_v1_dot_engine__pb2.PauseRunRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.PauseRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ResumeRun',
+            dagwire_dot_v1_dot_engine__pb2.ResumeRunRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.ResumeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/RetryRun',
+            dagwire_dot_v1_dot_engine__pb2.RetryRunRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.RetryRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ForkRun',
+            dagwire_dot_v1_dot_engine__pb2.ForkRunRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.ForkRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/DeleteRun',
+            dagwire_dot_v1_dot_engine__pb2.DeleteRunRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.DeleteRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SaveTemplate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/SaveTemplate',
+            dagwire_dot_v1_dot_templates__pb2.SaveTemplateRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.SaveTemplateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTemplate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/GetTemplate',
+            dagwire_dot_v1_dot_templates__pb2.GetTemplateRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.GetTemplateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTemplates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ListTemplates',
+            dagwire_dot_v1_dot_templates__pb2.ListTemplatesRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.ListTemplatesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTemplate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/DeleteTemplate',
+            dagwire_dot_v1_dot_templates__pb2.DeleteTemplateRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.DeleteTemplateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SaveSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/SaveSchedule',
+            dagwire_dot_v1_dot_templates__pb2.SaveScheduleRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.SaveScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSchedules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ListSchedules',
+            dagwire_dot_v1_dot_templates__pb2.ListSchedulesRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.ListSchedulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/DeleteSchedule',
+            dagwire_dot_v1_dot_templates__pb2.DeleteScheduleRequest.SerializeToString,
+            dagwire_dot_v1_dot_templates__pb2.DeleteScheduleResponse.FromString,
             options,
             channel_credentials,
             insecure,

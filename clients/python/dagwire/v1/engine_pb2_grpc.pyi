@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from dagwire.v1 import engine_pb2 as _engine_pb2
+from dagwire.v1 import templates_pb2 as _templates_pb2
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
@@ -68,6 +69,44 @@ class EngineServiceStub:
     """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
     changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
     """
+    ListApprovals: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ListApprovalsRequest, _engine_pb2.ListApprovalsResponse]
+    """Lists the requests that wait for an answer, those of the oldest run first."""
+    RespondApproval: _grpc.UnaryUnaryMultiCallable[_engine_pb2.RespondApprovalRequest, _engine_pb2.RespondApprovalResponse]
+    """Approves or rejects. The first answer wins: the same again changes nothing, and another gets
+    FAILED_PRECONDITION. A responder who is not among the approvers gets PERMISSION_DENIED.
+    """
+    PauseRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.PauseRunRequest, _engine_pb2.PauseRunResponse]
+    """Lets running nodes finish, and starts no more. Pausing again changes nothing."""
+    ResumeRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ResumeRunRequest, _engine_pb2.ResumeRunResponse]
+    """Lets a paused run go on."""
+    RetryRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.RetryRunRequest, _engine_pb2.RetryRunResponse]
+    """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
+    everything after them; the rest is kept.
+    """
+    ForkRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ForkRunRequest, _engine_pb2.ForkRunResponse]
+    """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
+    reused, except for what the changes affect.
+    """
+    DeleteRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.DeleteRunRequest, _engine_pb2.DeleteRunResponse]
+    """Deletes a run that has ended, with its events, values and request ids."""
+    SaveTemplate: _grpc.UnaryUnaryMultiCallable[_templates_pb2.SaveTemplateRequest, _templates_pb2.SaveTemplateResponse]
+    """Validates a graph and stores it as the next version of a template. If it is the same as the
+    latest version, that one is given instead. A bad graph is refused as by SubmitGraph.
+    """
+    GetTemplate: _grpc.UnaryUnaryMultiCallable[_templates_pb2.GetTemplateRequest, _templates_pb2.GetTemplateResponse]
+    """Gives one version of a template, with its document."""
+    ListTemplates: _grpc.UnaryUnaryMultiCallable[_templates_pb2.ListTemplatesRequest, _templates_pb2.ListTemplatesResponse]
+    """Lists each template's latest version by name, or all the versions of one, oldest first."""
+    DeleteTemplate: _grpc.UnaryUnaryMultiCallable[_templates_pb2.DeleteTemplateRequest, _templates_pb2.DeleteTemplateResponse]
+    """Deletes a version or a whole template. Its runs stay, and its version numbers are never used
+    again. One that a schedule needs answers FAILED_PRECONDITION.
+    """
+    SaveSchedule: _grpc.UnaryUnaryMultiCallable[_templates_pb2.SaveScheduleRequest, _templates_pb2.SaveScheduleResponse]
+    """Creates a schedule, or replaces the one of its name."""
+    ListSchedules: _grpc.UnaryUnaryMultiCallable[_templates_pb2.ListSchedulesRequest, _templates_pb2.ListSchedulesResponse]
+    """Lists the schedules by name."""
+    DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_templates_pb2.DeleteScheduleRequest, _templates_pb2.DeleteScheduleResponse]
+    """Deletes a schedule. Its runs stay."""
 
 @_typing.type_check_only
 class EngineServiceAsyncStub(EngineServiceStub):
@@ -109,6 +148,44 @@ class EngineServiceAsyncStub(EngineServiceStub):
     """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
     changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
     """
+    ListApprovals: _aio.UnaryUnaryMultiCallable[_engine_pb2.ListApprovalsRequest, _engine_pb2.ListApprovalsResponse]  # type: ignore[assignment]
+    """Lists the requests that wait for an answer, those of the oldest run first."""
+    RespondApproval: _aio.UnaryUnaryMultiCallable[_engine_pb2.RespondApprovalRequest, _engine_pb2.RespondApprovalResponse]  # type: ignore[assignment]
+    """Approves or rejects. The first answer wins: the same again changes nothing, and another gets
+    FAILED_PRECONDITION. A responder who is not among the approvers gets PERMISSION_DENIED.
+    """
+    PauseRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.PauseRunRequest, _engine_pb2.PauseRunResponse]  # type: ignore[assignment]
+    """Lets running nodes finish, and starts no more. Pausing again changes nothing."""
+    ResumeRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.ResumeRunRequest, _engine_pb2.ResumeRunResponse]  # type: ignore[assignment]
+    """Lets a paused run go on."""
+    RetryRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.RetryRunRequest, _engine_pb2.RetryRunResponse]  # type: ignore[assignment]
+    """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
+    everything after them; the rest is kept.
+    """
+    ForkRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.ForkRunRequest, _engine_pb2.ForkRunResponse]  # type: ignore[assignment]
+    """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
+    reused, except for what the changes affect.
+    """
+    DeleteRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.DeleteRunRequest, _engine_pb2.DeleteRunResponse]  # type: ignore[assignment]
+    """Deletes a run that has ended, with its events, values and request ids."""
+    SaveTemplate: _aio.UnaryUnaryMultiCallable[_templates_pb2.SaveTemplateRequest, _templates_pb2.SaveTemplateResponse]  # type: ignore[assignment]
+    """Validates a graph and stores it as the next version of a template. If it is the same as the
+    latest version, that one is given instead. A bad graph is refused as by SubmitGraph.
+    """
+    GetTemplate: _aio.UnaryUnaryMultiCallable[_templates_pb2.GetTemplateRequest, _templates_pb2.GetTemplateResponse]  # type: ignore[assignment]
+    """Gives one version of a template, with its document."""
+    ListTemplates: _aio.UnaryUnaryMultiCallable[_templates_pb2.ListTemplatesRequest, _templates_pb2.ListTemplatesResponse]  # type: ignore[assignment]
+    """Lists each template's latest version by name, or all the versions of one, oldest first."""
+    DeleteTemplate: _aio.UnaryUnaryMultiCallable[_templates_pb2.DeleteTemplateRequest, _templates_pb2.DeleteTemplateResponse]  # type: ignore[assignment]
+    """Deletes a version or a whole template. Its runs stay, and its version numbers are never used
+    again. One that a schedule needs answers FAILED_PRECONDITION.
+    """
+    SaveSchedule: _aio.UnaryUnaryMultiCallable[_templates_pb2.SaveScheduleRequest, _templates_pb2.SaveScheduleResponse]  # type: ignore[assignment]
+    """Creates a schedule, or replaces the one of its name."""
+    ListSchedules: _aio.UnaryUnaryMultiCallable[_templates_pb2.ListSchedulesRequest, _templates_pb2.ListSchedulesResponse]  # type: ignore[assignment]
+    """Lists the schedules by name."""
+    DeleteSchedule: _aio.UnaryUnaryMultiCallable[_templates_pb2.DeleteScheduleRequest, _templates_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
+    """Deletes a schedule. Its runs stay."""
 
 class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs task graphs durably.
@@ -201,5 +278,127 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
         changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
         """
+
+    @_abc_1.abstractmethod
+    def ListApprovals(
+        self,
+        request: _engine_pb2.ListApprovalsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.ListApprovalsResponse, _abc.Awaitable[_engine_pb2.ListApprovalsResponse]]:
+        """Lists the requests that wait for an answer, those of the oldest run first."""
+
+    @_abc_1.abstractmethod
+    def RespondApproval(
+        self,
+        request: _engine_pb2.RespondApprovalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.RespondApprovalResponse, _abc.Awaitable[_engine_pb2.RespondApprovalResponse]]:
+        """Approves or rejects. The first answer wins: the same again changes nothing, and another gets
+        FAILED_PRECONDITION. A responder who is not among the approvers gets PERMISSION_DENIED.
+        """
+
+    @_abc_1.abstractmethod
+    def PauseRun(
+        self,
+        request: _engine_pb2.PauseRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.PauseRunResponse, _abc.Awaitable[_engine_pb2.PauseRunResponse]]:
+        """Lets running nodes finish, and starts no more. Pausing again changes nothing."""
+
+    @_abc_1.abstractmethod
+    def ResumeRun(
+        self,
+        request: _engine_pb2.ResumeRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.ResumeRunResponse, _abc.Awaitable[_engine_pb2.ResumeRunResponse]]:
+        """Lets a paused run go on."""
+
+    @_abc_1.abstractmethod
+    def RetryRun(
+        self,
+        request: _engine_pb2.RetryRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.RetryRunResponse, _abc.Awaitable[_engine_pb2.RetryRunResponse]]:
+        """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
+        everything after them; the rest is kept.
+        """
+
+    @_abc_1.abstractmethod
+    def ForkRun(
+        self,
+        request: _engine_pb2.ForkRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.ForkRunResponse, _abc.Awaitable[_engine_pb2.ForkRunResponse]]:
+        """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
+        reused, except for what the changes affect.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteRun(
+        self,
+        request: _engine_pb2.DeleteRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.DeleteRunResponse, _abc.Awaitable[_engine_pb2.DeleteRunResponse]]:
+        """Deletes a run that has ended, with its events, values and request ids."""
+
+    @_abc_1.abstractmethod
+    def SaveTemplate(
+        self,
+        request: _templates_pb2.SaveTemplateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.SaveTemplateResponse, _abc.Awaitable[_templates_pb2.SaveTemplateResponse]]:
+        """Validates a graph and stores it as the next version of a template. If it is the same as the
+        latest version, that one is given instead. A bad graph is refused as by SubmitGraph.
+        """
+
+    @_abc_1.abstractmethod
+    def GetTemplate(
+        self,
+        request: _templates_pb2.GetTemplateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.GetTemplateResponse, _abc.Awaitable[_templates_pb2.GetTemplateResponse]]:
+        """Gives one version of a template, with its document."""
+
+    @_abc_1.abstractmethod
+    def ListTemplates(
+        self,
+        request: _templates_pb2.ListTemplatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.ListTemplatesResponse, _abc.Awaitable[_templates_pb2.ListTemplatesResponse]]:
+        """Lists each template's latest version by name, or all the versions of one, oldest first."""
+
+    @_abc_1.abstractmethod
+    def DeleteTemplate(
+        self,
+        request: _templates_pb2.DeleteTemplateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.DeleteTemplateResponse, _abc.Awaitable[_templates_pb2.DeleteTemplateResponse]]:
+        """Deletes a version or a whole template. Its runs stay, and its version numbers are never used
+        again. One that a schedule needs answers FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def SaveSchedule(
+        self,
+        request: _templates_pb2.SaveScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.SaveScheduleResponse, _abc.Awaitable[_templates_pb2.SaveScheduleResponse]]:
+        """Creates a schedule, or replaces the one of its name."""
+
+    @_abc_1.abstractmethod
+    def ListSchedules(
+        self,
+        request: _templates_pb2.ListSchedulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.ListSchedulesResponse, _abc.Awaitable[_templates_pb2.ListSchedulesResponse]]:
+        """Lists the schedules by name."""
+
+    @_abc_1.abstractmethod
+    def DeleteSchedule(
+        self,
+        request: _templates_pb2.DeleteScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_templates_pb2.DeleteScheduleResponse, _abc.Awaitable[_templates_pb2.DeleteScheduleResponse]]:
+        """Deletes a schedule. Its runs stay."""
 
 def add_EngineServiceServicer_to_server(servicer: EngineServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

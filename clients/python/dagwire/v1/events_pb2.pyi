@@ -42,6 +42,12 @@ class WorkflowEvent(_message.Message):
     WORKFLOW_FAILED_FIELD_NUMBER: _builtins.int
     WORKFLOW_CANCELLED_FIELD_NUMBER: _builtins.int
     WORKFLOW_STOPPING_FIELD_NUMBER: _builtins.int
+    HUMAN_APPROVAL_REQUEST_FIELD_NUMBER: _builtins.int
+    HUMAN_APPROVAL_RESPONSE_FIELD_NUMBER: _builtins.int
+    WORKFLOW_PAUSED_FIELD_NUMBER: _builtins.int
+    WORKFLOW_RESUMED_FIELD_NUMBER: _builtins.int
+    WORKFLOW_RETRIED_FIELD_NUMBER: _builtins.int
+    NODE_RESET_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that it belongs to."""
     sequence: _builtins.int
@@ -104,6 +110,30 @@ class WorkflowEvent(_message.Message):
     def workflow_stopping(self) -> Global___WorkflowStopping:
         """The run is ending early."""
 
+    @_builtins.property
+    def human_approval_request(self) -> Global___HumanApprovalRequest:
+        """A `human` node asks, and waits."""
+
+    @_builtins.property
+    def human_approval_response(self) -> Global___HumanApprovalResponse:
+        """It has its answer."""
+
+    @_builtins.property
+    def workflow_paused(self) -> Global___WorkflowPaused:
+        """The run was paused, or only a person can move it."""
+
+    @_builtins.property
+    def workflow_resumed(self) -> Global___WorkflowResumed:
+        """The run moves again."""
+
+    @_builtins.property
+    def workflow_retried(self) -> Global___WorkflowRetried:
+        """A run that had ended goes on."""
+
+    @_builtins.property
+    def node_reset(self) -> Global___NodeReset:
+        """A retry makes a node pending again."""
+
     def __init__(
         self,
         *,
@@ -125,12 +155,18 @@ class WorkflowEvent(_message.Message):
         workflow_failed: Global___WorkflowFailed | None = ...,
         workflow_cancelled: Global___WorkflowCancelled | None = ...,
         workflow_stopping: Global___WorkflowStopping | None = ...,
+        human_approval_request: Global___HumanApprovalRequest | None = ...,
+        human_approval_response: Global___HumanApprovalResponse | None = ...,
+        workflow_paused: Global___WorkflowPaused | None = ...,
+        workflow_resumed: Global___WorkflowResumed | None = ...,
+        workflow_retried: Global___WorkflowRetried | None = ...,
+        node_reset: Global___NodeReset | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping", "human_approval_request", "human_approval_response", "workflow_paused", "workflow_resumed", "workflow_retried", "node_reset"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -249,7 +285,7 @@ class WorkflowStarted(_message.Message):
     """How many nodes the graph has."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The graph's labels."""
+        """The graph's labels, and those that say where the run came from."""
 
     def __init__(
         self,
@@ -348,17 +384,20 @@ Global___NodeOutput: _TypeAlias = NodeOutput  # noqa: Y015
 
 @_typing.final
 class NodeCompleted(_message.Message):
-    """The node succeeded. It never runs again."""
+    """The node succeeded. It never runs again, unless a retry says so."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     STORED_OUTPUT_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
+    SUPPLIED_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """Its output, unless `stored_output` is set."""
     metadata_json: _builtins.str
     """An object that the handler set beside its output, if it set any."""
+    supplied: _builtins.bool
+    """It did not run: an operator supplied this output, or a fork took it from the earlier run."""
     @_builtins.property
     def stored_output(self) -> Global___StoredValue:
         """Its output, if that is large."""
@@ -369,10 +408,11 @@ class NodeCompleted(_message.Message):
         output_json: _builtins.str = ...,
         stored_output: Global___StoredValue | None = ...,
         metadata_json: _builtins.str = ...,
+        supplied: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output", "supplied", b"supplied"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -534,7 +574,7 @@ Global___WorkflowStopping: _TypeAlias = WorkflowStopping  # noqa: Y015
 
 @_typing.final
 class WorkflowCompleted(_message.Message):
-    """Every node has settled, and none failed the run. It is the run's last event."""
+    """Every node has settled, and none failed the run. Only a retry can follow."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -562,7 +602,7 @@ Global___WorkflowCompleted: _TypeAlias = WorkflowCompleted  # noqa: Y015
 
 @_typing.final
 class WorkflowFailed(_message.Message):
-    """The run failed. It is the run's last event."""
+    """The run failed. Only a retry can follow."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -590,7 +630,7 @@ Global___WorkflowFailed: _TypeAlias = WorkflowFailed  # noqa: Y015
 
 @_typing.final
 class WorkflowCancelled(_message.Message):
-    """The run was cancelled. It is the run's last event."""
+    """The run was cancelled. Only a retry can follow."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -609,3 +649,177 @@ class WorkflowCancelled(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkflowCancelled: _TypeAlias = WorkflowCancelled  # noqa: Y015
+
+@_typing.final
+class HumanApprovalRequest(_message.Message):
+    """A `human` node waits for RespondApproval, and holds no slot."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPROVAL_ID_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    STORED_CONTEXT_FIELD_NUMBER: _builtins.int
+    SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    APPROVERS_FIELD_NUMBER: _builtins.int
+    DUE_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    approval_id: _builtins.str
+    """Names this request among all that its run makes."""
+    prompt: _builtins.str
+    """The question."""
+    context_json: _builtins.str
+    """What the person needs to know, unless `stored_context` is set."""
+    schema_json: _builtins.str
+    """The JSON Schema of the data that an approval must bring; empty if it needs none."""
+    due_unix_micros: _builtins.int
+    """When the node times out; 0 is never."""
+    @_builtins.property
+    def stored_context(self) -> Global___StoredValue:
+        """The same, if it is large."""
+
+    @_builtins.property
+    def approvers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who may answer; empty if anyone may."""
+
+    def __init__(
+        self,
+        *,
+        approval_id: _builtins.str = ...,
+        prompt: _builtins.str = ...,
+        context_json: _builtins.str = ...,
+        stored_context: Global___StoredValue | None = ...,
+        schema_json: _builtins.str = ...,
+        approvers: _abc.Iterable[_builtins.str] | None = ...,
+        due_unix_micros: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_context", b"stored_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "approvers", b"approvers", "context_json", b"context_json", "due_unix_micros", b"due_unix_micros", "prompt", b"prompt", "schema_json", b"schema_json", "stored_context", b"stored_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HumanApprovalRequest: _TypeAlias = HumanApprovalRequest  # noqa: Y015
+
+@_typing.final
+class HumanApprovalResponse(_message.Message):
+    """The answer that counts. The node's NodeCompleted or NodeFailed follows at once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPROVAL_ID_FIELD_NUMBER: _builtins.int
+    APPROVED_FIELD_NUMBER: _builtins.int
+    RESPONDER_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    DATA_JSON_FIELD_NUMBER: _builtins.int
+    AUTOMATIC_FIELD_NUMBER: _builtins.int
+    approval_id: _builtins.str
+    """The request that it answers."""
+    approved: _builtins.bool
+    """False is a rejection."""
+    responder: _builtins.str
+    """Who answered; empty if it was automatic."""
+    comment: _builtins.str
+    """What they said."""
+    data_json: _builtins.str
+    """What they gave."""
+    automatic: _builtins.bool
+    """The node's `auto_approve` held, so nobody was asked."""
+    def __init__(
+        self,
+        *,
+        approval_id: _builtins.str = ...,
+        approved: _builtins.bool = ...,
+        responder: _builtins.str = ...,
+        comment: _builtins.str = ...,
+        data_json: _builtins.str = ...,
+        automatic: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "approved", b"approved", "automatic", b"automatic", "comment", b"comment", "data_json", b"data_json", "responder", b"responder"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HumanApprovalResponse: _TypeAlias = HumanApprovalResponse  # noqa: Y015
+
+@_typing.final
+class WorkflowPaused(_message.Message):
+    """The run stands still."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUESTED_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    requested: _builtins.bool
+    """By PauseRun, so it is `paused`. Otherwise it is `waiting`: only a person can move it."""
+    message: _builtins.str
+    """The reason that PauseRun gave."""
+    def __init__(
+        self,
+        *,
+        requested: _builtins.bool = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "requested", b"requested"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkflowPaused: _TypeAlias = WorkflowPaused  # noqa: Y015
+
+@_typing.final
+class WorkflowResumed(_message.Message):
+    """The run is `running` again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkflowResumed: _TypeAlias = WorkflowResumed  # noqa: Y015
+
+@_typing.final
+class WorkflowRetried(_message.Message):
+    """The run is `running` again, and its deadline starts afresh. The NodeReset events follow at once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESET_COUNT_FIELD_NUMBER: _builtins.int
+    reset_count: _builtins.int
+    """How many nodes are reset."""
+    def __init__(
+        self,
+        *,
+        reset_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reset_count", b"reset_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkflowRetried: _TypeAlias = WorkflowRetried  # noqa: Y015
+
+@_typing.final
+class NodeReset(_message.Message):
+    """The node is `pending` again, with no result and all of its `retry`. Its attempts count on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeReset: _TypeAlias = NodeReset  # noqa: Y015

@@ -1,0 +1,76 @@
+"""The calls that take a plan: to check it, or to run it."""
+
+import logging
+
+from dagwire.v1 import engine_pb2 as pb
+from dagwire_server.api import fields, messages
+from dagwire_server.api.paging import as_many_as_fit
+from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.runtime.engine import Engine
+from dagwire_server.runtime.intake import Fork, Submission
+from dagwire_server.store.library import TemplateRef
+
+logger = logging.getLogger(__name__)
+
+_HasPlan = pb.SubmitGraphRequest | pb.ValidateGraphRequest
+
+
+class StartingCalls:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:
+        intake, request_id = self._engine.intake, fields.request_id(request)
+        try:
+            if request.HasField("template"):
+                run = await intake.submit_template(
+                    _template(request), request.input_json, request_id
+                )
+            else:
+                run = await intake.submit(_submission(request), request_id)
+        except InvalidGraphError as error:
+            logger.warning("refused a graph", extra={"reason": error.reason, "fault": str(error)})
+            raise
+        if request.wait:
+            run = await intake.at_rest(run)
+        nodes, standing = run.machine.state.nodes, run.standing
+        response = pb.SubmitGraphResponse(
+            run_id=run.id,
+            node_ids=as_many_as_fit([*nodes]),
+            node_count=len(nodes),
+            status=standing.status,
+            failed_node=standing.failed_node,
+        )
+        messages.set_result(response, standing)
+        return response
+
+    async def validate_graph(self, request: pb.ValidateGraphRequest) -> pb.ValidateGraphResponse:
+        submission = _submission(request)
+        if request.HasField("template"):
+            template = await self._engine.templates.library.read_template(_template(request))
+            submission = submission._replace(source=template.document)
+
+        def validate() -> pb.ValidateGraphResponse:
+            complete = bool(request.input_json)
+            try:
+                plan = self._engine.compiler.compile(*submission, input_is_complete=complete)
+            except InvalidGraphError as error:
+                return messages.faults_page(error.faults, request.page_token)
+            return messages.layers_page(plan, request.page_token)
+
+        return await submission.read(validate)
+
+    async def fork_run(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
+        run_id = fields.required(request.run_id, "run_id")
+        fork = Fork(run_id, (*request.from_nodes,), dict(request.params_json), request.input_json)
+        run = await self._engine.intake.fork(fork, fields.request_id(request))
+        return pb.ForkRunResponse(run_id=run.id, status=run.standing.status)
+
+
+def _submission(request: _HasPlan) -> Submission:
+    source = request.graph if request.HasField("graph") else request.document
+    return Submission(source, request.input_json)
+
+
+def _template(request: _HasPlan) -> TemplateRef:
+    return TemplateRef(request.template.name, request.template.version)

@@ -1,0 +1,78 @@
+"""A `human` node: the question, who may answer it, and what the answer makes of the node."""
+
+from dagwire_server.core.commands import Respond
+from dagwire_server.core.journal import Journal
+from dagwire_server.core.state import Answer, Error, NodeState
+from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
+from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
+from dagwire_server.graph.json_schema import Schema
+from dagwire_server.values import Json, decode, encode, format_location, quote
+
+
+def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> None:
+    if params.get("auto_approve"):
+        settle(journal, node, Answer(approved=True, automatic=True))
+        return
+    context, schema = (encode(params[k]) if k in params else b"" for k in ("context", "schema"))
+    due = journal.now + int(timeout_ms * 1000) if timeout_ms else 0
+    journal.asked(node, params["prompt"], context, schema, params.get("approvers", []), due)
+
+
+def is_news(node: NodeState, response: Respond) -> bool:
+    """True for the answer that counts, and False for the same again. Any other is refused."""
+    approval, answer, name = node.approval, response.answer, quote(response.node_id)
+    if approval and response.approval_id not in ("", approval.approval_id):
+        raise WrongStateError(
+            f"node {name} has moved on from request {quote(response.approval_id)} "
+            f"to {quote(approval.approval_id)}"
+        )
+    if approval and (first := approval.answer):
+        if first == answer:
+            return False
+        raise WrongStateError(f"node {name} was already {_verdict(first)}")
+    if not approval or node.status != WAITING or node.error:
+        status = NODE_STATUS_NAMES[node.status]
+        raise WrongStateError(f"node {name} is {status}, and not waiting for an answer")
+    if approval.approvers and answer.responder not in approval.approvers:
+        approvers = ", ".join(map(quote, approval.approvers))
+        raise NotPermittedError(
+            f"{quote(answer.responder)} is not among the approvers: {approvers}"
+        )
+    if approval.schema_json and (answer.approved or answer.data_json):
+        mismatches = Schema(decode(approval.schema_json)).mismatches(
+            decode(answer.data_json or "{}")
+        )
+        if problems := [
+            f"{format_location(('data', *m.location))}: {m.message}" for m in mismatches
+        ]:
+            raise InvalidRequestError(f"the data does not fit the schema: {'; '.join(problems)}")
+    return True
+
+
+def settle(journal: Journal, node: NodeState, answer: Answer) -> None:
+    journal.answered(node, answer)
+    conclude(journal, node, answer)
+
+
+def conclude(journal: Journal, node: NodeState, answer: Answer) -> None:
+    output = encode(
+        {
+            "approved": answer.approved,
+            "by": answer.responder,
+            "comment": answer.comment,
+            "data": decode(answer.data_json or "null"),
+            "automatic": answer.automatic,
+        }
+    )
+    if answer.approved:
+        journal.completed(node, output)
+    else:
+        message = ": ".join(filter(None, [_verdict(answer), answer.comment]))
+        journal.failed(node, Error("REJECTED", message), output, b"")
+
+
+def _verdict(answer: Answer) -> str:
+    verdict = "approved" if answer.approved else "rejected"
+    if answer.automatic:
+        return f"{verdict} automatically"
+    return f"{verdict} by {quote(answer.responder)}" if answer.responder else verdict

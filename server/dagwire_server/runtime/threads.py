@@ -1,0 +1,38 @@
+"""A thread for each blocking attempt: in a pool, a stuck one would hold up others, and the exit."""
+
+import asyncio
+import concurrent.futures
+import threading
+from typing import Any
+
+from dagwire.authoring import NodeContext, NodeDefinition, NodeError
+
+
+class HandlerThreads:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._spare = threading.Semaphore(most)
+
+    async def run(self, handler: NodeDefinition, context: NodeContext) -> Any:
+        if not self._spare.acquire(blocking=False):
+            message = f"{self._most:,} blocking handlers have not returned, most after a cancel"
+            raise NodeError(message, reason="LIMIT_EXCEEDED")
+        done: concurrent.futures.Future[tuple[Any, BaseException | None]]
+        done = concurrent.futures.Future()
+        done.set_running_or_notify_cancel()
+
+        def work() -> None:
+            # An error travels as a result, since asyncio's futures refuse or rewrite some.
+            output, failure = None, None
+            try:
+                output = handler.call(context)
+            except BaseException as error:
+                failure = error
+            self._spare.release()
+            done.set_result((output, failure))
+
+        threading.Thread(target=work, name=f"node-{handler.name}", daemon=True).start()
+        output, failure = await asyncio.wrap_future(done)
+        if failure:
+            raise failure
+        return output
