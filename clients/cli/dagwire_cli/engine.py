@@ -2,22 +2,27 @@
 
 import dataclasses
 import os
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import typer
 
 import dagwire
 from dagwire_cli import terminal
 from dagwire_cli.exits import UsageError
-from dagwire_cli.options import Plugins, parse_pairs, setting
+from dagwire_cli.options import Plan, Plugins, parse_pairs, setting
+from dagwire_cli.scratch import ScratchStore
 from dagwire_server.config import Config, Policy
 from dagwire_server.limits import Limits
 
 _SECRET_PREFIX = "DAGWIRE_SECRET_"
+
+StoreFlag = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Use this SQLite file, with an embedded engine.")
+]
+"""Without a variable: DAGWIRE_STORE may be there for a server, which holds that file's lock."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +76,81 @@ class EngineOptions:
         )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Target:
+    """A server, or, if there is a store and no server is named, an embedded engine."""
+
+    remote: Remote
+    store: StoreFlag = None
+    options: EngineOptions
+
+    @classmethod
+    def of_plan(
+        cls,
+        plan: Plan,
+        remote: Remote,
+        store: Path | None,
+        options: EngineOptions,
+        scratch: ScratchStore,
+    ) -> Self:
+        """A file needs no server, while a template is never in a new store."""
+        default = scratch.path if plan.template is None else None
+        return cls(remote=remote, store=store or default, options=options)
+
+    @property
+    def is_embedded(self) -> bool:
+        return self.store is not None and not self.remote.server
+
+    @asynccontextmanager
+    async def connect(self, *, create: bool = False) -> AsyncIterator["dagwire.AsyncClient"]:
+        """A store that does not exist is a slip of the keys, unless the command may `create` it."""
+        if not (self.store and self.is_embedded):
+            self._refuse_engine_flags()
+            async with self.remote.client() as client:
+                yield client
+            return
+
+        if not (create or self.store.exists()):
+            raise UsageError(f"there is no store at {self.store}")
+        terminal.claim_stdout()
+        from dagwire_server.app import embedded
+
+        config = self.options.config(self.store, personal_policy(self.options.workspace))
+        async with (
+            embedded(config) as server,
+            dagwire.AsyncClient(server.address, token=server.token) as client,
+        ):
+            yield client
+
+    def flags(self) -> list[str]:
+        """What leads a later command to the same engine with the same settings."""
+        remote, options = self.remote, self.options
+        if not self.is_embedded:
+            plaintext = ["--plaintext"] if remote.plaintext else []
+            return [*_flag("server", remote.server), *_flag("tls-ca", remote.tls_ca), *plaintext]
+        plugins = listed(options.context, "plugin")
+        return [
+            *_flag("store", self.store),
+            *_flag("workspace", options.workspace or Path()),
+            *_flag("plugin", *(Path(each) if each.endswith(".py") else each for each in plugins)),
+            *_flag("secrets-folder", options.secrets_folder),
+            *_flag("limit", *listed(options.context, "limit")),
+        ]
+
+    def _refuse_engine_flags(self) -> None:
+        """Their variables are let through: those may be there for the server itself."""
+        server = self.remote.server
+        problem = (
+            f"but the server at {server} is named too; give it to `dagwire serve` instead"
+            if server
+            else "which needs --store here"
+        )
+        for name in ("store", "workspace", "plugin", "secrets_folder", "limit"):
+            if _is_flag(self.options.context, name):
+                flag = f"--{name.replace('_', '-')}"
+                raise UsageError(f"{flag} sets up an embedded engine, {problem}")
+
+
 def listed(context: typer.Context, name: str) -> tuple[str, ...]:
     """The values of a repeatable option. Its variable separates them by commas or spaces."""
     values = tuple(context.params[name] or ())
@@ -86,41 +166,14 @@ def personal_policy(workspace: Path | None) -> Policy:
     )
 
 
-@asynccontextmanager
-async def connect(
-    remote: Remote, options: EngineOptions, store: Path | None = None
-) -> AsyncIterator["dagwire.AsyncClient"]:
-    """A client of the server, if one is named, and otherwise of an embedded engine."""
-    async with AsyncExitStack() as stack:
-        if remote.server:
-            _refuse_engine_flags(options.context, remote.server)
-            yield await stack.enter_async_context(remote.client())
-            return
-
-        terminal.claim_stdout()
-        from dagwire_server.app import embedded
-
-        if store is None:
-            store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dagwire-")), "db")
-        config = options.config(store, personal_policy(options.workspace))
-        server = await stack.enter_async_context(embedded(config))
-        client = dagwire.AsyncClient(server.address, token=server.token)
-        yield await stack.enter_async_context(client)
+def _flag(name: str, *values: Path | str | None) -> list[str]:
+    given = (value.absolute() if isinstance(value, Path) else value for value in values if value)
+    return [word for value in given for word in (f"--{name}", str(value))]
 
 
 def _is_flag(context: typer.Context, name: str) -> bool:
     source = context.get_parameter_source(name)
     return source is not None and source.name == "COMMANDLINE"
-
-
-def _refuse_engine_flags(context: typer.Context, server: str) -> None:
-    """Their variables are let through: those may be there for the server itself."""
-    for name in ("store", "workspace", "plugin", "secrets_folder", "limit"):
-        if _is_flag(context, name):
-            raise UsageError(
-                f"--{name.replace('_', '-')} sets up an embedded engine, but the server at "
-                f"{server} is named too; give it to `dagwire serve` instead"
-            )
 
 
 def _parse_limits(pairs: tuple[str, ...]) -> Limits:

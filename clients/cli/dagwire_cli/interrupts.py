@@ -12,12 +12,15 @@ from dagwire_cli import terminal
 class Interrupts:
     """The first cancels the run, the second its `finally` nodes too, and the third stops waiting.
 
-    SIGTERM counts only if the engine ends with this process; a server's run is left to go on.
+    Ctrl-C counts only if the run is this command's own, and SIGTERM only if the engine ends with
+    this process. Otherwise they end the command, and the run goes on.
     """
 
-    def __init__(self, client: "dagwire.AsyncClient", *, owns_engine: bool) -> None:
+    def __init__(self, client: "dagwire.AsyncClient", *, owns_run: bool, owns_engine: bool) -> None:
         self._client = client
-        self._signals = [signal.SIGINT, signal.SIGTERM] if owns_engine else [signal.SIGINT]
+        self._signals = [signal.SIGINT] if owns_run else []
+        if owns_engine:
+            self._signals.append(signal.SIGTERM)
         self._command = asyncio.current_task()
         self._reasons: asyncio.Queue[str] = asyncio.Queue()
         self._count = 0
@@ -26,7 +29,7 @@ class Interrupts:
     async def __aenter__(self) -> Self:
         for number in self._signals:
             reason = f"interrupted by {number.name}"
-            asyncio.get_running_loop().add_signal_handler(number, self.interrupt, reason)
+            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, reason)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -39,7 +42,7 @@ class Interrupts:
         """An interrupt that came while the graph was being submitted takes effect now."""
         self._canceller = asyncio.create_task(self._cancel(run_id))
 
-    def interrupt(self, reason: str) -> None:
+    def _interrupt(self, reason: str) -> None:
         self._count += 1
         self._reasons.put_nowait(reason)
         patience = 1 if self._canceller is None else 2

@@ -13,7 +13,17 @@ import typer
 
 from dagwire import DagwireError, InvalidGraphError, InvalidRequestError
 from dagwire_cli import terminal
-from dagwire_cli.commands import catalogue, graphs, run, runs, serve
+from dagwire_cli.commands import (
+    approvals,
+    catalogue,
+    graphs,
+    run,
+    runs,
+    schedules,
+    serve,
+    steering,
+    templates,
+)
 from dagwire_cli.exits import ExitCode, UsageError
 from dagwire_cli.options import with_option_groups
 from dagwire_cli.views import reports
@@ -30,10 +40,27 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "watch": runs.watch,
     "get": runs.get,
     "list": runs.list_runs,
-    "cancel": runs.cancel,
+    "approvals": approvals.list_approvals,
+    "approve": approvals.approve,
+    "reject": approvals.reject,
+    "pause": steering.pause,
+    "resume": steering.resume,
+    "cancel": steering.cancel,
+    "retry": steering.retry,
+    "fork": steering.fork,
+    "delete": steering.delete,
+    "backup": serve.backup,
     "types": catalogue.types,
     "schema": catalogue.schema,
+    "template save": templates.save,
+    "template get": templates.get,
+    "template list": templates.list_templates,
+    "template delete": templates.delete,
+    "schedule save": schedules.save,
+    "schedule list": schedules.list_schedules,
+    "schedule delete": schedules.delete,
 }
+_GROUPS = {"template": "Save graphs by name.", "schedule": "Submit templates by the clock."}
 
 app = typer.Typer(
     add_completion=False,
@@ -41,8 +68,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(with_option_groups(_command))
+
+
+def _register(word: str) -> None:
+    """Only the command that `word` names, if it names one: all of them take 10 ms to build."""
+    named = [name for name in _COMMANDS if name.split()[0] == word]
+    groups = {"": app}
+    for name in named or _COMMANDS:
+        group, _, verb = name.rpartition(" ")
+        if group not in groups:
+            groups[group] = typer.Typer(help=_GROUPS[group], rich_markup_mode=None)
+            app.add_typer(groups[group], name=group)
+        groups[group].command(verb)(with_option_groups(_COMMANDS[name]))
 
 
 def _show_version(asked: bool) -> None:
@@ -85,6 +122,7 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 def _dispatch(arguments: list[str], runner: asyncio.Runner) -> int:
+    _register(arguments[0])
     try:
         outcome = app(arguments, prog_name="dagwire", standalone_mode=False)
         return int((runner.run(outcome) if asyncio.iscoroutine(outcome) else outcome) or 0)

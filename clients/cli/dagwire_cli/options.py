@@ -5,14 +5,18 @@ import functools
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import typer
 
+from dagwire_cli import terminal
 from dagwire_cli.exits import UsageError
+
+_T = TypeVar("_T")
 
 
 def setting(name: str, metavar: str | None, help: str) -> Any:
@@ -21,6 +25,14 @@ def setting(name: str, metavar: str | None, help: str) -> Any:
     return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help)
 
 
+_GRAPH_FILE = typer.Argument(metavar="FILE", help="A graph in JSON or YAML, or - for stdin.")
+GraphFile = Annotated[str, _GRAPH_FILE]
+Input = Annotated[
+    str | None, typer.Option(metavar="JSON|@FILE", help="The graph's input: a JSON object.")
+]
+Count = Annotated[
+    int, typer.Option("--count", "-n", metavar="N", min=0, help="At most N; 0 is all.")
+]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="The run's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RequestId = Annotated[
@@ -34,19 +46,22 @@ Plugins = Annotated[
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """A graph and its input."""
+    """A graph or a template, and its input."""
 
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A graph in JSON or YAML, or - for stdin.")
-    ]
-    input: Annotated[
-        str | None, typer.Option(metavar="JSON|@FILE", help="The graph's input: a JSON object.")
+    file: Annotated[str | None, _GRAPH_FILE] = None
+    template: Annotated[
+        str | None, typer.Option(metavar="NAME[@VERSION]", help="A saved graph, instead of FILE.")
     ] = None
+    input: Input = None
 
-    def read(self) -> tuple[bytes, dict[str, Any] | None]:
+    def read(self) -> dict[str, Any]:
+        """As the arguments of the SDK's `submit` and `validate`."""
+        if (self.file is None) == (self.template is None):
+            raise UsageError("give either a FILE or --template")
         if self.file == "-" and self.input == "@-":
             raise UsageError("the graph and --input cannot both come from stdin")
-        return _read(self.file), None if self.input is None else _parse_input(self.input)
+        graph = None if self.file is None else read_file(self.file)
+        return {"graph": graph, "template": self.template, "input": parse_input(self.input)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,41 +86,78 @@ def parse_pairs(option: str, pairs: list[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def _read(file: str) -> bytes:
+def parse_by_node(option: str, pairs: list[str]) -> dict[str, Any]:
+    values = parse_pairs(option, pairs)
+    return {node: parse_json(f"{option} {node}=", text) for node, text in values.items()}
+
+
+def parse_input(argument: str | None) -> dict[str, Any] | None:
+    if argument is None:
+        return None
+    if not isinstance(input := parse_json("--input", argument), dict):
+        raise UsageError("--input takes a JSON object, or @FILE with one")
+    return input
+
+
+def parse_json(option: str, argument: str) -> Any:
+    try:
+        if argument.startswith("@"):
+            content = read_file(argument[1:])
+            argument = content.decode(json.detect_encoding(content))
+        return msgspec.json.decode(argument)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{option} takes JSON, or @FILE with it: {error}") from None
+
+
+def read_file(file: str) -> bytes:
     try:
         return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
 
 
-def _parse_input(argument: str) -> dict[str, Any]:
-    try:
-        if argument.startswith("@"):
-            content = _read(argument[1:])
-            argument = content.decode(json.detect_encoding(content))
-        return msgspec.json.decode(argument, type=dict[str, Any])
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"--input takes a JSON object, or @FILE with one: {error}") from None
+async def first(count: int, items: AsyncGenerator[_T], order: str) -> list[_T]:
+    """As many items as --count allows, with a word on stderr if there are more."""
+    taken: list[_T] = []
+    async with aclosing(items):
+        async for item in items:
+            if count and len(taken) == count:
+                terminal.write_errors([f"Showing the {order} {count:,}; --count 0 shows all."])
+                break
+            taken.append(item)
+    return taken
 
 
 def with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     """Let a command take a dataclass, whose fields typer sees as parameters of the command."""
-    groups: dict[str, Any] = {}
-    parameters: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            parameters += inspect.signature(groups[name]).parameters.values()
-        else:
-            parameters.append(parameter)
 
     @functools.wraps(command)
     def call(**arguments: Any) -> Any:
-        for name, group in groups.items():
-            arguments[name] = group(*(arguments.pop(f.name) for f in dataclasses.fields(group)))
-        return command(**arguments)
+        return _call(command, arguments)
 
-    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in _flatten(command)]
     call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return call
+
+
+def _flatten(taker: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for parameter in _parameters(taker):
+        yield from _flatten(parameter.annotation) if _is_group(parameter) else [parameter]
+
+
+def _call(taker: Callable[..., Any], flat: dict[str, Any]) -> Any:
+    arguments = {
+        each.name: _call(each.annotation, flat) if _is_group(each) else flat[each.name]
+        for each in _parameters(taker)
+    }
+    return taker(**arguments)
+
+
+@functools.cache
+def _parameters(taker: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(taker).parameters.values())
+
+
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return dataclasses.is_dataclass(parameter.annotation)

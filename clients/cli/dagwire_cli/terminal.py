@@ -47,22 +47,34 @@ def write_errors(lines: Iterable[str]) -> None:
     _write(sys.stderr, map(plain, lines))
 
 
+def write_prompt(prompt: str) -> None:
+    _write(sys.stderr, [plain(prompt)], end="")
+
+
+def write_document(text: str) -> None:
+    """Exactly as it is to a file or a pipe, where it is data."""
+    if claim_stdout().isatty():
+        write_lines(text.splitlines())
+    else:
+        _write(claim_stdout(), [text], end="")
+
+
 def write_json(value: Any) -> None:
-    _write(claim_stdout(), [_to_json(value, indent=2)])
+    _write(claim_stdout(), [to_json(value, indent=2)])
 
 
 def write_json_lines(values: Iterable[Any]) -> None:
-    _write(claim_stdout(), (_to_json(value, indent=0) for value in values))
+    _write(claim_stdout(), (to_json(value) for value in values))
 
 
-def _to_json(value: Any, indent: int) -> str:
+def to_json(value: Any, indent: int = 0) -> str:
     text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
     return _HIGH_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def _write(stream: TextIO, lines: Iterable[str]) -> None:
+def _write(stream: TextIO, lines: Iterable[str], end: str = "\n") -> None:
     try:
-        stream.write("".join(f"{line}\n" for line in lines))
+        stream.write("".join(f"{line}{end}" for line in lines))
         stream.flush()
     except BrokenPipeError:
         # What is left in the buffer would fail again, noisily, as Python exits.

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from dagwire_cli import terminal
-from dagwire_cli.engine import EngineOptions, Remote, connect, listed, personal_policy
+from dagwire_cli.engine import EngineOptions, Remote, Target, listed, personal_policy
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import Json, Plugins
+from dagwire_cli.scratch import ScratchStore
 from dagwire_cli.views import node_types
 from dagwire_server.limits import Limits
 
@@ -25,8 +26,10 @@ async def types(
 
     With no server named, these are the types of an embedded engine.
     """
-    async with connect(remote, options) as client:
-        known = {node_type.name: node_type for node_type in await client.types()}
+    with ScratchStore() as scratch:
+        target = Target(remote=remote, store=scratch.path, options=options)
+        async with target.connect() as client:
+            known = {node_type.name: node_type for node_type in await client.types()}
     if name is not None and name not in known:
         raise UsageError(f'unknown task type: "{name}" (available: {", ".join(known)})')
     if json:

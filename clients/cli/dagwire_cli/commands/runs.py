@@ -1,15 +1,14 @@
-"""Commands about the runs on a server."""
+"""Commands that look at runs."""
 
 from contextlib import aclosing
 from typing import Annotated
 
 import typer
 
-from dagwire import RunSummary
 from dagwire_cli import terminal
-from dagwire_cli.engine import Remote
+from dagwire_cli.engine import Remote, Target
 from dagwire_cli.exits import UsageError
-from dagwire_cli.options import Json, RunFilter, RunId
+from dagwire_cli.options import Count, Json, RunFilter, RunId, first
 from dagwire_cli.views import reports
 from dagwire_cli.views.lines import EventLines
 
@@ -57,14 +56,23 @@ async def watch(
     terminal.write_lines(lines.flush())
 
 
-async def get(*, run_id: RunId, json: Json = False, remote: Remote) -> None:
+async def get(
+    *,
+    run_id: RunId,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Print only its graph, as JSON that `run` takes.")
+    ] = False,
+    json: Json = False,
+    target: Target,
+) -> None:
     """Show a run, its nodes and its output."""
-    async with remote.client() as client:
-        run = await client.get(run_id)
-    if json:
-        terminal.write_json(run.to_dict())
-        return
-    terminal.write_lines(reports.details(run))
+    async with target.connect() as client:
+        run = await client.get(run_id, nodes=not graph, graph=graph)
+        if graph or json:
+            terminal.write_json(run.graph if graph else run.to_dict())
+            return
+        requests = [] if run.ended_at else [request async for request in client.approvals(run_id)]
+    terminal.write_lines(reports.details(run, requests))
     if run.status == "completed":
         terminal.write_lines(["", "output:"])
         terminal.write_json(run.output)
@@ -74,49 +82,18 @@ async def list_runs(
     *,
     status: Annotated[
         str | None,
-        typer.Option("--status", metavar="STATUS", help="Only runs with this status: running."),
+        typer.Option("--status", metavar="STATUS", help="Only runs with this status: waiting."),
     ] = None,
     only: RunFilter,
-    count: Annotated[
-        int, typer.Option("--count", "-n", metavar="N", min=0, help="At most N runs; 0 is all.")
-    ] = 50,
+    count: Count = 50,
     json: Json = False,
-    remote: Remote,
+    target: Target,
 ) -> None:
     """List runs, newest first."""
-    runs: list[RunSummary] = []
-    async with (
-        remote.client() as client,
-        aclosing(client.list(status=status, name=only.name, labels=only.labels)) as matches,
-    ):
-        async for run in matches:
-            if count and len(runs) == count:
-                terminal.write_errors([f"Showing the newest {count:,}; --count 0 shows all."])
-                break
-            runs.append(run)
+    async with target.connect() as client:
+        matches = client.list(status=status, name=only.name, labels=only.labels)
+        runs = await first(count, matches, "newest")
     if json:
         terminal.write_json(runs)
     else:
         terminal.write_lines(reports.listing(runs))
-
-
-async def cancel(
-    *,
-    run_id: RunId,
-    node: Annotated[str | None, typer.Option(metavar="ID", help="Cancel only this node.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Cancel `finally` nodes too.")] = False,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; it goes into the events.")] = "",
-    json: Json = False,
-    remote: Remote,
-) -> None:
-    """Cancel a run, or one of its nodes."""
-    async with remote.client() as client:
-        status = await client.cancel(run_id, node, force, reason)
-    if json:
-        terminal.write_json({"run_id": run_id, "status": status})
-    elif node is not None:
-        terminal.write_lines([f"node {node} cancelled; run {run_id}: {status}"])
-    elif status == "running":
-        terminal.write_lines([f"run {run_id} ends once its `finally` nodes have run"])
-    else:
-        terminal.write_lines([f"run {run_id} {status}"])

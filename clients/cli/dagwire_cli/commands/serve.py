@@ -1,15 +1,21 @@
-"""`dagwire serve`."""
+"""Commands for the operator of a server."""
 
 import math
 import os
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
+import typer
+
 from dagwire.local import DEFAULT_ADDRESS, data_folder
+from dagwire_cli import terminal
 from dagwire_cli.engine import EngineOptions, listed
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import setting
 from dagwire_server.config import Policy
+
+Store = Annotated[Path | None, setting("store", "FILE", "The SQLite file that holds the runs.")]
 
 
 def serve(
@@ -17,9 +23,7 @@ def serve(
     listen: Annotated[
         str, setting("listen", "HOST:PORT", "Where to listen. Port 0 picks a free one.")
     ] = DEFAULT_ADDRESS,
-    store: Annotated[
-        Path | None, setting("store", "FILE", "The SQLite file that holds the runs.")
-    ] = None,
+    store: Store = None,
     options: EngineOptions,
     allow_shell: Annotated[
         str | None,
@@ -43,6 +47,10 @@ def serve(
     grace: Annotated[
         float, setting("grace", "SECONDS", "How long running nodes may go on after SIGTERM.")
     ] = 20,
+    retention: Annotated[
+        str | None,
+        setting("retention", "DURATION", "Delete runs this long after they end, such as 30d."),
+    ] = None,
 ) -> None:
     """Run a server until SIGTERM or Ctrl-C.
 
@@ -60,7 +68,7 @@ def serve(
         allowed_hosts=listed(options.context, "allow_host"),
     )
     config = options.config(
-        store or data_folder() / "store.db",
+        store or _default_store(),
         policy,
         listen=listen,
         token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
@@ -68,11 +76,41 @@ def serve(
         tls_key=tls_key,
         plaintext=plaintext,
         grace_seconds=grace,
+        retention_ms=0 if retention is None else _parse_retention(retention),
     )
 
     from dagwire_server import app
 
     app.serve(config)
+
+
+def backup(
+    *,
+    destination: Annotated[Path, typer.Argument(metavar="DESTINATION", help="The file to write.")],
+    store: Store = None,
+) -> None:
+    """Copy a store consistently, even while a server is using it."""
+    from dagwire_server.store.sqlite_file import back_up
+
+    store = store or _default_store()
+    back_up(store, destination)
+    terminal.write_lines([f"copied {store} to {destination}"])
+
+
+def _default_store() -> Path:
+    return data_folder() / "store.db"
+
+
+def _parse_retention(text: str) -> float:
+    """Text needs a unit: a bare 30 would be milliseconds, and delete every run as it ends."""
+    from dagwire_server.graph.spec import Duration, milliseconds
+
+    try:
+        return milliseconds(msgspec.convert(text, Duration))
+    except msgspec.ValidationError:
+        raise UsageError(
+            f'--retention takes a time with a unit, such as 30d, not "{text}"'
+        ) from None
 
 
 def _parse_allow_shell(value: str) -> tuple[bool, tuple[str, ...]]:

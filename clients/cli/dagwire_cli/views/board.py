@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import chain, islice
 
 from dagwire import Event, RunDetails
-from dagwire_cli.views.text import first_line
+from dagwire_cli.views.text import first_line, verdict
 
 _TAIL_CHARS = 1000
 _STATUS_AFTER = {
@@ -15,6 +15,11 @@ _STATUS_AFTER = {
     "node_failed": "failed",
     "node_skipped": "skipped",
     "node_cancelled": "cancelled",
+    "node_reset": "pending",
+    "human_approval_request": "waiting",
+    "workflow_paused": "waiting",
+    "workflow_resumed": "running",
+    "workflow_retried": "running",
     "workflow_stopping": "stopping",
     "workflow_completed": "completed",
     "workflow_failed": "failed",
@@ -35,7 +40,9 @@ class Row:
     ended_at: datetime | None = None
     fraction: float | None = None
     note: str = ""
-    """Its progress message, or why it did not complete."""
+    """Its progress message, its question or its answer, or why it did not complete."""
+    verdict: str = ""
+    """A person's answer, until the event that settles the node makes it the note."""
     tail: str = ""
     """The end of what it has streamed."""
 
@@ -61,19 +68,9 @@ class Board:
         """Ordered sets, in order of arrival."""
         self.by_status["pending"] = dict.fromkeys(self.rows.values())
 
-    def apply(self, event: Event) -> None:
-        status = _STATUS_AFTER.get(event.kind)
-        if not event.node_id:
-            self.status = status or self.status
-            self.ended_at = event.time if status in SETTLED else None
-        elif (row := self.rows.get(event.node_id)) is None:
-            return
-        elif status is not None:
-            self._move(row, "waiting" if event.due else status, event)
-        elif event.kind == "node_progress":
-            row.fraction, row.note = event.fraction, first_line(event.message or "")
-        elif event.kind == "node_output":
-            row.tail = f"{row.tail}{event.text}"[-_TAIL_CHARS:]
+    def apply(self, events: list[Event]) -> None:
+        for event in events:
+            self._apply(event)
 
     def most_telling(self, count: int) -> list[Row]:
         """At most `count` rows in the graph's order: failures, work under way, and its borders."""
@@ -95,12 +92,36 @@ class Board:
         chosen = list(dict.fromkeys(islice(candidates, 2 * count)))[:count]
         return sorted(chosen, key=lambda row: row.position)
 
+    def _apply(self, event: Event) -> None:
+        status = "paused" if event.requested else _STATUS_AFTER.get(event.kind)
+        if not event.node_id:
+            self.status = status or self.status
+            self.ended_at = event.time if status in SETTLED else None
+        elif (row := self.rows.get(event.node_id)) is None:
+            return
+        elif status is not None:
+            self._move(row, "waiting" if event.due else status, event)
+        elif event.kind == "node_progress":
+            row.fraction, row.note = event.fraction, first_line(event.message or "")
+        elif event.kind == "human_approval_response":
+            row.verdict = first_line(verdict(event))
+        elif event.kind == "node_output":
+            row.tail = f"{row.tail}{event.text}"[-_TAIL_CHARS:]
+
     def _move(self, row: Row, status: str, event: Event) -> None:
         del self.by_status[row.status][row]
         self.by_status[status][row] = None
         row.status, row.attempt, row.fraction, row.tail = status, event.attempt, None, ""
-        row.note = first_line(event.error.message if event.error else event.message or "")
-        if event.kind == "node_started":
+        row.note, row.verdict = row.verdict or _note(event), ""
+        if status == "pending":
+            row.attempt, row.started_at, row.ended_at = 0, None, None
+        elif event.kind in ("node_started", "human_approval_request"):
             row.started_at = row.started_at or event.time
         elif status in SETTLED:
             row.ended_at = event.time
+
+
+def _note(event: Event) -> str:
+    if event.kind == "node_completed":
+        return "without running" if event.supplied else ""
+    return first_line(event.error.message if event.error else event.message or event.prompt or "")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from dagwire import Event
-from dagwire_cli.views.text import counted, duration, why
+from dagwire_cli.views.text import counted, duration, verdict, why
 
 _LONGEST_HELD_CHARS = 64 * 1024
 
@@ -73,4 +73,14 @@ def _sentence(event: Event) -> str:
             verb = f"progress {event.fraction:.0%}"
         case "node_retrying":
             verb = f"retrying in {duration(event.time, event.due or event.time)}"
+        case "node_completed" if event.supplied:
+            verb = "completed without running"
+        case "human_approval_request":
+            verb, detail = "asks", event.prompt
+        case "human_approval_response":
+            verb = verdict(event)
+        case "workflow_paused" if not event.requested:
+            verb = "waiting for an answer"
+        case "workflow_retried":
+            detail = f"{counted(event.reset_count or 0, 'node')} reset"
     return f"{verb}: {detail}" if detail else verb

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
-from typing import TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self, TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -23,6 +23,7 @@ _LOOKS = {
     "running": ("", "cyan"),
     "stopping": ("", "yellow"),
     "waiting": ("◷", "yellow"),
+    "paused": ("‖", "yellow"),
     "completed": ("✓", "green"),
     "failed": ("✗", "red"),
     "skipped": ("○", "dim"),
@@ -31,27 +32,48 @@ _LOOKS = {
 """A mark and a style for each status. Without a mark, it spins."""
 
 
-@asynccontextmanager
-async def showing(board: Board, screen: TextIO) -> AsyncIterator[None]:
-    """Draw `board` until the block ends, and leave its last state on the screen."""
-    console = Console(file=screen, markup=False, highlight=False, emoji=False)
-    live = Live(
-        console=console,
-        auto_refresh=False,  # Its thread would read the board while the loop changes it.
-        get_renderable=lambda: _frame(board, console.width, console.height),
-    )
+class LiveView:
+    """Draws a board until the block ends, and leaves its last state on the screen."""
 
-    async def redraw() -> None:
-        while True:
-            live.refresh()
-            await asyncio.sleep(_FRAME_SECONDS)
+    def __init__(self, board: Board, screen: TextIO) -> None:
+        self._board = board
+        self._console = Console(file=screen, markup=False, highlight=False, emoji=False)
 
-    with live:
-        drawing = asyncio.create_task(redraw())
+    async def __aenter__(self) -> Self:
+        self._start()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._stop(erase=False)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Make way for other text. The board comes back below it."""
+        self._stop(erase=True)
         try:
             yield
         finally:
-            drawing.cancel()
+            self._start()
+
+    def _start(self) -> None:
+        console = self._console
+        self._live = Live(
+            console=console,
+            auto_refresh=False,  # Its thread would read the board while the loop changes it.
+            get_renderable=lambda: _frame(self._board, console.width, console.height),
+        )
+        self._live.start()
+        self._drawing = asyncio.create_task(self._redraw())
+
+    def _stop(self, *, erase: bool) -> None:
+        self._drawing.cancel()
+        self._live.transient = erase
+        self._live.stop()
+
+    async def _redraw(self) -> None:
+        while True:
+            self._live.refresh()
+            await asyncio.sleep(_FRAME_SECONDS)
 
 
 def _frame(board: Board, width: int, height: int) -> Text:

@@ -26,6 +26,11 @@ def manual(node_type: NodeType) -> Iterator[str]:
     yield from _section("output", node_type.output_schema or {}, mark_required=False)
 
 
+def summary(schema: Any, required: bool) -> str:
+    """One value's schema, in a line."""
+    return f"{_kind(schema)} {_notes(schema, required)}".strip()
+
+
 def _section(title: str, schema: dict[str, Any], mark_required: bool) -> Iterator[str]:
     yield ""
     if not schema.get("properties"):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from dagwire import Fault, Node, RunDetails, RunSummary
+from dagwire import Approval, Fault, Node, RunDetails, RunSummary
 from dagwire_cli.views.text import counted, duration, first_line, indented, local_time, table, why
 
 _FAILURES_SHOWN = 10
@@ -36,7 +36,8 @@ def listing(runs: Sequence[RunSummary]) -> Iterator[str]:
     return table([("RUN", "STATUS", "NODES", "STARTED", "TIME", "NAME", "LABELS"), *rows])
 
 
-def details(run: RunDetails) -> Iterator[str]:
+def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
+    asking = {request.node_id: f"asks: {request.prompt}" for request in requests}
     facts = {
         "run": run.id,
         "name": run.name,
@@ -56,7 +57,7 @@ def details(run: RunDetails) -> Iterator[str]:
             node.status,
             str(node.attempts),
             duration(node.started_at, node.ended_at),
-            first_line(why(node.error) or node.skip_reason or ""),
+            first_line(asking.get(node.id) or why(node.error) or node.skip_reason or ""),
         )
         for node in run.nodes.values()
     ]

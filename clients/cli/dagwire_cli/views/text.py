@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from dagwire import Failure
+from dagwire import Event, Failure
 from dagwire_cli.terminal import plain
 
 _WIDEST_PADDING = 48
@@ -24,6 +24,8 @@ def duration(start: datetime | None, end: datetime | None = None) -> str:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(int(seconds), 60)
     hours, minutes = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d{hours % 24:02}h"
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
 
 
@@ -36,6 +38,12 @@ def why(error: Failure | None) -> str:
     if error is None:
         return ""
     return error.message if error.reason in ("FAILED", "CANCELLED") else str(error)
+
+
+def verdict(answer: Event) -> str:
+    who = "automatically" if answer.automatic else f"by {answer.responder}"
+    comment = f": {answer.comment}" if answer.comment else ""
+    return f"{'approved' if answer.approved else 'rejected'} {who}{comment}"
 
 
 def first_line(text: str) -> str:

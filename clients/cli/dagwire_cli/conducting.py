@@ -1,0 +1,125 @@
+"""Sees a run through, as `dagwire run` does: follows it, and says how it stands in the end."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+import dagwire
+from dagwire import Approval, RunDetails
+from dagwire_cli import terminal
+from dagwire_cli.engine import Target
+from dagwire_cli.exits import ExitCode, faults_as_json
+from dagwire_cli.following import Follower
+from dagwire_cli.interrupts import Interrupts
+from dagwire_cli.options import Json
+from dagwire_cli.scratch import ScratchStore
+from dagwire_cli.views import approvals, reports
+
+_EXIT_CODES = {"completed": ExitCode.OK, "waiting": ExitCode.WAITING, "paused": ExitCode.WAITING}
+
+
+def write_status(run_id: str, status: str, json: bool) -> None:
+    if json:
+        terminal.write_json({"run_id": run_id, "status": status})
+    else:
+        terminal.write_lines([f"run {run_id} {status}"])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Conductor:
+    """The options of a command that sets a run in motion, and what it does with them."""
+
+    watch: Annotated[bool, typer.Option("--watch", help="Follow the run, as `run` does.")] = False
+    json: Json = False
+    target: Target
+
+    async def start(
+        self,
+        start: Callable[["dagwire.AsyncClient"], Awaitable[dagwire.Run]],
+        scratch: ScratchStore | None = None,
+    ) -> ExitCode:
+        """Make a new run. One that comes with a `scratch` store needs no earlier store."""
+        async with (
+            self.target.connect(create=scratch is not None) as client,
+            self._interrupts(client, owns_run=self._follows) as interrupts,
+        ):
+            with faults_as_json(self.json):
+                started = await start(client)
+            if not self._follows:
+                write_status(started.id, started.status, self.json)
+                return ExitCode.OK
+            interrupts.aim_at(started.id)
+            run, requests = await self._follow(client, started.id, after=0)
+
+        target = self.target
+        if scratch is not None and target.store == scratch.path and not run.ended_at:
+            # Only now that the engine has stopped can nothing happen that the copy would miss.
+            target = dataclasses.replace(target, store=scratch.keep(run.id))
+        return self._report(run, requests, target)
+
+    async def act(
+        self, run_id: str, action: Callable[["dagwire.AsyncClient"], Awaitable[str]]
+    ) -> ExitCode:
+        """Act on a run that exists. On a server it may be anyone's, so Ctrl-C leaves it alone."""
+        async with (
+            self.target.connect() as client,
+            self._interrupts(client, owns_run=self.target.is_embedded) as interrupts,
+        ):
+            if not self._follows:
+                write_status(run_id, await action(client), self.json)
+                return ExitCode.OK
+            before = await client.get(run_id, nodes=False)
+            refused = False
+            try:
+                await action(client)
+            except (dagwire.ConflictError, dagwire.PermissionDeniedError) as refusal:
+                # Even a refusal loads the run, and what came due meanwhile must not be cut off.
+                now = await client.get(run_id, nodes=False)
+                moved = now.status == "running" or now.last_sequence > before.last_sequence
+                if not (self.target.is_embedded and moved):
+                    raise
+                terminal.write_errors([f"dagwire: {refusal}"])
+                refused = True
+            interrupts.aim_at(run_id)
+            run, requests = await self._follow(client, run_id, after=before.last_sequence)
+        code = self._report(run, requests, self.target)
+        return ExitCode.FAILED if refused else code
+
+    @property
+    def _follows(self) -> bool:
+        """An embedded engine ends with the command, so its run is always followed."""
+        return self.watch or self.target.is_embedded
+
+    def _interrupts(self, client: "dagwire.AsyncClient", *, owns_run: bool) -> Interrupts:
+        return Interrupts(client, owns_run=owns_run, owns_engine=self.target.is_embedded)
+
+    async def _follow(
+        self, client: "dagwire.AsyncClient", run_id: str, after: int
+    ) -> tuple[RunDetails, list[Approval]]:
+        """Give all that `_report` needs: the run where it stopped, and its open requests."""
+        embedded = self.target.is_embedded
+        try:
+            run = await Follower(client, run_id, after=after, alone=embedded).follow(self.json)
+        except BrokenPipeError:
+            if embedded:  # The run cannot outlive this process, so let it clean up.
+                with suppress(dagwire.ConflictError):
+                    await client.cancel(run_id, reason="its output was closed")
+                await client.wait(run_id)
+            raise
+        if not run.ended_at:
+            return run, [request async for request in client.approvals(run_id)]
+        return (run if self.json or run.status == "completed" else await client.get(run_id)), []
+
+    def _report(self, run: RunDetails, requests: list[Approval], target: Target) -> ExitCode:
+        if not run.ended_at:
+            terminal.write_errors(approvals.how_to_go_on(run, requests, target.flags()))
+        if self.json:
+            terminal.write_json(run.to_dict())
+        elif run.status == "completed":
+            terminal.write_json(run.output)
+        elif run.ended_at:
+            terminal.write_errors(reports.account(run))
+        return _EXIT_CODES.get(run.status, ExitCode.FAILED)

@@ -1,0 +1,84 @@
+"""Follows a run: shows its events and asks its questions, for as long as there is a point."""
+
+import asyncio
+import math
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, TypeAlias
+
+import dagwire
+from dagwire import Event, RunDetails
+from dagwire_cli import keyboard, terminal
+from dagwire_cli.questions import Questions
+from dagwire_cli.racing import first_of
+from dagwire_cli.views.lines import EventLines
+
+if TYPE_CHECKING:
+    from dagwire_cli.views.live import LiveView
+
+_Show: TypeAlias = Callable[[list[Event]], None]
+
+
+class Follower:
+    """`alone` says that nobody else can reach the engine. A log leaves out events up to `after`."""
+
+    def __init__(
+        self, client: "dagwire.AsyncClient", run_id: str, *, after: int, alone: bool
+    ) -> None:
+        self._client = client
+        self._run_id = run_id
+        self._shown = after
+        self._live: LiveView | None = None
+        self._screen = asyncio.Lock()
+        self._questions = Questions(client, run_id, alone=alone, screen=self._lend_screen)
+
+    async def follow(self, json: bool) -> RunDetails:
+        """Give the run once it has ended, or stands still with nobody here to wait or answer.
+
+        It comes with its nodes if `json` is set.
+        """
+        screen = sys.stderr if json else terminal.claim_stdout()
+        if terminal.is_interactive(screen):
+            from dagwire_cli.views.board import Board
+            from dagwire_cli.views.live import LiveView
+
+            board, self._shown = Board(await self._client.get(self._run_id)), 0
+            async with LiveView(board, screen) as self._live:
+                return await self._follow(board.apply, nodes=json)
+        if json:
+            return await self._follow(None, nodes=True)
+        lines = EventLines(with_run_id=False)
+        return await self._follow(
+            lambda events: terminal.write_lines(lines.describe(events)), nodes=False
+        )
+
+    async def _follow(self, show: _Show | None, *, nodes: bool) -> RunDetails:
+        while True:
+            await (first_of(self._attend(), self._show(show)) if show else self._attend())
+            run = await self._client.get(self._run_id, nodes=nodes)
+            if show and self._shown < run.last_sequence:
+                await self._show(show, until=run.last_sequence)
+            if run.status != "running":  # Somebody else may have moved it on just now.
+                return run
+
+    async def _attend(self) -> None:
+        if keyboard.is_attended():
+            await self._questions.ask_all()
+        await self._client.wait(self._run_id)
+
+    async def _show(self, show: _Show, until: float = math.inf) -> None:
+        async with aclosing(self._client.watch_batches(self._run_id, self._shown)) as batches:
+            async for events, _ in batches:
+                async with self._screen:
+                    show(events)
+                self._shown = events[-1].sequence
+                if self._shown >= until:
+                    return
+
+    @asynccontextmanager
+    async def _lend_screen(self) -> AsyncIterator[None]:
+        """Meanwhile the watch falls behind, which loses nothing and slows no node."""
+        async with self._screen:
+            with self._live.hidden() if self._live else nullcontext():
+                yield
