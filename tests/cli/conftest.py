@@ -61,6 +61,7 @@ class Terminal:
         self.process = process
         self.written = b""
         self._descriptor = descriptor
+        self._answered = 0
 
     @property
     def frames(self):
@@ -75,6 +76,16 @@ class Terminal:
         while not (found := [line for frame in self.frames for line in frame if text in line]):
             assert self._read(), f"{text!r} never appeared in {self.frames[-1]}"
         return found[0]
+
+    def answer(self, prompt, keys):
+        """Type once `prompt` has appeared, since the last answer."""
+        while prompt.encode() not in self.written[self._answered :]:
+            assert self._read(), f"{prompt!r} was never asked in {self.frames[-1]}"
+        self._answered = len(self.written)
+        self.type(keys)
+
+    def type(self, keys):
+        os.write(self._descriptor, keys.encode())
 
     def finish(self):
         while self._read():

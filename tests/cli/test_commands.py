@@ -7,7 +7,8 @@ import jsonschema_rs
 import pytest
 
 import dagwire
-from tests.sdk.graphs import PLUGIN, asleep, chain, one, value
+from tests.graphs import chain, graph
+from tests.sdk.graphs import PLUGIN, asleep, one, value
 
 BRANCH = {
     "nodes": [{"id": "a", "type": "noop"}, {"id": "end", "type": "noop", "label": '"] --> <b>#1;'}],
@@ -36,7 +37,7 @@ def test_no_text_of_a_graph_becomes_mermaid_syntax(remote):
 
 
 def test_a_chain_of_ten_thousand_nodes_is_validated_and_drawn(cli):
-    lines = cli("validate", chain(10_000), "--mermaid").stdout.splitlines()
+    lines = cli("validate", graph(*chain(10_000)), "--mermaid").stdout.splitlines()
     assert (len(lines), lines[-1]) == (20_000, "  n9998 --> n9999")
 
 
@@ -97,6 +98,14 @@ def test_version_names_the_distribution(cli):
         (["list", "--server", "unix:missing.sock"], {}, 1, "no Dagwire server is available"),
         (["list"], {"DAGWIRE_TOKEN": "wrong"}, 1, "token"),
         (["get", "no-such-run"], {}, 1, "no-such-run"),
+        (["run"], {}, 2, "either a FILE or --template"),
+        (["submit", "--template", "a@0"], {}, 2, "NAME or NAME@VERSION"),
+        (["approve", "r", "--data", "{"], {}, 2, "--data takes JSON"),
+        (["retry", "r", "--output", "a"], {}, 2, "--output takes NAME=VALUE"),
+        (["get", "r", "--server", "", "--store", "typo.db"], {}, 2, "no store at typo.db"),
+        (["retry", "r", "--server", "", "--workspace", "."], {}, 2, "needs --store"),
+        (["backup", "copy.db", "--store", "typo.db"], {}, 1, "typo.db"),
+        (["serve", "--retention", "30"], {}, 2, "with a unit"),
         (["serve", "--limit", "nodes=1"], {}, 2, "available: document_bytes"),
         (["serve"], {"DAGWIRE_LIMIT": "json_depth=9,value_bytes=0"}, 2, "value_bytes must be"),
     ],
@@ -113,10 +122,10 @@ async def test_serve_takes_settings_from_variables(start_server):
     env = {"DAGWIRE_ALLOW_SHELL": "true,echo", "DAGWIRE_LIMIT": "nodes_per_run=2"}
     async with start_server(env=env).client() as client:
         assert (await client.run(one("shell", params={"command": "echo"}))).status == "completed"
-        for graph, reason in [
+        for plan, reason in [
             (one("shell", params={"command": "ls"}), "NOT_ALLOWED"),
-            (chain(3), "LIMIT_EXCEEDED"),
+            (graph(*chain(3)), "LIMIT_EXCEEDED"),
         ]:
             with pytest.raises(dagwire.InvalidGraphError) as refusal:
-                await client.run(graph)
+                await client.run(plan)
             assert refusal.value.reason == reason

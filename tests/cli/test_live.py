@@ -1,6 +1,7 @@
 import signal
 
-from tests.sdk.graphs import PLUGIN, asleep, chain, one
+from tests.graphs import chain
+from tests.sdk.graphs import PLUGIN, asleep, one
 
 
 def test_it_shows_progress_and_the_latest_line_as_plain_text(cli):
@@ -19,7 +20,7 @@ def test_it_shows_progress_and_the_latest_line_as_plain_text(cli):
 
 
 def test_ten_thousand_nodes_fit_the_terminal_around_the_one_at_work(remote):
-    graph = chain(10_000)
+    graph = {"nodes": chain(10_000)}
     graph["nodes"][5000] = asleep("n5000", depends_on="n4999", label="宽" * 60)
     terminal = remote.on_terminal("run", graph, rows=12, columns=70)
     terminal.wait_for("5,000 completed, 1 waiting, 4,999 pending")

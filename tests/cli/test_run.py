@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from tests import harness
 from tests.sdk.graphs import PLUGIN, asleep, one, value
 
 
@@ -138,5 +139,5 @@ def test_a_closed_pipe_ends_an_embedded_run_quietly_after_its_clean_up(cli):
 
 def test_it_exits_although_threads_of_a_plugin_are_stuck(cli):
     nodes = [{"id": type, "type": type, "timeout": 100} for type in ("stuck", "stuck_in_executor")]
-    result = cli("run", {"nodes": nodes}, "--plugin", PLUGIN)
+    result = cli("run", {"nodes": nodes}, "--plugin", PLUGIN, "--plugin", harness.PLUGIN)
     assert (result.returncode, result.stderr.count("TIMEOUT")) == (1, 2)

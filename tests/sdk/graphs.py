@@ -1,27 +1,25 @@
 """Graphs that the tests of the SDK and the command share."""
 
-from itertools import pairwise
 from pathlib import Path
+
+from tests.graphs import graph, node
 
 PLUGIN = str(Path(__file__).with_name("plugin.py"))
 HOUR_MS = 3_600_000
 
 
-def value(output, **graph):
-    node = {"id": "a", "type": "value", "params": output}
-    return {"nodes": [node], "output": "${{ nodes.a.output }}", **graph}
+def one(node_type, **fields):
+    return graph(node("a", node_type, **fields))
 
 
-def one(type, **fields):
-    return {"nodes": [{"id": "a", "type": type, **fields}]}
+def value(output, **fields):
+    return graph(node("a", "value") | {"params": output}, output="${{ nodes.a.output }}", **fields)
 
 
-def asleep(id="nap", **fields):
-    return {"id": id, "type": "sleep", "params": {"duration_ms": HOUR_MS}, **fields}
+def asleep(node_id="nap", **fields):
+    return node(node_id, "sleep", {"duration_ms": HOUR_MS}, **fields)
 
 
-def chain(length, prefix="n"):
-    nodes = [{"id": f"{prefix}{n}", "type": "noop"} for n in range(length)]
-    for before, node in pairwise(nodes):
-        node["depends_on"] = before["id"]
-    return {"nodes": nodes}
+def human(node_id="ask", timeout=None, depends_on=None, **params):
+    params = {"prompt": f"{node_id}?", **params}
+    return node(node_id, "human", params, timeout=timeout, depends_on=depends_on)

@@ -1,4 +1,4 @@
-"""Node types for the tests of the SDK and the command."""
+"""Node types that only the tests of the SDK and the command need."""
 
 import asyncio
 import threading
@@ -18,11 +18,6 @@ async def report(ctx):
     return "reported"
 
 
-@dagwire.node("fail")
-async def fail(ctx):
-    raise dagwire.NodeError("no luck", reason="UNLUCKY", output={"left": 1})
-
-
 @dagwire.node("second_time", idempotent=True)
 async def second_time(ctx):
     """Ends only once a crash has cut its first attempt off."""
@@ -35,11 +30,6 @@ async def second_time(ctx):
 def noisy(ctx):
     print("a plugin's noise")
     return "quiet"
-
-
-@dagwire.node("stuck")
-def stuck(ctx):
-    threading.Event().wait()
 
 
 @dagwire.node("stuck_in_executor")

@@ -11,7 +11,8 @@ import pytest
 
 import dagwire
 from dagwire.v1.graph_pb2 import Node, TaskGraph
-from tests.sdk.graphs import asleep, chain, one, value
+from tests.graphs import node
+from tests.sdk.graphs import asleep, one, value
 
 TEXT = "nodes: [{id: a, type: value, params: {word: naïve ☃}}]\noutput: ${{ nodes.a.output }}"
 LARGE = {"text": "é☃" * 1_000_000}
@@ -113,10 +114,10 @@ async def test_large_values_are_fetched_wherever_they_appear(client):
 
 
 async def test_pages_of_nodes_and_layers_are_joined(client):
-    graph = chain(10_000, prefix="long" * 30)
-    ids = [node["id"] for node in graph["nodes"]]
+    ids = [f"{'long' * 30}{n}" for n in range(10_000)]
+    graph = {"nodes": [node(each, depends_on=ids[at - 1 : at]) for at, each in enumerate(ids)]}
     validation = await client.validate(graph)
-    assert [node.id for (node,) in validation.layers] == ids
+    assert [member.id for (member,) in validation.layers] == ids
     assert list((await client.get((await client.run(graph)).id)).nodes) == ids
 
 

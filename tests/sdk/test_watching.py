@@ -4,19 +4,22 @@ from uuid import uuid4
 import pytest
 
 import dagwire
+from tests import harness
+from tests.graphs import node
 from tests.sdk.graphs import PLUGIN, value
 
 
 async def test_an_event_gives_its_payload_as_properties_and_as_json(start_server):
+    unlucky = {"message": "no luck", "error": {"reason": "UNLUCKY", "output": {"left": 1}}}
     graph = {
         "name": "mixed",
         "nodes": [
-            {"id": "a", "type": "report", "params": {"chunks": ["hi"]}},
-            {"id": "b", "type": "fail", "depends_on": "a", "retry": {"count": 1, "delay": 1}},
-            {"id": "c", "type": "noop", "depends_on": "b"},
+            node("a", "report", {"chunks": ["hi"]}),
+            node("b", "fail", unlucky, depends_on="a", retry={"count": 1, "delay": 1}),
+            node("c", depends_on="b"),
         ],
     }
-    async with start_server("--plugin", PLUGIN).client() as client:
+    async with start_server("--plugin", PLUGIN, "--plugin", harness.PLUGIN).client() as client:
         run = await client.submit(graph)
         events = {event.kind: event async for event in client.watch(run.id)}
 
