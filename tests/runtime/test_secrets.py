@@ -1,5 +1,7 @@
 import base64
 import json
+import random
+import time
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -12,6 +14,8 @@ from tests.graphs import events_of, finish, graph, node
 from tests.harness import PLUGIN
 
 SECRET = 'hunter2/é "x"+\\&'
+KEY_LINES = base64.encodebytes(random.Random(0).randbytes(1200)).decode()
+PEM = f"-----BEGIN KEY-----\n{KEY_LINES}-----END KEY-----"
 SECRETS = Secrets({"KEY": SECRET, "PREFIX": "hunter2", "PIN": "12345678", "ECHO": "abab"})
 
 
@@ -43,6 +47,46 @@ def test_part_of_a_secret_is_masked_where_a_message_was_cut_or_a_line_was_picked
     secrets = Secrets({"KEY": "first line of it\nsecond line of it"})
     assert secrets.mask("error: second line of it") == "error: ***"
     assert secrets.mask_message(shorten("path /first line of it", 14)).startswith("path /***...")
+
+
+def test_only_a_number_that_is_the_secret_is_masked():
+    assert (
+        SECRETS.mask_json(b"[12345678,9123456789,0.12345678]") == b'["***",9123456789,0.12345678]'
+    )
+
+
+@pytest.mark.parametrize("offset", range(3))
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize(("width", "newline"), [(64, "\n"), (76, "\r\n"), (1000, "")])
+def test_a_secret_is_masked_in_base64_of_any_alphabet_and_width(offset, encode, width, newline):
+    secret = "why???>>>~~~" * 12
+    secrets, line = Secrets({"KEY": secret}), encode(bytes(offset) + secret.encode()).decode()
+    text = newline.join(line[at : at + width] for at in range(0, len(line), width))
+    masked, stream = secrets.mask(text), StreamMask(secrets)
+    assert len(masked.replace("***", "", 1)) <= 6
+    assert json.loads(secrets.mask_json(json.dumps(text).encode())) == masked
+    assert "".join(map(stream.feed, text)) + stream.finish() == masked
+
+
+def test_a_secret_that_is_json_is_masked_once_parsed_and_so_are_its_longer_strings():
+    secrets = Secrets({"A": '{"user": "me", "keys": ["open sesame"]}', "B": '{"pin": 123}'})
+    stored = b'[{"user":"me","keys":["open sesame"]},"say open sesame","me"]'
+    assert secrets.mask_json(stored) == b'["***","say ***","me"]'
+    assert secrets.mask_json(b'{"json":{"pin":123}}') == b'{"json":"***"}'
+
+
+def test_a_secret_is_masked_in_the_lower_case_of_a_host_name():
+    assert Secrets({"KEY": "TeNant-42"}).mask("tenant-42.a.test:80") == "***.a.test:80"
+
+
+def test_neither_many_chunks_nor_many_cuts_stall_masking():
+    secrets = Secrets({"KEY": PEM})
+    stream, start = StreamMask(secrets), time.process_time()
+    for number in range(5000):
+        stream.feed(f"line {number} of a log\n")
+    masked = secrets.mask_message(shorten(PEM, 12) * 100_000)
+    assert time.process_time() - start < 2
+    assert "BEGIN" not in masked[:65_536]
 
 
 def test_masking_keeps_json_valid():
