@@ -37,6 +37,15 @@ from tests.expr.scopes import LIMITS, ROOTS, evaluate, refusal
         ("exists(1)", "takes a path", "exists("),
         ("nodes.a.outputs.v", 'unknown node field "outputs"', "did you mean `output`"),
         ("nodes.a.stdout", "unknown node field", "`output.stdout`"),
+        ("b.output.v", 'unknown name "b"', "write `nodes.b.output`"),
+        ("steps.b.status", 'unknown name "steps"', "write `nodes.b.status`"),
+        ("nodes.a.status == 'success'", 'fits "success" at column 19', "mean `completed`"),
+        ("'failure' != nodes['a'].status", 'no status fits "failure"', "mean `failed`"),
+        ("nodes.a.status in ['failed', 'canceled']", '"canceled"', "mean `cancelled`"),
+        ("['FAILED'] contains nodes.a.status", '"FAILED"', "mean `failed`"),
+        ("nodes.a.status starts_with 'succ'", '"succ"', "the statuses are completed, failed"),
+        ("nodes.a.status == 200", "a status is never 200", "nodes.ID.output"),
+        ("nodes.a.status != ['failed']", "never a list", "the statuses are"),
         ("node.a.output", 'only the field "key"', "nodes.ID.output"),
         ("run.*", 'only the field "id"', "run.id"),
         ("007", "invalid number", "as JSON does"),
@@ -56,6 +65,20 @@ def test_a_mistake_is_refused_with_its_repair(text: str, message: str, hint: str
     assert message in error.message
     assert hint in error.hint
     assert (error.reason, error.location) == ("INVALID_EXPRESSION", ())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nodes.a.status in ['completed', 'failed', 'skipped', 'cancelled', input.other]",
+        "nodes.a.status matches '^(failed|skipped)$'",
+        "nodes.a.status in 'failed or skipped'",
+        "nodes.a.status == nodes.b.status",
+        "nodes.a.output.status == 'success'",
+    ],
+)
+def test_a_comparison_that_a_status_can_satisfy_is_accepted(text: str) -> None:
+    assert "a" in parse_condition(text, ROOTS, LIMITS).reads.nodes
 
 
 @pytest.mark.parametrize("text", ["$.a", "secrets.A", "input.a[?@ == $.b]"])

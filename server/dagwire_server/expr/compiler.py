@@ -12,6 +12,7 @@ from dagwire_server.expr.paths import split_path, walk
 from dagwire_server.expr.patterns import check_pattern
 from dagwire_server.expr.roots import Roots, fixed_kind
 from dagwire_server.expr.scope import Reads, Scope
+from dagwire_server.expr.statuses import check_status_comparison
 from dagwire_server.expr.tokens import read_literal, read_string, tokenize
 from dagwire_server.values import Json, quote
 
@@ -82,6 +83,7 @@ class _Compiler:
         compare, text = COMPARISONS[name], self.text
         if name == "matches" and second.rule == "string":
             check_pattern(self._read_string(second), self.tokens[second.at].offset)
+        check_status_comparison(tree, self.tokens)
 
         def evaluate(scope: Scope, budget: Budget) -> bool:
             try:

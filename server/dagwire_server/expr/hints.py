@@ -1,7 +1,10 @@
 """How to repair an expression. Most mistakes are habits from Python, JavaScript or a shell."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from itertools import pairwise
+
+from dagwire_server.expr.scope import NODE_FIELDS
 
 OPERATORS = "== != < <= > >= contains in starts_with ends_with matches and or not ??"
 COMPARE = "compare it with something, as in `... == 'yes'` or `... > 0`"
@@ -37,6 +40,12 @@ _FUNCTIONS = {
     **dict.fromkeys(("len", "size", "count"), "length"),
     **dict.fromkeys(("has", "defined"), "exists"),
 }
+STATUSES = ("completed", "failed", "skipped", "cancelled")
+_STATUSES = {
+    **dict.fromkeys(("success", "succeeded", "successful", "ok", "done", "passed"), "completed"),
+    **dict.fromkeys(("failure", "error", "errored", "timeout", "timed_out", "rejected"), "failed"),
+    **dict.fromkeys(("aborted", "stopped"), "cancelled"),
+}
 _PLACES = {
     "$": "`$` is the source's output in an edge's condition; elsewhere write `nodes.ID.output`",
     "secrets": "secrets can be read only in a node's params",
@@ -71,10 +80,15 @@ def misplaced(text: str, before: str, expected: Collection[str]) -> str:
     return choose(text, OPERATORS.split(), "the operators")
 
 
-def root(name: str, roots: Collection[str]) -> str:
+def root(name: str, steps: Sequence[str | int], roots: Collection[str]) -> str:
     offer = choose(name, sorted(roots), "the roots here")
     if name in _PLACES:
         return f"{_PLACES[name]}; {offer}"
+    if name not in ROOTS and "nodes" in roots:
+        # `b.output`, or `steps.b.output` as other engines have it.
+        for node, field in pairwise([name, *steps[:2]]):
+            if field in NODE_FIELDS:
+                return f"to read a node, write `nodes.{node}.{field}`; {offer}"
     if name.lower() in _WORDS:
         return f"write `{_WORDS[name.lower()]}`, or '{name}' if you mean the text"
     return offer if name in ROOTS else f"{offer}; text needs quotes: '{name}'"
@@ -82,6 +96,10 @@ def root(name: str, roots: Collection[str]) -> str:
 
 def function(name: str, functions: Collection[str]) -> str:
     return choose(_FUNCTIONS.get(name, name), functions, "the functions")
+
+
+def status(word: str) -> str:
+    return choose(_STATUSES.get(word.lower(), word), STATUSES, "the statuses")
 
 
 def choose(name: str, choices: Collection[str], what: str) -> str:

@@ -36,7 +36,7 @@ class Roots:
             what = (
                 f"{name} is not available here" if root in hints.ROOTS else f"unknown name {name}"
             )
-            raise SourceError(what, offset, hints.root(root, self._allowed))
+            raise SourceError(what, offset, hints.root(root, steps, self._allowed))
         if root == "nodes":
             return self._open_node(steps, offset)
         if root == "secrets":
