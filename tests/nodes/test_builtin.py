@@ -33,7 +33,7 @@ async def test_a_pure_type_gives_its_output(client, kind, params, output):
         ("shell", {"command": "true", "script": "true"}),
         ("shell", {"command": "true", "env": {"A=B": "c"}}),
         ("shell", {"script": "true", "runner": "direct"}),
-        ("script", {"script": "#!/usr/bin/perl\n1"}),
+        ("script", {"script": "#!\ntrue"}),
         ("file", {"action": "move", "path": "a"}),
         ("file", {"action": "read", "path": "a\0"}),
         ("http", {"url": "localhost/a"}),
@@ -54,7 +54,7 @@ async def test_a_graph_in_execgos_spelling_runs(client):
     tasks = [
         ("shell", {"command": "echo", "args": ["hi"], "runner": "direct", "dir": "", "script": ""}),
         ("shell", {"script": "printf %s a b | wc -c", "runner": "auto"}),
-        ("file", {"action": "write", "path": "execgo/empty"}),
+        ("file", {"action": "write", "path": "execgo/empty", "content": ""}),
         ("file", {"action": "read", "path": "execgo/empty", "content": ""}),
         ("sleep", {"duration_ms": 0}),
     ]

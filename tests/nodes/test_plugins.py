@@ -1,9 +1,13 @@
 import sys
 
+import pydantic
 import pytest
 
+import dagwire
+from dagwire.authoring import definitions_in
 from dagwire_server.config import Policy
 from dagwire_server.errors import StartupError
+from dagwire_server.graph.json_schema import Schema
 from dagwire_server.limits import Limits
 from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import fault_of, output_of
@@ -87,13 +91,15 @@ def test_a_type_that_one_plugin_imports_from_another_is_no_clash(load):
     [
         ("absent.py", "", "No such file"),
         ("absent", "", "No module named 'absent'"),
-        ("bad.py", "def (", "SyntaxError"),
+        ("bad.py", "def (", "(bad.py, line 1)"),
+        ("bad.py", "import json\ndef f():\n  json.loads('')\nf()", "bad.py, line 3)"),
         ("bad.py", "import absent", "No module named 'absent'"),
         ("bad.py", "raise RuntimeError('one\\ntwo')", "RuntimeError: one"),
         ("bad.py", "raise SystemExit(3)", "SystemExit"),
         ("bad.py", "x = 1", "defines no node type"),
         ("bad.py", source("a", "params_schema={'type': 'text'}"), "invalid params schema"),
         ("bad.py", source("a", "output_schema={'$ref': '#/no'}"), "invalid output schema"),
+        ("bad.py", source("a", "params_schema={'pattern': '(?=a)'}"), "invalid params schema"),
         ("bad.py", source("noop"), '"noop" is taken by a built-in type'),
         ("bad.py", source("good"), '"good" is taken by plugin "good.py"'),
     ],
@@ -104,3 +110,40 @@ def test_a_bad_plugin_stops_the_start_with_one_line(load, plugin, text, cause):
     (line,) = str(error.value).splitlines()
     assert f'plugin "{plugin}"' in line
     assert cause in line
+
+
+class Strict(pydantic.BaseModel):
+    size: int = 0
+
+
+class Recursive(Strict):
+    child: "Recursive | None" = None
+
+
+class Open(Strict, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize("model", [Strict, Recursive, Open])
+def test_a_pydantic_model_refuses_a_misspelt_param_unless_it_allows_extras(model):
+    @dagwire.node("sized")
+    def sized(ctx, params: model): ...
+
+    schema = Schema(definitions_in(sized)[0].params_schema)
+    assert schema.accepts({"size": 1})
+    assert schema.accepts({"sise": 1}) == (model is Open)
+
+
+@pytest.mark.parametrize(("given", "seconds"), [("5", 5), (None, 0), (-1, 0)])
+def test_a_node_error_converts_its_message_and_its_delay(given, seconds):
+    error = dagwire.NodeError(OSError("busy"), retry_after=given)
+    assert (error.message, error.retry_after) == ("busy", seconds)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("retry_after", "soon"), ("retry_after", float("nan")), ("reason", 404), ("retryable", "no")],
+)
+def test_a_node_error_refuses_an_argument_of_the_wrong_kind(name, value):
+    with pytest.raises((TypeError, ValueError), match=name):
+        dagwire.NodeError("busy", **{name: value})

@@ -1,6 +1,7 @@
 """Write a node type: a function, the context that it is given, and the error that it can raise."""
 
 import inspect
+import math
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -30,12 +31,28 @@ class NodeError(Exception):
         retryable: bool = True,
         retry_after: float = 0,
     ) -> None:
-        super().__init__(message)
-        self.message = message
+        # Checked here, where the traceback shows the handler's own line.
+        if not isinstance(reason, str) or not reason:
+            raise TypeError(f'reason must be a word such as "FAILED", not {reason!r}')
+        if not isinstance(retryable, bool):
+            raise TypeError(f"retryable must be True or False, not {retryable!r}")
+        self.message = str(message)
         self.reason = reason
         self.output = output
         self.retryable = retryable
-        self.retry_after = retry_after
+        self.retry_after = _seconds(retry_after)
+        super().__init__(self.message)
+
+
+def _seconds(retry_after: Any) -> float:
+    """Takes a Retry-After header as it comes, too: digits, or None."""
+    try:
+        seconds = float(retry_after or 0)
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if not math.isfinite(seconds):
+        raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r}")
+    return max(seconds, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +154,10 @@ def definitions_in(source: object) -> list[NodeDefinition]:
 def schema_of(annotation: Any) -> dict[str, Any]:
     """The JSON Schema of a type, with its properties at the top instead of behind a `$ref`."""
     (schema,), definitions = msgspec.json.schema_components([annotation])
+    return _with_top_inlined(schema, definitions)
+
+
+def _with_top_inlined(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
     if reference := schema.get("$ref"):
         name = reference.rpartition("/")[2]
         recursive = msgspec.json.encode(reference) in msgspec.json.encode(definitions)
@@ -168,7 +189,9 @@ def _bind_params(
         return function(ctx, params)
 
     if is_pydantic:
-        return call, annotation.model_json_schema()
+        schema = annotation.model_json_schema()
+        schema = _with_top_inlined(schema, schema.pop("$defs", {}))
+    else:
+        schema = schema_of(annotation)
     # A misspelt param would otherwise be dropped in silence.
-    schema = schema_of(annotation)
     return call, {"additionalProperties": False, **schema} if "properties" in schema else schema

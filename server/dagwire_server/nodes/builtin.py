@@ -84,3 +84,11 @@ def check_size(what: str, size: int, limits: Limits) -> None:
     if size > limits.value_bytes:
         message = over_limit(what, size, limits.value_bytes, "value_bytes")
         raise NodeError(message, reason="LIMIT_EXCEEDED", retryable=False)
+
+
+def check_size_with_json(output: dict[str, Json], source: str, limits: Limits) -> None:
+    """The engine would refuse it too, but could not say why half of the limit is too much."""
+    if "json" in output:
+        what = f"the size of the output, which holds {source} both as text and parsed as json,"
+        with suppress(RecursionError):  # The engine reports the nesting.
+            check_size(what, len(values.encode(output)), limits)

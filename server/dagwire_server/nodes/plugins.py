@@ -3,16 +3,16 @@
 import importlib
 import importlib.util
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-import jsonschema_rs
-
 from dagwire.authoring import NodeDefinition, definitions_in
 from dagwire_server.errors import StartupError
+from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.limits import ID_CHARS
 from dagwire_server.values import quote
 
@@ -32,7 +32,7 @@ def load_plugins(plugins: Sequence[str]) -> Iterator[tuple[str, NodeDefinition]]
         try:
             definitions = definitions_in(load())
         except (Exception, SystemExit) as error:
-            cause = f"{type(error).__name__}: {_first_line(error)}"
+            cause = f"{type(error).__name__}: {_first_line(error)}{_place(error)}"
             raise StartupError(f"{origin} cannot be loaded: {cause}") from error
         if not definitions:
             raise StartupError(f'{origin} defines no node type: use @dagwire.node("name")')
@@ -81,11 +81,19 @@ def _check(origin: str, definition: NodeDefinition) -> None:
         if schema is None:
             continue
         try:
-            jsonschema_rs.validator_for(schema)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise StartupError(
-                f"{subject} has an invalid {what} schema: {_first_line(error)}"
-            ) from error
+            Schema(schema)
+        except InvalidSchemaError as error:
+            raise StartupError(f"{subject} has an invalid {what} schema: {error}") from error
+
+
+def _place(error: BaseException) -> str:
+    """The last line run in the module that was being imported, not in a library that it called."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return ""  # Its message has the place.
+    frames = traceback.extract_tb(error.__traceback__)
+    modules = [frame.filename for frame in frames if frame.name == "<module>"]
+    own = [frame for frame in frames if frame.filename in modules[-1:]]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
 def _first_line(error: BaseException) -> str:

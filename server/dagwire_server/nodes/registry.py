@@ -12,6 +12,7 @@ from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import Builtin
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
+from dagwire_server.nodes.human import HUMAN
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.dns import DNS
 from dagwire_server.nodes.network.http import http_type
@@ -83,7 +84,8 @@ def _builtins(policy: Policy, limits: Limits, resources: AsyncExitStack) -> list
         NOOP,
         VALUE,
         SLEEP,
-        *process_types(commands, workspace, supervisor),
+        HUMAN,
+        *process_types(commands, workspace, supervisor, limits),
         file_type(workspace, limits),
         http_type(rules, limits, resources),
         DNS,

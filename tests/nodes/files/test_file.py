@@ -1,10 +1,14 @@
 import os
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
+from dagwire import NodeError
 from dagwire_server.config import Policy
+from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
 from tests.nodes.graphs import fault_of, output_of, run_late, run_node
 
@@ -77,7 +81,9 @@ async def test_a_link_inside_is_written_through_but_deleted_itself(do, folder):
 @pytest.mark.parametrize("action", ["read", "write", "append", "list"])
 async def test_a_fifo_fails_at_once(client, folder, action):
     os.mkfifo(folder / "fifo")
-    node = await run_node(client, "file", {"action": action, "path": str(folder / "fifo")}, retry=1)
+    node = await run_node(
+        client, "file", {"action": action, "path": str(folder / "fifo"), "content": ""}, retry=1
+    )
     assert (node.error.reason, node.attempts) == ("FAILED", 1)
 
 
@@ -87,6 +93,31 @@ async def test_a_file_over_the_limit_fails_with_its_size(client, folder):
     node = await run_node(client, "file", {"action": "read", "path": str(folder / "big")})
     assert node.error.reason == "LIMIT_EXCEEDED"
     assert "1,000,000,000, over the limit of 33,554,432" in node.error.message
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"action": "write", "path": "a"}, "write needs content"),
+        ({"action": "append", "path": "${{ run.id }}"}, "append needs content"),
+        ({"action": "write", "path": "~/a", "content": ""}, "~, which is not expanded"),
+        ({"action": "read", "path": "a/" * 200_000}, "400,000 bytes"),
+    ],
+)
+async def test_a_slip_is_refused_at_submit(client, params, message):
+    fault = await fault_of(client, "file", params)
+    assert fault.reason == "INVALID_PARAMS"
+    assert message in fault.message
+
+
+def test_a_write_whose_attempt_ends_during_the_sync_does_not_land(tmp_path, monkeypatch):
+    path = tmp_path / "a"
+    path.write_text("old")
+    ctx = SimpleNamespace(params={"action": "write", "path": "a", "content": "x"}, cancelled=False)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: setattr(ctx, "cancelled", True))
+    with pytest.raises(NodeError):
+        file_type(Workspace(Policy(workspace=tmp_path), []), Limits()).call(ctx)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
 async def test_a_path_outside_is_refused_at_submit(client, tmp_path):
@@ -102,7 +133,9 @@ async def test_no_link_leads_out_of_the_workspace(client, folder, tmp_path, acti
     (folder / "door").symlink_to(tmp_path)
     (folder / "loop").symlink_to("loop")
     direct, looped = [
-        await run_late(client, "file", {"action": action, "path": f"{folder}/{path}"})
+        await run_late(
+            client, "file", {"action": action, "path": f"{folder}/{path}", "content": ""}
+        )
         for path in ("door/outside", "loop/../door/outside")
     ]
     assert (direct.error.reason, looped.status) == ("NOT_ALLOWED", "failed")
@@ -123,7 +156,7 @@ async def test_the_servers_own_files_are_out_of_reach(start_server):
             *(("read", path) for path in ("store.db-wal", "STORE.DB", "soft", "hard")),
             *(("write", path) for path in ("types.py", "aiodns/__init__.py")),
         ]:
-            node = await run_late(client, "file", {"action": action, "path": path})
+            node = await run_late(client, "file", {"action": action, "path": path, "content": ""})
             assert node.error.reason == "NOT_ALLOWED", (action, path)
         listing = await output_of(client, "file", {"action": "list", "path": "."})
     assert not [entry for entry in listing["entries"] if entry["name"].startswith("store.db")]

@@ -67,6 +67,8 @@ async def test_an_error_status_fails_with_its_output_unless_listed(local, serve)
         ("GET", [{"status": 400}], {}, 1),
         ("GET", [{"status": 501}], {}, 1),
         ("GET", [{"status": 502}], {}, 2),
+        ("GET", [{"status": 429, "headers": {"Retry-After": "3601"}}], {}, 1),
+        ("GET", [{"status": 503, "headers": {"Retry-After": "inf"}}], {}, 1),
         ("GET", [hang_up], {}, 2),
         ("POST", [{"status": 503}], {}, 2),
         ("POST", [{"status": 504}], {}, 1),
@@ -96,6 +98,16 @@ async def test_a_timed_out_post_is_sent_again_only_if_idempotent(
         params = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}", "method": method}
         node = await run_late(local, "http", params, timeout=50, retry=1, idempotent=idempotent)
     assert (node.error.reason, node.attempts) == ("TIMEOUT", attempts)
+
+
+@pytest.mark.parametrize(("param", "method", "attempts"), [("json", "POST", 1), ("body", "GET", 2)])
+async def test_json_alone_makes_a_post_and_a_body_alone_does_not(
+    local, serve, param, method, attempts
+):
+    site = await serve({"status": 504})
+    await run_node(local, "http", {"url": site.url, param: [1]}, retry={"count": 1, "delay": 1})
+    assert [request.method for request in site.requests] == [method] * attempts
+    assert site.bodies[0] == b"[1]"
 
 
 async def test_a_post_that_never_left_is_retried(local, closed_port):

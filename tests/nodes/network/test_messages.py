@@ -57,6 +57,11 @@ def test_retry_after_may_be_a_date():
     [
         (b"caf\xe9", "latin-1", {"body": "café"}),
         (b"caf\xc3\xa9", "no-such-charset", {"body": "café"}),
+        (b"caf-dma", "punycode", {"body": "caf-dma"}),
+        (rb"a\n", "unicode_escape", {"body": r"a\n"}),
+        (b"\x80", "Windows-1252", {"body": "€"}),
+        (b"\xa4", "ISO-8859-15", {"body": "€"}),
+        (b"\x82\xa0", "Shift_JIS", {"body": "あ"}),
         (b"\xff\x00", None, {"body": "/wA=", "encoding": "base64"}),
         (b"null", None, {"body": "null", "json": None}),
     ],

@@ -1,8 +1,14 @@
 import os
 import shutil
+import sys
+from types import SimpleNamespace
 
 import pytest
 
+from dagwire_server.config import Policy
+from dagwire_server.limits import Limits
+from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import fault_of, output_of, run_graph, run_node, single
 
 MARKDOWN = '# "It\'s" `id` $(touch x) ${HOME} ${{ input.text }} \\n\r\n* é 🙂 ; | &\n'
@@ -82,6 +88,49 @@ async def test_output_is_streamed_while_the_command_runs(client, tmp_path):
 async def test_a_script_gets_its_args_and_gives_json(client, runner, script):
     output = await output_of(client, "script", {"script": script, "runner": runner, "args": ["-h"]})
     assert output["json"] == ["-h"]
+
+
+@pytest.mark.parametrize("runner", ["auto", "python"])
+async def test_a_script_runs_under_the_interpreter_that_it_names(client, runner, tmp_path):
+    (python := tmp_path / "python").symlink_to(sys.executable)
+    script = f"#!{python} -O\r\nimport sys; print(sys.executable, __debug__)"
+    output = await output_of(client, "script", {"script": script, "runner": runner})
+    assert output["stdout"] == f"{python} False\n"
+
+
+@pytest.mark.parametrize("runner", ["auto", "bash", "sh"])
+@pytest.mark.parametrize("line", ["/bin/bash -e", "/usr/bin/env -S bash -e -u", " /bin/sh -e -"])
+async def test_a_script_keeps_the_options_of_its_first_line(client, runner, line):
+    params = {"script": f"#!{line}\necho a; false; echo b", "runner": runner}
+    output = (await run_node(client, "script", params)).output
+    assert (output["stdout"], output["exit_code"]) == ("a\n", 1)
+
+
+async def test_any_other_interpreter_gets_the_script_as_a_file_that_is_then_removed(client):
+    script = "#!/usr/bin/env -S A=1 sh\necho $0 $A $1; cat"
+    output = await output_of(client, "script", {"script": script, "args": ["b"], "stdin": "c"})
+    path, *rest = output["stdout"].split()
+    assert rest == ["1", "b", "c"]
+    assert not os.path.exists(path)
+
+
+async def test_a_command_that_times_out_keeps_its_output(client):
+    script = "echo so far; echo stuck >&2; sleep 60"
+    node = await run_node(client, "script", {"script": script}, timeout="500ms")
+    assert node.error.reason == "TIMEOUT"
+    assert node.output == {"stdout": "so far\n", "stderr": "stuck\n", "exit_code": -9}
+
+
+async def test_json_that_is_too_large_only_because_it_counts_twice_is_explained(client):
+    params = {"runner": "python", "script": "print('\"' + 'x' * 17_000_000 + '\"')"}
+    error = (await run_node(client, "script", params)).error
+    assert error.reason == "LIMIT_EXCEEDED"
+    assert "stdout both as text and parsed as json" in error.message
+
+
+async def test_a_yaml_number_in_args_keeps_its_spelling(client):
+    graph = "nodes: [{id: n, type: shell, params: {command: echo, args: [3.10, 0755]}}]"
+    assert (await run_graph(client, graph))["n"].output["stdout"] == "3.10 0755\n"
 
 
 async def test_dir_starts_from_the_workspace(client, server):
@@ -166,3 +215,29 @@ async def test_nothing_gets_round_a_list_of_commands(start_server):
             "--workspace"
             in (await fault_of(client, "shell", {"command": "ls", "dir": ".."})).message
         )
+
+
+async def test_a_link_made_after_the_submit_leads_no_listed_command_out(start_server, tmp_path):
+    link = {"command": "ln", "args": ["-s", str(tmp_path), "door"]}
+    enter = {"command": "ls", "dir": "door"}
+    nodes = [
+        {"id": "link", "type": "shell", "params": link},
+        {"id": "enter", "type": "shell", "params": enter, "depends_on": "link"},
+    ]
+    async with start_server("--allow-shell=ln,ls").client() as client:
+        assert (await run_graph(client, {"nodes": nodes}))["enter"].error.reason == "NOT_ALLOWED"
+
+
+@pytest.mark.parametrize(
+    ("allowed", "params"),
+    [
+        ((), {"command": "true"}),
+        (("ls",), {"command": "true"}),
+        (("ls",), {"script": "true"}),
+        (("ls",), {"command": "ls", "env": {"A": "b"}}),
+    ],
+)
+async def test_the_handler_enforces_the_policy_by_itself(tmp_path, allowed, params):
+    registry = build_registry(Policy(workspace=tmp_path, allowed_commands=allowed), Limits(), [])
+    with pytest.raises(NotAllowedError, match="--allow-shell"):
+        await registry.handlers["shell"].call(SimpleNamespace(params=params))

@@ -3,7 +3,7 @@
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -28,7 +28,7 @@ def read(folder: int, name: str, limits: Limits) -> bytes:
     return data
 
 
-def write(folder: int, name: str, data: bytes) -> None:
+def write(folder: int, name: str, data: bytes, check_wanted: Callable[[], None]) -> None:
     """A reader, or a restart after a power cut, finds all of the old content or all of the new."""
     mode = _regular_mode(folder, name)
     draft = f".dagwire-{secrets.token_hex(8)}.tmp"
@@ -37,8 +37,9 @@ def write(folder: int, name: str, data: bytes) -> None:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
             _write_through(file, data)
+        check_wanted()  # A sync can outlast the attempt, and its retry may have written since.
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except OSError:
+    except BaseException:
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
         raise

@@ -54,6 +54,7 @@ _FILE = TypeInfo(
         **_STATUS,
     ),
     blocking=True,
+    text_params=frozenset({"content"}),
     only_reads=lambda params: params.get("action") in _READS,
 )
 
@@ -68,18 +69,28 @@ def file_type(workspace: Workspace, limits: Limits) -> Builtin:
     def check(params: Json) -> None:
         if (action := known(params, "action")) and (path := known(params, "path")):
             locate(action, path)
+        if action in _WRITES:
+            _content(params)
 
-    def perform(action: str, path: str, params: Json) -> Json:
+    def perform(action: str, path: str, ctx: NodeContext) -> Json:
+        def check_wanted() -> None:
+            if ctx.cancelled:
+                raise NodeError(f"the attempt ended before it could {action} {quote(path)}")
+
         target = locate(action, path)
-        binary = params.get("encoding") == "base64"
-        data = _to_bytes(params.get("content", ""), binary) if action in _WRITES else b""
+        binary = ctx.params.get("encoding") == "base64"
+        data = _to_bytes(_content(ctx.params), binary) if action in _WRITES else b""
+        check_wanted()
         with workspace.enter(target, create=action in _WRITES) as (folder, name):
             match action:
                 case "read":
                     data = actions.read(folder, name, limits)
                     return {"content": _to_content(data, binary), "size": len(data)}
-                case "write" | "append":
-                    (actions.write if action == "write" else actions.append)(folder, name, data)
+                case "write":
+                    actions.write(folder, name, data, check_wanted)
+                    return {"bytes_written": len(data)}
+                case "append":
+                    actions.append(folder, name, data)
                     return {"bytes_written": len(data)}
                 case "delete":
                     actions.delete(folder, name)
@@ -94,7 +105,7 @@ def file_type(workspace: Workspace, limits: Limits) -> Builtin:
     def run(ctx: NodeContext) -> Json:
         action, path = ctx.params["action"], ctx.params["path"]
         try:
-            return perform(action, path, ctx.params)
+            return perform(action, path, ctx)
         except OSError as error:
             raise NodeError(
                 f"cannot {action} {quote(path)}: {error.strerror}",
@@ -102,6 +113,13 @@ def file_type(workspace: Workspace, limits: Limits) -> Builtin:
             ) from error
 
     return Builtin(replace(_FILE, review=review_by(check)), run)
+
+
+def _content(params: Json) -> Json:
+    if "content" not in params:
+        message = f"{params['action']} needs content"
+        raise ObjectionError("content", message, 'give it, or "" for an empty file')
+    return params["content"]
 
 
 def _to_bytes(content: Json, binary: bool) -> bytes:

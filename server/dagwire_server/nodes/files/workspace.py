@@ -14,6 +14,7 @@ from dagwire_server.values import quote
 
 FileId: TypeAlias = tuple[int, int]
 
+_PATH_MAX = 4096
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _IMPORTABLE = (*all_suffixes(), ".pth")
 _OWN_PROCESS = Path("/proc")  # The server's environment, token included, can be read there.
@@ -33,8 +34,7 @@ class Workspace:
 
     def locate(self, param: str, path: str, *, follow: bool = True) -> Path:
         """Where a path leads, if plans may go there. Without `follow` it may end on a link."""
-        if "\0" in path:
-            raise ObjectionError(param, f"{param} holds a NUL character", "remove it")
+        check_spelling(param, path)
         target = _resolve(self.root / path, follow=follow)
         if not target.is_relative_to(self.root):
             raise NotAllowedError(
@@ -89,6 +89,21 @@ class Workspace:
         for path in self._hidden:
             with suppress(OSError):
                 yield _file_id(path.stat())
+
+
+def check_spelling(param: str, path: str) -> None:
+    """Refuse what cannot be a path, before any time is spent on following it."""
+    if (size := len(path.encode(errors="replace"))) >= _PATH_MAX:
+        message = f"{param} has {size:,} bytes, and a path has at most {_PATH_MAX - 1:,}"
+        raise ObjectionError(param, message, "use a shorter path")
+    if "\0" in path:
+        raise ObjectionError(param, f"{param} holds a NUL character", "remove it")
+    if path.partition("/")[0] == "~":
+        raise ObjectionError(
+            param,
+            f"{param} begins with ~, which is not expanded",
+            "use a path relative to the workspace, or ./~ for a folder of that name",
+        )
 
 
 def _resolve(path: Path, *, follow: bool = True) -> Path:

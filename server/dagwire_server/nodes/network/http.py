@@ -13,6 +13,7 @@ from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
     ObjectionError,
+    check_size_with_json,
     described,
     known,
     object_schema,
@@ -22,11 +23,16 @@ from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import (
     TOKEN_PATTERN,
     Request,
+    check_origin,
     headers_param,
     method_of,
     url_param,
 )
-from dagwire_server.nodes.network.response import NoResponseError, Response
+from dagwire_server.nodes.network.response import (
+    LONGEST_RETRY_AFTER_SECONDS,
+    NoResponseError,
+    Response,
+)
 from dagwire_server.values import Json
 
 Exchange: TypeAlias = Callable[[Request], Awaitable[Response]]
@@ -41,7 +47,10 @@ _HTTP = TypeInfo(
         ["url"],
         url=described("string", "An http:// or https:// URL."),
         method=described(
-            "string", "The default is GET.", pattern=f"^$|{TOKEN_PATTERN}", examples=_METHODS
+            "string",
+            "The default is GET, or POST with json.",
+            pattern=f"^$|{TOKEN_PATTERN}",
+            examples=_METHODS,
         ),
         headers=described(
             "object",
@@ -72,6 +81,7 @@ _HTTP = TypeInfo(
     ),
     only_reads=lambda params: method_of(params) in ("GET", "HEAD"),
     never_resent=lambda params: method_of(params) not in _REPEATABLE,
+    text_params=frozenset({"headers", "query", "body"}),
     url_params=frozenset({"url"}),
 )
 
@@ -92,11 +102,12 @@ def http_type(rules: AddressRules, limits: Limits, resources: AsyncExitStack) ->
         if headers := known(params, "headers"):
             headers_param(headers)
         if (text := known(params, "url")) is not None:
-            url = url_param(text)
-            rules.check("url", url.host, url.port)
+            check_origin(url_param(text).origin, rules)
 
     async def run(ctx: NodeContext) -> Json:
-        return await _call(ctx, open_pool())
+        output = await _call(ctx, open_pool())
+        check_size_with_json(output, "the body", limits)
+        return output
 
     return Builtin(replace(_HTTP, review=review_by(check)), run)
 
@@ -136,9 +147,12 @@ def _follow(request: Request, status: int, location: str) -> Request:
 def _conclude(request: Request, response: Response, ok_status: Json) -> Json:
     if response.status < 400 or response.status in ok_status:
         return response.output()
+    message = f"{request.method} {request.url.origin} answered HTTP {response.status}"
+    if response.asks_too_long:
+        message += f", with a Retry-After of more than {LONGEST_RETRY_AFTER_SECONDS:,} seconds"
     raise NodeError(
-        f"{request.method} {request.url.origin} answered HTTP {response.status}",
+        message,
         output=response.output(),
         retryable=response.may_improve,
-        retry_after=response.retry_after,
+        retry_after=min(response.retry_after, LONGEST_RETRY_AFTER_SECONDS),
     )

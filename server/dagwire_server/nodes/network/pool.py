@@ -11,7 +11,7 @@ from dagwire_server.limits import HTTP_CONNECT_SECONDS, Limits
 from dagwire_server.nodes.builtin import check_size
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.lookup import addresses_of, cause_of
-from dagwire_server.nodes.network.request import Request
+from dagwire_server.nodes.network.request import Request, check_origin
 from dagwire_server.nodes.network.response import NoResponseError, Response
 
 
@@ -32,11 +32,17 @@ class Pool:
     async def exchange(self, request: Request) -> Response:
         """One request and its response. aiohttp's errors hold the URL, so none is passed on."""
         url = request.url
-        self._rules.check("url", url.host, url.port)  # An IP address never meets the resolver.
+        check_origin(url.origin, self._rules)  # An IP address never meets the resolver.
         try:
             async with self._session.request(
                 request.method,
-                URL(str(url), encoded=True),
+                URL.build(
+                    scheme=url.origin.scheme,
+                    authority=url.origin.authority,
+                    path=url.path,
+                    query_string=url.query,
+                    encoded=True,
+                ),
                 headers=request.headers,
                 data=request.body,
                 allow_redirects=False,

@@ -3,19 +3,28 @@
 import base64
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, Self
 from urllib import parse
 
 from dagwire_server import values
 from dagwire_server.nodes.builtin import ObjectionError, as_text
-from dagwire_server.nodes.network.addresses import Address, format_endpoint, parse_endpoint
+from dagwire_server.nodes.network.addresses import (
+    Address,
+    AddressRules,
+    format_endpoint,
+    parse_endpoint,
+)
 from dagwire_server.values import Json, quote
 
 TOKEN_PATTERN = "^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 """A method or a header's name."""
 
+# Many URLs share few origins, so each origin is parsed and judged once.
+_CACHED_ORIGINS = 1024
 _PORTS = {"http": 80, "https": 443}
+_URL = re.compile(r"(https?)://([^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE | re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _UNESCAPED = re.compile(r"[^A-Za-z0-9._~!$&'()*+,;=:@/?%-]+|%(?![0-9A-Fa-f]{2})")
 # A wrong length would spill one run's body into the next run's request on a pooled connection.
@@ -32,49 +41,50 @@ _HARMLESS_HEADERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Url:
-    """Parsed once, so that the host that is judged is the host that is called."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """Hashed by identity, which is quick. Two that are the same have the same text."""
 
     scheme: str
     host: Address | str
     port: int
-    target: str
-    """The path and the query. Escapes stay as they were written, since a signature covers them."""
+    authority: str
+    """The host, with the port unless that is the scheme's own."""
+
+    def __str__(self) -> str:
+        """All that a message may say of a URL."""
+        return f"{self.scheme}://{format_endpoint(self.host, self.port)}"
+
+
+class Url(NamedTuple):
+    """Sent as these parts, so that the host that is judged is the host that is called."""
+
+    origin: Origin
+    path: str
+    query: str
+    """Escapes stay as they were written, here and in the path, since a signature covers them."""
     userinfo: str
 
     @classmethod
-    def parse(cls, text: str, query: str = "") -> Self:
+    def parse(cls, text: str, added_query: str = "") -> Self:
         """Raises a `ValueError` that repeats nothing of the URL, which may hold a secret."""
         text = text.strip()
         if _CONTROL.search(text):
             raise ValueError("it holds a control character")
-        try:
-            parts = parse.urlsplit(text)
-        except ValueError:
-            raise ValueError("its host is malformed") from None
-        if parts.scheme not in _PORTS:
+        if not (parts := _URL.match(text)):
             raise ValueError("it does not begin with http:// or https://")
-        userinfo, _, endpoint = parts.netloc.rpartition("@")
-        host, port = parse_endpoint(endpoint)
-        query = "&".join(filter(None, (parts.query, query)))
-        target = (parts.path or "/") + (f"?{query}" if query else "")
-        target = _UNESCAPED.sub(
-            lambda match: parse.quote(match[0], errors="surrogateescape"), target
-        )
-        return cls(parts.scheme, host, port or _PORTS[parts.scheme], target, userinfo)
-
-    @property
-    def origin(self) -> str:
-        """All that a message may say of the URL."""
-        return f"{self.scheme}://{format_endpoint(self.host, self.port)}"
+        scheme, authority, path, query = parts.groups()
+        userinfo, _, endpoint = authority.rpartition("@")
+        if added_query:
+            query = f"{query}&{added_query}" if query else added_query
+        return cls(_origin(scheme, endpoint), _escape(path or "/"), _escape(query), userinfo)
 
     def __str__(self) -> str:
-        return self.origin.removesuffix(f":{_PORTS[self.scheme]}") + self.target
+        query = f"?{self.query}" if self.query else ""
+        return f"{self.origin.scheme}://{self.origin.authority}{self.path}{query}"
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     method: str
     url: Url
     headers: Mapping[str, str]
@@ -83,7 +93,7 @@ class Request:
     @classmethod
     def from_params(cls, params: Json) -> Self:
         url = url_param(params["url"], params.get("query"))
-        headers = headers_param(params.get("headers", {}))
+        headers = headers_param(params["headers"]) if "headers" in params else {}
         implied = {}
         if url.userinfo:
             user, _, password = url.userinfo.partition(":")
@@ -94,8 +104,9 @@ class Request:
             body = values.encode(params["json"])
         else:
             body = as_text(params.get("body", "")).encode()
-        given = {name.lower() for name in headers}
-        headers |= {name: value for name, value in implied.items() if name.lower() not in given}
+        for name, value in implied.items():
+            if name.lower() not in map(str.lower, headers):
+                headers[name] = value
         return cls(method_of(params), url, headers, body or None)
 
     def redirected(self, status: int, location: str) -> Self:
@@ -106,28 +117,29 @@ class Request:
             raise ValueError("its host is malformed") from None
         url = Url.parse(absolute)
         headers = dict(self.headers)
-        if url.origin != self.url.origin:
+        if str(url.origin) != str(self.url.origin):
             headers = {k: v for k, v in headers.items() if k.lower() in _HARMLESS_HEADERS}
         if (status == 303 and self.method != "HEAD") or (status < 303 and self.method == "POST"):
             headers = {k: v for k, v in headers.items() if not k.lower().startswith("content-")}
-            return replace(self, method="GET", url=url, headers=headers, body=None)
-        return replace(self, url=url, headers=headers)
+            return self._replace(method="GET", url=url, headers=headers, body=None)
+        return self._replace(url=url, headers=headers)
+
+
+@lru_cache(_CACHED_ORIGINS)
+def check_origin(origin: Origin, rules: AddressRules) -> None:
+    rules.check("url", origin.host, origin.port)
 
 
 def method_of(params: Json) -> str:
     """Empty while it is still a template."""
-    method = params.get("method") or "GET"
+    # A `body` alone stays a GET, as it is in ExecGo's graphs.
+    method = params.get("method") or ("POST" if "json" in params else "GET")
     return method.upper() if isinstance(method, str) else ""
 
 
 def url_param(text: str, query: Mapping[str, Json] | None = None) -> Url:
-    pairs = [
-        (name, as_text(item))
-        for name, value in (query or {}).items()
-        for item in (value if isinstance(value, list) else [value])
-    ]
     try:
-        return Url.parse(text, parse.urlencode(pairs, quote_via=parse.quote) if pairs else "")
+        return Url.parse(text, _encode_query(query) if query else "")
     except ValueError as error:
         raise ObjectionError(
             "url", f"invalid url: {error}", "write it as https://host/path"
@@ -144,3 +156,28 @@ def headers_param(given: Mapping[str, Json]) -> dict[str, str]:
                 "remove it, or send the value in the body",
             )
     return headers
+
+
+def _encode_query(query: Mapping[str, Json]) -> str:
+    pairs = [
+        (name, as_text(item))
+        for name, value in query.items()
+        for item in (value if isinstance(value, list) else [value])
+    ]
+    return parse.urlencode(pairs, quote_via=parse.quote)
+
+
+@lru_cache(_CACHED_ORIGINS)
+def _origin(scheme: str, endpoint: str) -> Origin:
+    try:
+        scheme = parse.urlsplit(f"{scheme}://{endpoint}").scheme
+    except ValueError:
+        raise ValueError("its host is malformed") from None
+    host, port = parse_endpoint(endpoint)
+    port = port or _PORTS[scheme]
+    authority = format_endpoint(host, port).removesuffix(f":{_PORTS[scheme]}")
+    return Origin(scheme, host, port, authority)
+
+
+def _escape(text: str) -> str:
+    return _UNESCAPED.sub(lambda match: parse.quote(match[0], errors="surrogateescape"), text)

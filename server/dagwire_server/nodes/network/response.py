@@ -1,25 +1,35 @@
 """An HTTP response as data, and what it says about trying again. Pure."""
 
 import base64
+import encodings
+import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from encodings.aliases import aliases
+from functools import lru_cache
+from typing import NamedTuple
 
-from dagwire_server.limits import DURATION_MS
 from dagwire_server.nodes.builtin import with_json
 from dagwire_server.values import Json
 
+LONGEST_RETRY_AFTER_SECONDS = 3600
+"""A server that asks for a longer wait is not tried again."""
+
 _REDIRECTS = {301, 302, 303, 307, 308}
 _TRANSIENT = {408, 425, 429, *range(500, 600)} - {501, 505}
+# Python has other codecs, which are no charsets. One of them, punycode, takes quadratic time.
+_CHARSET = re.compile(
+    r"utf_8|utf_(16|32)(_[bl]e)?|ascii|latin_1|iso8859_\d\d?|cp\d{3,4}|koi8_[ru]|tis_620"
+    r"|mac_(roman|cyrillic)|gbk|gb2312|gb18030|big5(hkscs)?|euc_(jp|kr)|shift_jis|iso2022_(jp|kr)"
+)
 
 
 class NoResponseError(Exception):
     """The request may have arrived, but no whole response came back."""
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     """By lower-case name."""
@@ -33,7 +43,12 @@ class Response:
 
     @property
     def may_improve(self) -> bool:
-        return self.status in _TRANSIENT or "retry-after" in self.headers
+        invited = self.status in _TRANSIENT or "retry-after" in self.headers
+        return invited and not self.asks_too_long
+
+    @property
+    def asks_too_long(self) -> bool:
+        return self.retry_after > LONGEST_RETRY_AFTER_SECONDS
 
     @property
     def outcome_unknown(self) -> bool:
@@ -48,12 +63,21 @@ class Response:
         with suppress(ValueError, OverflowError):
             date = parsedate_tz(value)
             seconds = mktime_tz(date) - time.time() if date else float(value)
-        return min(seconds, DURATION_MS / 1000) if seconds > 0 else 0
+        return seconds if seconds > 0 else 0
 
     def output(self) -> dict[str, Json]:
-        output = {"status_code": self.status, "headers": self.headers}
-        for charset in self.charset or "utf-8", "utf-8":
-            with suppress(ValueError, LookupError):
-                text = self.body.decode(charset)
-                return with_json(output | {"body": text}, text)
+        output: dict[str, Json] = {"status_code": self.status, "headers": self.headers}
+        for codec in _codec(self.charset), "utf_8":
+            try:
+                output["body"] = self.body.decode(codec)
+            except (ValueError, LookupError):
+                continue
+            return with_json(output, output["body"])
         return output | {"body": base64.b64encode(self.body).decode(), "encoding": "base64"}
+
+
+@lru_cache(maxsize=64)
+def _codec(charset: str | None) -> str:
+    name = encodings.normalize_encoding((charset or "").lower())
+    name = aliases.get(name, name)
+    return name if _CHARSET.fullmatch(name) else "utf_8"

@@ -1,38 +1,33 @@
 """The `shell` and `script` types: from params to a launch, and from its exit to a result."""
 
-import re
 import signal
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
     NotAllowedError,
     ObjectionError,
     as_text,
+    check_size_with_json,
     described,
     known,
     object_schema,
     review_by,
     with_json,
 )
-from dagwire_server.nodes.files.workspace import Workspace
+from dagwire_server.nodes.files.workspace import Workspace, check_spelling
+from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.supervisor import Launch, Supervisor
-from dagwire_server.values import Json, quote
+from dagwire_server.values import Json
 
 STDERR_TAIL_LINES = 10
-
-# What goes before the script, and what goes between it and its arguments.
-_RUNNERS = {
-    "sh": (["/bin/sh", "-c", "--"], ["script"]),
-    "bash": (["bash", "-c", "--"], ["script"]),
-    "python": (["python3", "-u", "-c"], []),
-    "node": (["node", "-e"], ["--"]),
-}
-_SHEBANG = re.compile(r"#!\s*(?:\S*/)?(?:env\s+)?([a-z]+)[\d.]*[ \t]*$", re.MULTILINE)
 
 _SHARED_PARAMS = {
     "args": described("array", "The arguments, each passed as it is.", items=SCALAR),
@@ -50,6 +45,7 @@ _SHARED_PARAMS = {
 }
 _SCRIPT_PARAM = described("string", "Source code. Data goes in through env, args or stdin.")
 _RUNNER = "What runs the script. The default, auto, follows its #! line, and is otherwise sh."
+_ALLOW = "start the server with --allow-shell"
 _USE_DATA = "pass the value through env, args or stdin"
 
 _SHELL = TypeInfo(
@@ -59,7 +55,7 @@ _SHELL = TypeInfo(
         command=described("string", "The program: a name on the PATH, or a path."),
         **_SHARED_PARAMS,
         script=_SCRIPT_PARAM,
-        runner=described("string", _RUNNER, enum=["auto", *_RUNNERS, "direct"]),
+        runner=described("string", _RUNNER, enum=["auto", *scripts.RUNNERS, "direct"]),
     ),
     output_schema=object_schema(
         ["stdout", "stderr", "exit_code"],
@@ -69,6 +65,7 @@ _SHELL = TypeInfo(
         json=described(None, "A script's standard output, parsed, if it is JSON."),
     ),
     code_params={"command": _USE_DATA, "script": _USE_DATA},
+    text_params=frozenset({"args", "env", "stdin"}),
 )
 _SCRIPT = replace(
     _SHELL,
@@ -77,7 +74,7 @@ _SCRIPT = replace(
     params_schema=object_schema(
         ["script"],
         script=_SCRIPT_PARAM | {"minLength": 1},
-        runner=described("string", _RUNNER, enum=["auto", *_RUNNERS]),
+        runner=described("string", _RUNNER, enum=["auto", *scripts.RUNNERS]),
         **_SHARED_PARAMS,
     ),
     code_params={"script": _USE_DATA},
@@ -85,30 +82,33 @@ _SCRIPT = replace(
 
 
 def process_types(
-    commands: Commands, workspace: Workspace, supervisor: Supervisor
+    commands: Commands, workspace: Workspace, supervisor: Supervisor, limits: Limits
 ) -> list[Builtin]:
     def check(params: Json) -> None:
-        if commands.restricted:
-            _check_restrictions(params, commands, workspace)
-        _invocation(params, commands)
+        _check_program(params, commands)
+        _folder(params, commands, workspace)
 
     async def run(ctx: NodeContext) -> Json:
         params = ctx.params
-        launch = Launch(
-            argv=[*_invocation(params, commands), *map(as_text, params.get("args", ()))],
-            folder=workspace.root / params.get("dir", ""),
-            env={name: as_text(value) for name, value in params.get("env", {}).items()},
-            stdin=as_text(params.get("stdin", "")).encode(),
-        )
-        _check_no_nul(launch)
-        output = await supervisor.run(launch, ctx)
+        # Judged again: since the submit a link may have appeared, or the server's flags changed.
+        _check_program(params, commands)
+        with _invocation(params, commands) as program:
+            launch = Launch(
+                argv=[*program, *map(as_text, params.get("args", ()))],
+                folder=_folder(params, commands, workspace),
+                env={name: as_text(value) for name, value in params.get("env", {}).items()},
+                stdin=as_text(params.get("stdin", "")).encode(),
+            )
+            _check_no_nul(launch)
+            output = await supervisor.run(launch, ctx)
         if params.get("script"):
             with_json(output, output["stdout"])
         if output["exit_code"] not in params.get("ok_exit_codes", (0,)):
             raise NodeError(_failure(output), output=output)
+        check_size_with_json(output, "stdout", limits)
         return output
 
-    shell_off = script_off = "" if commands.enabled else "start the server with --allow-shell"
+    shell_off = script_off = "" if commands.enabled else _ALLOW
     if commands.restricted:
         script_off = f"start the server with a bare --allow-shell instead of {commands.flag}"
     return [
@@ -117,54 +117,52 @@ def process_types(
     ]
 
 
-def _check_restrictions(params: Json, commands: Commands, workspace: Workspace) -> None:
+def _check_program(params: Json, commands: Commands) -> None:
+    if not commands.enabled:
+        raise NotAllowedError("command", "commands are not allowed", _ALLOW)
     # No variable is known to be harmless: PATH, LD_PRELOAD and GIT_PAGER all choose what runs.
     for param in "script", "env":
-        if params.get(param):
+        if commands.restricted and params.get(param):
             raise NotAllowedError(
                 param,
                 f"{param} is not allowed by {commands.flag}",
                 "use a listed command, with args and stdin",
             )
-    if folder := known(params, "dir"):
-        workspace.locate("dir", folder)
-
-
-def _invocation(params: Json, commands: Commands) -> list[str]:
-    """What comes before the node's `args`."""
     command, script = params.get("command"), params.get("script")
-    runner = known(params, "runner") or "auto"
     if bool(command) == bool(script):
         raise ObjectionError(
             "command", "exactly one of command and script is required", "give one of them"
         )
     if command:
-        return [commands.program(command)]
-    if runner == "direct":
+        commands.program(command)
+    elif _runner(params) == "direct":
         raise ObjectionError("runner", 'runner "direct" takes no script', "use command and args")
-    before, after = _RUNNERS[_runner_for(script) if runner == "auto" else runner]
-    return [*before, script, *after]
+    else:
+        scripts.interpreter_of(script, _runner(params))
 
 
-def _runner_for(script: str) -> str:
-    if not script.startswith("#!"):
-        return "sh"
-    shebang = _SHEBANG.match(script)
-    if not shebang or shebang[1] not in _RUNNERS:
-        raise ObjectionError(
-            "script",
-            f"no runner matches {quote(script.splitlines()[0])}",
-            f"name one of {', '.join(_RUNNERS)} with no options, or set runner",
-        )
-    return shebang[1]
+def _invocation(params: Json, commands: Commands) -> AbstractContextManager[list[str]]:
+    """What comes before the node's `args`."""
+    if command := params.get("command"):
+        return nullcontext([commands.program(command)])
+    return scripts.invocation(params["script"], _runner(params))
+
+
+def _runner(params: Json) -> str:
+    return known(params, "runner") or "auto"
+
+
+def _folder(params: Json, commands: Commands, workspace: Workspace) -> Path:
+    if not (folder := known(params, "dir")):
+        return workspace.root
+    if commands.restricted:
+        return workspace.locate("dir", folder)
+    check_spelling("dir", folder)
+    return Path(workspace.root, folder)
 
 
 def _check_no_nul(launch: Launch) -> None:
-    for param, texts in (
-        ("args", launch.argv),
-        ("dir", [str(launch.folder)]),
-        ("env", [*launch.env, *launch.env.values()]),
-    ):
+    for param, texts in ("args", launch.argv), ("env", [*launch.env, *launch.env.values()]):
         if any("\0" in text for text in texts):
             raise ObjectionError(
                 param, f"a process cannot be given a NUL character in {param}", "use stdin"

@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import secrets
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,10 @@ class Supervisor:
         os.register_at_fork(after_in_child=self._hang_up)
 
     async def run(self, launch: Launch, ctx: NodeContext) -> dict[str, Json]:
-        """Give `stdout`, `stderr` and `exit_code`. To cancel this is to kill the process."""
+        """Give `stdout`, `stderr` and `exit_code`.
+
+        To cancel this is to kill the process, and to get a `NodeError` with the output so far.
+        """
         attempt = next(self._attempts)
         try:
             self._ensure_guardian()
@@ -68,6 +72,12 @@ class Supervisor:
             if not pipes.ended.done():
                 await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
             return {**pipes.collect(), "exit_code": await asyncio.shield(exited)}
+        except asyncio.CancelledError:
+            if not ctx.cancelled:
+                raise
+            guardian.kill_group(process.pid)  # First, or it could write as fast as it is read.
+            code = -signal.SIGKILL if process.returncode is None else process.returncode
+            raise NodeError("killed", output={**pipes.collect(), "exit_code": code}) from None
         finally:
             guardian.kill_group(self._groups.pop(attempt))
             pipes.close()
