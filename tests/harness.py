@@ -1,8 +1,10 @@
 """A real `dagwire serve` process, for tests to talk to, stop and kill."""
 
+import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -65,6 +67,11 @@ class ServerProcess:
 
     def log(self, since=0):
         return [json.loads(line) for line in self.stderr[since:] if line.startswith("{")]
+
+    def query(self, sql, *arguments):
+        """Straight on the store's file."""
+        with contextlib.closing(sqlite3.connect(self.store)) as db, db:
+            return db.execute(sql, arguments).fetchall()
 
     def client(self, **options):
         return dagwire.AsyncClient(self.address, **{"token": self.token, **options})

@@ -52,7 +52,7 @@ async def embedded(config: Config) -> AsyncIterator[Server]:
     logs.log_as_text(secrets)
     with tempfile.TemporaryDirectory(prefix="dagwire-") as folder:
         listen = f"unix:{folder}/socket"
-        config = replace(config, listen=listen, token=new_token(), resume=False, grace_seconds=0)
+        config = replace(config, listen=listen, token=new_token(), resume=False)
         async with running(config, secrets) as server:
             yield server
 

@@ -57,6 +57,8 @@ PATTERN_MEMORY = 2 * MIB
 
 HTTP_REDIRECTS = 10
 HTTP_CONNECT_SECONDS = 30
+LONGEST_RETRY_AFTER_SECONDS = 3600
+"""A server that asks for a longer wait is not tried again."""
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""

@@ -112,7 +112,18 @@ def test_a_store_and_a_request_id_carry_a_run_over_a_crash(cli):
     assert (cli.folder / "log").read_text() == "once\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_resume_takes_up_a_stored_run_that_crashed(cli):
+    plan = {"nodes": [{"id": "a", "type": "sleep", "params": {"duration_ms": 1000}}]}
+    crashed = cli.start("run", plan, "--store", "runs.db")
+    read_until(crashed, "[a] started")
+    crashed.kill()
+    crashed.wait()
+    (listed,) = json.loads(cli("list", "--store", "runs.db", "--json").stdout)
+    resumed = cli("resume", listed["run_id"], "--store", "runs.db", "--json")
+    assert json.loads(resumed.stdout)["status"] == "completed"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cancels_the_run_and_lets_it_clean_up(cli, number):
     run = cli.start("run", {"nodes": [asleep(), clean_up(shell("touch tidied"))]})
     read_until(run, "[nap] started")

@@ -11,7 +11,7 @@ def random_graph(random):
         earlier = [node["id"] for node in nodes]
         node = {
             "id": f"n{index}",
-            "type": random.choice(["work", "work", "work", "pure", "timer"]),
+            "type": random.choice(["work", "work", "work", "pure", "timer", "human"]),
             "params": {"flag": random.random() < 0.7, "failures": random.choice([0, 0, 0, 1, 9])},
             "join": random.choice(["all", "all", "any", "always"]),
             "finally": random.random() < 0.1,
@@ -21,11 +21,14 @@ def random_graph(random):
             "if": random.choice([None] * 9 + ["false"]),
             "annotations": {"reads": None},
         }
+        if node["type"] == "human":
+            node["params"] |= {"prompt": "?", "auto_approve": random.random() < 0.2}
+            node |= {"allow_failure": False, "timeout": random.choice([0, 0, 100])}
         if earlier and random.random() < 0.25:
             read = node["annotations"]["reads"] = random.choice(earlier)
             node["params"]["seen"] = f"${{{{ nodes.{read}.output }}}}"
         for source in random.sample(earlier, min(len(earlier), random.randint(0, 3))):
-            on = random.choice(["completed"] * 5 + ["failed"])
+            on = random.choice(["completed"] * 6 + ["failed", "rejected"])
             condition = random.choice(CONDITIONS)
             edges.append({"source": source, "target": node["id"], "on": on, "condition": condition})
         nodes.append(node)
@@ -50,9 +53,16 @@ class Model:
         self.stops = stops
 
     def ending(self, name):
+        if self.last[name].node_failed.error.reason == "REJECTED":
+            return "rejected"
         return self.last[name].WhichOneof("kind").partition("_")[2]
 
+    def has_edge(self, source, on):
+        return any((edge["source"], edge["on"]) == (source, on) for edge in self.graph["edges"])
+
     def fatal(self, name):
+        if self.ending(name) == "rejected":
+            return not self.has_edge(name, "rejected")
         return (
             self.ending(name) in ("failed", "cancelled") and not self.nodes[name]["allow_failure"]
         )
@@ -62,7 +72,7 @@ class Model:
 
     def matches(self, edge):
         source = edge["source"]
-        handled = any(e["source"] == source and e["on"] == "failed" for e in self.graph["edges"])
+        handled = self.has_edge(source, "failed")
         excused = self.ending(source) in ("failed", "cancelled") and not self.fatal(source)
         return self.ending(source) == edge["on"] or (
             edge["on"] == "completed" and excused and not handled
@@ -77,6 +87,8 @@ class Model:
             last.node_completed.output_json or last.node_failed.output_json
         ):
             return None
+        if self.nodes[edge["source"]]["type"] == "human":
+            return None
         return self.nodes[edge["source"]]["params"]["flag"] != condition.startswith("not")
 
     def verdict(self, name):
@@ -85,7 +97,7 @@ class Model:
         join = "always" if node["finally"] else node["join"]
         matching = [edge for edge in edges if self.matches(edge)]
         read = node["annotations"]["reads"]
-        expected = any(edge["source"] == read and edge["on"] == "failed" for edge in edges)
+        expected = any(edge["source"] == read and edge["on"] != "completed" for edge in edges)
         starved = read and not expected and (self.ending(read) == "skipped" or self.fatal(read))
         if join == "all" and (len(matching) < len(edges) or starved):
             return "skip"
@@ -127,7 +139,26 @@ class Model:
             assert last.attempt > node["params"]["failures"]
         if self.ending(name) == "failed":
             counted = sum(e.node_retrying.counted for e in self.events if e.node_id == name)
-            assert node["type"] == "work" and counted == node["retry"]["count"]
+            assert node["type"] in ("work", "human") and counted == node["retry"]["count"]
+        if node["type"] == "human" and self.ending(name) in ("completed", "rejected"):
+            approved = node["params"]["auto_approve"] or node["params"]["flag"]
+            assert approved == (self.ending(name) == "completed")
+
+    def must_redo(self, named):
+        """What a retry of this round resets."""
+        horizon = self.stop.sequence if self.stop else 10**9
+        redo = {*named, *filter(self.fatal, self.nodes)}
+        redo |= {
+            n
+            for n in self.nodes
+            if self.ending(n) == "cancelled" and self.last[n].sequence > horizon
+        }
+        for _ in self.nodes:
+            redo |= {edge["target"] for edge in self.graph["edges"] if edge["source"] in redo}
+            redo |= {
+                name for name in self.nodes if self.nodes[name]["annotations"]["reads"] in redo
+            }
+        return redo
 
     def check_ending(self):
         horizon = self.stop.sequence if self.stop else 10**9
@@ -141,3 +172,20 @@ class Model:
             assert self.last[""].workflow_failed.failed_node == (fatal[0] if fatal else "")
         if fatal and self.graph["fail_fast"]:
             assert self.stop
+
+
+def check_rounds(graph, events, retried_from):
+    """After a retry, the run must look as if the nodes that were reset had never run."""
+    counting, due_for_reset, named = [], set(), iter(retried_from)
+    for event in events:
+        if event.HasField("workflow_retried"):
+            ended = Model(graph, counting)
+            ended.check()
+            due_for_reset = ended.must_redo(next(named))
+            counting = [e for e in counting if e.node_id and e.node_id not in due_for_reset]
+        elif event.HasField("node_reset"):
+            due_for_reset.remove(event.node_id)
+        else:
+            assert not due_for_reset
+            counting.append(event)
+    Model(graph, counting).check()

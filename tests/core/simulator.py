@@ -6,7 +6,7 @@ import json
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.core import commands
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.state import RunState
+from dagwire_server.core.state import Answer, RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.catalogue import TypeInfo
@@ -21,6 +21,7 @@ COMPILER = Compiler(
         "work": TypeInfo(name="work", description=""),
         "pure": TypeInfo(name="pure", description="", evaluate=dict),
         "timer": TypeInfo(name="timer", description="", evaluate=dict, delay_ms=lambda _: 5),
+        "human": TypeInfo(name="human", description="", asks=True),
     },
     (),
     LIMITS,
@@ -39,6 +40,7 @@ class Simulator:
         self.spec = COMPILER.compile(json.dumps(graph)).spec
         self.log = list(log)
         self.launches = []
+        self.retried_from = []
         self.now = max((event.time_unix_micros for event in log), default=1_000_000)
         self.crash()
 
@@ -51,7 +53,11 @@ class Simulator:
     def run(self, mishaps=0.0):
         for _ in range(5000):
             if self.random.random() < mishaps:
-                self.random.choice([self.crash, self.crash, self._cancel_node, self._cancel_run])()
+                acts = [self.crash, self.crash, self._cancel_node, self._cancel_run, self._pause]
+                self.random.choice(acts)()
+            if self.random.random() < 0.3:
+                self._send(commands.Resume())
+                self._answer()
             self._send(commands.Advance())
             self._send(commands.StartReady(self.random.randint(0, 3)))
             if self.running and self.random.random() < 0.7:
@@ -59,7 +65,7 @@ class Simulator:
             self.now += self.random.choice([1, 1000, 20_000])
             if self.random.random() < 0.7:
                 self._commit()
-                if self.machine.state.status in RUN_ENDED:
+                if self.machine.state.status in RUN_ENDED and not (mishaps and self._retry()):
                     return
         raise AssertionError("the run hangs")
 
@@ -87,6 +93,25 @@ class Simulator:
 
     def _cancel_node(self):
         self._send(commands.CancelNode(self.random.choice(self.spec.graph.nodes).id))
+
+    def _pause(self):
+        self._send(commands.Pause())
+
+    def _answer(self):
+        """Any node gets answers, at any time. A person approves if its `flag` is set."""
+        node = self.random.choice(self.spec.graph.nodes)
+        self._send(commands.Respond(node.id, Answer(node.params["flag"])))
+
+    def _retry(self):
+        if self.random.random() < 0.5:
+            return False
+        named = tuple(node.id for node in self.spec.graph.nodes if self.random.random() < 0.2)
+        self._send(commands.Retry(named))
+        if self.machine.state.sequence == len(self.log):
+            return False
+        self._commit()
+        self.retried_from.append(named)
+        return True
 
     def _cancel_run(self):
         self._send(commands.CancelRun(force=self.random.random() < 0.3))

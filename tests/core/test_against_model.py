@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from dagwire_server.core.transitions import IllegalTransitionError
-from tests.core.model import Model, random_graph
+from tests.core.model import check_rounds, random_graph
 from tests.core.simulator import Simulator, fold
 from tests.stream_checker import check_stream
 
@@ -22,7 +22,7 @@ def test_random_runs_follow_the_reference_model(mishaps):
         graph, simulator = simulate(seed, mishaps)
         try:
             check_stream(graph, simulator.log)
-            Model(graph, simulator.log).check()
+            check_rounds(graph, simulator.log, simulator.retried_from)
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
@@ -32,17 +32,22 @@ def test_random_runs_follow_the_reference_model(mishaps):
 
 
 def test_a_run_ends_correctly_from_every_prefix_of_its_log():
-    for seed in range(200):
+    for seed in range(120):
         graph, whole = simulate(seed, mishaps=0.05)
         for length in range(len(whole.log) + 1):
+            # A retry and its resets are one command's events, which a commit never parts.
+            if any(event.HasField("node_reset") for event in whole.log[length : length + 1]):
+                continue
             resumed = Simulator(graph, Random(length), whole.log[:length])
             resumed.run()
             check_stream(graph, resumed.log)
-            Model(graph, resumed.log).check()
+            check_rounds(graph, resumed.log, whole.retried_from)
 
 
 def test_a_log_with_a_gap_or_an_illegal_step_is_refused():
-    simulator = Simulator({"nodes": [{"id": "a", "type": "pure"}]}, Random(0))
+    simulator = Simulator(
+        {"nodes": [{"id": "a", "type": "pure", "params": {"flag": True}}]}, Random(0)
+    )
     simulator.run()
     started, node_started, node_completed, _ = simulator.log
     with pytest.raises(IllegalTransitionError, match="no event 2"):

@@ -146,10 +146,12 @@ def test_yaml_numbers_keep_their_spelling_only_where_text_is_wanted(plan_of):
         nodes:
         - {id: a, type: value, params: &values [3.10, 0755, 1e3, 0x1F, 1_000, 5, "<<"]}
         - {id: b, type: shell, params: {command: echo, args: *values, env: {<<: {V: 1.20}}}}
+        - {id: c, type: shell, params: {command: cat, stdin: *values}}
     """)
     assert plan.nodes["a"].spec.params == [3.1, 755, 1000.0, 31, "1_000", 5, "<<"]
     assert plan.nodes["b"].spec.params["args"] == ["3.10", "0755", "1e3", "0x1F", "1_000", 5, "<<"]
     assert plan.nodes["b"].spec.params["env"] == {"V": "1.20"}
+    assert plan.nodes["c"].spec.params["stdin"] == plan.nodes["a"].spec.params
 
 
 @pytest.mark.parametrize(

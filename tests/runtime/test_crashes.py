@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import json
-import sqlite3
 from collections import Counter
 from random import Random
 
@@ -146,8 +145,7 @@ async def test_a_damaged_run_does_not_stop_the_others_from_resuming(start_server
             await client.submit(graph(node("a", "sleep", {"duration_ms": 1500}))) for _ in "12"
         ]
         server.kill()
-        with contextlib.closing(sqlite3.connect(server.store)) as db, db:
-            db.execute("DELETE FROM log WHERE run_id = ?", [damaged.id])
+        server.query("DELETE FROM log WHERE run_id = ?", damaged.id)
         server.start()
         assert (await events_of(client, sound.id))[-1].kind == "workflow_completed"
     assert server.wait_for_log("cannot resume a run")["run_id"] == damaged.id

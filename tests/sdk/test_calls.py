@@ -157,3 +157,13 @@ def test_a_plugin_imports_the_sdk_without_grpc():
     code = "import dagwire, json, sys; print(json.dumps(list(sys.modules)))"
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     assert [name for name in modules if name.startswith(("grpc", "google.protobuf"))] == []
+
+
+async def test_a_file_in_a_legacy_encoding_is_refused_with_the_place(client):
+    (fault,) = (await client.validate("nodes: []\nname: café!".encode("cp1252"))).faults
+    assert "line 2, column 10" in fault.message
+
+
+def test_a_url_is_not_an_address():
+    with pytest.raises(dagwire.InvalidRequestError, match="HOST:PORT"):
+        dagwire.AsyncClient("http://127.0.0.1:1")

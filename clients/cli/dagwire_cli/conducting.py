@@ -103,7 +103,7 @@ class Conductor:
         embedded = self.target.is_embedded
         try:
             run = await Follower(client, run_id, after=after, alone=embedded).follow(self.json)
-        except BrokenPipeError:
+        except OSError:  # The pipe or the terminal has closed.
             if embedded:  # The run cannot outlive this process, so let it clean up.
                 with suppress(dagwire.ConflictError):
                     await client.cancel(run_id, reason="its output was closed")

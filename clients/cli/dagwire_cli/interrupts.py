@@ -12,8 +12,8 @@ from dagwire_cli import terminal
 class Interrupts:
     """The first cancels the run, the second its `finally` nodes too, and the third stops waiting.
 
-    Ctrl-C counts only if the run is this command's own, and SIGTERM only if the engine ends with
-    this process. Otherwise they end the command, and the run goes on.
+    Ctrl-C counts only if the run is this command's own, and SIGTERM or a hang-up only if the
+    engine ends with this process. Otherwise they end the command, and the run goes on.
     """
 
     def __init__(self, client: "dagwire.AsyncClient", *, owns_run: bool, owns_engine: bool) -> None:
@@ -21,6 +21,8 @@ class Interrupts:
         self._signals = [signal.SIGINT] if owns_run else []
         if owns_engine:
             self._signals.append(signal.SIGTERM)
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+                self._signals.append(signal.SIGHUP)
         self._command = asyncio.current_task()
         self._reasons: asyncio.Queue[str] = asyncio.Queue()
         self._count = 0

@@ -113,10 +113,16 @@ def _document(graph: object) -> bytes:
     try:
         text = graph if isinstance(graph, str) else graph.decode(json.detect_encoding(graph))
         return text.encode()
-    except UnicodeError as error:
-        message = f"the graph is not valid text: {error}"
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        message = f"the graph is not valid text: {_where(error)}"
         fault = Fault("INVALID_DOCUMENT", "", message, "save it as UTF-8")
         raise InvalidGraphError([fault]) from None
+
+
+def _where(error: UnicodeDecodeError | UnicodeEncodeError) -> str:
+    before = error.object[: error.start]
+    lines = (before if isinstance(before, str) else before.decode(error.encoding)).split("\n")
+    return f"{error.reason} at line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
 def _to_builtin(value: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 import grpc
 
 from dagwire import local
-from dagwire.errors import AuthenticationError
+from dagwire.errors import AuthenticationError, InvalidRequestError
 
 _CHANNEL_OPTIONS = (
     # A server that restarts is found again within a second.
@@ -35,6 +35,10 @@ class Endpoint:
         if ca_file is not None and tls is False:
             raise ValueError("ca_file needs TLS, which tls=False turns off")
         self.address = address or os.environ.get("DAGWIRE_SERVER") or local.DEFAULT_ADDRESS
+        if self.address.startswith(("http://", "https://")):
+            raise InvalidRequestError(
+                "write the server as HOST:PORT, not as a URL", "INVALID_REQUEST"
+            )
         self._is_local = local.is_local(self.address)
         self._token = (os.environ.get("DAGWIRE_TOKEN") or None) if token is None else token
         self._tls = (ca_file is not None or not self._is_local) if tls is None else tls

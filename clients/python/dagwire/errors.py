@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+_NOTED_FAULTS = 20
+
 
 class DagwireError(Exception):
     """A call did not succeed. `reason` is stable, for programs; `message` is for people."""
@@ -39,6 +41,8 @@ class InvalidGraphError(InvalidRequestError):
         self.complete = complete
         """A status may lack the room for every fault. The clients then fetch the rest."""
         self.args = (self.faults,)  # What pickle calls the class with.
+        # A traceback shows these, while the message stays the first fault's own words.
+        self.__notes__ = [f"{f.field}: {f.message} ({f.hint})" for f in self.faults[:_NOTED_FAULTS]]
 
 
 class NotFoundError(DagwireError):

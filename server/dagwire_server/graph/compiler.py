@@ -73,7 +73,12 @@ class Compiler:
             for name in kind.text_params.intersection(params):
                 value = params[name]
                 params[name] = own.get(name, value)
-                if texts := written.get(id(value)):
+                # Any other list or object is sent as JSON, in which a number is a number.
+                holds_texts = kind.params_schema["properties"][name].get("type") in (
+                    "array",
+                    "object",
+                )
+                if holds_texts and (texts := written.get(id(value))):
                     params[name] = value.copy()
                     for key, text in texts.items():
                         params[name][key] = text

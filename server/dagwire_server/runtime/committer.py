@@ -44,6 +44,7 @@ class Committer:
         self.starts_nodes = True
         self.settled = asyncio.Event()
         """Set while nothing waits to be committed."""
+        self.settled.set()
         self._store = store
         self._bus = bus
         self._may_sleep = may_sleep

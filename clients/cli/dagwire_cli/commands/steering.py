@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import dagwire
 from dagwire_cli import terminal
 from dagwire_cli.conducting import Conductor, write_status
 from dagwire_cli.engine import Target
@@ -46,8 +47,14 @@ async def pause(*, run_id: RunId, reason: Reason = "", json: Json = False, targe
 
 
 async def resume(*, run_id: RunId, conductor: Conductor) -> ExitCode:
-    """Let a paused run go on."""
-    return await conductor.act(run_id, lambda client: client.resume(run_id))
+    """Let a paused run go on; with --store, any run that has not ended."""
+
+    async def act(client: "dagwire.AsyncClient") -> str:
+        if conductor.target.is_embedded:  # Without an engine, it was as good as paused.
+            await client.pause(run_id, "its engine had stopped")
+        return await client.resume(run_id)
+
+    return await conductor.act(run_id, act)
 
 
 async def retry(
