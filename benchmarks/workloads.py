@@ -11,6 +11,8 @@ Shape: TypeAlias = dict[str, list[str]]
 RunGraph: TypeAlias = Callable[[Shape], Awaitable[None]]
 
 ROUNDS = 5
+LEAST_SECONDS = 3
+"""Short rounds are repeated, so that a moment of noise cannot decide a figure."""
 
 
 class Workload(NamedTuple):
@@ -50,8 +52,11 @@ async def measure(run_graph: RunGraph) -> dict[str, float]:
     """Nodes per second on each workload: the median of the rounds, after one to warm up."""
     rates = {}
     for name, workload in WORKLOADS.items():
-        rounds = [await _rate(run_graph, workload) for _ in range(1 + ROUNDS)]
-        rates[name] = statistics.median(rounds[1:])
+        await _rate(run_graph, workload)
+        rounds, start = [], time.perf_counter()
+        while len(rounds) < ROUNDS or time.perf_counter() < start + LEAST_SECONDS:
+            rounds.append(await _rate(run_graph, workload))
+        rates[name] = statistics.median(rounds)
     return rates
 
 
