@@ -33,6 +33,8 @@ class Config:
     tls_key: Path | None = None
     plaintext: bool = False
     plugins: tuple[str, ...] = ()
+    services: Path | None = None
+    """A TOML file that names the model providers and the MCP servers."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets_folder: Path | None = None
     limits: Limits = field(default_factory=Limits)

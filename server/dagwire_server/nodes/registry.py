@@ -10,6 +10,7 @@ from dagwire_server.errors import StartupError
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import Builtin
+from dagwire_server.nodes.composite import AGENT, GRAPH
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
 from dagwire_server.nodes.human import HUMAN
@@ -85,6 +86,8 @@ def _builtins(policy: Policy, limits: Limits, resources: AsyncExitStack) -> list
         VALUE,
         SLEEP,
         HUMAN,
+        GRAPH,
+        AGENT,
         *process_types(commands, workspace, supervisor, limits),
         file_type(workspace, limits),
         http_type(rules, limits, resources),
