@@ -20,8 +20,10 @@ from dagwire.events import Event, EventBatch
 from dagwire.results import (
     Approval,
     ConditionalEdge,
+    Extension,
     Failure,
     LayerNode,
+    NewNode,
     Node,
     NodeType,
     Run,
@@ -29,8 +31,10 @@ from dagwire.results import (
     RunSummary,
     Schedule,
     Template,
+    Usage,
     Validation,
 )
+from dagwire.tools import tool_messages, tool_nodes
 
 if TYPE_CHECKING:
     from dagwire.blocking import Client
@@ -55,11 +59,13 @@ __all__ = [
     "DagwireError",
     "Event",
     "EventBatch",
+    "Extension",
     "Failure",
     "Fault",
     "InvalidGraphError",
     "InvalidRequestError",
     "LayerNode",
+    "NewNode",
     "Node",
     "NodeContext",
     "NodeError",
@@ -74,6 +80,9 @@ __all__ = [
     "Schedule",
     "Template",
     "UnavailableError",
+    "Usage",
     "Validation",
     "node",
+    "tool_messages",
+    "tool_nodes",
 ]

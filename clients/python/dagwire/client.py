@@ -8,15 +8,16 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, Self, TypeVar
 
-from dagwire import decoding, encoding, reading, submitting
+from dagwire import decoding, encoding, extending, reading, submitting
 from dagwire.connection import Connection, Unary
-from dagwire.encoding import Graph, Input, plan_fields
+from dagwire.encoding import Addition, DryRun, Graph, Input, plan_fields
 from dagwire.endpoint import Endpoint
 from dagwire.errors import InvalidGraphError, InvalidRequestError
 from dagwire.events import Event, EventBatch
 from dagwire.fields import read_json
 from dagwire.results import (
     Approval,
+    Extension,
     NodeType,
     Run,
     RunDetails,
@@ -25,6 +26,7 @@ from dagwire.results import (
     Template,
     Validation,
 )
+from dagwire.tools import ToolCalls, ToolTypes
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1 import templates_pb2 as saved
 from dagwire.values import read_output, value_of
@@ -76,14 +78,16 @@ class AsyncClient:
         request_id: str | None = None,
         *,
         template: str | None = None,
+        dry_run: DryRun = False,
     ) -> Run:
-        """Run a graph until it ends, waits for a person or is paused, in one round trip.
+        """Run a graph until it ends, is waiting or is paused, in one round trip.
 
         A run that fails is returned, not raised. `template`, as "name" or "name@3", takes the
-        place of `graph`.
+        place of `graph`. In a `dry_run` only pure nodes run, and the others complete with the
+        outputs that it gives by node id, or with None.
         """
         plan = plan_fields(graph, input, template)
-        return await submitting.submit(self._connection, plan, request_id, wait=True)
+        return await submitting.submit(self._connection, plan, request_id, dry_run, wait=True)
 
     async def submit(
         self,
@@ -92,10 +96,44 @@ class AsyncClient:
         request_id: str | None = None,
         *,
         template: str | None = None,
+        dry_run: DryRun = False,
     ) -> Run:
         """Start a run, and return once it is on disk. The same `request_id` gives the same run."""
         plan = plan_fields(graph, input, template)
-        return await submitting.submit(self._connection, plan, request_id, wait=False)
+        return await submitting.submit(self._connection, plan, request_id, dry_run, wait=False)
+
+    async def extend(
+        self,
+        run_id: str,
+        graph: Addition | None = None,
+        *,
+        wait: bool = True,
+        close: bool = False,
+        request_id: str | None = None,
+    ) -> Extension:
+        """Add nodes to an open run, all or none, and give their results in one round trip.
+
+        The wait ends sooner if the run is paused or needs a person. With `close` the run takes no
+        more nodes, and the wait is for its end.
+        """
+        return await extending.extend(
+            self._connection, run_id, graph, wait=wait, close=close, request_id=request_id
+        )
+
+    async def call_tools(
+        self, run_id: str, calls: ToolCalls, types: ToolTypes
+    ) -> builtins.list[dict[str, Any]]:
+        """Run a model's tool calls side by side in an open run, and give the answering messages.
+
+        This is `tool_nodes`, `extend` and `tool_messages`, except that a call whose arguments the
+        server refuses is answered with the faults, while the others run.
+        """
+        return await extending.call_tools(self._connection, run_id, calls, types)
+
+    async def close_run(self, run_id: str) -> Run:
+        """Let an open run take no more nodes, and give it at the same points as `run`."""
+        await self.extend(run_id, close=True)
+        return decoding.brief(await reading.details(self._connection, run_id))
 
     async def validate(
         self, graph: Graph | None = None, input: Input = None, *, template: str | None = None
@@ -108,7 +146,7 @@ class AsyncClient:
         return await submitting.validate(self._connection, plan)
 
     async def wait(self, run_id: str) -> Run:
-        """Give a run once it has ended, waits for a person or is paused."""
+        """Give a run once it has ended, is waiting or is paused."""
         return await reading.standstill(self._connection, run_id)
 
     async def watch(

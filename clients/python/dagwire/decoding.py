@@ -3,7 +3,7 @@
 from typing import Any
 
 from dagwire.errors import Fault
-from dagwire.fields import read_failure, read_json, read_optional_time, read_time
+from dagwire.fields import read_failure, read_json, read_optional_time, read_time, read_usage
 from dagwire.results import (
     Approval,
     ConditionalEdge,
@@ -15,6 +15,7 @@ from dagwire.results import (
     RunSummary,
     Schedule,
     Template,
+    Usage,
     Validation,
 )
 from dagwire.v1 import engine_pb2 as pb
@@ -34,6 +35,7 @@ class _Names(dict[int, str]):
 RUN_STATUSES = _Names(pb.RunStatus, "RUN_STATUS_")
 _NODE_STATUSES = _Names(pb.NodeStatus, "NODE_STATUS_")
 _OUTCOMES = _Names(graph_pb2.Outcome, "OUTCOME_")
+_NO_USAGE = Usage()
 
 
 def run(response: pb.SubmitGraphResponse, output: Any) -> Run:
@@ -62,6 +64,7 @@ def run_details(
         last_sequence=response.last_sequence,
         nodes=nodes,
         graph=graph,
+        usage=read_usage(response.usage),
     )
 
 
@@ -94,6 +97,7 @@ def node(state: pb.NodeState, output: Any) -> Node:
         skip_reason=state.skip_reason or None,
         started_at=read_optional_time(state.start_unix_micros),
         ended_at=read_optional_time(state.end_unix_micros),
+        usage=read_usage(state.usage) if state.HasField("usage") else _NO_USAGE,
     )
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import msgspec
@@ -18,7 +18,11 @@ from dagwire.v1.templates_pb2 import TemplateVersion
 
 Graph: TypeAlias = Mapping[str, Any] | str | bytes | os.PathLike[str] | TaskGraph
 """A document as a dict, as JSON or YAML text, or in a file; or the same thing as a message."""
+Addition: TypeAlias = Graph | Sequence[Mapping[str, Any]]
+"""A graph with only `nodes` and `edges`, or just its nodes."""
 Input: TypeAlias = Mapping[str, Any] | None
+DryRun: TypeAlias = Mapping[str, Any] | bool | None
+"""The outputs of nodes that are not pure, by id. Even an empty mapping asks for a dry run."""
 
 _TEMPLATE = re.compile(r"([^@]+)(?:@([1-9][0-9]{0,8}))?")
 
@@ -32,14 +36,20 @@ def plan_fields(graph: Graph | None, input: Input, template: str | None = None) 
     """The fields that the requests which carry a plan share."""
     if (graph is None) == (template is None):
         raise _invalid("give either a graph or a template")
-    fields = input_fields(input)
-    if template is not None:
-        fields["template"] = template_version(template)
-    elif isinstance(graph, TaskGraph):
-        fields["graph"] = graph
-    else:
-        fields["document"] = _document(graph)
-    return fields
+    source = _source(graph) if template is None else {"template": template_version(template)}
+    return source | input_fields(input)
+
+
+def addition_fields(graph: Addition | None) -> dict[str, Any]:
+    if graph is None:
+        return {}
+    return _source({"nodes": graph} if isinstance(graph, (list, tuple)) else graph)
+
+
+def dry_run(outputs: DryRun) -> pb.DryRun | None:
+    if outputs is None or outputs is False:
+        return None
+    return pb.DryRun(outputs_json=json_by_node(None if outputs is True else outputs, "output"))
 
 
 def input_fields(input: Input) -> dict[str, Any]:
@@ -101,6 +111,10 @@ def json_by_node(values: Mapping[str, Any] | None, what: str) -> dict[str, str]:
 
 def _invalid(message: str) -> InvalidRequestError:
     return InvalidRequestError(message, "INVALID_REQUEST")
+
+
+def _source(graph: object) -> dict[str, Any]:
+    return {"graph": graph} if isinstance(graph, TaskGraph) else {"document": _document(graph)}
 
 
 def _document(graph: object) -> bytes:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from dagwire.fields import read_failure, read_json, read_time
-from dagwire.results import Failure
+from dagwire.fields import read_failure, read_json, read_time, read_usage
+from dagwire.results import Failure, NewNode, Usage
 
 if TYPE_CHECKING:
     from dagwire.v1.events_pb2 import WorkflowEvent
@@ -52,11 +52,17 @@ class Event:
     automatic = _Field[bool]()
     """Whether the answer came from the node's `auto_approve`."""
     requested = _Field[bool]()
-    """Whether a run that stands still was paused. Otherwise it is waiting for a person."""
+    """Whether a run that stands still was paused. Otherwise it is waiting."""
     reset_count = _Field[int]()
     """How many nodes a retry makes pending again."""
+    drops_children = _Field[bool]()
+    """Whether a reset node's children, at every depth, are no longer part of the run."""
+    closes = _Field[bool]()
+    """Whether an open run takes no more nodes after these."""
 
-    def __init__(self, raw: WorkflowEvent, kind: str, stored: bytes = b"") -> None:
+    def __init__(
+        self, raw: WorkflowEvent, kind: str, stored: dict[str, bytes] | None = None
+    ) -> None:
         self.raw = raw
         self.kind = kind
         """Such as "node_started"; "unknown" if the server is newer than this SDK."""
@@ -88,7 +94,23 @@ class Event:
     @property
     def output(self) -> Any:
         """The output of a completed node or run, or what a failed node left."""
-        return self._value("output_json")
+        return self._value("output")
+
+    @property
+    def failures(self) -> list[dict[str, Any]] | None:
+        """The `index`, `reason` and `message` of each item that a `for_each` allowed to fail."""
+        return (self._value("failures") or []) if self.kind == "node_completed" else None
+
+    @property
+    def nodes(self) -> list[NewNode] | None:
+        """The nodes that were added: children of `node_id`, or without one, an extension."""
+        nodes = self._field("nodes")
+        return None if nodes is None else [NewNode(n.id, n.type, n.label) for n in nodes]
+
+    @property
+    def usage(self) -> Usage | None:
+        """What a node has spent since its last such event."""
+        return read_usage(self.raw.node_usage) if self.kind == "node_usage" else None
 
     @property
     def metadata(self) -> dict[str, Any] | None:
@@ -98,7 +120,7 @@ class Event:
 
     @property
     def error(self) -> Failure | None:
-        """Why a node is retrying or has failed, or why a run is stopping or has failed."""
+        """Why a node is retrying or has failed, or why it or a run is stopping or has failed."""
         error = self._field("error")
         return None if error is None else read_failure(error)
 
@@ -122,7 +144,7 @@ class Event:
     @property
     def context(self) -> Any:
         """What the person who is asked needs to know."""
-        return self._value("context_json")
+        return self._value("context")
 
     @property
     def schema(self) -> Any:
@@ -141,7 +163,7 @@ class Event:
         return read_json(self._field("data_json"))
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form: one flat object, with every field of the event's kind."""
+        """The JSON form: one flat object, with its kind's fields, except the engine's own."""
         form = {
             "run_id": self.run_id,
             "sequence": self.sequence,
@@ -153,7 +175,7 @@ class Event:
         payload = getattr(self.raw, self.kind, None)
         for field in payload.DESCRIPTOR.fields if payload is not None else ():
             name = field.name.removesuffix("_json").removesuffix("_unix_micros")
-            if not name.startswith("stored_"):
+            if not name.startswith("stored_") and name != "definition":
                 source = self if hasattr(Event, name) else payload
                 form[name] = _json_form(getattr(source, name))
         return form
@@ -167,8 +189,8 @@ class Event:
 
     def _value(self, name: str) -> Any:
         """A field that is left empty if its value is large."""
-        text = self._field(name)
-        return None if text is None else read_json(self._stored or text)
+        stored = self._stored and self._stored.get(f"stored_{name}")
+        return read_json(stored or self._field(f"{name}_json"))
 
 
 class EventBatch(NamedTuple):
@@ -182,6 +204,8 @@ class EventBatch(NamedTuple):
 def _json_form(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    if isinstance(value, Failure):
+    if isinstance(value, Struct):
         return structs.asdict(value)
+    if isinstance(value, list) and value and isinstance(value[0], NewNode):
+        return list(map(structs.asdict, value))
     return dict(value) if hasattr(value, "items") else value

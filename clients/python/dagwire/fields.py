@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from dagwire.results import Failure
+from dagwire.results import Failure, Usage
 
 if TYPE_CHECKING:
     from dagwire.v1 import events_pb2
@@ -30,3 +30,7 @@ def read_optional_time(unix_micros: int) -> datetime | None:
 
 def read_failure(error: events_pb2.Error) -> Failure | None:
     return Failure(error.reason, error.message) if error.reason else None
+
+
+def read_usage(usage: events_pb2.Usage) -> Usage:
+    return Usage(usage.input_tokens, usage.output_tokens, usage.cost)

@@ -1,10 +1,11 @@
 """Reads of a run that take more than one call."""
 
+from collections.abc import Iterable
 from contextlib import aclosing
 
 from dagwire import decoding
 from dagwire.connection import Connection
-from dagwire.results import Run, RunDetails
+from dagwire.results import Node, Run, RunDetails
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.values import value_of
 from dagwire.watching import event_batches
@@ -13,20 +14,35 @@ from dagwire.watching import event_batches
 async def details(
     connection: Connection, run_id: str, *, nodes: bool = False, graph: bool = False
 ) -> RunDetails:
-    method = (await connection.engine()).GetRun
-    request = pb.GetRunRequest(run_id=run_id, include_graph=graph, page_size=0 if nodes else 1)
-    pages = [page async for page in connection.pages(method, request)] if nodes else []
-    first = pages[0] if pages else await connection.call(method, request)
+    states: Iterable[pb.NodeState] = ()
+    if nodes:
+        every_page = await pages(connection, run_id, graph=graph)
+        first, states = every_page[0], (state for page in every_page for state in page.nodes)
+    else:
+        request = pb.GetRunRequest(run_id=run_id, include_graph=graph, page_size=1)
+        first = await connection.call((await connection.engine()).GetRun, request)
     return decoding.run_details(
         first,
         output=await value_of(connection, run_id, first),
         graph=await value_of(connection, run_id, first, "graph"),
-        nodes={
-            state.id: decoding.node(state, await value_of(connection, run_id, state))
-            for page in pages
-            for state in page.nodes
-        },
+        nodes=await nodes_of(connection, run_id, states),
     )
+
+
+async def pages(
+    connection: Connection, run_id: str, *, graph: bool = False
+) -> list[pb.GetRunResponse]:
+    request = pb.GetRunRequest(run_id=run_id, include_graph=graph)
+    return [page async for page in connection.pages((await connection.engine()).GetRun, request)]
+
+
+async def nodes_of(
+    connection: Connection, run_id: str, states: Iterable[pb.NodeState]
+) -> dict[str, Node]:
+    return {
+        state.id: decoding.node(state, await value_of(connection, run_id, state))
+        for state in states
+    }
 
 
 async def standstill(connection: Connection, run_id: str) -> Run:

@@ -18,6 +18,25 @@ class Failure(Struct, frozen=True):
         return f"{self.reason}: {self.message}"
 
 
+class Usage(Struct, frozen=True):
+    """What was spent. It is false if nothing was, and adds up with `+`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    """In the currency of the operator's prices."""
+
+    def __bool__(self) -> bool:
+        return bool(self.input_tokens or self.output_tokens or self.cost)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cost + other.cost,
+        )
+
+
 class Run(Struct, frozen=True):
     """A run as it stood when the server answered."""
 
@@ -48,6 +67,8 @@ class Node(Struct, frozen=True):
     skip_reason: str | None
     started_at: datetime | None
     ended_at: datetime | None
+    usage: Usage
+    """What its attempts and its children have spent."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
@@ -57,6 +78,24 @@ class Node(Struct, frozen=True):
             "attempts": self.attempts,
             **{name: value for name, value in extras.items() if value},
         }
+
+
+class NewNode(Struct, frozen=True):
+    """A node that was added to a run. A child's id is its parent's, a "/", and its own part."""
+
+    id: str
+    type: str
+    label: str
+
+
+class Extension(Struct, frozen=True):
+    """Nodes that were added to an open run."""
+
+    status: str
+    """The run's, which is "waiting" while it has nothing to do."""
+    nodes: dict[str, Node]
+    """By id, in the order given; empty unless the call waited."""
+    node_count: int
 
 
 class RunDetails(Run, frozen=True):
@@ -69,9 +108,10 @@ class RunDetails(Run, frozen=True):
     last_sequence: int
     """Watch after this to see every later change."""
     nodes: dict[str, Node]
-    """By id, in the graph's order."""
+    """By id, in the graph's order, and then those that were added, in theirs."""
     graph: dict[str, Any] | None
     """If it was asked for: a document that does the same again, with the run's input."""
+    usage: Usage
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
@@ -180,6 +220,7 @@ class NodeType(Struct, frozen=True):
     """If the operator has not allowed the type: what would allow it."""
 
 
-def _outcome(of: Run | Node) -> dict[str, Any]:
+def _outcome(of: RunDetails | Node) -> dict[str, Any]:
     error = of.error and structs.asdict(of.error)
-    return {"status": of.status, "output": of.output, "error": error}
+    usage = {"usage": structs.asdict(of.usage)} if of.usage else {}
+    return {"status": of.status, "output": of.output, "error": error, **usage}

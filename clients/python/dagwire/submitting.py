@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from dagwire import decoding
+from dagwire import decoding, encoding
 from dagwire.connection import Connection
 from dagwire.errors import InvalidGraphError
 from dagwire.results import Run, Validation
@@ -13,9 +13,16 @@ from dagwire.values import value_of
 
 
 async def submit(
-    connection: Connection, plan: dict[str, Any], request_id: str | None, *, wait: bool
+    connection: Connection,
+    plan: dict[str, Any],
+    request_id: str | None,
+    dry_run: encoding.DryRun,
+    *,
+    wait: bool,
 ) -> Run:
-    request = pb.SubmitGraphRequest(wait=wait, request_id=request_id or "", **plan)
+    request = pb.SubmitGraphRequest(
+        wait=wait, request_id=request_id or "", dry_run=encoding.dry_run(dry_run), **plan
+    )
     # Validation only misses absent input if it is told that there is none.
     async with every_fault(connection, {"input_json": "{}", **plan}):
         response = await connection.change((await connection.engine()).SubmitGraph, request)

@@ -11,13 +11,15 @@ from dagwire.v1.events_pb2 import StoredValue, WorkflowEvent
 from dagwire.values import stored_text
 
 _STORED_FIELDS = {
-    kind.name: field.name
+    kind.name: [
+        field.name
+        for field in kind.message_type.fields
+        if field.message_type is StoredValue.DESCRIPTOR and field.name != "stored_definition"
+    ]
     for kind in WorkflowEvent.DESCRIPTOR.fields
     if kind.message_type
-    for field in kind.message_type.fields
-    if field.message_type is StoredValue.DESCRIPTOR
 }
-"""For each kind of event that can name a large value: the field that does."""
+"""For each kind of event: the fields that can name a large value, other than the engine's own."""
 
 
 def watch_request(
@@ -49,10 +51,11 @@ async def event_batches(
             events = []
             for raw in response.events:
                 kind = raw.WhichOneof("kind") or "unknown"
-                stored = b""
-                if field := _STORED_FIELDS.get(kind):
-                    stored = await stored_text(connection, raw.run_id, getattr(raw, kind), field)
-                events.append(Event(raw, kind, stored))
+                stored = {}
+                for field in _STORED_FIELDS.get(kind, ()):
+                    if (payload := getattr(raw, kind)).HasField(field):
+                        stored[field] = await stored_text(connection, raw.run_id, payload, field)
+                events.append(Event(raw, kind, stored or None))
 
             if response.resume_token:
                 request.resume_token, request.from_start = response.resume_token, False
