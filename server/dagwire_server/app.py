@@ -21,6 +21,7 @@ from dagwire_server.config import Config, Policy
 from dagwire_server.errors import StartupError
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import build_registry
+from dagwire_server.nodes.services import Services, read_services
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.secret_sources import read_secrets
 from dagwire_server.store.sqlite import SqliteStore
@@ -40,28 +41,31 @@ class Server:
 
 def serve(config: Config) -> None:
     """Serve until SIGTERM or SIGINT. Raises StartupError."""
-    secrets = Secrets(read_secrets(config))
+    services = read_services(config.services)
+    secrets = Secrets(read_secrets(config), hidden=services.keys)
     logs.log_as_json(secrets)
-    uvloop.run(_serve(config, secrets))
+    uvloop.run(_serve(config, secrets, services))
 
 
 @contextlib.asynccontextmanager
 async def embedded(config: Config) -> AsyncIterator[Server]:
     """An engine for this process alone, on a socket in a private folder."""
-    secrets = Secrets(read_secrets(config))
+    services = read_services(config.services)
+    secrets = Secrets(read_secrets(config), hidden=services.keys)
     logs.log_as_text(secrets)
     with tempfile.TemporaryDirectory(prefix="dagwire-") as folder:
         listen = f"unix:{folder}/socket"
         config = replace(config, listen=listen, token=new_token(), resume=False)
-        async with running(config, secrets) as server:
+        async with running(config, secrets, services) as server:
             yield server
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, secrets: Secrets) -> AsyncIterator[Server]:
+async def running(config: Config, secrets: Secrets, services: Services) -> AsyncIterator[Server]:
     token = resolve_token(config.token)
     async with contextlib.AsyncExitStack() as stack:
-        registry = build_registry(_prepare_workspace(config), config.limits, config.plugins)
+        policy = _prepare_workspace(config)
+        registry = build_registry(policy, config.limits, config.plugins, services)
         stack.push_async_callback(registry.close)
         store = SqliteStore(config.store)
         stack.push_async_callback(store.close)
@@ -75,12 +79,12 @@ async def running(config: Config, secrets: Secrets) -> AsyncIterator[Server]:
         yield Server(grpc_server.address, token, engine)
 
 
-async def _serve(config: Config, secrets: Secrets) -> None:
+async def _serve(config: Config, secrets: Secrets, services: Services) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with running(config, secrets) as server:
+    async with running(config, secrets, services) as server:
         where = {"address": server.address, "store": str(config.store)}
         if not config.token:
             where["token_file"] = str(local.token_file())
@@ -106,7 +110,13 @@ def _prepare_workspace(config: Config) -> Policy:
         raise StartupError(
             f"cannot use the workspace {policy.workspace}: {error.strerror}"
         ) from None
-    own = [local.token_file(), config.tls_key, config.tls_cert, config.secrets_folder]
+    own = [
+        local.token_file(),
+        config.tls_key,
+        config.tls_cert,
+        config.secrets_folder,
+        config.services,
+    ]
     plugins = [Path(plugin) for plugin in config.plugins if plugin.endswith(".py")]
     hidden = [*files_of(config.store), *(path.resolve() for path in (*own, *plugins) if path)]
     return replace(policy, hidden=(*policy.hidden, *hidden))

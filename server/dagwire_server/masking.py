@@ -29,12 +29,14 @@ _Shape: TypeAlias = tuple[_Forms, ...]
 class Secrets:
     """Finds a secret however each of its characters is percent-encoded or escaped, or in base64."""
 
-    def __init__(self, values: Mapping[str, str]) -> None:
+    def __init__(self, values: Mapping[str, str], hidden: Iterable[str] = ()) -> None:
+        """`hidden` are masked too, but have no name by which a graph could ask for them."""
         self.values = dict(values)
-        if not values:
+        self._masked = {*values.values(), *hidden}
+        if not self._masked:
             return
-        self._documents = [document for value in values.values() for document in _parsed(value)]
-        wholes = {*values.values(), *filter(_is_long, _leaves(self._documents))}
+        self._documents = [document for value in self._masked for document in _parsed(value)]
+        wholes = {*self._masked, *filter(_is_long, _leaves(self._documents))}
         self._texts = {text for whole in wholes for text in _variants(whole)}
         self._texts.update(filter(_is_long, (encode(each).decode() for each in self._documents)))
         shapes = {tuple(map(_spellings, text)) for text in self._texts}
@@ -45,16 +47,16 @@ class Secrets:
         self.open_start(" ")  # RE2 prepares that reading on first use, which must not stall a run.
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        return [match.span() for match in self._pattern.finditer(text)] if self.values else []
+        return [match.span() for match in self._pattern.finditer(text)] if self._masked else []
 
     def mask(self, text: str) -> str:
-        if not self.values:
+        if not self._masked:
             return text
         return str(self._pattern.sub(MASK, text.encode(errors="backslashreplace").decode()))
 
     def mask_message(self, text: str) -> str:
         """Also masks the start of a secret that `shorten` has cut in two."""
-        if not self.values:
+        if not self._masked:
             return text
         text = self.mask(text)
         pieces: list[str] = []
@@ -70,10 +72,10 @@ class Secrets:
 
     def open_start(self, text: str) -> int:
         """Where the longest ending of `text` that could grow into a secret starts."""
-        return int(self._opening.search(text).start()) if self.values else len(text)
+        return int(self._opening.search(text).start()) if self._masked else len(text)
 
     def mask_json(self, text: bytes) -> bytes:
-        if self.values and self._pattern.search(text.decode()):
+        if self._masked and self._pattern.search(text.decode()):
             return encode(self._mask_value(decode(text)))
         return text
 

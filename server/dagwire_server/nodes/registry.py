@@ -9,11 +9,13 @@ from dagwire_server.config import Policy
 from dagwire_server.errors import StartupError
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.limits import Limits
+from dagwire_server.nodes.ai.node import ai_type
 from dagwire_server.nodes.builtin import Builtin
 from dagwire_server.nodes.composite import AGENT, GRAPH
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
 from dagwire_server.nodes.human import HUMAN
+from dagwire_server.nodes.mcp.node import mcp_type
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.dns import DNS
 from dagwire_server.nodes.network.http import http_type
@@ -23,6 +25,7 @@ from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.shell import process_types
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.pure import NOOP, SLEEP, VALUE
+from dagwire_server.nodes.services import Services
 from dagwire_server.values import quote
 
 
@@ -38,10 +41,12 @@ class Registry:
         await self.resources.aclose()
 
 
-def build_registry(policy: Policy, limits: Limits, plugins: Sequence[str]) -> Registry:
+def build_registry(
+    policy: Policy, limits: Limits, plugins: Sequence[str], services: Services | None = None
+) -> Registry:
     """Raises `StartupError`. Nothing is opened or started until a node needs it."""
     registry = Registry()
-    for builtin in _builtins(policy, limits, registry.resources):
+    for builtin in _builtins(policy, limits, services or Services(), registry.resources):
         info = registry.catalogue[builtin.info.name] = builtin.info
         if builtin.call:
             registry.handlers[info.name] = NodeDefinition(
@@ -75,10 +80,12 @@ def build_registry(policy: Policy, limits: Limits, plugins: Sequence[str]) -> Re
     return registry
 
 
-def _builtins(policy: Policy, limits: Limits, resources: AsyncExitStack) -> list[Builtin]:
+def _builtins(
+    policy: Policy, limits: Limits, services: Services, resources: AsyncExitStack
+) -> list[Builtin]:
     commands = Commands(policy)
     workspace = Workspace(policy, commands.programs)
-    supervisor = Supervisor(limits)
+    supervisor = Supervisor(limits, withheld=services.variables)
     resources.push_async_callback(supervisor.close)
     rules = AddressRules(policy.allowed_hosts)
     return [
@@ -93,4 +100,6 @@ def _builtins(policy: Policy, limits: Limits, resources: AsyncExitStack) -> list
         http_type(rules, limits, resources),
         DNS,
         tcp_type(rules),
+        ai_type(services, limits, resources),
+        mcp_type(services, supervisor, limits, resources),
     ]

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
-from dagwire_server.limits import HTTP_REDIRECTS, Limits
+from dagwire_server.limits import HTTP_REDIRECTS, LONGEST_RETRY_AFTER_SECONDS, Limits
 from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
@@ -28,11 +28,7 @@ from dagwire_server.nodes.network.request import (
     method_of,
     url_param,
 )
-from dagwire_server.nodes.network.response import (
-    LONGEST_RETRY_AFTER_SECONDS,
-    NoResponseError,
-    Response,
-)
+from dagwire_server.nodes.network.response import NoResponseError, Response
 from dagwire_server.values import Json
 
 Exchange: TypeAlias = Callable[[Request], Awaitable[Response]]

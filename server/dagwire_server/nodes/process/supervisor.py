@@ -8,8 +8,9 @@ import secrets
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,21 +33,26 @@ class Launch:
     argv: Sequence[str]
     folder: Path
     env: Mapping[str, str]
-    """Added to the server's."""
-    stdin: bytes
+    stdin: bytes | None
+    """None is a pipe that the caller writes to."""
+    inherits: bool = True
+    """Whether `env` is added to the server's environment, or is all that there is."""
 
 
 class Supervisor:
     """Each attempt gets a process group, and a marker in its environment that finds strays."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, withheld: Collection[str] = ()) -> None:
+        """`withheld` names the variables that no child inherits, beside `DAGWIRE_*`."""
         self._limits = limits
+        self._withheld = set(map(os.fsencode, withheld))
         # The name is unique, so a server that runs as another's node keeps the outer marker too.
         self._marker = f"DW_ATTEMPT_{secrets.token_hex(8)}"
         self._attempts = itertools.count(1)
         self._groups: dict[int, int] = {}
         self._guardian: subprocess.Popen[bytes] | None = None
-        self._waiters = ThreadPoolExecutor(limits.running_nodes, "dagwire-wait")
+        # A thread for each child, made when it is needed. MCP servers are children without a slot.
+        self._waiters = ThreadPoolExecutor(sys.maxsize, "dagwire-wait")
         # A plugin's forked worker would otherwise hide the server's death from the guardian.
         os.register_at_fork(after_in_child=self._hang_up)
 
@@ -55,6 +61,31 @@ class Supervisor:
 
         To cancel this is to kill the process, and to get a `NodeError` with the output so far.
         """
+        with (
+            self.start(launch) as (process, exited),
+            closing(Pipes(process, launch.stdin or b"", ctx, self._limits)) as pipes,
+        ):
+            try:
+                endings: list[asyncio.Future[Any]] = [exited, pipes.ended]
+                await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+                if not pipes.ended.done():
+                    await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
+                return {**pipes.collect(), "exit_code": await asyncio.shield(exited)}
+            except asyncio.CancelledError:
+                if not ctx.cancelled:
+                    raise
+                guardian.kill_group(process.pid)  # First, or it could write as fast as it is read.
+                code = -signal.SIGKILL if process.returncode is None else process.returncode
+                raise NodeError("killed", output={**pipes.collect(), "exit_code": code}) from None
+            finally:
+                # Before its pipes close, which it could take for the end of its input.
+                guardian.kill_group(process.pid)
+
+    @contextmanager
+    def start(
+        self, launch: Launch
+    ) -> Iterator[tuple[subprocess.Popen[bytes], asyncio.Future[int]]]:
+        """A process and its exit code. Nothing of it outlives the block, or the server."""
         attempt = next(self._attempts)
         try:
             self._ensure_guardian()
@@ -62,25 +93,12 @@ class Supervisor:
         except OSError as error:
             raise _launch_error(error, launch) from error
 
-        exited = asyncio.get_running_loop().run_in_executor(self._waiters, process.wait)
-        pipes = Pipes(process, launch.stdin, ctx, self._limits)
         self._groups[attempt] = process.pid
         try:
             self._tell(b"%d %d\n" % (attempt, process.pid))
-            endings: list[asyncio.Future[Any]] = [exited, pipes.ended]
-            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            if not pipes.ended.done():
-                await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
-            return {**pipes.collect(), "exit_code": await asyncio.shield(exited)}
-        except asyncio.CancelledError:
-            if not ctx.cancelled:
-                raise
-            guardian.kill_group(process.pid)  # First, or it could write as fast as it is read.
-            code = -signal.SIGKILL if process.returncode is None else process.returncode
-            raise NodeError("killed", output={**pipes.collect(), "exit_code": code}) from None
+            yield process, asyncio.get_running_loop().run_in_executor(self._waiters, process.wait)
         finally:
             guardian.kill_group(self._groups.pop(attempt))
-            pipes.close()
             self._tell(b"%d\n" % attempt)
 
     async def close(self) -> None:
@@ -92,21 +110,24 @@ class Supervisor:
     @cached_property
     def _environment(self) -> dict[bytes, bytes]:
         return {
-            name: value for name, value in os.environb.items() if not name.startswith(b"DAGWIRE_")
+            name: value
+            for name, value in os.environb.items()
+            if not name.startswith(b"DAGWIRE_") and name not in self._withheld
         }
 
     def _spawn(self, launch: Launch, attempt: int) -> subprocess.Popen[bytes]:
         added = {"PWD": str(launch.folder), **launch.env, self._marker: str(attempt)}
+        inherited = self._environment if launch.inherits else {}
         # Popen uses vfork. uvloop's own subprocesses fork, which is slow in a large server and
         # runs gRPC's fork handlers in the child.
         return subprocess.Popen(
             launch.argv,
             bufsize=0,
-            stdin=subprocess.PIPE if launch.stdin else subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if launch.stdin == b"" else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=launch.folder,
-            env=self._environment | {os.fsencode(k): os.fsencode(v) for k, v in added.items()},
+            env=inherited | {os.fsencode(k): os.fsencode(v) for k, v in added.items()},
             start_new_session=True,
         )
 

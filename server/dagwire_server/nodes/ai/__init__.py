@@ -1,0 +1,1 @@
+"""The `ai` type, and the providers that it speaks to."""

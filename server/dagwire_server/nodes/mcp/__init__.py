@@ -1,0 +1,1 @@
+"""The `mcp` type, and its sessions with MCP servers."""
