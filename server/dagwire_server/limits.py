@@ -40,6 +40,16 @@ QUESTION_BYTES = 64 * KIB
 """A `human` node's prompt, and its schema."""
 SCHEMA_PARTS = 10_000
 """The values in a plan's JSON Schema, with each `$ref` written out."""
+GRAPH_DEPTH = 16
+EXTENSION_BYTES = 4 * MIB
+"""What one ExtendGraph may send."""
+ITERATIONS = 100_000
+AGENT_TURNS = 1000
+AGENT_TOOLS = 128
+TOOL_CALLS_PER_TURN = 128
+TOOL_RESULT_CHARS = 64 * KIB
+"""A model is shown this much of what a tool gave, and told that there was more."""
+CHILDREN_PER_EVENT = 100
 APPROVER_COUNT = 100
 TEMPLATE_BYTES = 3 * MIB
 DURATION_MS = 100 * 365 * 24 * 3_600_000
@@ -82,6 +92,8 @@ INLINE_PARSE_BYTES = 16 * KIB
 DELETIONS_PER_COMMIT = 100
 THREADS_PER_SLOT = 4
 """Blocking handlers that ignore a cancel keep their threads, though not their slots."""
+LINGERING_NODES = 100
+"""A larger run, or an open one, is slow to load, and so stays in memory for a while first."""
 CACHED_VIEWS = 8
 DORMANT_SECONDS = 60
 """A run with nothing to do for this long leaves memory until its next timer."""

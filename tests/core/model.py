@@ -98,7 +98,11 @@ class Model:
         matching = [edge for edge in edges if self.matches(edge)]
         read = node["annotations"]["reads"]
         expected = any(edge["source"] == read and edge["on"] != "completed" for edge in edges)
-        starved = read and not expected and (self.ending(read) == "skipped" or self.fatal(read))
+        starved = (
+            read
+            and not expected
+            and (self.ending(read) in ("skipped", "rejected") or self.fatal(read))
+        )
         if join == "all" and (len(matching) < len(edges) or starved):
             return "skip"
         if any(self.holds(edge) is None for edge in matching):

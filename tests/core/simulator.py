@@ -46,8 +46,8 @@ class Simulator:
 
     def crash(self):
         """Whatever was not committed is gone, and so are the running attempts."""
-        plan, state = COMPILER.restore(self.spec), fold(self.spec, self.log)
-        self.machine = Machine(plan, state, {}, NO_SECRETS, LIMITS)
+        plan, state = COMPILER.lenient().plan(self.spec), fold(self.spec, self.log)
+        self.machine = Machine(plan, state, {}, NO_SECRETS, COMPILER)
         self.running = []
 
     def run(self, mishaps=0.0):

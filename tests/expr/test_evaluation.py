@@ -91,7 +91,7 @@ def test_a_node_lacks_the_fields_that_are_null() -> None:
 
 
 def test_a_bare_node_is_all_its_fields() -> None:
-    node = {"output": 1, "status": "completed", "error": None, "metadata": {}}
+    node = {"output": 1, "status": "completed", "error": None, "metadata": {}, "failures": []}
     assert evaluate("nodes['a b']", nodes={"a b": node}) == node
 
 

@@ -3,7 +3,7 @@ import pytest
 from dagwire_server.graph.plan import layers
 from tests.graphs import chain, edge, graph, node
 
-AVAILABLE = "dns, file, http, human, noop, script, shell, sleep, tcp, value"
+AVAILABLE = "agent, ai, dns, file, graph, http, human, mcp, noop, script, shell, sleep, tcp, value"
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,12 @@ async def test_parallel_approvals_each_move_their_branch_and_the_first_answer_wi
 async def test_a_resent_answer_cannot_answer_a_later_request(client, raw):
     run = await client.run(gated())
     (first,) = await inbox(client, run.id)
-    answer = {"run_id": run.id, "node_id": "ask", "decision": engine_pb2.DECISION_APPROVE}
+    answer = {
+        "run_id": run.id,
+        "node_id": "ask",
+        "decision": engine_pb2.DECISION_APPROVE,
+        "responder": "ada",
+    }
     await raw.RespondApproval(**answer, request_id=f"answer {run.id}")
     await ended(client, run.id)
     await client.retry(run.id, from_="ask")

@@ -97,6 +97,10 @@ class NodeContext(ABC):
     def stream(self, text: str, channel: str = "output") -> None:
         """Send watchers a chunk of text."""
 
+    @abstractmethod
+    def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
+        """Add to what the node has used, which counts against the run's budget."""
+
 
 @dataclass(frozen=True, slots=True)
 class NodeDefinition:

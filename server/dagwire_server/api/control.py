@@ -39,7 +39,7 @@ class ControlCalls:
         data = fields.json_text(request.data_json, "data_json", self._limits, INLINE_VALUE_BYTES)
         answer = Answer(
             approved=request.decision == pb.DECISION_APPROVE,
-            responder=fields.name(request.responder, "responder"),
+            responder=fields.name(fields.required(request.responder, "responder"), "responder"),
             comment=fields.bounded(request.comment, "comment", MESSAGE_CHARS),
             data_json=data.decode(),
         )

@@ -1,11 +1,12 @@
 """The engine's own objects as API messages."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from dagwire.v1 import engine_pb2, graph_pb2
 from dagwire_server.api.paging import as_many_as_fit, fill_page
-from dagwire_server.core.state import NodeState, RunState
+from dagwire_server.core.state import NodeState, RunState, Usage
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.faults import Fault
 from dagwire_server.graph.plan import Plan, PlannedNode, layers
@@ -48,24 +49,35 @@ def run_page(state: RunState, request: engine_pb2.GetRunRequest) -> engine_pb2.G
     )
     set_result(response, state)
 
-    def add(node: NodeState) -> engine_pb2.NodeState:
-        message = response.nodes.add(
-            id=node.spec.id,
-            type=node.spec.type,
-            label=node.spec.label,
-            status=node.status,
-            attempts=node.attempts,
-            metadata_json=node.metadata,
-            skip_reason=node.skip_reason,
-            start_unix_micros=node.start_time,
-            end_unix_micros=node.end_time,
-        )
-        set_result(message, node)
-        return message
-
+    _set_usage(response, state.usage)
+    add = partial(add_node, response)
     nodes = state.nodes.values()
     response.next_page_token = fill_page(nodes, add, request.page_token, request.page_size)
     return response
+
+
+def add_node(
+    response: engine_pb2.GetRunResponse | engine_pb2.ExtendGraphResponse, node: NodeState
+) -> engine_pb2.NodeState:
+    message = response.nodes.add(
+        id=node.id,
+        type=node.type,
+        label=node.label,
+        status=node.status,
+        attempts=node.attempts,
+        metadata_json=node.metadata,
+        skip_reason=node.skip_reason,
+        start_unix_micros=node.start_time,
+        end_unix_micros=node.end_time,
+    )
+    set_result(message, node)
+    _set_usage(message, node.usage)
+    return message
+
+
+def _set_usage(message: engine_pb2.GetRunResponse | engine_pb2.NodeState, usage: Usage) -> None:
+    if any(usage):
+        message.usage.input_tokens, message.usage.output_tokens, message.usage.cost = usage
 
 
 def faults_page(faults: tuple[Fault, ...], token: str) -> engine_pb2.ValidateGraphResponse:
@@ -104,12 +116,12 @@ def _describe(message: engine_pb2.LayerNode, node: PlannedNode) -> engine_pb2.La
     message.conditional_edge_count = len(node.links or ())
     for link in islice(node.links or (), _CONDITIONAL_EDGES_SHOWN):
         message.conditional_edges.add(
-            source=link.edge.source,
-            target=link.edge.target,
+            source=link.source,
+            target=node.id,
             condition=shorten(link.condition.text, _CONDITION_CHARS_SHOWN)
             if link.condition
             else None,
-            on=graph_pb2.Outcome.Value(f"OUTCOME_{link.edge.on.upper()}"),
+            on=graph_pb2.Outcome.Value(f"OUTCOME_{link.on.upper()}"),
         )
     return message
 

@@ -1,14 +1,18 @@
 """The calls that take a plan: to check it, or to run it."""
 
 import logging
+from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages
-from dagwire_server.api.paging import as_many_as_fit
+from dagwire_server.api.paging import as_many_as_fit, fill_page
+from dagwire_server.errors import InvalidRequestError
 from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.limits import EXTENSION_BYTES
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.runtime.intake import Fork, Submission
 from dagwire_server.store.library import TemplateRef
+from dagwire_server.values import decode, quote
 
 logger = logging.getLogger(__name__)
 
@@ -21,22 +25,30 @@ class StartingCalls:
 
     async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:
         intake, request_id = self._engine.intake, fields.request_id(request)
+        submission = _submission(request)
+        if request.HasField("dry_run"):
+            limits = self._engine.compiler.limits
+            outputs = {
+                node_id: decode(
+                    fields.json_text(text, f"dry_run[{quote(node_id)}]", limits) or b"null"
+                )
+                for node_id, text in request.dry_run.outputs_json.items()
+            }
+            submission = submission._replace(dry_outputs=outputs)
         try:
             if request.HasField("template"):
-                run = await intake.submit_template(
-                    _template(request), request.input_json, request_id
-                )
+                run = await intake.submit_template(_template(request), submission, request_id)
             else:
-                run = await intake.submit(_submission(request), request_id)
+                run = await intake.submit(submission, request_id)
         except InvalidGraphError as error:
             logger.warning("refused a graph", extra={"reason": error.reason, "fault": str(error)})
             raise
         if request.wait:
             run = await intake.at_rest(run)
-        nodes, standing = run.machine.state.nodes, run.standing
+        nodes, standing = run.machine.state.spec.graph.nodes, run.standing
         response = pb.SubmitGraphResponse(
             run_id=run.id,
-            node_ids=as_many_as_fit([*nodes]),
+            node_ids=as_many_as_fit([node.id for node in nodes]),
             node_count=len(nodes),
             status=standing.status,
             failed_node=standing.failed_node,
@@ -50,15 +62,33 @@ class StartingCalls:
             template = await self._engine.templates.library.read_template(_template(request))
             submission = submission._replace(source=template.document)
 
-        def validate() -> pb.ValidateGraphResponse:
-            complete = bool(request.input_json)
-            try:
-                plan = self._engine.compiler.compile(*submission, input_is_complete=complete)
-            except InvalidGraphError as error:
-                return messages.faults_page(error.faults, request.page_token)
-            return messages.layers_page(plan, request.page_token)
+        try:
+            plan = await self._engine.intake.check(
+                submission, input_is_complete=bool(request.input_json)
+            )
+        except InvalidGraphError as error:
+            return messages.faults_page(error.faults, request.page_token)
+        return await submission.read(lambda: messages.layers_page(plan, request.page_token))
 
-        return await submission.read(validate)
+    async def extend_graph(self, request: pb.ExtendGraphRequest) -> pb.ExtendGraphResponse:
+        run_id, graph = fields.required(request.run_id, "run_id"), None
+        if (size := request.ByteSize()) > EXTENSION_BYTES:
+            raise InvalidRequestError(
+                f"the extension has {size:,} bytes, over the limit of {EXTENSION_BYTES:,}"
+            )
+        if request.WhichOneof("source") or not request.close:
+            source = request.graph if request.HasField("graph") else request.document
+            graph = await Submission(source).read(
+                lambda: self._engine.compiler.read_extension(source)
+            )
+        status, nodes = await self._engine.extend(
+            run_id, graph, fields.request_id(request), close=request.close, wait=request.wait
+        )
+        response = pb.ExtendGraphResponse(
+            status=status, node_count=len(graph.nodes) if graph else 0
+        )
+        fill_page(nodes, partial(messages.add_node, response), "")
+        return response
 
     async def fork_run(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
         run_id = fields.required(request.run_id, "run_id")

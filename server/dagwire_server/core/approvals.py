@@ -23,8 +23,8 @@ def is_news(node: NodeState, response: Respond) -> bool:
     approval, answer, name = node.approval, response.answer, quote(response.node_id)
     if approval and response.approval_id not in ("", approval.approval_id):
         raise WrongStateError(
-            f"node {name} has moved on from request {quote(response.approval_id)} "
-            f"to {quote(approval.approval_id)}"
+            f"the latest request of node {name} is {quote(approval.approval_id)}, "
+            f"not {quote(response.approval_id)}"
         )
     if approval and (first := approval.answer):
         if first == answer:

@@ -6,9 +6,10 @@ import zlib
 
 from dagwire_server.core import approvals
 from dagwire_server.core.commands import Failure, Instruction, Launch
+from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import Error, NodeState, RunState
+from dagwire_server.core.state import Answer, Error, NodeState, RunState
 from dagwire_server.core.transitions import SKIPPED, WAITING
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
@@ -45,6 +46,7 @@ class Attempts:
     ) -> None:
         self.instructions = instructions
         self.launches = 0
+        self.is_dry = state.spec.dry_outputs is not None
         self._output_bytes = 0
         self._plan = plan
         self._state = state
@@ -54,18 +56,23 @@ class Attempts:
         self._timers: list[tuple[int, str]] = []
 
     def start(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
-        """A pure node ends at once, a timer starts waiting, and any other is launched."""
+        """A pure node ends at once, a parent or a timer waits, and any other is launched."""
         spec, journal = planned.spec, self._journal
         try:
-            params = self._params(planned, kind)
+            params = None if planned.child else self._params(planned, kind)
         except _UnusableParamsError as error:
             self.fail(node, error.failure)
             return
 
         timeout_ms = milliseconds(spec.timeout) if spec.timeout else 0
-        if kind.evaluate and not kind.delay_ms:
+        if planned.grows and not (self.is_dry and planned.grows == "agent"):
+            journal.started(node, True)
+        elif kind.evaluate and (self.is_dry or not kind.delay_ms):
             journal.started(node, True)
             self.complete(node, encode(kind.evaluate(params)))
+        elif self.is_dry:
+            journal.started(node, True)
+            self._pretend(node, kind)
         elif kind.asks:
             journal.started(node, True)
             approvals.ask(journal, node, params, timeout_ms)
@@ -79,27 +86,56 @@ class Attempts:
             if idempotent is None:
                 idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
             journal.started(node, idempotent)
-            inputs = {}
-            for source in planned.upstream:
-                if (upstream := self._state.nodes[source]).status != SKIPPED:
-                    inputs[source] = self._scope.output_json(upstream), upstream.metadata
-            self.launches += 1
-            self.instructions.append(
-                Launch(
-                    spec.id,
-                    node.attempts,
-                    spec.type,
-                    encode(params),
-                    inputs,
-                    timeout_ms,
-                    idempotent,
-                    node.generation,
-                )
+            self._launch(planned, node, encode(params), timeout_ms)
+
+    def _launch(
+        self, planned: PlannedNode, node: NodeState, params: bytes, timeout_ms: float
+    ) -> None:
+        inputs, spec = {}, planned.spec
+        for source in planned.upstream if planned.inputs is None else planned.inputs:
+            if (upstream := self._state.nodes[source]).status != SKIPPED:
+                name = source.rpartition("/")[2] if planned.parent else source
+                inputs[name] = self._scope.output_json(upstream), upstream.metadata
+        cache_ms = milliseconds(spec.cache.ttl) if spec.cache else 0
+        key = self._scope.key(node.id)
+        self.launches += 1
+        self.instructions.append(
+            Launch(
+                node.id,
+                node.attempts,
+                spec.type,
+                params,
+                inputs,
+                timeout_ms,
+                node.idempotent,
+                key,
+                cache_ms,
             )
+        )
+
+    def _pretend(self, node: NodeState, kind: TypeInfo) -> None:
+        outputs = self._state.spec.dry_outputs or {}
+        top, *rest = node.id.split("/")
+        without_indexes = "/".join([top, *(step for step in rest if not step.isdecimal())])
+        output = outputs.get(node.id, outputs.get(without_indexes))
+        if not kind.asks:
+            self.complete(node, encode(output))
+            return
+        given = output if isinstance(output, dict) else {}
+        data = encode(given["data"]).decode() if "data" in given else ""
+        answer = Answer(given.get("approved") is not False, data_json=data, automatic=True)
+        approvals.settle(self._journal, node, answer)
+
+    def conclude(self, node: NodeState, result: Result) -> None:
+        """End a parent. Its children have had the retries."""
+        if result.error:
+            self.fail(node, Failure(*result.error, retryable=False), result.output)
+        else:
+            self.complete(node, result.output, failures=result.failures)
 
     def end_timer(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
         if kind.asks:
-            message = f"nobody answered within {milliseconds(node.spec.timeout):,.0f} ms"
+            message = f"nobody answered within {milliseconds(planned.spec.timeout):,.0f} ms"
             self.fail(node, Failure("TIMEOUT", message))
             return
         assert kind.evaluate and kind.delay_ms
@@ -117,19 +153,21 @@ class Attempts:
         outputs = (node.output for node in self._state.nodes.values())
         self._output_bytes = sum(len(v) if isinstance(v, str) else v.size_bytes for v in outputs)
 
-    def complete(self, node: NodeState, output: bytes, metadata: bytes = b"") -> None:
+    def complete(
+        self, node: NodeState, output: bytes, metadata: bytes = b"", failures: bytes = b""
+    ) -> None:
         total, limit = self._output_bytes + len(output), self._limits.run_bytes
         if total > limit:
             message = over_limit("the size of the run's outputs", total, limit, "run_bytes")
             self.fail(node, Failure("LIMIT_EXCEEDED", message, retryable=False))
         else:
             self._output_bytes = total
-            self._journal.completed(node, output, metadata)
+            self._journal.completed(node, output, metadata, failures)
 
     def fail(
         self, node: NodeState, failure: Failure, output: bytes = b"", metadata: bytes = b""
     ) -> None:
-        retry = node.spec.retry
+        retry = self._plan.nodes[node.id].spec.retry
         policy = RetrySpec(retry) if isinstance(retry, int) else retry
         error = Error(failure.reason, failure.message)
         may_retry = failure.retryable and node.retries_used < policy.count
@@ -158,12 +196,16 @@ class Attempts:
 
     def set_timer(self, node: NodeState) -> None:
         if node.status == WAITING and node.due:
-            heapq.heappush(self._timers, (node.due, node.spec.id))
+            heapq.heappush(self._timers, (node.due, node.id))
+
+    def set_deadline(self, parent: NodeState, span_ms: float) -> None:
+        heapq.heappush(self._timers, (parent.start_time + int(span_ms * 1000), parent.id))
 
     def next_due(self) -> int | None:
         while self._timers:
             due, node_id = self._timers[0]
-            if (node := self._state.nodes[node_id]).status == WAITING and node.due == due:
+            node = self._state.nodes[node_id]
+            if node.status == WAITING and (node.due == due or node.children):
                 return due
             heapq.heappop(self._timers)
         return None
@@ -173,19 +215,22 @@ class Attempts:
 
     def _params(self, planned: PlannedNode, kind: TypeInfo) -> Json:
         params = {} if planned.spec.params is None else planned.spec.params
-        if planned.template:
+        if filled := planned.template or planned.supply:
             try:
-                params = planned.template.render(self._scope.at(planned.spec.id))
+                if planned.supply:
+                    params = planned.supply()
+                elif planned.template:
+                    params = planned.template.render(self._scope.at(planned))
                 encode_checked(params, "params", self._limits)
             except (EvaluationError, InvalidValueError) as error:
                 raise _UnusableParamsError(error.reason, str(error)) from None
-        if kind.judges_params and (planned.template or not self._plan.judged):
+        if kind.judges_params and (filled or not planned.judged):
             for problem in params_problems(kind, params):
                 raise _UnusableParamsError(problem.reason, f"{problem.message} ({problem.hint})")
         return params
 
     def _never_resent(self, node: NodeState) -> bool:
-        planned = self._plan.nodes[node.spec.id]
+        planned = self._plan.nodes[node.id]
         if node.idempotent or not (planned.type and planned.type.never_resent):
             return False
         try:
@@ -199,6 +244,6 @@ class Attempts:
         if policy.max_delay is not None:
             longest = milliseconds(policy.max_delay)
         # A hash spreads retries as well as a random number does, and keeps the core pure.
-        token = f"{self._state.run_id}/{node.spec.id}/{node.attempts}"
+        token = f"{self._state.run_id}/{node.id}/{node.attempts}"
         spread = 1 + _JITTER * zlib.crc32(token.encode()) / 2**32
         return min(first * 2.0 ** min(node.retries_used, 64) * spread, longest)

@@ -4,7 +4,8 @@ from typing import TypeAlias
 
 import msgspec
 
-from dagwire_server.core.state import Answer, Error
+from dagwire_server.core.state import Answer, Error, Usage
+from dagwire_server.graph.spec import RunSpec
 
 
 class _Message(msgspec.Struct, tag_field="kind", gc=False):
@@ -54,6 +55,19 @@ class AttemptStreamed(_Message):
     text: str
 
 
+class AttemptSpent(_Message):
+    node_id: str
+    attempt: int
+    usage: Usage
+
+
+class Extend(_Message):
+    """Nodes that have been validated against the run, or none."""
+
+    extension: RunSpec | None
+    close: bool = False
+
+
 class CancelRun(_Message):
     reason: str = ""
     force: bool = False
@@ -93,6 +107,7 @@ class Inherited(_Message):
     metadata_json: bytes
     error: Error | None
     skip_reason: str
+    failures_json: bytes
 
 
 class Inherit(_Message):
@@ -107,8 +122,8 @@ class Abandon(_Message):
     message: str
 
 
-Report: TypeAlias = AttemptEnded | AttemptProgressed | AttemptStreamed
-Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry
+Report: TypeAlias = AttemptEnded | AttemptProgressed | AttemptStreamed | AttemptSpent
+Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry | Extend
 Command: TypeAlias = Advance | StartReady | Report | Request | Inherit | Abandon
 
 
@@ -123,7 +138,9 @@ class Launch(_Message):
     """Output and metadata as JSON text, by upstream id."""
     timeout_ms: float
     idempotent: bool
-    generation: int
+    key: str
+    cache_ms: float
+    """How old a result for the same params may be, to stand in for this attempt; 0 for none."""
 
 
 class Abort(_Message):

@@ -1,14 +1,22 @@
 """Writes a run's events. Each is masked, applied to the state, and gathered into a batch."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import msgspec
 
 from dagwire.v1 import events_pb2
-from dagwire_server.core.state import Answer, Error, NodeState, RunState, Stop
+from dagwire_server.core.state import Answer, Error, NodeState, RunState, Stop, Usage
 from dagwire_server.core.transitions import PENDING
-from dagwire_server.limits import BATCH_BYTES, ID_CHARS, INLINE_VALUE_BYTES, QUESTION_BYTES
+from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.limits import (
+    BATCH_BYTES,
+    CHILDREN_PER_EVENT,
+    ID_CHARS,
+    INLINE_VALUE_BYTES,
+    QUESTION_BYTES,
+)
 from dagwire_server.masking import Secrets
 from dagwire_server.values import shorten
 
@@ -75,12 +83,37 @@ class Journal:
         event.workflow_retried.reset_count = reset_count
         self._state.apply("workflow_retried", "", self.now, event)
 
-    def run_stopping(self, stop: Stop) -> None:
-        event = self._begin()
+    def stopping(self, stop: Stop, node: NodeState | None = None) -> None:
+        """Of the run, or of a node and its children."""
+        event = self._begin(node.id, node.attempts) if node else self._begin()
         stopping = event.workflow_stopping
-        stopping.cancelled, stopping.forced = stop.cancelled, stop.forced
+        _, stopping.cancelled, stopping.forced, stopping.draining = stop
         self._set_error(stopping.error, stop.error)
-        self._state.apply("workflow_stopping", "", self.now, event)
+        self._state.apply("workflow_stopping", event.node_id, self.now, event)
+
+    def extended(
+        self, parent: NodeState | None, nodes: Sequence[PlannedNode], definition: bytes = b""
+    ) -> None:
+        for start in range(0, len(nodes), CHILDREN_PER_EVENT):
+            some = nodes[start : start + CHILDREN_PER_EVENT]
+            event = self._begin(parent.id, parent.attempts) if parent else self._begin()
+            extended = event.graph_extended
+            for node in some:
+                extended.nodes.add(id=node.id, type=node.spec.type, label=node.spec.label)
+            if definition and not start:
+                extended.definition_json = self._place(definition, extended.stored_definition)
+            self._size += extended.ByteSize()
+            self._state.apply("graph_extended", event.node_id, self.now, event)
+
+    def run_closed(self) -> None:
+        event = self._begin()
+        event.graph_extended.closes = True
+        self._state.apply("graph_extended", "", self.now, event)
+
+    def spent(self, node: NodeState, usage: Usage) -> None:
+        event = self._begin(node.id, node.attempts)
+        event.node_usage.CopyFrom(events_pb2.Usage(**usage._asdict()))
+        self._state.apply("node_usage", node.id, self.now, event)
 
     def run_completed(self, output: bytes) -> None:
         event = self._begin()
@@ -99,66 +132,71 @@ class Journal:
         self._state.apply("workflow_cancelled", "", self.now, event)
 
     def started(self, node: NodeState, idempotent: bool, due: int = 0) -> None:
-        event = self._begin(node.spec.id, node.attempts + 1)
+        event = self._begin(node.id, node.attempts + 1)
         event.node_started.idempotent = idempotent
         if due:
             event.node_started.due_unix_micros = due
-        self._state.apply("node_started", node.spec.id, self.now, event)
+        self._state.apply("node_started", node.id, self.now, event)
 
     def progressed(self, node: NodeState, fraction: float | None, message: str) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         event.node_progress.message = self._text(message)
         if fraction is not None:
             event.node_progress.fraction = fraction
-        self._state.apply("node_progress", node.spec.id, self.now, event)
+        self._state.apply("node_progress", node.id, self.now, event)
 
     def streamed(self, node: NodeState, channel: str, text: str) -> None:
         """The text comes masked, since only its sender can tell where a secret spans chunks."""
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         event.node_output.channel = self._text(channel, ID_CHARS)
         event.node_output.text = text
         self._size += len(text) if text.isascii() else 4 * len(text)
-        self._state.apply("node_output", node.spec.id, self.now, event)
+        self._state.apply("node_output", node.id, self.now, event)
 
     def retrying(self, node: NodeState, error: Error, due: int, counted: bool) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         event.node_retrying.due_unix_micros, event.node_retrying.counted = due, counted
         self._set_error(event.node_retrying.error, error)
-        self._state.apply("node_retrying", node.spec.id, self.now, event)
+        self._state.apply("node_retrying", node.id, self.now, event)
 
-    def completed(self, node: NodeState, output: bytes, metadata: bytes = b"") -> None:
-        event = self._begin(node.spec.id, node.attempts)
+    def completed(
+        self, node: NodeState, output: bytes, metadata: bytes = b"", failures: bytes = b""
+    ) -> None:
+        event = self._begin(node.id, node.attempts)
+        if failures:
+            completed = event.node_completed
+            completed.failures_json = self._place(failures, completed.stored_failures)
         if node.status == PENDING:
             event.node_completed.supplied = True
         self._set_output(event.node_completed, output)
         if metadata:
             event.node_completed.metadata_json = self._small_json(metadata)
-        self._state.apply("node_completed", node.spec.id, self.now, event)
+        self._state.apply("node_completed", node.id, self.now, event)
 
     def failed(self, node: NodeState, error: Error, output: bytes, metadata: bytes) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         self._set_error(event.node_failed.error, error)
         self._set_output(event.node_failed, output)
         event.node_failed.metadata_json = self._small_json(metadata)
-        self._state.apply("node_failed", node.spec.id, self.now, event)
+        self._state.apply("node_failed", node.id, self.now, event)
 
     def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         skipped = event.node_skipped
         skipped.message = self._text(message)
         skipped.cause_node, skipped.failed_node = cause_node, failed_node
         self._size += 4 * (len(cause_node) + len(failed_node))
-        self._state.apply("node_skipped", node.spec.id, self.now, event)
+        self._state.apply("node_skipped", node.id, self.now, event)
 
     def cancelled(self, node: NodeState, message: str) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         event.node_cancelled.message = self._text(message)
-        self._state.apply("node_cancelled", node.spec.id, self.now, event)
+        self._state.apply("node_cancelled", node.id, self.now, event)
 
-    def reset(self, node: NodeState) -> None:
-        event = self._begin(node.spec.id, node.attempts)
-        event.node_reset.SetInParent()
-        self._state.apply("node_reset", node.spec.id, self.now, event)
+    def reset(self, node: NodeState, drops_children: bool, new_key: bool) -> None:
+        event = self._begin(node.id, node.attempts)
+        event.node_reset.drops_children, event.node_reset.new_key = drops_children, new_key
+        self._state.apply("node_reset", node.id, self.now, event)
 
     def asked(
         self,
@@ -169,24 +207,24 @@ class Journal:
         approvers: list[str],
         due: int,
     ) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         request = event.human_approval_request
         request.approval_id, request.due_unix_micros = str(event.sequence), due
         request.prompt = self._text(prompt, QUESTION_BYTES)
         request.schema_json = self._small_json(schema)
         request.approvers.extend(map(self._text, approvers))
         request.context_json = self._place(context, request.stored_context)
-        self._state.apply("human_approval_request", node.spec.id, self.now, event)
-        self._inbox[node.spec.id] = event
+        self._state.apply("human_approval_request", node.id, self.now, event)
+        self._inbox[node.id] = event
 
     def answered(self, node: NodeState, answer: Answer) -> None:
-        event = self._begin(node.spec.id, node.attempts)
+        event = self._begin(node.id, node.attempts)
         response = event.human_approval_response
         response.approval_id = node.approval.approval_id if node.approval else ""
         response.approved, response.automatic = answer.approved, answer.automatic
         response.responder, response.comment = map(self._text, (answer.responder, answer.comment))
         response.data_json = self._small_json(answer.data_json.encode())
-        self._state.apply("human_approval_response", node.spec.id, self.now, event)
+        self._state.apply("human_approval_response", node.id, self.now, event)
 
     def _begin(self, node_id: str = "", attempt: int = 0) -> events_pb2.WorkflowEvent:
         if self._size > BATCH_BYTES:

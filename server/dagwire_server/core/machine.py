@@ -1,10 +1,14 @@
 """One run's state machine: which command does what, and when one is refused."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
+from functools import cached_property
 
 import msgspec
 
 from dagwire_server.core import approvals, commands
+from dagwire_server.core.ending import end_run
+from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
 from dagwire_server.core.rework import find_node, nodes_to_reset
 from dagwire_server.core.scope import RunScope
@@ -17,16 +21,29 @@ from dagwire_server.core.transitions import (
     RUN_CANCELLED,
     RUN_ENDED,
     RUN_PAUSED,
+    RUN_RUNNING,
     RUN_STATUS_NAMES,
+    RUN_WAITING,
     RUNNING,
     SETTLED,
 )
 from dagwire_server.core.walk import Walk
 from dagwire_server.errors import WrongStateError
+from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.limits import Limits
+from dagwire_server.graph.spec import RunSpec, milliseconds
+from dagwire_server.limits import over_limit
 from dagwire_server.masking import Secrets
-from dagwire_server.values import quote
+from dagwire_server.values import encode, quote
+
+_DEFAULT_IDLE_MS = 3_600_000
+_decode_spec = msgspec.json.Decoder(RunSpec).decode
+
+
+def whole_spec(state: RunState, values: Mapping[str, bytes]) -> RunSpec:
+    """The run's graph, with the nodes that it has been sent since."""
+    texts = (each if isinstance(each, str) else values[each.value_id] for each in state.extensions)
+    return state.spec.extended([*map(_decode_spec, texts)]) if state.extensions else state.spec
 
 
 class Step(msgspec.Struct, gc=False):
@@ -45,16 +62,19 @@ class Machine:
         state: RunState,
         values: dict[str, bytes],
         secrets: Secrets,
-        limits: Limits,
+        compiler: Compiler,
     ) -> None:
+        """`plan` is that of `whole_spec`."""
         self.state = state
         self._plan = plan
         self._secrets = secrets
-        self._limits = limits
+        self._compiler = compiler
+        self._templates = dict(plan.spec.templates)
         self._journal = Journal(state, secrets, values)
         self._instructions: list[commands.Instruction] = []
-        self._walk = self._new_walk()
+        self._begin_walk()
         self._opened = False
+        self._has_alarm = bool(state.spec.graph.deadline or state.spec.graph.open)
 
     @property
     def ready(self) -> OrderedDict[str, None]:
@@ -66,21 +86,25 @@ class Machine:
         """Whether another `Advance` would do something at the time of the last command."""
         if self.state.status in RUN_ENDED:
             return False
-        return bool(self._walk.unblocked) or 0 < (self._walk.next_due() or 0) <= self._journal.now
+        waits = self.state.unsettled and self._walk.unblocked
+        return bool(waits) or 0 < (self.next_due() or 0) <= self._journal.now
 
     @property
     def launches(self) -> int:
         """Grows by one with each attempt that it launches."""
         return self._walk.attempts.launches
 
-    @property
+    @cached_property
     def lacks_types(self) -> set[str]:
-        """The types of its nodes that the catalogue does not have."""
+        """The types of its stored nodes that the catalogue does not have."""
         return {node.spec.type for node in self._plan.nodes.values() if not node.type}
 
     def next_due(self) -> int | None:
         """When an `Advance` is next needed, in microseconds."""
-        return None if self.state.status in RUN_ENDED else self._walk.next_due()
+        if self.state.status in RUN_ENDED:
+            return None
+        due, alarm = self._walk.attempts.next_due(), self._alarm() if self._has_alarm else None
+        return min(due, alarm) if due and alarm else due or alarm
 
     def handle(self, command: commands.Command, now: int) -> None:
         """The one way in. A RefusedError means that the command changed nothing."""
@@ -90,6 +114,9 @@ class Machine:
             return
         if not self._opened:
             self._open()
+        # A request that comes after a deadline must not win because the timer has yet to ring.
+        if self._has_alarm and self.state.status not in RUN_ENDED:
+            self._ring_if_due(now)
         match command:
             case commands.AttemptEnded():
                 if node := self._running(command):
@@ -104,6 +131,11 @@ class Machine:
             case commands.AttemptProgressed():
                 if node := self._running(command):
                     self._journal.progressed(node, command.fraction, command.message)
+            case commands.AttemptSpent():
+                if node := self._running(command):
+                    self._journal.spent(node, command.usage)
+            case commands.Extend():
+                self._extend(command)
             case commands.CancelRun():
                 self._cancel_run(command)
             case commands.CancelNode():
@@ -118,16 +150,78 @@ class Machine:
                 self._retry(command)
             case commands.Inherit():
                 self._inherit(command)
-        self._walk.take_stock()
+        self._take_stock()
 
     def take(self) -> Step:
         step = Step(*self._journal.take(), self._instructions.copy())
         self._instructions.clear()
         return step
 
-    def _new_walk(self) -> Walk:
-        scope = RunScope(self.state, self._journal.values, self._secrets)
-        return Walk(self._plan, self.state, self._journal, scope, self._limits, self._instructions)
+    def _begin_walk(self) -> None:
+        self._scope = RunScope(self.state, self._journal.values, self._secrets)
+        grower = Grower(self.state, self._scope, self._compiler, self._templates)
+        self._walk = Walk(self._plan, grower, self._journal, self._instructions)
+
+    def _alarm(self) -> int | None:
+        """When the run passes its deadline, or has been idle for too long."""
+        state, graph, times = self.state, self.state.spec.graph, []
+        if (
+            graph.deadline
+            and milliseconds(graph.deadline)
+            and not (state.stop and not state.stop.draining)
+        ):
+            times.append(state.round_time + int(milliseconds(graph.deadline) * 1000))
+        if state.is_open and state.status == RUN_WAITING and not state.unsettled:
+            idle = (
+                _DEFAULT_IDLE_MS if graph.idle_timeout is None else milliseconds(graph.idle_timeout)
+            )
+            times += [state.last_time + int(idle * 1000)] if idle else []
+        return min(times, default=None)
+
+    def _ring_if_due(self, now: int) -> None:
+        state = self.state
+        if not 0 < (self._alarm() or 0) <= now:
+            return
+        deadline_ms = milliseconds(state.spec.graph.deadline)
+        if 0 < deadline_ms * 1000 <= now - state.round_time + 1:
+            error = Error("TIMEOUT", f"the run passed its deadline of {deadline_ms:,.0f} ms")
+            self._walk.stop(Stop(error, cancelled=False, forced=False))
+        else:
+            self._extend(commands.Extend(None, close=True))
+
+    def _take_stock(self) -> None:
+        """End the run, or say that it waits, if there is nothing else left for it to do."""
+        state, walk = self.state, self._walk
+        if not state.unsettled and (state.stop or not state.is_open):
+            if state.status not in RUN_ENDED:
+                limits = self._compiler.limits
+                end_run(self._plan, state, self._journal, self._scope, limits, walk.failed_node)
+        elif state.status == RUN_RUNNING and (state.asking or not state.unsettled):
+            busy = state.active > len(state.asking) + len(state.parents)
+            if not (busy or (state.unsettled and (walk.ready or walk.unblocked))):
+                self._journal.run_paused(requested=False)
+
+    def _extend(self, extend: commands.Extend) -> None:
+        state, extension = self.state, extend.extension
+        if not extension and state.spec.graph.open and not state.is_open:
+            return
+        self._check_unended()
+        if state.stop or not state.is_open:
+            how = "stopping" if state.stop else "closed" if state.spec.graph.open else "not open"
+            raise WrongStateError(f"the run is {how}, and takes no more nodes")
+        if extension:
+            added = self._compiler.plan(extension, state.nodes).nodes
+            count, limit = len(state.nodes) + len(added), self._compiler.limits.nodes_per_run
+            if count > limit:
+                raise WrongStateError(over_limit("the node count", count, limit, "nodes_per_run"))
+            self._walk.stir()
+            self._journal.extended(None, [*added.values()], encode(extension))
+            self._templates |= extension.templates | self._templates
+            self._walk.graft(added)
+        if extend.close:
+            self._walk.stir()
+            self._journal.run_closed()
+            self._take_stock()
 
     def _open(self) -> None:
         self._opened = True
@@ -137,8 +231,8 @@ class Machine:
             self._walk.pick_up()
 
     def _running(self, report: commands.Report) -> NodeState | None:
-        node = self.state.nodes[report.node_id]
-        return node if node.status == RUNNING and node.attempts == report.attempt else None
+        node = self.state.nodes.get(report.node_id)
+        return node if node and node.status == RUNNING and node.attempts == report.attempt else None
 
     def _check_unended(self) -> None:
         if self.state.status in RUN_ENDED:
@@ -153,7 +247,7 @@ class Machine:
         self._check_unended()
         if state.status == RUN_PAUSED:
             self._resume()
-        if not state.stop:
+        if not state.stop or state.stop.draining:
             error = Error("CANCELLED", cancel.reason or "the run was cancelled")
             self._walk.stop(Stop(error, cancelled=True, forced=cancel.force))
         elif cancel.force and not state.stop.forced:
@@ -175,6 +269,8 @@ class Machine:
                 raise WrongStateError(
                     f"the request of node {quote(response.node_id)} has timed out"
                 )
+            if stop := self._walk.doom(node):
+                raise WrongStateError(f"the request is being withdrawn: {stop.error.message}")
             self._walk.answer(node, response.answer)
 
     def _pause(self, pause: commands.Pause) -> None:
@@ -193,24 +289,29 @@ class Machine:
         nodes = self.state.nodes
         to_reset = nodes_to_reset(self._plan, self.state, self._walk.router, retry)
         self._journal.run_retried(len(to_reset))
-        for node_id in to_reset:
-            self._journal.reset(nodes[node_id])
-        for node_id, output in retry.outputs.items():
-            self._journal.completed(nodes[node_id], output)
-        self._walk = self._new_walk()
+        for node_id, drops_children, new_key in to_reset:
+            self._journal.reset(nodes[node_id], drops_children, new_key)
+        for node_id, *_ in reversed(to_reset):
+            if node_id in retry.outputs:
+                self._journal.completed(nodes[node_id], retry.outputs[node_id])
+        self._plan.nodes = {
+            name: node for name, node in self._plan.nodes.items() if not node.parent
+        }
+        self._begin_walk()
         self._walk.attempts.count_outputs()
 
     def _inherit(self, inherit: commands.Inherit) -> None:
         for old in inherit.nodes:
             node = self.state.nodes[old.node_id]
             if old.status == COMPLETED:
-                self._journal.completed(node, old.output_json, old.metadata_json)
+                self._journal.completed(node, old.output_json, old.metadata_json, old.failures_json)
             elif not old.error:
                 self._journal.skipped(node, old.skip_reason, "", "")
             elif old.status == FAILED:
                 self._journal.failed(node, old.error, old.output_json, old.metadata_json)
             else:
                 self._journal.cancelled(node, old.error.message)
+        self._walk.attempts.count_outputs()
 
     def _abandon(self, message: str) -> None:
         state = self.state
@@ -221,7 +322,7 @@ class Machine:
             self._journal.run_started()
         for node in state.nodes.values():
             if node.status not in SETTLED:
-                self._instructions.append(commands.Abort(node.spec.id))
+                self._instructions.append(commands.Abort(node.id))
                 self._journal.cancelled(node, message)
         if state.status not in RUN_ENDED:
             self._journal.run_failed(Error("INTERNAL", message), "")

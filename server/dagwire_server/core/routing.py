@@ -34,11 +34,12 @@ class Router:
             skip = self._follow_edges(node) or self._check_needs(node)
             if skip:
                 return skip
-        if node.condition and not node.condition.holds(self._scope.at(node.spec.id)):
+        if node.condition and not node.condition.holds(self._scope.at(node)):
             return Skip(f"its condition is false: {node.condition.text}")
         return None
 
     def fails_run(self, node_id: str) -> bool:
+        """For a child: whether it fails its parent."""
         planned = self._planned[node_id]
         outcome = self._outcome(node_id)
         return (
@@ -73,17 +74,17 @@ class Router:
             else:
                 untaken.append(self._skip_after(source))
         for link in node.links or ():
-            if self._ended_as(link.edge.source, link.edge.on):
+            if self._ended_as(link.source, link.on):
                 conditional.append(link)
             else:
-                untaken.append(self._skip_after(link.edge.source, link.edge.on))
+                untaken.append(self._skip_after(link.source, link.on))
 
         join = "always" if node.spec.finally_ else node.spec.join
         # Where the answer is already no, a condition may well read what is not there.
         if not (join == "all" and (untaken or self._check_needs(node))):
             for link in conditional:
-                source, condition = link.edge.source, link.condition
-                if condition and not condition.holds(self._scope.at(node.spec.id, source)):
+                source, condition = link.source, link.condition
+                if condition and not condition.holds(self._scope.at(node, source)):
                     why = f"the condition on the edge from {quote(source)} is false"
                     untaken.append(Skip(f"{why}: {condition.text}", source))
                 else:
@@ -93,7 +94,7 @@ class Router:
             return None
         for skip in untaken:
             if skip.failed_node and (join == "all" or skip.cause_node not in taken):
-                if any(link.edge.source == skip.cause_node for link in conditional):
+                if any(link.source == skip.cause_node for link in conditional):
                     advice = "its edge for that was taken, but not its plain edge; remove that one"
                     return skip._replace(message=f"{skip.message}: {advice}")
                 return skip
@@ -108,16 +109,20 @@ class Router:
     def _check_needs(self, node: PlannedNode) -> Skip | None:
         if not node.needs or node.spec.join != "all" or node.spec.finally_:
             return None
-        expected = {link.edge.source for link in node.links or () if link.edge.on != "completed"}
+        expected = {link.source for link in node.links or () if link.on != "completed"}
         missing = [
             self._skip_after(source)
             for source in sorted(node.needs - expected)
-            if self._nodes[source].status == SKIPPED or self.fails_run(source)
+            if self._nodes[source].status == SKIPPED
+            or self.fails_run(source)
+            or self._outcome(source) == "rejected"
         ]
         if not missing:
             return None
         skip = next((skip for skip in missing if skip.failed_node), missing[0])
-        advice = "this node reads its output; give a default with `??` to run without it"
+        advice = "this node reads its output"
+        if self._nodes[skip.cause_node].status == SKIPPED:
+            advice += "; give a default with `??` to run without it"
         return skip._replace(message=f"{skip.message}, and {advice}")
 
     def _outcome(self, node_id: str) -> str:

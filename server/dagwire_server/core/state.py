@@ -1,5 +1,6 @@
 """A run's state: the fold of its events. Nothing but `apply` changes it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -22,7 +23,7 @@ from dagwire_server.core.transitions import (
     NodeStatus,
     RunStatus,
 )
-from dagwire_server.graph.spec import NodeSpec, RunSpec
+from dagwire_server.graph.spec import RunSpec
 
 
 class Stored(NamedTuple):
@@ -45,6 +46,23 @@ class Stop(NamedTuple):
     error: Error
     cancelled: bool
     forced: bool
+    draining: bool = False
+
+
+class Usage(NamedTuple):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    def plus(self, more: events_pb2.Usage) -> "Usage":
+        return Usage(*(own + getattr(more, name) for name, own in self._asdict().items()))
+
+
+def lineage(node_id: str) -> Iterator[str]:
+    """The node, its parent, and so on up."""
+    while node_id:
+        yield node_id
+        node_id = node_id.rpartition("/")[0]
 
 
 class Answer(NamedTuple):
@@ -65,11 +83,13 @@ class Approval(NamedTuple):
 
 
 class NodeState(msgspec.Struct, gc=False):
-    spec: NodeSpec
+    id: str
+    type: str
+    label: str
     status: NodeStatus = PENDING
     attempts: int = 0
     generation: int = 0
-    """How often a retry has thrown away its success."""
+    """How often a retry has given it a new key."""
     retries_used: int = 0
     idempotent: bool = False
     due: int = 0
@@ -85,6 +105,11 @@ class NodeState(msgspec.Struct, gc=False):
     """It was cancelled along with its run."""
     start_time: int = 0
     end_time: int = 0
+    usage: Usage = Usage()
+    children: list[str] | None = None
+    stop: Stop | None = None
+    """Set while it, and its children, are ending early."""
+    failed_items: Value = ""
 
 
 class RunState:
@@ -92,14 +117,26 @@ class RunState:
         self.run_id = run_id
         self.spec = spec
         self.labels = spec.graph.labels | spec.origin
-        self.nodes = {node.id: NodeState(node) for node in spec.graph.nodes}
+        self.nodes = {
+            node.id: NodeState(node.id, node.type, node.label) for node in spec.graph.nodes
+        }
         self.unsettled = len(self.nodes)
         self.active = 0
         """How many nodes are running or waiting."""
         self.asking: set[str] = set()
         """The nodes that wait for a person."""
+        self.parents: set[str] = set()
+        """The nodes that wait for their children."""
+        self.started = 0
+        self.usage = Usage()
+        self.is_open = spec.graph.open
+        self.extensions: list[Value] = []
+        """What an open run was sent, each a RunSpec."""
+        self.stopping = False
+        """Whether the run, or any node, has had a stop."""
+        self.last_time = 0
         self.failures: dict[str, None] = {}
-        """The nodes that failed or were cancelled before any stop, in order."""
+        """The nodes that failed or were cancelled before a stop of their scope, in order."""
         self.sequence = 0
         self.status: RunStatus = engine_pb2.RUN_STATUS_UNSPECIFIED
         self.stop: Stop | None = None
@@ -122,6 +159,7 @@ class RunState:
 
     def apply(self, kind: str, node_id: str, time: int, event: events_pb2.WorkflowEvent) -> None:
         """The first arguments repeat the event's fields, which are slow to read back."""
+        self.last_time = time
         if not node_id:
             self._apply_to_run(kind, time, event)
             self.sequence += 1
@@ -137,6 +175,7 @@ class RunState:
         node.status = after
         if before == WAITING:
             self.asking.discard(node_id)
+            self.parents.discard(node_id)
         if kind == "node_started":
             started = event.node_started
             node.attempts += 1
@@ -145,24 +184,49 @@ class RunState:
             if before == PENDING:
                 node.start_time = time
                 self.active += 1
+                self.started += 1
+            if node.children:
+                node.status = WAITING
             if due := started.due_unix_micros:
                 node.status, node.due = WAITING, due
         elif kind == "node_completed":
             completed = event.node_completed
             node.output = completed.output_json or _stored(completed.stored_output)
             node.metadata = completed.metadata_json
+            if node.children or before == PENDING:
+                node.failed_items = completed.failures_json or _stored(completed.stored_failures)
         elif kind == "node_reset":
-            generation = node.generation + (before == COMPLETED)
-            self.nodes[node_id] = NodeState(node.spec, PENDING, node.attempts, generation)
-            self.failures.pop(node_id, None)
-            self.unsettled += 1
+            self._reset(node, event.node_reset.new_key, event.node_reset.drops_children)
         else:
             self._apply_detour(kind, node, event)
         if after in SETTLED:
             node.end_time = time
             self.unsettled -= 1
             self.active -= before != PENDING
+        elif node.children and node.status == WAITING:
+            self.parents.add(node_id)
         self.sequence += 1
+
+    def _reset(self, node: NodeState, new_key: bool, drops_children: bool) -> None:
+        generation = node.generation + new_key
+        fresh = NodeState(node.id, node.type, node.label, PENDING, node.attempts, generation)
+        fresh.usage, fresh.children = node.usage, None if drops_children else node.children
+        self.nodes[node.id] = fresh
+        self.failures.pop(node.id, None)
+        self.unsettled += 1
+        dropped = [*(node.children or ())] if drops_children else []
+        while dropped:
+            child = self.nodes.pop(dropped.pop())
+            self.failures.pop(child.id, None)
+            dropped += child.children or ()
+
+    def _append(self, extended: events_pb2.GraphExtended) -> list[str]:
+        added = {new.id: NodeState(new.id, new.type, new.label) for new in extended.nodes}
+        if not self.nodes.keys().isdisjoint(added):
+            raise IllegalTransitionError("a node is added twice")
+        self.nodes |= added
+        self.unsettled += len(added)
+        return [*added]
 
     def _apply_detour(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
         if kind == "node_retrying":
@@ -175,7 +239,7 @@ class RunState:
             node.output = failed.output_json or _stored(failed.stored_output)
         elif kind == "node_cancelled":
             node.error = Error("CANCELLED", event.node_cancelled.message)
-            node.stopped = self.stop is not None
+            node.stopped = bool(self.stop) or any(self.nodes[up].stop for up in lineage(node.id))
         elif kind == "node_skipped":
             node.skip_reason = event.node_skipped.message
             node.failed_upstream = event.node_skipped.failed_node
@@ -183,13 +247,24 @@ class RunState:
             asked = event.human_approval_request
             node.approval = Approval(asked.approval_id, asked.schema_json, (*asked.approvers,))
             node.due = asked.due_unix_micros
-            self.asking.add(node.spec.id)
+            self.asking.add(node.id)
         elif kind == "human_approval_response":
             given = event.human_approval_response
             answer = Answer(*(getattr(given, field) for field in Answer._fields))
             node.approval = (node.approval or Approval(given.approval_id))._replace(answer=answer)
-        if node.status in (FAILED, CANCELLED) and not self.stop:
-            self.failures[node.spec.id] = None
+        elif kind == "graph_extended":
+            node.children = node.children or []
+            node.children += self._append(event.graph_extended)
+        elif kind == "workflow_stopping":
+            node.stop, self.stopping = _stop(event.workflow_stopping), True
+        elif kind == "node_usage":
+            self.usage = self.usage.plus(event.node_usage)
+            for spender in map(self.nodes.__getitem__, lineage(node.id)):
+                spender.usage = spender.usage.plus(event.node_usage)
+        if node.status in (FAILED, CANCELLED):
+            parent = node.id.rpartition("/")[0]
+            if not (self.nodes[parent].stop if parent else self.stop):
+                self.failures[node.id] = None
 
     def _apply_to_run(self, kind: str, time: int, event: events_pb2.WorkflowEvent) -> None:
         before, (allowed, after) = self.status, RUN_TRANSITIONS[kind]
@@ -207,8 +282,13 @@ class RunState:
         elif kind == "workflow_paused" and not event.workflow_paused.requested:
             self.status = RUN_WAITING
         elif kind == "workflow_stopping":
-            stopping, self.status = event.workflow_stopping, before
-            self.stop = Stop(_error(stopping.error), stopping.cancelled, stopping.forced)
+            self.stop, self.stopping, self.status = _stop(event.workflow_stopping), True, before
+        elif kind == "graph_extended":
+            extended, self.status = event.graph_extended, before
+            self._append(extended)
+            self.is_open = not extended.closes
+            if definition := extended.definition_json or _stored(extended.stored_definition):
+                self.extensions.append(definition)
         elif kind == "workflow_failed":
             self.error = _error(event.workflow_failed.error)
             self.failed_node = event.workflow_failed.failed_node
@@ -224,6 +304,10 @@ class RunState:
 
 def _stored(reference: events_pb2.StoredValue) -> Value:
     return Stored(reference.value_id, reference.size_bytes) if reference.value_id else ""
+
+
+def _stop(event: events_pb2.WorkflowStopping) -> Stop:
+    return Stop(_error(event.error), event.cancelled, event.forced, event.draining)
 
 
 def _error(error: events_pb2.Error) -> Error:

@@ -37,9 +37,12 @@ RUN_STATUS_NAMES: Final = {
 
 # event: (the statuses that it may follow, the status that it leaves)
 NODE_TRANSITIONS: Final[dict[str, tuple[Set[NodeStatus], NodeStatus]]] = {
-    "node_started": ({PENDING, WAITING}, RUNNING),  # A timer is left WAITING instead.
+    "node_started": ({PENDING, WAITING}, RUNNING),  # A timer or a parent is left WAITING.
     "node_progress": ({RUNNING}, RUNNING),
     "node_output": ({RUNNING}, RUNNING),
+    "node_usage": ({RUNNING}, RUNNING),
+    "graph_extended": ({RUNNING, WAITING}, WAITING),
+    "workflow_stopping": ({WAITING}, WAITING),
     "node_retrying": ({RUNNING, WAITING}, WAITING),
     "human_approval_request": ({RUNNING}, WAITING),
     "human_approval_response": ({RUNNING, WAITING}, RUNNING),
@@ -54,6 +57,7 @@ RUN_TRANSITIONS: Final[dict[str, tuple[Set[RunStatus], RunStatus]]] = {
     "workflow_paused": ({RUN_RUNNING, RUN_WAITING}, RUN_PAUSED),  # WAITING unless requested.
     "workflow_resumed": ({RUN_WAITING, RUN_PAUSED}, RUN_RUNNING),
     "workflow_stopping": ({RUN_RUNNING, RUN_PAUSED}, RUN_RUNNING),  # A paused run stays paused.
+    "graph_extended": ({RUN_RUNNING, RUN_PAUSED}, RUN_RUNNING),  # Here too.
     "workflow_completed": (RUN_UNENDED, RUN_COMPLETED),
     "workflow_failed": (RUN_UNENDED, RUN_FAILED),
     "workflow_cancelled": (RUN_UNENDED, RUN_CANCELLED),

@@ -9,57 +9,56 @@ from collections import OrderedDict, deque
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
 from dagwire_server.core.commands import Abort, AttemptEnded, Failure, Instruction
-from dagwire_server.core.ending import end_run, failure_of
+from dagwire_server.core.ending import failure_of
+from dagwire_server.core.families import Family
+from dagwire_server.core.growth import Grower, Result
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.routing import Router
-from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import Answer, Error, NodeState, RunState, Stop
+from dagwire_server.core.state import Answer, Error, NodeState, Stop
+from dagwire_server.core.stops import doom_of, over_budget
 from dagwire_server.core.transitions import (
     COMPLETED,
     PENDING,
     RUN_PAUSED,
-    RUN_RUNNING,
-    RUN_UNENDED,
     RUN_WAITING,
     RUNNING,
     SETTLED,
     WAITING,
+    IllegalTransitionError,
 )
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.spec import milliseconds
-from dagwire_server.limits import STEP_NODES, Limits
+from dagwire_server.limits import STEP_NODES, over_limit
 
 
 class Walk:
     def __init__(
-        self,
-        plan: Plan,
-        state: RunState,
-        journal: Journal,
-        scope: RunScope,
-        limits: Limits,
-        instructions: list[Instruction],
+        self, plan: Plan, grower: Grower, journal: Journal, instructions: list[Instruction]
     ) -> None:
+        """`plan` has no children yet. Those that the state has are made again, and added to it."""
+        state, limits = grower.state, grower.compiler.limits
         self.ready: OrderedDict[str, None] = OrderedDict()
         """Nodes that wait only for a slot."""
-        self.router = Router(plan, state, scope)
-        self.attempts = Attempts(plan, state, journal, scope, limits, instructions)
-        self._plan = plan
+        self.failed_node = ""
+        self.router = Router(plan, state, grower.scope)
+        self.attempts = Attempts(plan, state, journal, grower.scope, limits, instructions)
+        self._planned = plan.nodes
         self._state = state
+        self._grower = grower
         self._journal = journal
-        self._scope = scope
-        self._limits = limits
         self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
         """For each node that has not let its successors go: how many nodes it still waits for."""
         self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
-        self._failed_node = ""
-        self._deadline_ms = milliseconds(state.spec.graph.deadline)
+        self._families: dict[str, Family] = {}
+        if len(state.nodes) > len(plan.nodes):
+            self._recall_children()
 
     def pick_up(self) -> None:
         """Take over what an earlier walk left."""
         for node_id in [*self._state.failures]:
-            self._note_failure(self._state.nodes[node_id])
+            if node_id in self._planned:
+                self._note_failure(self._state.nodes[node_id])
         self.attempts.count_outputs()
         for node in self._state.nodes.values():
             if node.status == WAITING:
@@ -67,20 +66,13 @@ class Walk:
             elif node.status == RUNNING and node.approval and node.approval.answer:
                 approvals.conclude(self._journal, node, node.approval.answer)
                 self._follow_up(node)
-            elif node.status == RUNNING and not self._doomed(node):
+            elif node.status == RUNNING and not self._planned[node.id].grows:
                 self.attempts.interrupt(node)
                 self._follow_up(node)
 
-    def next_due(self) -> int | None:
-        due, deadline = self.attempts.next_due(), self._deadline()
-        return min(due, deadline) if due and deadline else due or deadline
-
     def advance(self, now: int) -> None:
         """A slice ends after an expression, which may be slow: only the caller has a clock."""
-        state, planned, unblocked = self._state, self._plan.nodes, self.unblocked
-        if state.unsettled and (deadline := self._deadline()) and deadline <= now:
-            error = Error("TIMEOUT", f"the run passed its deadline of {self._deadline_ms:,.0f} ms")
-            self.stop(Stop(error, cancelled=False, forced=False))
+        state, planned, unblocked = self._state, self._planned, self.unblocked
         full_batches = len(self._journal.sealed)
         for _ in range(STEP_NODES):
             if not state.unsettled or len(self._journal.sealed) > full_batches:
@@ -94,20 +86,9 @@ class Walk:
             if node.evaluates:
                 return
 
-    def take_stock(self) -> None:
-        """End the run, or say that it waits, if there is nothing else left for it to do."""
-        state = self._state
-        if not state.unsettled:
-            if state.status in RUN_UNENDED:
-                end_run(
-                    self._plan, state, self._journal, self._scope, self._limits, self._failed_node
-                )
-        elif 0 < len(state.asking) == state.active and not (self.ready or self.unblocked):
-            self._rest()
-
     def start_ready(self, count: int) -> None:
         for _ in range(min(count, len(self.ready))):
-            self._start(node := self._plan.nodes[self.ready.popitem(last=False)[0]])
+            self._start(node := self._planned[self.ready.popitem(last=False)[0]])
             if node.evaluates:
                 return
 
@@ -119,34 +100,63 @@ class Walk:
         self._follow_up(node)
 
     def answer(self, node: NodeState, answer: Answer) -> None:
-        self._stir()
+        self.stir()
         approvals.settle(self._journal, node, answer)
         self._follow_up(node)
 
     def cancel(self, node: NodeState, message: str) -> None:
-        self._stir()
+        self.stir()
+        if node.children and node.status == WAITING:
+            if not node.stop:
+                self.stop(Stop(Error("CANCELLED", message), cancelled=True, forced=False), node)
+            return
         if node.status == RUNNING:
-            self.attempts.instructions.append(Abort(node.spec.id))
-        self.ready.pop(node.spec.id, None)
+            self.attempts.instructions.append(Abort(node.id))
+        self.ready.pop(node.id, None)
         self._journal.cancelled(node, message)
         self._follow_up(node)
 
-    def stop(self, stop: Stop) -> None:
+    def stop(self, stop: Stop, parent: NodeState | None = None) -> None:
         """The walk then cancels each node in its turn, so clean-up still comes last."""
-        self._stir()
-        self._journal.run_stopping(stop)
-        self.look_again()
+        self.stir()
+        self._journal.stopping(stop, parent)
+        self.look_again(parent)
 
-    def look_again(self) -> None:
-        self.unblocked.extend(node_id for node_id, count in self._blockers.items() if not count)
+    def look_again(self, parent: NodeState | None = None) -> None:
+        under = [parent.id] if parent else [*self._blockers]
+        for node_id in under if parent else ():
+            under += self._state.nodes[node_id].children or ()
+        self.unblocked.extend(node_id for node_id in under if self._blockers.get(node_id) == 0)
+
+    def graft(self, added: dict[str, PlannedNode]) -> None:
+        """Take in the nodes that an open run was sent."""
+        for node_id, node in added.items():
+            awaited = sum(source in self._blockers or source in added for source in node.upstream)
+            self._blockers[node_id] = awaited
+            if not awaited:
+                self.unblocked.append(node_id)
+            for source in node.upstream:
+                if source not in added:
+                    self._planned[source].successors.append(node_id)
+            for link in node.links or ():
+                if link.source not in added and link.on != "completed":
+                    self._planned[link.source].handled |= {link.on}
+        self._planned |= added
+
+    def stir(self) -> None:
+        if self._state.status == RUN_WAITING:
+            self._journal.run_resumed()
 
     def _consider(self, planned: PlannedNode) -> None:
         """Move on a node that waits for no other. Considering one twice does no harm."""
-        node = self._state.nodes[planned.spec.id]
+        node = self._state.nodes[planned.id]
         if node.status in SETTLED:
             self._release(planned)
-        elif self._state.stop and self._doomed(node):
-            self._drop(planned, node, self._state.stop)
+        elif planned.grows and node.status != PENDING:
+            self._grow(planned, node)
+        elif self._state.stopping and (stop := self.doom(node)):
+            if not (stop.draining and node.status == RUNNING):
+                self._drop(planned, node, stop)
         elif node.status == PENDING:
             try:
                 skip = self.router.decide(planned)
@@ -162,9 +172,13 @@ class Walk:
             self._offer(planned)
 
     def _wake(self, planned: PlannedNode) -> None:
-        node = self._state.nodes[planned.spec.id]
-        self._stir()
-        if node.error:
+        node = self._state.nodes[planned.id]
+        self.stir()
+        if planned.grows:
+            if not node.stop:
+                error = Error("TIMEOUT", "it took longer than its timeout, or its graph's deadline")
+                self.stop(Stop(error, cancelled=False, forced=False), node)
+        elif node.error:
             self._offer(planned)
         elif planned.type:
             self.attempts.end_timer(planned, planned.type, node)
@@ -173,64 +187,160 @@ class Walk:
     def _offer(self, planned: PlannedNode) -> None:
         # What is not offered stays as it is: for a resume, or for a server that has its plugin.
         if planned.type and self._state.status != RUN_PAUSED:
-            if planned.type.needs_slot:
-                self._stir()
-                self.ready[planned.spec.id] = None
+            if planned.type.needs_slot and not (planned.grows or self.attempts.is_dry):
+                self.stir()
+                self.ready[planned.id] = None
             else:
                 self._start(planned)
 
     def _start(self, planned: PlannedNode) -> None:
-        node = self._state.nodes[planned.spec.id]
-        if planned.type and not (self._state.stop and self._doomed(node)):
+        state, node = self._state, self._state.nodes[planned.id]
+        if state.stopping and self.doom(node):
+            self.unblocked.append(node.id)
+        elif state.spec.graph.budget and (stop := over_budget(node.id, self._planned, state)):
+            self.stop(stop)
+        elif planned.type:
             self.attempts.start(planned, planned.type, node)
+            if planned.grows and node.status not in SETTLED:
+                self._grow(planned, node)
+            else:
+                self._follow_up(node)
+
+    def _grow(self, planned: PlannedNode, node: NodeState) -> None:
+        family = self._family(planned)
+        stop = (node.stop or self.doom(node)) if self._state.stopping else None
+        step = None if stop else family.step()
+        if isinstance(step, list):
+            self._add_children(node, family, step)
+        if not family.entered and node.children:
+            family.entered = True
+            spans = milliseconds(planned.spec.timeout), family.rules.deadline_ms
+            if any(spans):
+                self.attempts.set_deadline(node, min(filter(None, spans)))
+        self._let_go(family, everyone=bool(stop))
+        if stop and not family.unreleased:
+            self._end_stopped(node, stop)
+        elif isinstance(step, Result):
+            self.attempts.conclude(node, step)
             self._follow_up(node)
+
+    def _add_children(self, node: NodeState, family: Family, children: list[PlannedNode]) -> None:
+        count, limit = (
+            len(self._state.nodes) + len(children),
+            self._grower.compiler.limits.nodes_per_run,
+        )
+        if count <= limit:
+            self._journal.extended(node, children)
+            self._adopt(family, children)
+            self.unblocked.append(node.id)
+            return
+        error = Error("LIMIT_EXCEEDED", over_limit("the node count", count, limit, "nodes_per_run"))
+        if node.children:
+            self.stop(Stop(error, cancelled=False, forced=False), node)
+        else:
+            self.attempts.conclude(node, Result(error=error))
+            self._follow_up(node)
+
+    def _end_stopped(self, node: NodeState, stop: Stop) -> None:
+        if stop is node.stop and not stop.cancelled:
+            self.attempts.conclude(node, Result(error=stop.error))
+        else:
+            self._journal.cancelled(node, stop.error.message)
+        self._follow_up(node)
+
+    def _family(self, planned: PlannedNode) -> Family:
+        if planned.id not in self._families:
+            self._families[planned.id] = Family(self._grower, planned)
+        return self._families[planned.id]
+
+    def _adopt(self, family: Family, children: list[PlannedNode]) -> None:
+        family.adopt(children)
+        for child in children:
+            self._planned[child.id] = child
+            self._blockers[child.id] = len(child.upstream) or 1
+
+    def _let_go(self, family: Family, *, everyone: bool = False) -> None:
+        for child_id in family.let_go(everyone=everyone):
+            self._blockers[child_id] = 0
+            self.unblocked.append(child_id)
+
+    def _recall_children(self) -> None:
+        # Parents come before their children, and a completed one is never looked into again.
+        for node in self._state.nodes.values():
+            if node.children and node.status != COMPLETED and node.id in self._planned:
+                family = self._family(self._planned[node.id])
+                while family.size < len(node.children):
+                    children = family.step(replaying=True)
+                    if not isinstance(children, list) or children[-1].id not in self._state.nodes:
+                        raise IllegalTransitionError(
+                            f"the children of {node.id!r} cannot be made again"
+                        )
+                    self._adopt(family, children)
 
     def _follow_up(self, node: NodeState) -> None:
         if node.status in SETTLED:
-            if node.status != COMPLETED and not self._state.stop:
+            if node.status != COMPLETED and node.id in self._state.failures:
                 self._note_failure(node)
-            self._release(self._plan.nodes[node.spec.id])
+            if node.children and not node.start_time:
+                # It was retried, and has ended without starting again, so they never will.
+                for child in map(self._state.nodes.__getitem__, node.children):
+                    if child.status not in SETTLED:
+                        self.cancel(child, "its parent did not start again")
+            self._release(self._planned[node.id])
+        elif node.error and self._state.stopping:
+            self.unblocked.append(node.id)
 
     def _release(self, planned: PlannedNode) -> None:
         # A node that was cancelled early holds its successors until its own turn has come.
         blockers = self._blockers
-        if blockers.get(planned.spec.id) == 0:
-            del blockers[planned.spec.id]
-            for successor in planned.successors:
-                blockers[successor] = count = blockers[successor] - 1
-                if not count:
-                    self.unblocked.append(successor)
+        if blockers.get(planned.id) != 0:
+            return
+        del blockers[planned.id]
+        for successor in planned.successors:
+            blockers[successor] = count = blockers[successor] - 1
+            if not count:
+                self.unblocked.append(successor)
+        if planned.grows:
+            self._families.pop(planned.id, None)
+        if planned.parent:
+            family = self._families[planned.parent]
+            family.unreleased -= 1
+            self._let_go(family)
+            if not family.unreleased:
+                self.unblocked.append(planned.parent)
 
     def _note_failure(self, node: NodeState) -> None:
-        if self._failed_node or not self.router.fails_run(node.spec.id):
+        state, parent_id = self._state, self._planned[node.id].parent
+        family = self._families.get(parent_id)
+        first = family.rules.failed_node if family else self.failed_node
+        if first or (parent_id and not family) or not self.router.fails_run(node.id):
             return
-        self._failed_node = node.spec.id
-        if self._state.spec.graph.fail_fast and not self._state.stop:
-            self.stop(Stop(failure_of(node), cancelled=False, forced=False))
+        stop = Stop(failure_of(node), cancelled=False, forced=False)
+        if family:
+            family.rules.failed_node, parent = node.id, state.nodes[parent_id]
+            if family.rules.fail_fast and parent.status == WAITING and not parent.stop:
+                self.stop(stop, parent)
+        else:
+            self.failed_node = node.id
+            if state.spec.graph.fail_fast and not state.stop:
+                self.stop(stop)
 
     def _drop(self, planned: PlannedNode, node: NodeState, stop: Stop) -> None:
         skip = None
-        if node.status == PENDING and self._state.spec.graph.fail_fast:
-            skip = self.router.cut_by(planned, self._failed_node)
+        if (
+            node.status == PENDING
+            and not node.children
+            and (planned.frame or self._grower.scope.top).fail_fast
+        ):
+            family = self._families.get(planned.parent)
+            skip = self.router.cut_by(
+                planned, family.rules.failed_node if family else self.failed_node
+            )
         if skip:
             self._journal.skipped(node, *skip)
             self._release(planned)
         else:
             self.cancel(node, stop.error.message)
 
-    def _doomed(self, node: NodeState) -> bool:
-        stop = self._state.stop
-        return stop is not None and (stop.forced or not node.spec.finally_)
-
-    def _deadline(self) -> int | None:
-        if self._deadline_ms and not self._state.stop:
-            return self._state.round_time + int(self._deadline_ms * 1000)
-        return None
-
-    def _rest(self) -> None:
-        if self._state.status == RUN_RUNNING:
-            self._journal.run_paused(requested=False)
-
-    def _stir(self) -> None:
-        if self._state.status == RUN_WAITING:
-            self._journal.run_resumed()
+    def doom(self, node: NodeState) -> Stop | None:
+        return doom_of(node.id, self._planned, self._state)

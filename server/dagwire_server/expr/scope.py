@@ -6,7 +6,7 @@ from typing import Protocol
 
 from dagwire_server.values import Json
 
-NODE_FIELDS = ("output", "status", "error", "metadata")
+NODE_FIELDS = ("output", "status", "error", "metadata", "failures")
 
 
 class Scope(Protocol):

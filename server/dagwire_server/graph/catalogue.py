@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.values import Json
@@ -39,6 +39,8 @@ class TypeInfo:
     """Makes a pure type a timer: its output comes this long after its start."""
     asks: bool = False
     """The core puts the params to a person, and waits for the answer."""
+    grows: Literal["", "graph", "agent"] = ""
+    """The core makes children that do its work."""
     disabled_reason: str = ""
     """If the operator has not allowed the type: what would allow it."""
     review: Callable[[Json], Objection | None] | None = None
@@ -53,7 +55,7 @@ class TypeInfo:
 
     @cached_property
     def needs_slot(self) -> bool:
-        return not (self.evaluate or self.asks)
+        return not (self.evaluate or self.asks or self.grows)
 
     @cached_property
     def judges_params(self) -> bool:
@@ -65,7 +67,7 @@ class TypeInfo:
 
     @cached_property
     def output_check(self) -> Schema | None:
-        return Schema(self.output_schema) if self.checks_output and self.output_schema else None
+        return Schema(self.output_schema) if self.output_schema else None
 
 
 NOT_RESENT = "it may have taken effect, so it is sent again only if the node is idempotent"

@@ -1,4 +1,4 @@
-"""The one way into this package: a submission or a stored plan goes in, and a Plan comes out."""
+"""The one way into this package: a document or a stored plan goes in, and a Plan comes out."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -6,60 +6,143 @@ from typing import TYPE_CHECKING
 
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.graph.catalogue import Catalogue
-from dagwire_server.graph.faults import Faults
+from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.inputs import resolve_input
 from dagwire_server.graph.message import to_document
-from dagwire_server.graph.plan import Plan
+from dagwire_server.graph.plan import Grants, Plan
 from dagwire_server.graph.planner import Planner
 from dagwire_server.graph.reader import read_graph
 from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.graph.spellings import locator
 from dagwire_server.graph.text import parse_document, parse_json_field
-from dagwire_server.limits import Limits
+from dagwire_server.graph.wiring import Wiring
+from dagwire_server.limits import GRAPH_DEPTH, Limits
+from dagwire_server.values import Json
 
 if TYPE_CHECKING:
     from dagwire_server.graph.yaml_reader import Spellings
 
 _NO_LIMIT = 2**62
+_NOT_GRANTED = "the `graph` node above it must name it in allow_types"
+_ONLY_FOR_RUNS = ("open", "idle_timeout", "budget")
+
+
+def too_deep() -> InvalidGraphError:
+    message = f"the sub-graphs are nested deeper than the limit of {GRAPH_DEPTH}"
+    return InvalidGraphError(Fault("LIMIT_EXCEEDED", "", message, "flatten them"))
 
 
 @dataclass(frozen=True, slots=True)
 class Compiler:
+    """Its methods raise InvalidGraphError, with every fault."""
+
     catalogue: Catalogue
     secret_names: Collection[str]
     limits: Limits
+    judges: bool = True
+
+    def lenient(self) -> "Compiler":
+        """For what was accepted earlier, perhaps under other limits, plugins and policy.
+
+        It is not judged again: whatever no longer holds is found as each node starts.
+        """
+        names = ("document_bytes", "nodes_per_run", "value_bytes", "expression_bytes")
+        limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
+        return replace(self, limits=limits, judges=False)
+
+    def granting(self, grants: Grants) -> "Compiler":
+        catalogue, secret_names = self.catalogue, self.secret_names
+        if grants.types is not None:
+            catalogue = {
+                name: kind
+                if name in grants.types or kind.evaluate or kind.grows == "graph"
+                else replace(kind, disabled_reason=_NOT_GRANTED)
+                for name, kind in catalogue.items()
+            }
+        if grants.secrets is not None:
+            secret_names = grants.secrets.intersection(secret_names)
+        return replace(self, catalogue=catalogue, secret_names=secret_names)
 
     def compile(
         self, source: str | TaskGraph, input_json: str = "", *, input_is_complete: bool = True
     ) -> Plan:
-        """Raises InvalidGraphError with every fault."""
-        limits, faults = self.limits, Faults()
-        if isinstance(source, str):
-            document, spellings = parse_document(source, limits)
-            document = {} if document is None else document
-        else:
-            document, spellings = to_document(source, limits), {}
-        graph = read_graph(document, limits, faults)
+        document, spellings = self._parse(source)
+        faults = Faults()
+        graph = self._read(document, spellings, faults)
+        given = parse_json_field(input_json, "input_json", self.limits)
+        resolved = resolve_input(graph, given, self.limits, faults, complete=input_is_complete)
+        return self._plan(RunSpec(graph, resolved), document, spellings, faults)
+
+    def compile_body(
+        self, document: Json, depth: int, spellings: "Spellings | None" = None
+    ) -> Plan:
+        """A sub-graph, as an object or as text. Its input comes as it starts."""
+        if depth > GRAPH_DEPTH:
+            raise too_deep()
+        if isinstance(document, str):
+            document, spellings = self._parse(document)
+        faults = Faults()
+        graph = self._read(document, spellings or {}, faults)
+        for name in _ONLY_FOR_RUNS:
+            if getattr(graph, name) not in (None, False):
+                faults.add("NOT_ALLOWED", (name,), f"{name} is for a whole run", "move it there")
+        resolve_input(graph, None, self.limits, faults, complete=False)
+        return self._plan(RunSpec(graph, {}), document, spellings or {}, faults, depth)
+
+    def input_for(self, body: Plan, given: Json) -> dict[str, Json]:
+        faults = Faults()
+        resolved = resolve_input(body.spec.graph, given, self.limits, faults, complete=True)
+        if self.judges:
+            faults.raise_any(lambda location: location)
+        return resolved
+
+    def read_extension(self, source: str | TaskGraph) -> GraphSpec:
+        document, spellings = self._parse(source)
+        faults = Faults()
+        graph = self._read(document, spellings, faults)
+        if graph != GraphSpec(nodes=graph.nodes, edges=graph.edges):
+            hint = "the other fields were fixed when the run was submitted"
+            faults.add("NOT_ALLOWED", (), "an extension has only nodes and edges", hint)
+        faults.raise_any(locator(document))
+        return graph
+
+    def plan(self, spec: RunSpec, earlier: Collection[str] = ()) -> Plan:
+        """For a graph that has been read. An extension may wait for the `earlier` nodes."""
+        return self._plan(spec, {}, {}, Faults(), earlier=earlier)
+
+    def _parse(self, source: str | TaskGraph) -> "tuple[Json, Spellings]":
+        if not isinstance(source, str):
+            return to_document(source, self.limits), {}
+        document, spellings = parse_document(source, self.limits)
+        return {} if document is None else document, spellings
+
+    def _read(self, document: Json, spellings: "Spellings", faults: Faults) -> GraphSpec:
+        graph = read_graph(document, self.limits, faults)
         if spellings:
             self._keep_spellings(graph, spellings)
-        given = parse_json_field(input_json, "input_json", limits)
-        spec = RunSpec(
-            graph, resolve_input(graph, given, limits, faults, complete=input_is_complete)
+        return graph
+
+    def _plan(
+        self,
+        spec: RunSpec,
+        document: Json,
+        spellings: "Spellings",
+        faults: Faults,
+        depth: int = 0,
+        earlier: Collection[str] = (),
+    ) -> Plan:
+        def plan_body(params: Json) -> Plan:
+            compiler = self.granting(Grants().narrowed(params, computed=False))
+            return compiler.compile_body(params["graph"], depth + 1, spellings)
+
+        catalogue, wiring = self.catalogue, Wiring(spec.graph, self.catalogue, faults, earlier)
+        planner = Planner(
+            spec, wiring, catalogue, self.secret_names, self.limits, faults, plan_body
         )
-        plan = Planner(spec, self.catalogue, self.secret_names, limits, faults).plan()
-        faults.raise_any(locator(document))
-        plan.judged = True
+        plan = planner.plan(judged=self.judges)
+        if self.judges and faults:
+            faults.raise_any(locator(document))
         return plan
-
-    def restore(self, spec: RunSpec) -> Plan:
-        """Plan a run that was accepted earlier, perhaps under other limits, plugins and policy.
-
-        It is not judged again: whatever no longer holds is found as each node starts.
-        """
-        limits = replace(
-            self.limits, value_bytes=_NO_LIMIT, json_depth=_NO_LIMIT, expression_bytes=_NO_LIMIT
-        )
-        return Planner(spec, self.catalogue, self.secret_names, limits, Faults()).plan()
 
     def _keep_spellings(self, graph: GraphSpec, spellings: "Spellings") -> None:
         """Where a type wants text, 3.10 must not arrive as 3.1."""

@@ -1,5 +1,7 @@
 """A TaskGraph message as the document that it stands for, so that both take one road."""
 
+from google.protobuf.message import Message
+
 from dagwire.v1 import graph_pb2
 from dagwire_server.graph.text import parse_json_field
 from dagwire_server.limits import Limits
@@ -20,10 +22,8 @@ _OUTCOMES: dict[int, str] = {
 }
 _ENUMS = {"join": _JOINS, "on": _OUTCOMES}
 
-_Part = graph_pb2.TaskGraph | graph_pb2.Node | graph_pb2.Edge | graph_pb2.RetryPolicy
 
-
-def to_document(message: _Part, limits: Limits, path: str = "") -> dict[str, Json]:
+def to_document(message: Message, limits: Limits, path: str = "") -> dict[str, Json]:
     document = {}
     for descriptor, value in message.ListFields():
         name = descriptor.name
@@ -31,8 +31,10 @@ def to_document(message: _Part, limits: Limits, path: str = "") -> dict[str, Jso
             value = parse_json_field(value, path + name, limits)
         elif name in ("nodes", "edges"):
             value = [to_document(part, limits, f"{name}[{at}].") for at, part in enumerate(value)]
-        elif name == "retry":
+        elif name in ("retry", "cache", "budget"):
             value = to_document(value, limits)
+        elif name == "complete_on_max":
+            name, value = "on_max", "complete"
         elif name == "depends_on":
             value = list(value)
         elif name == "labels":

@@ -1,22 +1,61 @@
 """A graph indexed for running: who waits for whom, with every expression parsed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, TypeAlias
 
 import msgspec
 
-from dagwire_server.expr import Expression, Template
+from dagwire_server.expr import Expression, Scope, Template
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.graph.spec import EdgeSpec, NodeSpec, RunSpec
+from dagwire_server.graph.spec import NodeSpec, RunSpec
+from dagwire_server.values import Json
+
+Growth: TypeAlias = Literal["", "each", "loop", "graph", "agent"]
 
 
 class Link(msgspec.Struct, gc=False):
     """An edge that has a condition, or follows something other than success."""
 
-    edge: EdgeSpec
+    source: str
+    on: str
     condition: Expression | None
 
 
+class Grants(msgspec.Struct, frozen=True, gc=False):
+    """What a sub-graph may use, beyond the pure types. None is whatever the server allows."""
+
+    types: frozenset[str] | None = None
+    secrets: frozenset[str] | None = None
+
+    def narrowed(self, params: Json, *, computed: bool) -> "Grants":
+        """By a `graph` node's params. A computed graph gets only what they name."""
+
+        def narrow(own: frozenset[str] | None, field: str) -> frozenset[str] | None:
+            if field not in params and not computed:
+                return own
+            named = frozenset(params.get(field, ()))
+            return named if own is None else named & own
+
+        return Grants(narrow(self.types, "allow_types"), narrow(self.secrets, "secrets"))
+
+
+class Frame(msgspec.Struct, gc=False):
+    """What the expressions of a child node see."""
+
+    prefix: str
+    """Turns the ids that they name into ids of the run."""
+    input: Json
+    grants: Grants
+    fail_fast: bool
+    depth: int = 0
+    names: dict[str, Json] = {}
+    """`item`, `index` and `iteration`."""
+    previous: str = ""
+    """The id of the iteration before this one."""
+
+
 class PlannedNode(msgspec.Struct, gc=False):
+    id: str
     spec: NodeSpec
     type: TypeInfo | None
     """None only in a stored run whose plugin this server has not loaded."""
@@ -34,19 +73,39 @@ class PlannedNode(msgspec.Struct, gc=False):
     """None if the params hold no template, and so are used as they are."""
     evaluates: bool = False
     """Whether it, or an edge into it, has any expression."""
+    judged: bool = False
+    """Whether this server, under its present policy, has accepted the params as they stand."""
+
+    grows: Growth = ""
+    """How it makes children, if its work is theirs."""
+    child: "PlannedNode | None" = None
+    """For `for_each` and `until`: what each child is a copy of."""
+    items: Callable[[Scope], Json] | None = None
+    until: Expression | None = None
+    body: "Plan | None" = None
+    """An inline sub-graph."""
+
+    parent: str = ""
+    frame: Frame | None = None
+    inputs: list[str] | None = None
+    """The nodes whose results its handler is given, if not those that it waits for."""
+    supply: Callable[[], Json] | None = None
+    """Gives params that no document spells out."""
 
 
 class Plan(msgspec.Struct):
     spec: RunSpec
     nodes: dict[str, PlannedNode]
     output: Template | None
-    judged: bool = False
-    """Whether this server, under its present policy, has accepted the params as they stand."""
+    templates: set[str]
+    """The saved templates that it names, at any depth."""
 
 
 def layers(nodes: Mapping[str, PlannedNode]) -> Iterator[list[str]]:
     """Nodes by the longest path that leads to them. Those on or after a cycle never appear."""
-    waiting = {node_id: len(node.upstream) for node_id, node in nodes.items()}
+    waiting = {
+        node_id: sum(source in nodes for source in node.upstream) for node_id, node in nodes.items()
+    }
     layer = [node_id for node_id, count in waiting.items() if not count]
     while layer:
         yield layer

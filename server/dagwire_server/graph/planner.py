@@ -1,13 +1,16 @@
 """From a GraphSpec to a Plan: parses the expressions, and wires in the nodes that they name."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+
+from msgspec import structs, to_builtins
 
 from dagwire_server import expr
 from dagwire_server.graph.catalogue import Catalogue
-from dagwire_server.graph.faults import Faults
-from dagwire_server.graph.params import params_problems
+from dagwire_server.graph.faults import Faults, InvalidGraphError
+from dagwire_server.graph.params import ParamsProblem, params_problems
 from dagwire_server.graph.plan import Link, Plan, PlannedNode
-from dagwire_server.graph.spec import EdgeSpec, RunSpec
+from dagwire_server.graph.spec import EdgeSpec, NodeSpec, RunSpec
+from dagwire_server.graph.tools import agent_problems, tools_of
 from dagwire_server.graph.wiring import Wiring
 from dagwire_server.limits import Limits
 from dagwire_server.values import (
@@ -22,8 +25,6 @@ from dagwire_server.values import (
 
 _OUTPUT_ROOTS = frozenset({"nodes", "input", "run"})
 _NODE_ROOTS = _OUTPUT_ROOTS | {"node"}
-_EDGE_ROOTS = _NODE_ROOTS | {"$"}
-_PARAMS_ROOTS = _NODE_ROOTS | {"secrets"}
 
 
 def check_value(value: Json, location: Location, limits: Limits, faults: Faults) -> bytes | None:
@@ -38,63 +39,61 @@ def check_value(value: Json, location: Location, limits: Limits, faults: Faults)
 
 
 class Planner:
-    """Plans one run. It goes on past a fault, so the plan is sound only if it found none."""
+    """Plans one graph. It goes on past a fault, so the plan is sound only if it found none."""
 
     def __init__(
         self,
         spec: RunSpec,
+        wiring: Wiring,
         catalogue: Catalogue,
         secret_names: Collection[str],
         limits: Limits,
         faults: Faults,
+        plan_body: Callable[[Json], Plan],
     ) -> None:
+        """`plan_body` plans the inline graph of a `graph` node, given that node's params."""
         self._spec = spec
+        self._wiring = wiring
         self._catalogue = catalogue
         self._secret_names = secret_names
         self._limits = limits
         self._faults = faults
-        self._wiring = Wiring(spec.graph, catalogue, faults)
+        self._plan_body = plan_body
+        self._templates: set[str] = set()
 
-    def plan(self) -> Plan:
+    def plan(self, *, judged: bool) -> Plan:
         for index, edge in enumerate(self._spec.graph.edges):
             self._plan_edge(edge, index)
         for index, node in enumerate(self._wiring.listed):
-            spec, kind = node.spec, node.type
-            if spec.annotations:
-                check_value(
-                    spec.annotations, ("nodes", index, "annotations"), self._limits, self._faults
-                )
+            spec, kind, node.judged = node.spec, node.type, judged
+            if kind is None:
+                self._report_unknown_type(spec.type, index)
             if spec.if_ is not None:
                 location = ("nodes", index, "if")
                 node.condition = self._plan_condition(spec.if_, _NODE_ROOTS, node, location)
-            if kind is None:
-                self._report_unknown_type(spec.type, index)
-            elif kind.asks and spec.allow_failure:
-                message = f"task {quote(spec.id)}: allow_failure would let a refusal through"
-                hint = "remove it, and add an edge `on: rejected` for the other branch"
-                self._faults.add("NOT_ALLOWED", ("nodes", index, "allow_failure"), message, hint)
             if spec.params is not None or (kind and kind.judges_params):
                 self._plan_params(node, index)
+            if not spec.is_plain:
+                self._plan_options(node, ("nodes", index))
         output = self._plan_output()
         self._wiring.check_acyclic()
-        return Plan(self._spec, self._wiring.nodes, output)
+        return Plan(self._spec, self._wiring.nodes, output, self._templates)
 
     def _plan_edge(self, edge: EdgeSpec, index: int) -> None:
         target = self._wiring.add_edge(edge, index)
         condition = None
         if edge.condition is not None:
             location = ("edges", index, "condition")
-            condition = self._plan_condition(edge.condition, _EDGE_ROOTS, target, location)
+            condition = self._plan_condition(edge.condition, _NODE_ROOTS | {"$"}, target, location)
         if target is None:
             return
-        if edge.on != "completed":
-            self._wiring.nodes[edge.source].handled |= {edge.on}
+        if edge.on != "completed" and (source := self._wiring.nodes.get(edge.source)):
+            source.handled |= {edge.on}
         if edge.on == "completed" and condition is None:
             target.plain_sources.append(edge.source)
-        elif target.links is None:
-            target.links = [Link(edge, condition)]
         else:
-            target.links.append(Link(edge, condition))
+            target.links = target.links or []
+            target.links.append(Link(edge.source, edge.on, condition))
 
     def _plan_condition(
         self, text: str | bool, roots: frozenset[str], node: PlannedNode | None, location: Location
@@ -109,25 +108,99 @@ class Planner:
             self._wait_for_reads(node, condition.reads, location)
         return condition
 
+    def _plan_template(
+        self, value: Json, roots: frozenset[str], node: PlannedNode, location: Location
+    ) -> expr.Template:
+        url_params = node.type.url_params if node.type else frozenset()
+        template = expr.compile_template(value, roots, self._limits, url_params)
+        for error in template.errors:
+            self._report_syntax(error, node, location)
+        self._wait_for_reads(node, template.reads, location)
+        for name in sorted(template.reads.secrets.difference(self._secret_names)):
+            hint = f"the operator sets it as DAGWIRE_SECRET_{name}; a sub-graph is granted it"
+            self._refuse(
+                node, "NOT_ALLOWED", location, f"unknown secret {quote(name)}: {hint}", hint
+            )
+        return template
+
     def _plan_params(self, node: PlannedNode, index: int) -> None:
         kind, location = node.type, ("nodes", index, "params")
         params = {} if node.spec.params is None else node.spec.params
         text = check_value(params, location, self._limits, self._faults)
         if text is None:
             return
+        node.grows = kind.grows if kind else ""
+        roots = _child_roots(node.spec)
+        if node.grows != "graph":
+            roots |= {"secrets"}
+        elif isinstance(params, dict) and isinstance(params.get("graph"), dict):
+            params = {**params, "graph": {}}  # The parent never expands an inline body.
         holes: frozenset[Location] = frozenset()
         if expr.may_hold_templates(text):
-            url_params = kind.url_params if kind else frozenset()
-            template = expr.compile_template(params, _PARAMS_ROOTS, self._limits, url_params)
-            node.template, params, holes = template, template.skeleton, template.holes
-            for error in template.errors:
-                self._report_syntax(error, node, location)
-            self._wait_for_reads(node, template.reads, location)
-            self._check_secrets(node, template.reads.secrets, location)
+            node.template = self._plan_template(params, roots, node, location)
+            params, holes = node.template.skeleton, node.template.holes
         if kind and kind.judges_params:
-            for reason, place, message, hint in params_problems(kind, params, holes):
-                message = f"task {quote(node.spec.id)}: {message}"
-                self._faults.add(reason, (*location, *place), message, hint)
+            problems = [*params_problems(kind, params, holes)]
+            # What a stored run's policy now forbids is refused as it starts, not left unplanned.
+            if node.grows and not any(problem.reason == "INVALID_PARAMS" for problem in problems):
+                problems += self._plan_composite(node, params, holes, location)
+            for reason, place, message, hint in problems:
+                self._refuse(node, reason, (*location, *place), message, hint)
+
+    def _plan_composite(
+        self, node: PlannedNode, params: Json, holes: frozenset[Location], location: Location
+    ) -> Iterable[ParamsProblem]:
+        if node.type and node.type.disabled_reason:
+            return []
+        if node.grows == "agent":
+            if not (problems := [*agent_problems(params, holes, self._catalogue)]):
+                self._templates |= {t["template"] for t in tools_of(params) if "template" in t}
+            return problems
+        for hole in holes:
+            if not hole or hole[0] not in ("graph", "input"):
+                message = "only graph and input may hold templates"
+                return [ParamsProblem("NOT_ALLOWED", hole, message, "write this part out")]
+        if "template" in params:
+            self._templates.add(params["template"])
+        elif isinstance(node.spec.params.get("graph"), dict):
+            try:
+                node.body = self._plan_body(node.spec.params)
+            except InvalidGraphError as error:
+                for reason, field, message, hint in error.faults:
+                    self._faults.add(
+                        reason, (*location, "graph", *filter(None, [field])), message, hint
+                    )
+            else:
+                self._templates |= node.body.templates
+                node.spec.params = {**node.spec.params, "graph": to_builtins(node.body.spec.graph)}
+        return []
+
+    def _plan_options(self, node: PlannedNode, location: Location) -> None:
+        spec = node.spec
+        if spec.annotations:
+            check_value(spec.annotations, (*location, "annotations"), self._limits, self._faults)
+        for field, message, hint in _misplaced_options(node):
+            self._refuse(node, "NOT_ALLOWED", (*location, field), message, hint)
+        if spec.until is not None:
+            roots = _child_roots(spec) | {"$"}
+            until = self._plan_condition(spec.until, roots, node, (*location, "until"))
+            _wrap(node, child_allows_failure=False)
+            node.grows, node.until = "loop", until
+        if spec.for_each is not None:
+            items = self._plan_items(node, (*location, "for_each"))
+            _wrap(node, child_allows_failure=spec.allow_failure)
+            node.grows, node.items, node.until = "each", items, None
+            node.spec = structs.replace(node.spec, allow_failure=False)
+
+    def _plan_items(
+        self, node: PlannedNode, location: Location
+    ) -> Callable[[expr.Scope], Json] | None:
+        items = node.spec.for_each
+        if check_value(items, location, self._limits, self._faults) is None:
+            return None
+        if isinstance(items, str) and "${{" not in items:
+            items = f"${{{{ {items} }}}}"
+        return self._plan_template(items, _NODE_ROOTS, node, location).render
 
     def _plan_output(self) -> expr.Template | None:
         output, location = self._spec.graph.output, ("output",)
@@ -150,11 +223,10 @@ class Planner:
         elif reads.needs:
             node.needs = set(reads.needs)
 
-    def _check_secrets(self, node: PlannedNode, names: frozenset[str], location: Location) -> None:
-        for name in sorted(names.difference(self._secret_names)):
-            message = f"task {quote(node.spec.id)}: unknown secret {quote(name)}"
-            hint = f"the operator sets it as DAGWIRE_SECRET_{name}, or in --secrets-folder"
-            self._faults.add("NOT_ALLOWED", location, f"{message}: {hint}", hint)
+    def _refuse(
+        self, node: PlannedNode, reason: str, location: Location, message: str, hint: str
+    ) -> None:
+        self._faults.add(reason, location, f"task {quote(node.id)}: {message}", hint)
 
     def _report_unknown_type(self, name: str, index: int) -> None:
         if name:
@@ -166,5 +238,50 @@ class Planner:
     def _report_syntax(
         self, error: expr.ExpressionSyntaxError, node: PlannedNode | None, location: Location
     ) -> None:
-        message = f"task {quote(node.spec.id)}: {error.message}" if node else error.message
+        message = f"task {quote(node.id)}: {error.message}" if node else error.message
         self._faults.add(error.reason, (*location, *error.location), message, error.hint)
+
+
+def _child_roots(spec: NodeSpec) -> frozenset[str]:
+    roots = _NODE_ROOTS
+    if spec.for_each is not None:
+        roots |= {"item", "index"}
+    if spec.until is not None:
+        roots |= {"iteration", "previous"}
+    return roots
+
+
+def _wrap(node: PlannedNode, *, child_allows_failure: bool) -> None:
+    """Hand a node's work down to children. It keeps its place in the graph."""
+    spec = structs.replace(node.spec, allow_failure=child_allows_failure, finally_=False)
+    node.child = structs.replace(
+        node,
+        spec=spec,
+        plain_sources=[],
+        upstream=[],
+        successors=[],
+        links=None,
+        needs=None,
+        handled=frozenset(),
+        condition=None,
+    )
+    node.spec = structs.replace(node.spec, retry=0, timeout=0)
+
+
+def _misplaced_options(node: PlannedNode) -> Iterable[tuple[str, str, str]]:
+    spec, kind = node.spec, node.type
+    if kind and kind.asks and spec.allow_failure:
+        hint = "remove it, and add an edge `on: rejected` for the other branch"
+        yield "allow_failure", "allow_failure would let a refusal through", hint
+    if node.grows == "graph" and spec.retry:
+        yield (
+            "retry",
+            "a sub-graph cannot be retried whole",
+            "give retry to its nodes, or use until",
+        )
+    if kind and spec.cache and not kind.needs_slot:
+        yield "cache", f"a {kind.name} node cannot be cached", "cache the nodes that do the work"
+    if spec.max_parallel and spec.for_each is None:
+        yield "max_parallel", "max_parallel needs for_each", "add for_each, or remove it"
+    if (spec.max_iterations or spec.on_max != "fail") and spec.until is None:
+        yield "until", "max_iterations and on_max need until", "add until, or remove them"

@@ -8,14 +8,31 @@ from typing import Any, TypeVar
 import msgspec
 
 from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
-from dagwire_server.graph.spec import EdgeSpec, GraphSpec, NodeSpec, RetrySpec
+from dagwire_server.graph.spec import (
+    BudgetSpec,
+    CacheSpec,
+    EdgeSpec,
+    GraphSpec,
+    NodeSpec,
+    RetrySpec,
+)
 from dagwire_server.graph.spellings import respell, written_nodes
 from dagwire_server.limits import Limits, over_limit
 from dagwire_server.values import Json, Location, quote, shorten
 
 _Spec = TypeVar("_Spec", bound=msgspec.Struct)
 
-_NOUNS = {GraphSpec: "a graph", NodeSpec: "a node", EdgeSpec: "an edge", RetrySpec: "retry"}
+_NOUNS: dict[type[msgspec.Struct], str] = {
+    GraphSpec: "a graph",
+    NodeSpec: "a node",
+    EdgeSpec: "an edge",
+}
+_OBJECT_FIELDS: dict[str, type[msgspec.Struct]] = {
+    "retry": RetrySpec,
+    "cache": CacheSpec,
+    "budget": BudgetSpec,
+}
+_NOUNS |= {spec: name for name, spec in _OBJECT_FIELDS.items()}
 _LIST_FIELDS: dict[str, type[msgspec.Struct]] = {"nodes": NodeSpec, "edges": EdgeSpec}
 # What other engines call these; too unlike ours for a spelling suggestion to find.
 _USUAL_MISTAKES = {
@@ -23,6 +40,7 @@ _USUAL_MISTAKES = {
     **dict.fromkeys(["with", "args", "inputs", "parameters"], "params"),
     **dict.fromkeys(["steps", "jobs"], "nodes"),
     **dict.fromkeys(["when", "condition"], "if"),
+    **dict.fromkeys(["foreach", "map", "items", "matrix"], "for_each"),
     "from": "source",
     "to": "target",
     "name": "label",
@@ -78,8 +96,8 @@ def _read_field(
     if field.name in _LIST_FIELDS and isinstance(value, list):
         spec = _LIST_FIELDS[field.name]
         return [_read(item, spec, (*location, at), faults) for at, item in enumerate(value)]
-    if field.name == "retry" and isinstance(value, dict):
-        return _read(value, RetrySpec, location, faults)
+    if field.name in _OBJECT_FIELDS and isinstance(value, dict):
+        return _read(value, _OBJECT_FIELDS[field.name], location, faults)
     return msgspec.convert(value, field.type)
 
 

@@ -16,14 +16,16 @@ def document_schema(catalogue: Catalogue) -> Json:
     graph, node = parts.pop("GraphSpec"), parts["NodeSpec"]
     # The reader leaves these to later checks, which word their absence better.
     for part, names in (
-        (graph, ["nodes"]),
         (node, ["id", "type"]),
         (parts["EdgeSpec"], ["source", "target"]),
     ):
         part["required"] = names
         for name in names:
             del part["properties"][name]["default"]
-    graph["properties"]["nodes"]["minItems"] = 1
+    graph["anyOf"] = [
+        {"required": ["nodes"], "properties": {"nodes": {"minItems": 1}}},
+        {"required": ["open"], "properties": {"open": {"const": True}}},
+    ]
     graph["properties"]["$schema"] = {"type": "string"}
     node["properties"]["id"]["minLength"] = 1
     node["properties"]["type"]["enum"] = sorted(catalogue)

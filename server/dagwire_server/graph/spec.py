@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import replace
 
-from dagwire_server.limits import DURATION_MS, ID_CHARS, LABEL_COUNT
+from dagwire_server.limits import DURATION_MS, ID_CHARS, ITERATIONS, LABEL_COUNT
 
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
@@ -19,6 +20,7 @@ Duration: TypeAlias = (
     | Annotated[str, Meta(pattern=f"^(?:{_AMOUNT} ?){{1,5}}$")]
 )
 _Name: TypeAlias = Annotated[str, Meta(max_length=ID_CHARS)]
+_Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
 _DURATION_FORMS = 'a number of milliseconds, or text such as "30s", "10m", "1h30m" or "1d"'
 
 
@@ -43,6 +45,22 @@ class RetrySpec(_Spec):
     max_delay: Annotated[
         Duration | None, Meta(description=f"The longest delay, 10s by default: {_DURATION_FORMS}.")
     ] = None
+
+
+class CacheSpec(_Spec):
+    """Reuse the result of an earlier node with the same type and filled-in params."""
+
+    ttl: Annotated[Duration, Meta(description=f"Its greatest age: {_DURATION_FORMS}.")] = "1h"
+
+
+class BudgetSpec(_Spec):
+    """What a run may spend, with all of its children."""
+
+    tokens: Annotated[_Count | None, Meta(description="Input and output tokens together.")] = None
+    cost: Annotated[
+        Annotated[float, Meta(ge=0, le=1e15)] | None, Meta(description="By the operator's prices.")
+    ] = None
+    nodes: Annotated[_Count | None, Meta(description="How many nodes may start.")] = None
 
 
 class NodeSpec(_Spec):
@@ -88,6 +106,41 @@ class NodeSpec(_Spec):
     idempotent: Annotated[
         bool | None, Meta(description="true if an attempt cut off by a crash may run again.")
     ] = None
+    for_each: Annotated[
+        list[Any] | str | None,
+        Meta(description="A list, or an expression that gives one: a child runs for each item."),
+    ] = None
+    max_parallel: Annotated[
+        _Count, Meta(description="How many items may be under way at once; 0 for all.")
+    ] = 0
+    until: Annotated[
+        str | bool | None, Meta(description="Repeat until this condition holds on the output, $.")
+    ] = None
+    max_iterations: Annotated[
+        Annotated[int, Meta(ge=1, le=ITERATIONS)] | None,
+        Meta(description=f"The most repetitions, from 1 to {ITERATIONS:,}; 10 by default."),
+    ] = None
+    on_max: Annotated[
+        Literal["fail", "complete"],
+        Meta(description='At max_iterations, "fail" or "complete" with the last output.'),
+    ] = "fail"
+    cache: Annotated[CacheSpec | None, Meta(description="{ttl}, to reuse an earlier result.")] = (
+        None
+    )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has none of the options that need planning or depend on each other."""
+        if self.for_each is not None or self.until is not None or self.on_max != "fail":
+            return False
+        return not (
+            self.allow_failure
+            or self.retry
+            or self.cache
+            or self.annotations
+            or self.max_parallel
+            or self.max_iterations
+        )
 
 
 class EdgeSpec(_Spec):
@@ -128,6 +181,12 @@ class GraphSpec(_Spec):
     deadline: Annotated[
         Duration, Meta(description=f"The limit on the whole run, 0 for none: {_DURATION_FORMS}.")
     ] = 0
+    budget: Annotated[BudgetSpec | None, Meta(description="{tokens, cost, nodes}.")] = None
+    open: Annotated[bool, Meta(description="true to take more nodes until it is closed.")] = False
+    idle_timeout: Annotated[
+        Duration | None,
+        Meta(description=f"An idle open run closes after this, 1h by default: {_DURATION_FORMS}."),
+    ] = None
 
 
 class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
@@ -137,7 +196,21 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     input: dict[str, Any]
     origin: dict[str, str] = {}
     """Labels that the server adds, to say where the run came from."""
+    templates: dict[str, Any] = {}
+    """The saved graphs that it names, as they were at submit, by the name that it uses."""
+    dry_outputs: dict[str, Any] | None = None
+    """Set in a dry run."""
+
+    def extended(self, extensions: list["RunSpec"]) -> "RunSpec":
+        """With the nodes that an open run was sent, as if it had had them from the start."""
+        parts = [self, *extensions]
+        nodes = [node for part in parts for node in part.graph.nodes]
+        edges = [edge for part in parts for edge in part.graph.edges]
+        templates = {name: graph for part in parts[::-1] for name, graph in part.templates.items()}
+        return replace(
+            self, graph=replace(self.graph, nodes=nodes, edges=edges), templates=templates
+        )
 
     def as_document(self) -> GraphSpec:
         """A graph that does the same again when it is submitted with no input."""
-        return msgspec.structs.replace(self.graph, input=self.input) if self.input else self.graph
+        return replace(self.graph, input=self.input) if self.input else self.graph

@@ -37,6 +37,8 @@ def locator(document: Json) -> Callable[[Location], Location]:
         if location[:1] != ("nodes",):
             return location
         root, nodes = _written_key(document, "nodes", _GRAPH_ALIASES), written_nodes(document)
+        if nodes is None:
+            return location
         if len(location) == 1:
             return (root,)
         if isinstance(nodes, dict) and not ids:
@@ -72,8 +74,8 @@ def _respell_node(node: Json, index: int, faults: Faults) -> Json:
     if not isinstance(node, dict):
         return node
     node = _respell_keys(node, ("nodes", index), faults, _NODE_ALIASES, _IGNORED_IN_NODE)
-    if "retry" in node:
-        node["retry"] = _without_nulls(node["retry"])
+    for name in node.keys() & {"retry", "cache"}:
+        node[name] = _without_nulls(node[name])
     return node
 
 

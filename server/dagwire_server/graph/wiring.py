@@ -1,5 +1,7 @@
 """The shape of a graph: its ids, who waits for whom, and that no node waits for itself."""
 
+from collections.abc import Collection
+
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.faults import Faults
 from dagwire_server.graph.plan import PlannedNode, layers
@@ -8,13 +10,17 @@ from dagwire_server.values import Location, quote
 
 
 class Wiring:
-    def __init__(self, graph: GraphSpec, catalogue: Catalogue, faults: Faults) -> None:
+    def __init__(
+        self, graph: GraphSpec, catalogue: Catalogue, faults: Faults, earlier: Collection[str]
+    ) -> None:
+        """`earlier` are the nodes that a run has already. They are waited for, but not changed."""
+        self._earlier = earlier
         self._faults = faults
         self._may_have_cycle = False
         self.listed: list[PlannedNode] = []
         """As in the document, with any that have no usable id."""
         self.nodes: dict[str, PlannedNode] = {}
-        if not graph.nodes:
+        if not (graph.nodes or graph.open):
             faults.add("EMPTY_GRAPH", ("nodes",), "task graph is empty", "add at least one node")
 
         forward: list[tuple[int, int]] = []
@@ -22,16 +28,16 @@ class Wiring:
         for index, spec in enumerate(graph.nodes):
             sources = spec.depends_on
             sources = (sources,) if isinstance(sources, str) else sources
-            node = PlannedNode(spec, catalogue.get(spec.type), [*sources], [], [])
+            node = PlannedNode(spec.id, spec, catalogue.get(spec.type), [*sources], [], [])
             listed.append(node)
-            # Dependencies on earlier nodes, the usual kind, need no further checks.
+            # Dependencies on nodes further up, the usual kind, need no further checks.
             for position, source in enumerate(sources):
-                if (earlier := nodes.get(source)) and source != spec.id:
-                    earlier.successors.append(spec.id)
+                if (before := nodes.get(source)) and source != spec.id:
+                    before.successors.append(spec.id)
                     node.upstream.append(source)
                 else:
                     forward.append((index, position))
-            if not spec.id or not spec.type or spec.id in nodes:
+            if not spec.id or not spec.type or spec.id in nodes or spec.id in earlier:
                 self._report_identity(node, index)
             if spec.id:
                 nodes.setdefault(spec.id, node)
@@ -54,6 +60,12 @@ class Wiring:
         if not (edge.source and edge.target):
             return None
         target = self.nodes.get(edge.target)
+        if target is None and edge.target in self._earlier:
+            message = f"task {quote(edge.target)} is already in the run"
+            self._faults.add(
+                "NOT_ALLOWED", ("edges", index, "target"), message, "lead to a new node"
+            )
+            return None
         if target is None:
             message = f"edge from {quote(edge.source)} leads to unknown task {quote(edge.target)}"
             self.report_unknown(edge.target, ("edges", index, "target"), message)
@@ -66,6 +78,9 @@ class Wiring:
             message = f"task {quote(node_id)} cannot depend on itself"
             self._faults.add("SELF_DEPENDENCY", location, message, "remove this dependency")
             return False
+        if source not in self.nodes and source in self._earlier and "/" not in source:
+            node.upstream.append(source)
+            return True
         if source not in self.nodes:
             message = f"task {quote(node_id)} depends on unknown task {quote(source)}"
             self.report_unknown(source, location, message)
@@ -76,7 +91,11 @@ class Wiring:
         return True
 
     def report_unknown(self, node_id: str, location: Location, message: str) -> None:
-        hint = self._faults.suggest(node_id, self.nodes, "use the id of a node in this graph")
+        hint = self._faults.suggest(
+            node_id,
+            [*self.nodes, *self._earlier] if self._earlier else self.nodes,
+            "use the id of a node in this graph",
+        )
         self._faults.add("UNKNOWN_DEPENDENCY", location, message, hint)
 
     def check_acyclic(self) -> None:
@@ -92,7 +111,11 @@ class Wiring:
         node_id = next(node_id for node_id in self.nodes if node_id not in reachable)
         while node_id not in walked:
             walked[node_id] = len(walked)
-            node_id = next(up for up in self.nodes[node_id].upstream if up not in reachable)
+            node_id = next(
+                up
+                for up in self.nodes[node_id].upstream
+                if up in self.nodes and up not in reachable
+            )
         cycle = [node_id, *reversed([*walked][walked[node_id] :])]
         index = next(at for at, node in enumerate(self.listed) if node.spec.id == node_id)
         message = "cycle detected in task graph"
@@ -102,7 +125,7 @@ class Wiring:
         for node in self.nodes.values():
             node.successors.clear()
         for node_id, node in self.nodes.items():
-            for source in node.upstream:
+            for source in filter(self.nodes.__contains__, node.upstream):
                 self.nodes[source].successors.append(node_id)
 
     def _report_identity(self, node: PlannedNode, index: int) -> None:
@@ -112,6 +135,6 @@ class Wiring:
         if not spec.type:
             message = f"task {quote(spec.id)}: type is required"
             add("REQUIRED_FIELD", ("nodes", index, "type"), message, "give it a node type")
-        if spec.id in self.nodes:
+        if spec.id in self.nodes or spec.id in self._earlier:
             message = f"duplicate task id: {quote(spec.id)}"
             add("DUPLICATE_ID", ("nodes", index, "id"), message, "give each node its own id")

@@ -36,6 +36,7 @@ class Committer:
         slots: int,
         *,
         may_sleep: bool,
+        on_commit: Callable[[Run], None],
         on_unload: Callable[[Run], None],
         on_store_health: Callable[[bool], None],
     ) -> None:
@@ -48,6 +49,7 @@ class Committer:
         self._store = store
         self._bus = bus
         self._may_sleep = may_sleep
+        self._on_commit = on_commit
         self._on_unload = on_unload
         self._on_store_health = on_store_health
         self._changed: dict[str, Run] = {}
@@ -129,18 +131,19 @@ class Committer:
                 logger.error(
                     "the store refused a run", extra={"run_id": run.id, "error": str(outcome)}
                 )
-                everyone = waiters + run.commit_waiters + run.rest_waiters
+                everyone = waiters + run.all_waiters()
                 fail_waiters(everyone, f"the store refused the run: {outcome}")
                 flush.callbacks += run.after_commit
         else:
             run.standing = flush.standing
+            self._on_commit(run)
             if flush.append.entries:
                 self._bus.publish(flush.append.entries)
             if flush.instructions:
                 self.dispatcher.carry_out(flush)
             if at_rest := run.standing.status != RUN_RUNNING:
                 waiters += run.rest_waiters
-            awaited = run.rest_waiters and not at_rest
+            awaited = (run.rest_waiters or run.probes) and not at_rest
             idle = run.standing.status in RUN_ENDED or (run.dormant and not awaited)
             if idle and run.id not in self._changed:
                 self._unload(run)

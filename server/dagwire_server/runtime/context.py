@@ -7,14 +7,21 @@ from functools import cached_property
 from typing import Any
 
 from dagwire.authoring import NodeContext, NodeError, NodeInput
-from dagwire_server.core.commands import AttemptProgressed, AttemptStreamed, Launch, Report
-from dagwire_server.core.scope import node_key
+from dagwire_server.core.commands import (
+    AttemptProgressed,
+    AttemptSpent,
+    AttemptStreamed,
+    Launch,
+    Report,
+)
+from dagwire_server.core.state import Usage
 from dagwire_server.limits import CHUNK_CHARS, Limits, over_limit
 from dagwire_server.masking import Secrets, StreamMask
 from dagwire_server.values import decode
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
 _REPORT_BYTES = 16
+_MOST_SPENT = 10**12
 
 
 class LocalContext(NodeContext):
@@ -43,7 +50,7 @@ class LocalContext(NodeContext):
 
     @property
     def key(self) -> str:
-        return node_key(self.run_id, self.node_id, self._launch.generation)
+        return self._launch.key
 
     @cached_property
     def inputs(self) -> Mapping[str, NodeInput]:
@@ -60,6 +67,12 @@ class LocalContext(NodeContext):
 
     def stream(self, text: str, channel: str = "output") -> None:
         self._on_loop(self._send_masked, str(channel), self._count(text))
+
+    def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
+        usage = Usage(int(input_tokens), int(output_tokens), float(cost))
+        if not all(0 <= amount <= _MOST_SPENT for amount in usage):
+            raise ValueError(f"what is spent must be from 0 to {_MOST_SPENT:,}, not {usage}")
+        self._on_loop(self._tell, AttemptSpent(self.node_id, self.attempt, usage))
 
     def end_streams(self) -> None:
         """Send what was held back in case it began a secret."""

@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from copy import copy
 
 from dagwire_server.config import Config
-from dagwire_server.core.commands import Request
-from dagwire_server.core.transitions import RunStatus
+from dagwire_server.core.commands import Extend, Request
+from dagwire_server.core.state import NodeState, RunState
+from dagwire_server.core.transitions import RUN_RUNNING, SETTLED, RunStatus
 from dagwire_server.errors import RefusedError, UnavailableError
 from dagwire_server.graph.compiler import Compiler
+from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.bus import Bus
+from dagwire_server.runtime.cache import CachingExecutor
 from dagwire_server.runtime.committer import Committer, fail_waiters
 from dagwire_server.runtime.executor import LocalExecutor
 from dagwire_server.runtime.history import History
@@ -20,6 +24,7 @@ from dagwire_server.runtime.intake import Intake
 from dagwire_server.runtime.receipts import Claims, check_same, receipt_for
 from dagwire_server.runtime.removal import Removal
 from dagwire_server.runtime.residents import Residents
+from dagwire_server.runtime.run import Run
 from dagwire_server.runtime.templates import Templates
 from dagwire_server.store.interface import Store
 from dagwire_server.store.library import Library
@@ -48,9 +53,10 @@ class Engine:
         self._committer = Committer(
             store,
             self.bus,
-            self._executor,
+            CachingExecutor(self._executor, library, secrets),
             config.limits.running_nodes,
             may_sleep=config.resume,
+            on_commit=lambda run: self.residents.weigh(run),
             on_unload=lambda run: self.residents.unload(run),
             on_store_health=self._set_store_health,
         )
@@ -75,7 +81,33 @@ class Engine:
 
     async def send(self, run_id: str, command: Request, request_id: str) -> RunStatus:
         """Answers once the command is committed. Even a refusal waits for what it was based on."""
-        receipt = receipt_for(request_id, (run_id, command), run_id)
+        return (await self._send(run_id, command, request_id, command)).standing.status
+
+    async def extend(
+        self, run_id: str, graph: GraphSpec | None, request_id: str, *, close: bool, wait: bool
+    ) -> tuple[RunStatus, list[NodeState]]:
+        """With `wait`, it also gives the new nodes as they then stand."""
+        extension = RunSpec(graph, {}) if graph else None
+        content = ("extend", graph, close)
+        if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
+            await self.intake.pin_templates(self.compiler.lenient().plan(extension))
+        run = await self._send(run_id, Extend(extension, close), request_id, content)
+        if not wait:
+            return run.standing.status, []
+        node_ids = [node.id for node in graph.nodes] if graph else []
+        unsettled = node_ids.copy()
+
+        def probe(state: RunState) -> tuple[RunStatus, list[NodeState]] | None:
+            while unsettled and state.nodes[unsettled[-1]].status in SETTLED:
+                unsettled.pop()
+            if state.status == RUN_RUNNING and (unsettled or close):
+                return None
+            return state.status, [copy(state.nodes[node_id]) for node_id in node_ids]
+
+        return await (await self.residents.get(run_id)).when(probe)
+
+    async def _send(self, run_id: str, command: Request, request_id: str, content: object) -> Run:
+        receipt = receipt_for(request_id, (run_id, content), run_id)
         release = await self._claims.take(request_id, self._check_available)
         try:
             if earlier := await self.store.find_receipt(request_id):
@@ -92,7 +124,7 @@ class Engine:
             await run.next_commit()
             raise
         await run.next_commit(receipt if request_id else None)
-        return run.standing.status
+        return run
 
     async def shut_down(self, grace_seconds: float) -> None:
         """Start nothing more, let running nodes finish, commit, and end every wait."""
@@ -111,7 +143,7 @@ class Engine:
         commit_loop.cancel()
         committer.dispatcher.abort_all()
         for run in self.residents.runs.values():
-            fail_waiters(run.commit_waiters + run.rest_waiters, _SHUTTING_DOWN)
+            fail_waiters(run.all_waiters(), _SHUTTING_DOWN)
         self.bus.close()
         if self._executor.tasks:
             await asyncio.wait(self._executor.tasks, timeout=_UNWIND_SECONDS)

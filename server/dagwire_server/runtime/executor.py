@@ -132,7 +132,8 @@ class _LocalExecution:
         )
 
     def _schema_failure(self, output_json: bytes) -> Failure | None:
-        if check := self._executor.registry.catalogue[self._launch.type].output_check:
+        kind = self._executor.registry.catalogue[self._launch.type]
+        if kind.checks_output and (check := kind.output_check):
             for mismatch in check.mismatches(decode(output_json)):
                 where = format_location(("output", *mismatch.location))
                 return Failure("INVALID_OUTPUT", f"{where}: {mismatch.message}")

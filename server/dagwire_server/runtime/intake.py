@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
 from dagwire.v1.graph_pb2 import TaskGraph
-from dagwire_server.core.machine import Machine
+from dagwire_server.core.commands import Extend
+from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.rework import find_node, inheritance
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING
-from dagwire_server.errors import OverloadedError
+from dagwire_server.errors import InvalidRequestError, NotFoundError, OverloadedError
 from dagwire_server.graph.compiler import Compiler
+from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Plan
+from dagwire_server.graph.spec import RunSpec
 from dagwire_server.graph.text import parse_json_field
 from dagwire_server.limits import INLINE_PARSE_BYTES, over_limit
 from dagwire_server.masking import Secrets
@@ -24,7 +28,7 @@ from dagwire_server.runtime.residents import Residents
 from dagwire_server.runtime.run import Run
 from dagwire_server.store.interface import Receipt, Store
 from dagwire_server.store.library import Library, TemplateRef
-from dagwire_server.values import Json, encode
+from dagwire_server.values import Json, decode, encode, quote
 
 _Result = TypeVar("_Result")
 _Prepared: TypeAlias = tuple[Machine, bytes]
@@ -33,6 +37,7 @@ _Prepared: TypeAlias = tuple[Machine, bytes]
 class Submission(NamedTuple):
     source: str | TaskGraph
     input_json: str = ""
+    dry_outputs: dict[str, Json] | None = None
 
     async def read(self, reader: Callable[[], _Result]) -> _Result:
         """Call a function that reads this submission: off the event loop, if it is large."""
@@ -72,40 +77,76 @@ class Intake:
 
     async def submit(self, submission: Submission, request_id: str) -> Run:
         self._residents.check_available()
+        plan = await self.check(submission)
 
         def prepare() -> tuple[Machine, bytes, Receipt | None]:
-            plan = self._compiler.compile(*submission)
-            return *self._begin(plan, {}), receipt_for(
-                request_id, plan.spec
-            ) if request_id else None
+            # Not its templates, whose latest versions may change before a resend.
+            content = plan.spec.graph, plan.spec.input, plan.spec.dry_outputs
+            return *self._begin(plan), receipt_for(request_id, content) if request_id else None
 
         return await self._admit(*await submission.read(prepare))
 
     async def submit_template(
-        self, wanted: TemplateRef, input_json: str, request_id: str, schedule: str = ""
+        self, wanted: TemplateRef, submission: Submission, request_id: str, schedule: str = ""
     ) -> Run:
+        """`submission` has all but the source."""
+
         async def prepare() -> _Prepared:
             template = await self._library.read_template(wanted)
-            origin = {
+            whole = submission._replace(source=template.document)
+            plan = await self.check(whole)
+            plan.spec.origin |= {
                 "dagwire.template": template.name,
                 "dagwire.template_version": str(template.version),
                 **({"dagwire.schedule": schedule} if schedule else {}),
             }
-            submission = Submission(template.document, input_json)
-            return await submission.read(
-                lambda: self._begin(self._compiler.compile(*submission), origin)
-            )
+            return await whole.read(lambda: self._begin(plan))
 
-        given = parse_json_field(input_json, "input_json", self._compiler.limits)
-        content = schedule or ("template", wanted, given)
+        given = parse_json_field(submission.input_json, "input_json", self._compiler.limits)
+        content = schedule or ("template", wanted, given, submission.dry_outputs)
         return await self._start_once(prepare, receipt_for(request_id, content))
 
     async def fork(self, fork: Fork, request_id: str) -> Run:
         async def prepare() -> _Prepared:
             earlier, values = await self._history.load(fork.run_id)
-            return await asyncio.to_thread(self._prepare_fork, fork, earlier, values)
+            spec = whole_spec(earlier, values)
+            plan = await asyncio.to_thread(self._plan_fork, fork, earlier, spec)
+            await self.pin_templates(plan)
+            return await asyncio.to_thread(self._begin_fork, plan, fork, earlier, spec, values)
 
         return await self._start_once(prepare, receipt_for(request_id, ("fork", fork)))
+
+    async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
+        source, input_json, dry_outputs = submission
+        plan = await submission.read(
+            lambda: self._compiler.compile(source, input_json, input_is_complete=input_is_complete)
+        )
+        if dry_outputs is not None:
+            for node_id in dry_outputs:
+                if node_id.partition("/")[0] not in plan.nodes and not plan.spec.graph.open:
+                    raise InvalidRequestError(f"dry_run: the graph has no node {quote(node_id)}")
+            plan.spec.dry_outputs, plan.spec.origin = dry_outputs, {"dagwire.dry_run": "true"}
+        if plan.templates:
+            await self.pin_templates(plan)
+        return plan
+
+    async def pin_templates(self, plan: Plan) -> None:
+        """Copy in the templates that it names, and that they name, so that the log stands alone."""
+        pinned, wanted = plan.spec.templates, [*plan.templates]
+        while wanted:
+            if (name := wanted.pop()) in pinned:
+                continue
+            base, _, version = name.partition("@")
+            try:
+                saved = await self._library.read_template(TemplateRef(base, int(version or 0)))
+            except NotFoundError as error:
+                raise InvalidGraphError(
+                    Fault("UNKNOWN_TEMPLATE", "", str(error), "save it first")
+                ) from None
+            compile_saved = partial(self._compiler.compile_body, saved.document, 1)
+            body = await Submission(saved.document).read(compile_saved)
+            pinned[name] = decode(encode(body.spec.graph))
+            wanted += body.templates
 
     async def at_rest(self, run: Run) -> Run:
         """Wait until the run has ended, or needs a person."""
@@ -142,28 +183,36 @@ class Intake:
         await run.next_commit()
         return run
 
-    def _begin(self, plan: Plan, origin: dict[str, str]) -> _Prepared:
-        plan.spec.origin = origin
+    def _begin(self, plan: Plan) -> _Prepared:
         state = RunState(clock.new_run_id(), plan.spec)
         return self._residents.machine(plan, state, {}), encode(plan.spec)
 
-    def _prepare_fork(self, fork: Fork, earlier: RunState, values: dict[str, bytes]) -> _Prepared:
-        limits, changed = self._compiler.limits, {}
+    def _plan_fork(self, fork: Fork, earlier: RunState, spec: RunSpec) -> Plan:
+        limits, nodes = self._compiler.limits, {node.id: node for node in spec.graph.nodes}
         for node_id, text in fork.params_json.items():
-            spec = find_node(earlier, node_id).spec
-            params = _override(spec.params, parse_json_field(text, "params_json", limits))
-            changed[node_id] = msgspec.structs.replace(spec, params=params)
-        graph = earlier.spec.graph
-        nodes = [changed.get(node.id, node) for node in graph.nodes]
-        document = encode(msgspec.structs.replace(graph, nodes=nodes))
-        given = _override(
-            earlier.spec.input, parse_json_field(fork.input_json, "input_json", limits)
-        )
+            if find_node(earlier, node_id).id not in nodes:
+                raise InvalidRequestError(
+                    f"{quote(node_id)} is a child: change its parent's params"
+                )
+            params = _override(nodes[node_id].params, parse_json_field(text, "params_json", limits))
+            nodes[node_id] = msgspec.structs.replace(nodes[node_id], params=params)
+        document = encode(msgspec.structs.replace(spec.graph, nodes=[*nodes.values()]))
+        given = _override(spec.input, parse_json_field(fork.input_json, "input_json", limits))
 
         plan = self._compiler.compile(document.decode(), encode(given).decode())
-        inherited = inheritance(plan, earlier, values, self._secrets, fork.from_nodes)
-        machine, stored = self._begin(plan, {"dagwire.forked_from": earlier.run_id})
+        plan.spec.templates, plan.spec.dry_outputs = dict(spec.templates), spec.dry_outputs
+        plan.spec.origin = spec.origin | {"dagwire.forked_from": earlier.run_id}
+        plan.spec.origin.pop("dagwire.schedule", None)
+        return plan
+
+    def _begin_fork(
+        self, plan: Plan, fork: Fork, earlier: RunState, spec: RunSpec, values: dict[str, bytes]
+    ) -> _Prepared:
+        inherited = inheritance(plan, earlier, spec.graph, values, self._secrets, fork.from_nodes)
+        machine, stored = self._begin(plan)
         machine.handle(inherited, clock.now())
+        if spec.graph.open and not earlier.is_open:
+            machine.handle(Extend(None, close=True), clock.now())
         return machine, stored
 
 

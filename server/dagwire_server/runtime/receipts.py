@@ -14,8 +14,12 @@ from dagwire_server.values import quote
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
+def fingerprint(content: object) -> bytes:
+    return hashlib.sha256(_encode_sorted(content)).digest()
+
+
 def receipt_for(request_id: str, content: object, subject: str = "") -> Receipt:
-    return Receipt(request_id, hashlib.sha256(_encode_sorted(content)).digest()[:16], subject)
+    return Receipt(request_id, fingerprint(content), subject)
 
 
 def check_same(holder: Receipt, receipt: Receipt) -> Receipt:

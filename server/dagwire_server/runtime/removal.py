@@ -69,9 +69,9 @@ class Removal:
                 ]
                 # One may have been retried since it was listed.
                 still = await self._store.ended_runs(cutoff, after, DELETIONS_PER_COMMIT)
-                await self._remove(
-                    [*set(absent).intersection(still)], Receipt("", b""), expired=True
-                )
+                doomed = [*set(absent).intersection(still)]
+                await self._remove(doomed, Receipt("", b""), expired=True)
+                logger.info("deleted old runs", extra={"count": len(doomed)})
             after = run_ids[-1]
 
     async def _remove(self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool) -> Receipt:

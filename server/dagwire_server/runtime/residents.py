@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
-from dagwire_server.core.machine import Machine
+from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import UnavailableError
@@ -35,6 +35,7 @@ class Residents:
     ) -> None:
         self.runs: dict[str, Run] = {}
         self.weight = 0
+        self._weights: dict[str, int] = {}
         self.check_available = check_available
         self._store = store
         self._history = history
@@ -44,20 +45,25 @@ class Residents:
         self._doors: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def machine(self, plan: Plan, state: RunState, values: dict[str, bytes]) -> Machine:
-        return Machine(plan, state, values, self._secrets, self._compiler.limits)
+        return Machine(plan, state, values, self._secrets, self._compiler)
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
         return Run(machine, self._on_change, plan)
 
     def keep(self, run: Run) -> None:
         self.runs[run.id] = run
-        self.weight += run.weight
+        self.weigh(run)
         self._on_change(run)
+
+    def weigh(self, run: Run) -> None:
+        """Again after each commit, since a run can grow."""
+        self.weight += (weight := run.weight) - self._weights.get(run.id, 0)
+        self._weights[run.id] = weight
 
     def unload(self, run: Run) -> None:
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
-            self.weight -= run.weight
+            self.weight -= self._weights.pop(run.id)
 
     async def get(self, run_id: str) -> Run:
         """Use the run before the next `await`, after which it may have left again."""
@@ -85,7 +91,7 @@ class Residents:
                     except (StoreError, UnavailableError):
                         raise
                     except Exception:
-                        if run_id not in damaged:
+                        if run_id not in damaged and await self._store.read_record(run_id):
                             logger.exception("cannot resume a run", extra={"run_id": run_id})
                         damaged.add(run_id)
             await asyncio.sleep(DORMANT_SECONDS / 2)
@@ -93,7 +99,9 @@ class Residents:
     async def _load(self, run_id: str) -> Run:
         state, values = await self._history.load(run_id)
         machine = await asyncio.to_thread(
-            lambda: self.machine(self._compiler.restore(state.spec), state, values)
+            lambda: self.machine(
+                self._compiler.lenient().plan(whole_spec(state, values)), state, values
+            )
         )
         if machine.lacks_types and state.status not in RUN_ENDED:
             where = {"run_id": run_id, "types": sorted(machine.lacks_types)}

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,12 +13,13 @@ from dagwire_server.core.machine import Machine
 from dagwire_server.core.state import Error, RunState, Value
 from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING, RunStatus
 from dagwire_server.errors import RefusedError
-from dagwire_server.limits import DORMANT_SECONDS, KIB
+from dagwire_server.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
 from dagwire_server.runtime import clock
 from dagwire_server.store.interface import Append, LogEntry, Receipt, RunRecord
 
 logger = logging.getLogger(__name__)
 
+_Found = TypeVar("_Found")
 _Waiter = asyncio.Future[Receipt | None]
 
 
@@ -57,13 +59,13 @@ class Run:
         self.id = machine.state.run_id
         self.standing = Standing.of(machine.state)
         """As of the last commit. The machine may be further."""
-        self.weight = len(machine.state.nodes) + len(plan or b"") // KIB
-        """Its share of `Limits.unfinished_nodes`."""
+        self._plan_kib = len(plan or b"") // KIB
         self.busy_slots = 0
         self.dormant = False
         """As of the last flush: it has nothing to do for long enough to leave memory."""
         self.commit_waiters: list[_Waiter] = []
         self.rest_waiters: list[_Waiter] = []
+        self.probes: list[tuple[Callable[[RunState], Any], asyncio.Future[Any]]] = []
         self.after_commit: list[Callable[[], None]] = []
         """Unlike waiters, these are not told of a commit that is late."""
         self.retired = False
@@ -74,6 +76,11 @@ class Run:
         self._saved: tuple[RunStatus, int, int | None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
+
+    @property
+    def weight(self) -> int:
+        """Its share of `Limits.unfinished_nodes`."""
+        return len(self.machine.state.nodes) + self._plan_kib
 
     def send(self, command: Command) -> None:
         """Apply a command now, and have it committed with the next group."""
@@ -108,6 +115,19 @@ class Run:
             finally:
                 self.rest_waiters.remove(waiter)
 
+    async def when(self, probe: Callable[[RunState], _Found | None]) -> _Found:
+        """What `probe` first finds in a state that is about to be committed, once it has been."""
+        answer: asyncio.Future[_Found] = asyncio.get_running_loop().create_future()
+        self.probes.append((probe, answer))
+        self._on_change(self)
+        try:
+            return await answer
+        finally:
+            self.probes.remove((probe, answer))
+
+    def all_waiters(self) -> list[asyncio.Future[Any]]:
+        return [*self.commit_waiters, *self.rest_waiters, *(answer for _, answer in self.probes)]
+
     def flush(self, now: int, may_sleep: bool) -> Flush:
         machine, state = self.machine, self.machine.state
         step, graph, ended = machine.take(), state.spec.graph, state.status in RUN_ENDED
@@ -125,8 +145,11 @@ class Run:
         ]
 
         due = machine.next_due()
-        self.set_timer(due, now)
         self.dormant = may_sleep and not (ended or step.instructions) and self._can_sleep(due, now)
+        lingers = self.dormant and (state.is_open or len(state.nodes) > LINGERING_NODES)
+        if lingers and now < (leaves := state.last_time + int(DORMANT_SECONDS * 10**6)):
+            self.dormant, due = False, leaves
+        self.set_timer(due, now)
         wake_time = None if ended else due if self.dormant else 0
         record = None
         if self._saved != (saved := (state.status, state.end_time, wake_time)):
@@ -138,6 +161,9 @@ class Run:
         )
         waiters, self.commit_waiters = self.commit_waiters, []
         callbacks, self.after_commit = self.after_commit, []
+        for probe, answer in self.probes:
+            if not answer.done() and (found := probe(state)) is not None:
+                callbacks.append(partial(_resolve, answer, found))
         self._plan, self._receipts = None, []
         return Flush(self, append, Standing.of(state), step.instructions, waiters, callbacks)
 
@@ -163,3 +189,8 @@ class Run:
             and (due is None or due - now > 2 * DORMANT_SECONDS * 1_000_000)
             and not machine.lacks_types
         )
+
+
+def _resolve(answer: asyncio.Future[_Found], found: _Found) -> None:
+    if not answer.done():
+        answer.set_result(found)

@@ -10,7 +10,6 @@ from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import (
     InvalidRequestError,
     NotFoundError,
-    OverloadedError,
     RefusedError,
     UnavailableError,
 )
@@ -37,6 +36,8 @@ class Templates:
         self._intake = intake
         self._compiler = compiler
         self._schedules_changed = asyncio.Event()
+        self._firing = asyncio.Lock()
+        """So that a schedule never fires once its change or deletion has been acknowledged."""
 
     async def save(self, name: str, source: str | TaskGraph, request_id: str) -> int:
         plan = await Submission(source).read(
@@ -63,10 +64,11 @@ class Templates:
             TemplateRef(schedule.template, schedule.version)
         )
         submission = Submission(template.document, schedule.input_json)
-        await submission.read(lambda: self._compiler.compile(*submission))
+        await self._intake.check(submission)
 
         schedule = schedule._replace(next_time=next_time)
-        check_same(await self.library.save_schedule(schedule, receipt), receipt)
+        async with self._firing:
+            check_same(await self.library.save_schedule(schedule, receipt), receipt)
         self._schedules_changed.set()
         for saved in await self.library.list_schedules(schedule.name, 1):
             if saved.name == schedule.name:
@@ -75,14 +77,16 @@ class Templates:
 
     async def delete_schedule(self, name: str, request_id: str) -> None:
         receipt = receipt_for(request_id, ("delete schedule", name))
-        check_same(await self.library.delete_schedule(name, receipt), receipt)
+        async with self._firing:
+            check_same(await self.library.delete_schedule(name, receipt), receipt)
 
     async def fire_forever(self) -> NoReturn:
         while True:
             self._schedules_changed.clear()
             try:
-                seconds = await self._fire_first()
-            except (StoreError, UnavailableError, OverloadedError):
+                async with self._firing:
+                    seconds = await self._fire_first()
+            except (StoreError, UnavailableError):
                 seconds = _RETRY_SECONDS
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._schedules_changed.wait(), seconds)
@@ -98,7 +102,7 @@ class Templates:
         try:
             fired = fired._replace(next_time=cron.next_time(schedule.cron, schedule.time_zone, now))
             fired = await self._fire(fired, schedule.next_time)
-        except (UnavailableError, OverloadedError):
+        except UnavailableError:
             raise
         except RefusedError as error:
             fired = fired._replace(last_problem=shorten(str(error)))
@@ -118,6 +122,6 @@ class Templates:
         request_id = f"schedule\n{schedule.name}\n{due_time}"
         template = TemplateRef(schedule.template, schedule.version)
         run = await self._intake.submit_template(
-            template, schedule.input_json, request_id, schedule.name
+            template, Submission("", schedule.input_json), request_id, schedule.name
         )
         return schedule._replace(last_run_id=run.id)

@@ -1,4 +1,4 @@
-"""What the runtime asks of a database beside runs: templates and schedules.
+"""What the runtime asks of a database beside runs: templates, schedules and cached results.
 
 A change takes a receipt and gives the one that holds its request id: its own, with the result as
 its subject, or else an earlier one, in which case nothing has changed.
@@ -69,3 +69,11 @@ class Library(Protocol):
         """Save its next time, last run and last problem, if it is still due at `due_time`."""
 
     async def delete_schedule(self, name: str, receipt: Receipt) -> Receipt: ...
+
+    async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:
+        """The output and metadata, if they were written after `since` and have not expired."""
+
+    async def write_cached(
+        self, key: bytes, output: bytes, metadata: bytes, time: int, expiry: int
+    ) -> None:
+        """It also clears away a few results that have expired."""

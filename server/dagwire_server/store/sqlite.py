@@ -32,11 +32,17 @@ _ENTRIES = """
     FROM log CROSS JOIN runs USING (run_id)
 """
 _HAS_LABEL = "EXISTS (SELECT 1 FROM json_each(labels) WHERE key = ? AND value = ?)"
+_IN_RANGE = "(run_id, node_id) > (?1, ?2) AND run_id <= ?3"
+_ANYONES = f"SELECT run_id, node_id FROM approvals WHERE {_IN_RANGE} AND ?4 = ''"
+_SOMEONES = " UNION ".join(
+    f"SELECT run_id, node_id FROM approvers INDEXED BY approvers_by_name"
+    f" WHERE approver = {name} AND {_IN_RANGE}"
+    for name in ("?4", "''")
+)
 _APPROVALS = """
-    SELECT event, name FROM approvals CROSS JOIN runs USING (run_id)
-    WHERE (approvals.run_id, node_id) > (?, ?) AND approvals.run_id <= ?
-    AND (?4 = '' OR approvers = '[]' OR ?4 IN (SELECT value FROM json_each(approvers)))
-    ORDER BY approvals.run_id, node_id LIMIT ?5
+    SELECT event, name FROM ({} ORDER BY run_id, node_id LIMIT ?5) AS page
+    CROSS JOIN approvals USING (run_id, node_id) CROSS JOIN runs USING (run_id)
+    ORDER BY page.run_id, page.node_id
 """
 _ENDED_RUNS = """
     SELECT run_id FROM runs WHERE run_id > ? AND run_id < ? AND end_time BETWEEN 1 AND ?
@@ -114,7 +120,8 @@ class SqliteStore:
         self, run_id: str, approver: str, after: tuple[str, str], limit: int
     ) -> tuple[list[tuple[str, WorkflowEvent]], bool]:
         bounds = *max(after, (run_id, "")), run_id or _AFTER_EVERY_ID
-        rows, full = await self._a_page_of(_APPROVALS, (*bounds, approver, limit + 1))
+        query = _APPROVALS.format(_SOMEONES if approver else _ANYONES)
+        rows, full = await self._a_page_of(query, (*bounds, approver, limit + 1))
         found = [(name, WorkflowEvent.FromString(event)) for event, name in rows[:limit]]
         return found, full or len(rows) > limit
 

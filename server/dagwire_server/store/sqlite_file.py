@@ -64,6 +64,9 @@ def back_up(store: Path, destination: Path) -> None:
                 db.execute("VACUUM INTO ?", (draft.name,))
                 os.fsync(draft.fileno())
                 os.replace(draft.name, destination)
+                folder = os.open(destination.parent, os.O_RDONLY)
+                os.fsync(folder)
+                os.close(folder)
             finally:
                 Path(draft.name).unlink(missing_ok=True)
     except (OSError, sqlite3.Error) as error:

@@ -1,4 +1,4 @@
-"""Templates and schedules on SQLite."""
+"""Templates, schedules and cached results on SQLite."""
 
 from sqlite3 import Connection
 
@@ -31,8 +31,11 @@ _SAVE_SCHEDULE = """
         template = excluded.template, version = excluded.version, cron = excluded.cron,
         time_zone = excluded.time_zone, allow_overlap = excluded.allow_overlap,
         input_json = excluded.input_json,
-        next_time = iif(cron = excluded.cron AND time_zone = excluded.time_zone,
+        next_time = iif(cron = excluded.cron AND time_zone = excluded.time_zone AND next_time,
                         next_time, excluded.next_time)
+"""
+_DROP_EXPIRED = """
+    DELETE FROM cache WHERE rowid IN (SELECT rowid FROM cache WHERE expiry <= ? LIMIT 16)
 """
 _NOTE_FIRING = """
     UPDATE schedules SET next_time = iif(next_time = ?, ?, next_time), last_run_id = ?,
@@ -95,6 +98,22 @@ class SqliteLibrary:
     async def note_firing(self, fired: ScheduleRecord, due_time: int) -> None:
         outcome = fired.next_time, fired.last_run_id, fired.last_problem
         await self._writer.rows(_NOTE_FIRING, due_time, *outcome, fired.name)
+
+    async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:
+        query = "SELECT output, metadata FROM cache WHERE key = ? AND time > ? AND expiry > ?"
+        return next(iter(await self._reader.rows(query, key, since, now)), None)
+
+    async def write_cached(
+        self, key: bytes, output: bytes, metadata: bytes, time: int, expiry: int
+    ) -> None:
+        def write(db: Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.execute(_DROP_EXPIRED, (time,))
+                row = key, time, expiry, output, metadata
+                db.execute("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?, ?)", row)
+
+        await self._writer.run(write)
 
     async def delete_schedule(self, name: str, receipt: Receipt) -> Receipt:
         def delete(db: Connection) -> None:

@@ -11,8 +11,6 @@ from dagwire_server.values import encode
 _SAVE_RUN = "INSERT OR REPLACE INTO runs VALUES"
 _ADD_ENTRY = "INSERT INTO log VALUES"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values VALUES"
-_ADD_APPROVAL = "INSERT OR REPLACE INTO approvals VALUES"
-_DROP_APPROVAL = "DELETE FROM approvals WHERE run_id = ? AND node_id = ?"
 _FIND_POSITION = "SELECT position FROM log WHERE run_id = ? AND last_sequence = ? AND body = ?"
 _NOTE_DELETION = """
     UPDATE deletions SET highest = max(highest, ?1), highest_expired = max(highest_expired, ?1 * ?2)
@@ -79,14 +77,14 @@ def delete_runs(db: sqlite3.Connection, run_ids: Sequence[str], expired: bool) -
 
 
 def _change_inbox(db: sqlite3.Connection, append: Append) -> None:
-    added = []
     for node_id, event in append.approvals.items():
-        if event is None:
-            db.execute(_DROP_APPROVAL, (append.run_id, node_id))
-        else:
-            approvers = encode([*event.human_approval_request.approvers]).decode()
-            added.append((append.run_id, node_id, approvers, event.SerializeToString()))
-    _insert(db, _ADD_APPROVAL, added)
+        key = append.run_id, node_id
+        for table in ("approvals", "approvers"):
+            db.execute(f"DELETE FROM {table} WHERE run_id = ? AND node_id = ?", key)
+        if event is not None:
+            names = set(event.human_approval_request.approvers) or {""}
+            _insert(db, "INSERT INTO approvals VALUES", [(*key, event.SerializeToString())])
+            _insert(db, "INSERT INTO approvers VALUES", [(name, *key) for name in names])
 
 
 def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[Outcome]:

@@ -39,7 +39,7 @@ class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.V
     RUN_STATUS_CANCELLED: _RunStatus.ValueType  # 4
     """It ended by request."""
     RUN_STATUS_WAITING: _RunStatus.ValueType  # 5
-    """Only a person can move it."""
+    """Only a person, or an open run's client, can move it."""
     RUN_STATUS_PAUSED: _RunStatus.ValueType  # 6
     """It starts no nodes until it is resumed."""
 
@@ -57,7 +57,7 @@ RUN_STATUS_FAILED: RunStatus.ValueType  # 3
 RUN_STATUS_CANCELLED: RunStatus.ValueType  # 4
 """It ended by request."""
 RUN_STATUS_WAITING: RunStatus.ValueType  # 5
-"""Only a person can move it."""
+"""Only a person, or an open run's client, can move it."""
 RUN_STATUS_PAUSED: RunStatus.ValueType  # 6
 """It starts no nodes until it is resumed."""
 Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
@@ -142,6 +142,7 @@ class SubmitGraphRequest(_message.Message):
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     document: _builtins.str
     """As JSON or YAML text."""
     input_json: _builtins.str
@@ -162,6 +163,10 @@ class SubmitGraphRequest(_message.Message):
     def template(self) -> _templates_pb2.TemplateVersion:
         """As a saved template."""
 
+    @_builtins.property
+    def dry_run(self) -> Global___DryRun:
+        """If set, only pure nodes really run."""
+
     def __init__(
         self,
         *,
@@ -171,16 +176,65 @@ class SubmitGraphRequest(_message.Message):
         input_json: _builtins.str = ...,
         wait: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        dry_run: Global___DryRun | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "source", b"source", "template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "dry_run", b"dry_run", "graph", b"graph", "source", b"source", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "input_json", b"input_json", "request_id", b"request_id", "source", b"source", "template", b"template", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "dry_run", b"dry_run", "graph", b"graph", "input_json", b"input_json", "request_id", b"request_id", "source", b"source", "template", b"template", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["graph", "document", "template"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
 
 Global___SubmitGraphRequest: _TypeAlias = SubmitGraphRequest  # noqa: Y015
+
+@_typing.final
+class DryRun(_message.Message):
+    """A run without side effects, which shows the path that a graph takes. Timers end at once, and
+    every other node that is not pure completes with the output given here, or with null.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OutputsJsonEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OUTPUTS_JSON_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outputs_json(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By node id. A child without an entry takes that of its id with the indexes left out. A `human`
+        node is approved, unless its output has `"approved": false`.
+        """
+
+    def __init__(
+        self,
+        *,
+        outputs_json: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outputs_json", b"outputs_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DryRun: _TypeAlias = DryRun  # noqa: Y015
 
 @_typing.final
 class SubmitGraphResponse(_message.Message):
@@ -595,7 +649,7 @@ class RunSummary(_message.Message):
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The graph's labels, and where they apply `dagwire.template`, `dagwire.template_version`,
-        `dagwire.schedule` and `dagwire.forked_from`.
+        `dagwire.schedule`, `dagwire.dry_run` and `dagwire.forked_from`.
         """
 
     def __init__(
@@ -635,6 +689,7 @@ class NodeState(_message.Message):
     SKIP_REASON_FIELD_NUMBER: _builtins.int
     START_UNIX_MICROS_FIELD_NUMBER: _builtins.int
     END_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The node's id."""
     type: _builtins.str
@@ -663,6 +718,10 @@ class NodeState(_message.Message):
     def error(self) -> _events_pb2.Error:
         """Why it failed or was cancelled; between attempts, why the last one failed."""
 
+    @_builtins.property
+    def usage(self) -> _events_pb2.Usage:
+        """What its attempts and its children have spent."""
+
     def __init__(
         self,
         *,
@@ -678,10 +737,11 @@ class NodeState(_message.Message):
         skip_reason: _builtins.str = ...,
         start_unix_micros: _builtins.int = ...,
         end_unix_micros: _builtins.int = ...,
+        usage: _events_pb2.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -737,6 +797,7 @@ class GetRunResponse(_message.Message):
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     GRAPH_JSON_FIELD_NUMBER: _builtins.int
     STORED_GRAPH_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """A completed run's output, unless `stored_output` is set."""
     failed_node: _builtins.str
@@ -763,11 +824,15 @@ class GetRunResponse(_message.Message):
 
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeState]:
-        """In the graph's order."""
+        """In the graph's order, and then those that were added, in theirs."""
 
     @_builtins.property
     def stored_graph(self) -> _events_pb2.StoredValue:
         """The same, if it is large."""
+
+    @_builtins.property
+    def usage(self) -> _events_pb2.Usage:
+        """What all of its nodes have spent."""
 
     def __init__(
         self,
@@ -782,10 +847,11 @@ class GetRunResponse(_message.Message):
         next_page_token: _builtins.str = ...,
         graph_json: _builtins.str = ...,
         stored_graph: _events_pb2.StoredValue | None = ...,
+        usage: _events_pb2.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1272,7 +1338,7 @@ class RespondApprovalRequest(_message.Message):
     decision: Global___Decision.ValueType
     """Required: an answer that is left out must not count as either."""
     responder: _builtins.str
-    """Who answers: up to 200 characters, which the server takes on trust."""
+    """Required: who answers, in up to 200 characters, which the server takes on trust."""
     comment: _builtins.str
     """Up to 4,096 characters."""
     data_json: _builtins.str
@@ -1633,3 +1699,83 @@ class DeleteRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteRunResponse: _TypeAlias = DeleteRunResponse  # noqa: Y015
+
+@_typing.final
+class ExtendGraphRequest(_message.Message):
+    """What to add to an open run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    GRAPH_FIELD_NUMBER: _builtins.int
+    DOCUMENT_FIELD_NUMBER: _builtins.int
+    CLOSE_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    document: _builtins.str
+    """As JSON or YAML text."""
+    close: _builtins.bool
+    """Take no more nodes, so that the run ends once all have settled. Closing again changes nothing."""
+    wait: _builtins.bool
+    """Answer once the new nodes have settled or, with `close`, the run has ended; or sooner, if the
+    run is paused or needs a person.
+    """
+    request_id: _builtins.str
+    """As in SubmitGraphRequest."""
+    @_builtins.property
+    def graph(self) -> _graph_pb2.TaskGraph:
+        """As a message."""
+
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        graph: _graph_pb2.TaskGraph | None = ...,
+        document: _builtins.str = ...,
+        close: _builtins.bool = ...,
+        wait: _builtins.bool = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "graph", b"graph", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close", b"close", "document", b"document", "graph", b"graph", "request_id", b"request_id", "run_id", b"run_id", "source", b"source", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["graph", "document"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___ExtendGraphRequest: _TypeAlias = ExtendGraphRequest  # noqa: Y015
+
+@_typing.final
+class ExtendGraphResponse(_message.Message):
+    """The new nodes are on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    NODE_COUNT_FIELD_NUMBER: _builtins.int
+    status: Global___RunStatus.ValueType
+    """Where the run stands."""
+    node_count: _builtins.int
+    """How many nodes were added."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeState]:
+        """With `wait`: the new nodes, in order. Cut short if they do not fit; GetRun has them all."""
+
+    def __init__(
+        self,
+        *,
+        status: Global___RunStatus.ValueType = ...,
+        nodes: _abc.Iterable[Global___NodeState] | None = ...,
+        node_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_count", b"node_count", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendGraphResponse: _TypeAlias = ExtendGraphResponse  # noqa: Y015

@@ -85,6 +85,11 @@ class EngineServiceStub:
                 request_serializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeRequest.SerializeToString,
                 response_deserializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeResponse.FromString,
                 _registered_method=True)
+        self.ExtendGraph = channel.unary_unary(
+                '/dagwire.v1.EngineService/ExtendGraph',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.ExtendGraphRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.ExtendGraphResponse.FromString,
+                _registered_method=True)
         self.ListApprovals = channel.unary_unary(
                 '/dagwire.v1.EngineService/ListApprovals',
                 request_serializer=dagwire_dot_v1_dot_engine__pb2.ListApprovalsRequest.SerializeToString,
@@ -231,6 +236,14 @@ class EngineServiceServicer:
     def CancelNode(self, request, context):
         """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
         changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExtendGraph(self, request, context):
+        """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+        Bad nodes are refused as by SubmitGraph.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -386,6 +399,11 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.CancelNode,
                     request_deserializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeRequest.FromString,
                     response_serializer=dagwire_dot_v1_dot_engine__pb2.CancelNodeResponse.SerializeToString,
+            ),
+            'ExtendGraph': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExtendGraph,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.ExtendGraphRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.ExtendGraphResponse.SerializeToString,
             ),
             'ListApprovals': grpc.unary_unary_rpc_method_handler(
                     servicer.ListApprovals,
@@ -706,6 +724,33 @@ class EngineService:
             '/dagwire.v1.EngineService/CancelNode',
             dagwire_dot_v1_dot_engine__pb2.CancelNodeRequest.SerializeToString,
             dagwire_dot_v1_dot_engine__pb2.CancelNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExtendGraph(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ExtendGraph',
+            dagwire_dot_v1_dot_engine__pb2.ExtendGraphRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.ExtendGraphResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -69,6 +69,10 @@ class EngineServiceStub:
     """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
     changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
     """
+    ExtendGraph: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ExtendGraphRequest, _engine_pb2.ExtendGraphResponse]
+    """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+    Bad nodes are refused as by SubmitGraph.
+    """
     ListApprovals: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ListApprovalsRequest, _engine_pb2.ListApprovalsResponse]
     """Lists the requests that wait for an answer, those of the oldest run first."""
     RespondApproval: _grpc.UnaryUnaryMultiCallable[_engine_pb2.RespondApprovalRequest, _engine_pb2.RespondApprovalResponse]
@@ -147,6 +151,10 @@ class EngineServiceAsyncStub(EngineServiceStub):
     CancelNode: _aio.UnaryUnaryMultiCallable[_engine_pb2.CancelNodeRequest, _engine_pb2.CancelNodeResponse]  # type: ignore[assignment]
     """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
     changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
+    """
+    ExtendGraph: _aio.UnaryUnaryMultiCallable[_engine_pb2.ExtendGraphRequest, _engine_pb2.ExtendGraphResponse]  # type: ignore[assignment]
+    """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+    Bad nodes are refused as by SubmitGraph.
     """
     ListApprovals: _aio.UnaryUnaryMultiCallable[_engine_pb2.ListApprovalsRequest, _engine_pb2.ListApprovalsResponse]  # type: ignore[assignment]
     """Lists the requests that wait for an answer, those of the oldest run first."""
@@ -277,6 +285,16 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_engine_pb2.CancelNodeResponse, _abc.Awaitable[_engine_pb2.CancelNodeResponse]]:
         """Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
         changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def ExtendGraph(
+        self,
+        request: _engine_pb2.ExtendGraphRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.ExtendGraphResponse, _abc.Awaitable[_engine_pb2.ExtendGraphResponse]]:
+        """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+        Bad nodes are refused as by SubmitGraph.
         """
 
     @_abc_1.abstractmethod

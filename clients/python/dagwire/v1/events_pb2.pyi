@@ -48,6 +48,8 @@ class WorkflowEvent(_message.Message):
     WORKFLOW_RESUMED_FIELD_NUMBER: _builtins.int
     WORKFLOW_RETRIED_FIELD_NUMBER: _builtins.int
     NODE_RESET_FIELD_NUMBER: _builtins.int
+    GRAPH_EXTENDED_FIELD_NUMBER: _builtins.int
+    NODE_USAGE_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that it belongs to."""
     sequence: _builtins.int
@@ -108,7 +110,7 @@ class WorkflowEvent(_message.Message):
 
     @_builtins.property
     def workflow_stopping(self) -> Global___WorkflowStopping:
-        """The run is ending early."""
+        """The run, or the part of it under one node, is ending early."""
 
     @_builtins.property
     def human_approval_request(self) -> Global___HumanApprovalRequest:
@@ -133,6 +135,14 @@ class WorkflowEvent(_message.Message):
     @_builtins.property
     def node_reset(self) -> Global___NodeReset:
         """A retry makes a node pending again."""
+
+    @_builtins.property
+    def graph_extended(self) -> Global___GraphExtended:
+        """The run has more nodes."""
+
+    @_builtins.property
+    def node_usage(self) -> Global___Usage:
+        """A running node has spent tokens or money."""
 
     def __init__(
         self,
@@ -161,12 +171,14 @@ class WorkflowEvent(_message.Message):
         workflow_resumed: Global___WorkflowResumed | None = ...,
         workflow_retried: Global___WorkflowRetried | None = ...,
         node_reset: Global___NodeReset | None = ...,
+        graph_extended: Global___GraphExtended | None = ...,
+        node_usage: Global___Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping", "human_approval_request", "human_approval_response", "workflow_paused", "workflow_resumed", "workflow_retried", "node_reset"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping", "human_approval_request", "human_approval_response", "workflow_paused", "workflow_resumed", "workflow_retried", "node_reset", "graph_extended", "node_usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -206,6 +218,7 @@ class Error(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Stable, for programs: FAILED, TIMEOUT, INTERRUPTED, CANCELLED, REJECTED, EXPRESSION_ERROR,
+    INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED,
     INVALID_PARAMS, INVALID_OUTPUT, NOT_ALLOWED, LIMIT_EXCEEDED, INTERNAL, or a handler's own.
     """
     message: _builtins.str
@@ -392,15 +405,25 @@ class NodeCompleted(_message.Message):
     STORED_OUTPUT_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     SUPPLIED_FIELD_NUMBER: _builtins.int
+    FAILURES_JSON_FIELD_NUMBER: _builtins.int
+    STORED_FAILURES_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """Its output, unless `stored_output` is set."""
     metadata_json: _builtins.str
     """An object that the handler set beside its output, if it set any."""
     supplied: _builtins.bool
     """It did not run: an operator supplied this output, or a fork took it from the earlier run."""
+    failures_json: _builtins.str
+    """For `for_each` with `allow_failure`, unless `stored_failures` is set: a list with the `index`,
+    `reason` and `message` of each item that failed.
+    """
     @_builtins.property
     def stored_output(self) -> Global___StoredValue:
         """Its output, if that is large."""
+
+    @_builtins.property
+    def stored_failures(self) -> Global___StoredValue:
+        """The same, if it is large."""
 
     def __init__(
         self,
@@ -409,10 +432,12 @@ class NodeCompleted(_message.Message):
         stored_output: Global___StoredValue | None = ...,
         metadata_json: _builtins.str = ...,
         supplied: _builtins.bool = ...,
+        failures_json: _builtins.str = ...,
+        stored_failures: Global___StoredValue | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_output", b"stored_output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_failures", b"stored_failures", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output", "supplied", b"supplied"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures_json", b"failures_json", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_failures", b"stored_failures", "stored_output", b"stored_output", "supplied", b"supplied"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -542,17 +567,22 @@ Global___NodeCancelled: _TypeAlias = NodeCancelled  # noqa: Y015
 
 @_typing.final
 class WorkflowStopping(_message.Message):
-    """A cancel, the deadline or `fail_fast` ends the run early. Only `finally` nodes still run."""
+    """A cancel, the deadline, the budget or `fail_fast` ends the run early; or, if the event has a
+    `node_id`, that node and its children. Only `finally` nodes still start.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ERROR_FIELD_NUMBER: _builtins.int
     CANCELLED_FIELD_NUMBER: _builtins.int
     FORCED_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     cancelled: _builtins.bool
     """It will end as cancelled, not as failed."""
     forced: _builtins.bool
     """`finally` nodes are cancelled too."""
+    draining: _builtins.bool
+    """Running attempts may finish, as after the budget is spent."""
     @_builtins.property
     def error(self) -> Global___Error:
         """The error that the run will end with."""
@@ -563,10 +593,11 @@ class WorkflowStopping(_message.Message):
         error: Global___Error | None = ...,
         cancelled: _builtins.bool = ...,
         forced: _builtins.bool = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "error", b"error", "forced", b"forced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "draining", b"draining", "error", b"error", "forced", b"forced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -813,13 +844,122 @@ class NodeReset(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    DROPS_CHILDREN_FIELD_NUMBER: _builtins.int
+    NEW_KEY_FIELD_NUMBER: _builtins.int
+    drops_children: _builtins.bool
+    """Its children, at every depth, are no longer part of the run. It may make others with their ids."""
+    new_key: _builtins.bool
+    """It, or a node before it, had succeeded, so what it does next is new work with a new `node.key`."""
     def __init__(
         self,
+        *,
+        drops_children: _builtins.bool = ...,
+        new_key: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drops_children", b"drops_children", "new_key", b"new_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeReset: _TypeAlias = NodeReset  # noqa: Y015
+
+@_typing.final
+class GraphExtended(_message.Message):
+    """New, pending nodes. With a `node_id` they are that node's children, and it is `waiting` until
+    they have settled; without, ExtendGraph sent them. Very many come in several events in a row.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    DEFINITION_JSON_FIELD_NUMBER: _builtins.int
+    STORED_DEFINITION_FIELD_NUMBER: _builtins.int
+    CLOSES_FIELD_NUMBER: _builtins.int
+    definition_json: _builtins.str
+    """What they were made from, if the plan does not say: items, or a graph. For the engine's use."""
+    closes: _builtins.bool
+    """The open run takes no more nodes."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewNode]:
+        """In order."""
+
+    @_builtins.property
+    def stored_definition(self) -> Global___StoredValue:
+        """The same, if it is large."""
+
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[Global___NewNode] | None = ...,
+        definition_json: _builtins.str = ...,
+        stored_definition: Global___StoredValue | None = ...,
+        closes: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_definition", b"stored_definition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closes", b"closes", "definition_json", b"definition_json", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GraphExtended: _TypeAlias = GraphExtended  # noqa: Y015
+
+@_typing.final
+class NewNode(_message.Message):
+    """A node that was added to a run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A child's id is its parent's, a "/", and its index or its own name."""
+    type: _builtins.str
+    """Its type."""
+    label: _builtins.str
+    """Its label."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        type: _builtins.str = ...,
+        label: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "label", b"label", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NewNode: _TypeAlias = NewNode  # noqa: Y015
+
+@_typing.final
+class Usage(_message.Message):
+    """What was spent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    input_tokens: _builtins.int
+    """Sent to models."""
+    output_tokens: _builtins.int
+    """Written by models."""
+    cost: _builtins.float
+    """In the currency of the operator's prices; 0 for a model that has none."""
+    def __init__(
+        self,
+        *,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
+        cost: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Usage: _TypeAlias = Usage  # noqa: Y015

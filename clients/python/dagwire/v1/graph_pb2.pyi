@@ -114,6 +114,9 @@ class TaskGraph(_message.Message):
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     FAIL_FAST_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    OPEN_FIELD_NUMBER: _builtins.int
+    IDLE_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Shown in listings, and usable as a filter."""
     input_json: _builtins.str
@@ -128,17 +131,25 @@ class TaskGraph(_message.Message):
     """Stop the run at the first failure, instead of letting other branches finish."""
     deadline_ms: _builtins.int
     """Stop and fail the run this long after it was submitted. 0 is never."""
+    open: _builtins.bool
+    """The run takes more nodes by ExtendGraph until it is closed. It may start with none."""
+    idle_timeout_ms: _builtins.int
+    """An open run that has had nothing to do for this long closes; an hour by default, 0 is never."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Free-form tags, usable as filters."""
 
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Node]:
-        """The work. At least one node is required."""
+        """The work. At least one node is required, unless the run is open."""
 
     @_builtins.property
     def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Edge]:
         """Edges beyond those in `Node.depends_on`."""
+
+    @_builtins.property
+    def budget(self) -> Global___Budget:
+        """What the run may spend, with all of its children."""
 
     def __init__(
         self,
@@ -152,14 +163,60 @@ class TaskGraph(_message.Message):
         output_json: _builtins.str = ...,
         fail_fast: _builtins.bool = ...,
         deadline_ms: _builtins.int = ...,
+        budget: Global___Budget | None = ...,
+        open: _builtins.bool = ...,
+        idle_timeout_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_timeout_ms", b"_idle_timeout_ms", "budget", b"budget", "idle_timeout_ms", b"idle_timeout_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "edges", b"edges", "fail_fast", b"fail_fast", "input_json", b"input_json", "input_schema_json", b"input_schema_json", "labels", b"labels", "name", b"name", "nodes", b"nodes", "output_json", b"output_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_timeout_ms", b"_idle_timeout_ms", "budget", b"budget", "deadline_ms", b"deadline_ms", "edges", b"edges", "fail_fast", b"fail_fast", "idle_timeout_ms", b"idle_timeout_ms", "input_json", b"input_json", "input_schema_json", b"input_schema_json", "labels", b"labels", "name", b"name", "nodes", b"nodes", "open", b"open", "output_json", b"output_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__idle_timeout_ms: _TypeAlias = _typing.Literal["idle_timeout_ms"]  # noqa: Y015
+    _WhichOneofArgType__idle_timeout_ms: _TypeAlias = _typing.Literal["_idle_timeout_ms", b"_idle_timeout_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_timeout_ms) -> _WhichOneofReturnType__idle_timeout_ms | None: ...
 
 Global___TaskGraph: _TypeAlias = TaskGraph  # noqa: Y015
+
+@_typing.final
+class Budget(_message.Message):
+    """Once any part is spent, nothing more starts but clean-up, and the run fails."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKENS_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    """Input and output tokens together."""
+    cost: _builtins.float
+    """In the currency of the operator's prices."""
+    nodes: _builtins.int
+    """How many nodes may start."""
+    def __init__(
+        self,
+        *,
+        tokens: _builtins.int | None = ...,
+        cost: _builtins.float | None = ...,
+        nodes: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "_nodes", b"_nodes", "_tokens", b"_tokens", "cost", b"cost", "nodes", b"nodes", "tokens", b"tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "_nodes", b"_nodes", "_tokens", b"_tokens", "cost", b"cost", "nodes", b"nodes", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
+    _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    _WhichOneofReturnType__nodes: _TypeAlias = _typing.Literal["nodes"]  # noqa: Y015
+    _WhichOneofArgType__nodes: _TypeAlias = _typing.Literal["_nodes", b"_nodes"]  # noqa: Y015
+    _WhichOneofReturnType__tokens: _TypeAlias = _typing.Literal["tokens"]  # noqa: Y015
+    _WhichOneofArgType__tokens: _TypeAlias = _typing.Literal["_tokens", b"_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__nodes) -> _WhichOneofReturnType__nodes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tokens) -> _WhichOneofReturnType__tokens | None: ...
+
+Global___Budget: _TypeAlias = Budget  # noqa: Y015
 
 @_typing.final
 class Node(_message.Message):
@@ -180,6 +237,12 @@ class Node(_message.Message):
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     ALLOW_FAILURE_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
+    FOR_EACH_JSON_FIELD_NUMBER: _builtins.int
+    MAX_PARALLEL_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    MAX_ITERATIONS_FIELD_NUMBER: _builtins.int
+    COMPLETE_ON_MAX_FIELD_NUMBER: _builtins.int
+    CACHE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in its graph: any text of up to 200 characters without "/"."""
     type: _builtins.str
@@ -200,6 +263,16 @@ class Node(_message.Message):
     """
     idempotent: _builtins.bool
     """An attempt cut off by a crash runs again without using up `retry`. The type gives the default."""
+    for_each_json: _builtins.str
+    """A list, or a string with an expression that gives one. The node has a child for each item."""
+    max_parallel: _builtins.int
+    """How many of those children may be under way at once. 0 is all."""
+    until: _builtins.str
+    """A condition on the node's output, `$`. The node is repeated until it holds."""
+    max_iterations: _builtins.int
+    """The most repetitions; 10 by default."""
+    complete_on_max: _builtins.bool
+    """Complete with the last output at `max_iterations`, instead of failing."""
     @_builtins.property
     def depends_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids of nodes that each have a plain edge to this one."""
@@ -207,6 +280,10 @@ class Node(_message.Message):
     @_builtins.property
     def retry(self) -> Global___RetryPolicy:
         """Further attempts after a failure. None by default."""
+
+    @_builtins.property
+    def cache(self) -> Global___Cache:
+        """Reuse the result of an earlier node with the same type and filled-in params."""
 
     def __init__(
         self,
@@ -222,21 +299,57 @@ class Node(_message.Message):
         timeout_ms: _builtins.int = ...,
         allow_failure: _builtins.bool = ...,
         idempotent: _builtins.bool | None = ...,
+        for_each_json: _builtins.str = ...,
+        max_parallel: _builtins.int = ...,
+        until: _builtins.str | None = ...,
+        max_iterations: _builtins.int | None = ...,
+        complete_on_max: _builtins.bool = ...,
+        cache: Global___Cache | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "idempotent", b"idempotent", "if", b"if", "retry", b"retry"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "_max_iterations", b"_max_iterations", "_until", b"_until", "cache", b"cache", "idempotent", b"idempotent", "if", b"if", "max_iterations", b"max_iterations", "retry", b"retry", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "allow_failure", b"allow_failure", "annotations_json", b"annotations_json", "depends_on", b"depends_on", "finally", b"finally", "id", b"id", "idempotent", b"idempotent", "if", b"if", "join", b"join", "label", b"label", "params_json", b"params_json", "retry", b"retry", "timeout_ms", b"timeout_ms", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "_max_iterations", b"_max_iterations", "_until", b"_until", "allow_failure", b"allow_failure", "annotations_json", b"annotations_json", "cache", b"cache", "complete_on_max", b"complete_on_max", "depends_on", b"depends_on", "finally", b"finally", "for_each_json", b"for_each_json", "id", b"id", "idempotent", b"idempotent", "if", b"if", "join", b"join", "label", b"label", "max_iterations", b"max_iterations", "max_parallel", b"max_parallel", "params_json", b"params_json", "retry", b"retry", "timeout_ms", b"timeout_ms", "type", b"type", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idempotent: _TypeAlias = _typing.Literal["idempotent"]  # noqa: Y015
     _WhichOneofArgType__idempotent: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent"]  # noqa: Y015
     _WhichOneofReturnType__if: _TypeAlias = _typing.Literal["if"]  # noqa: Y015
     _WhichOneofArgType__if: _TypeAlias = _typing.Literal["_if", b"_if"]  # noqa: Y015
+    _WhichOneofReturnType__max_iterations: _TypeAlias = _typing.Literal["max_iterations"]  # noqa: Y015
+    _WhichOneofArgType__max_iterations: _TypeAlias = _typing.Literal["_max_iterations", b"_max_iterations"]  # noqa: Y015
+    _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
+    _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__idempotent) -> _WhichOneofReturnType__idempotent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__if) -> _WhichOneofReturnType__if | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_iterations) -> _WhichOneofReturnType__max_iterations | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until) -> _WhichOneofReturnType__until | None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class Cache(_message.Message):
+    """How long a result may be reused."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TTL_MS_FIELD_NUMBER: _builtins.int
+    ttl_ms: _builtins.int
+    """Its greatest age."""
+    def __init__(
+        self,
+        *,
+        ttl_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ttl_ms", b"ttl_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cache: _TypeAlias = Cache  # noqa: Y015
 
 @_typing.final
 class RetryPolicy(_message.Message):

@@ -1,11 +1,19 @@
 -- The open requests, each as its WorkflowEvent.
 CREATE TABLE approvals (
-    run_id    TEXT NOT NULL,
-    node_id   TEXT NOT NULL,
-    approvers TEXT NOT NULL,  -- a JSON list
-    event     BLOB NOT NULL,
+    run_id  TEXT NOT NULL,
+    node_id TEXT NOT NULL,
+    event   BLOB NOT NULL,
     UNIQUE (run_id, node_id)
 );
+
+-- Who may answer each of them; '' stands for anyone.
+CREATE TABLE approvers (
+    approver TEXT NOT NULL,
+    run_id   TEXT NOT NULL,
+    node_id  TEXT NOT NULL,
+    PRIMARY KEY (run_id, node_id, approver)
+) WITHOUT ROWID;
+CREATE INDEX approvers_by_name ON approvers (approver, run_id, node_id);
 
 -- A deleted version keeps its row, without a document, so that its number is never used again.
 CREATE TABLE templates (

@@ -1,0 +1,72 @@
+"""`cache`: an executor that answers from an earlier result where it can, and keeps new ones."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from dagwire_server.core.commands import AttemptEnded, Launch, Report
+from dagwire_server.masking import Secrets
+from dagwire_server.runtime import clock
+from dagwire_server.runtime.executor import Execution, Executor
+from dagwire_server.runtime.receipts import fingerprint
+from dagwire_server.store.interface import StoreError
+from dagwire_server.store.library import Library
+from dagwire_server.values import decode, encode
+
+
+class CachingExecutor:
+    def __init__(self, inner: Executor, library: Library, secrets: Secrets) -> None:
+        self.inner = inner
+        self.library = library
+        self.secrets = secrets
+
+    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+        if launch.cache_ms:
+            return _CachedExecution(self, run_id, launch, report)
+        return self.inner.launch(run_id, launch, report)
+
+
+class _CachedExecution:
+    """A store that fails costs only the saving."""
+
+    def __init__(
+        self, cache: CachingExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
+    ) -> None:
+        self._cache = cache
+        self._launch = launch
+        self._report = report
+        self._execution: Execution | None = None
+        self._task = asyncio.create_task(self._run(run_id))
+
+    def abort(self) -> None:
+        self._task.cancel()
+        if self._execution:
+            self._execution.abort()
+
+    async def _run(self, run_id: str) -> None:
+        launch, library, mask = self._launch, self._cache.library, self._cache.secrets.mask_json
+        key, ttl = (
+            fingerprint((launch.type, decode(launch.params_json))),
+            int(launch.cache_ms * 1000),
+        )
+        with contextlib.suppress(StoreError):
+            if found := await library.read_cached(key, clock.now() - ttl, clock.now()):
+                metadata = encode(decode(found[1] or b"{}") | {"cached": True})
+                self._report(AttemptEnded(launch.node_id, launch.attempt, found[0], metadata))
+                return
+
+        ending: asyncio.Future[AttemptEnded] = asyncio.get_running_loop().create_future()
+
+        def intercept(report: Report) -> None:
+            if isinstance(report, AttemptEnded):
+                ending.set_result(report)
+            else:
+                self._report(report)
+
+        self._execution = self._cache.inner.launch(run_id, launch, intercept)
+        ended = await ending
+        if not ended.failure:
+            result = mask(ended.output_json), mask(ended.metadata_json)
+            with contextlib.suppress(StoreError):
+                await library.write_cached(key, *result, clock.now(), clock.now() + ttl)
+        self._report(ended)
