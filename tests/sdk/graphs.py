@@ -6,6 +6,7 @@ from tests.graphs import graph, node
 
 PLUGIN = str(Path(__file__).with_name("plugin.py"))
 HOUR_MS = 3_600_000
+OPEN = {"open": True}
 
 
 def one(node_type, **fields):

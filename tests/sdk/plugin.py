@@ -18,6 +18,16 @@ async def report(ctx):
     return "reported"
 
 
+@dagwire.node("writer")
+async def writer(ctx):
+    """Streams its `text` word by word and pays for it, as a model does."""
+    for word in ctx.params.get("text", "").split():
+        ctx.stream(f"{word} ", channel="text")
+    ctx.spend(input_tokens=1000, output_tokens=20, cost=0.25)
+    if ctx.params.get("hold"):
+        await asyncio.Event().wait()
+
+
 @dagwire.node("second_time", idempotent=True)
 async def second_time(ctx):
     """Ends only once a crash has cut its first attempt off."""

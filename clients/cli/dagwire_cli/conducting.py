@@ -17,7 +17,10 @@ from dagwire_cli.interrupts import Interrupts
 from dagwire_cli.options import Json
 from dagwire_cli.scratch import ScratchStore
 from dagwire_cli.views import approvals, reports
+from dagwire_cli.views.text import spent
 
+_DRY_RUN = "dagwire.dry_run"
+"""The label that the engine gives a dry run."""
 _EXIT_CODES = {"completed": ExitCode.OK, "waiting": ExitCode.WAITING, "paused": ExitCode.WAITING}
 
 
@@ -111,15 +114,25 @@ class Conductor:
             raise
         if not run.ended_at:
             return run, [request async for request in client.approvals(run_id)]
-        return (run if self.json or run.status == "completed" else await client.get(run_id)), []
+        needs_nodes = not self.json and (run.status != "completed" or _DRY_RUN in run.labels)
+        return (await client.get(run_id) if needs_nodes else run), []
 
     def _report(self, run: RunDetails, requests: list[Approval], target: Target) -> ExitCode:
         if not run.ended_at:
             terminal.write_errors(approvals.how_to_go_on(run, requests, target.flags()))
         if self.json:
             terminal.write_json(run.to_dict())
-        elif run.status == "completed":
-            terminal.write_json(run.output)
-        elif run.ended_at:
-            terminal.write_errors(reports.account(run))
+        else:
+            _write_outcome(run)
         return _EXIT_CODES.get(run.status, ExitCode.FAILED)
+
+
+def _write_outcome(run: RunDetails) -> None:
+    if run.status == "completed":
+        terminal.write_json(run.output)
+    elif run.ended_at:
+        terminal.write_errors(reports.account(run))
+    if run.ended_at and _DRY_RUN in run.labels:
+        terminal.write_errors(reports.path(run))
+    if run.usage:
+        terminal.write_errors([f"usage: {spent(run.usage)}"])

@@ -56,6 +56,9 @@ class EngineOptions:
     secrets_folder: Annotated[
         Path | None, setting("secrets-folder", "FOLDER", "A folder with one file per secret.")
     ] = None
+    services: Annotated[
+        Path | None, setting("services", "FILE", "Model providers and MCP servers, in TOML.")
+    ] = None
     limit: Annotated[
         list[str] | None, setting("limit", "NAME=VALUE", "Change a limit. Repeatable.")
     ] = None
@@ -71,6 +74,7 @@ class EngineOptions:
                 if name.startswith(_SECRET_PREFIX)
             },
             secrets_folder=self.secrets_folder,
+            services=self.services,
             limits=_parse_limits(listed(self.context, "limit")),
             **settings,
         )
@@ -134,6 +138,7 @@ class Target:
             *_flag("workspace", options.workspace or Path()),
             *_flag("plugin", *(Path(each) if each.endswith(".py") else each for each in plugins)),
             *_flag("secrets-folder", options.secrets_folder),
+            *_flag("services", options.services),
             *_flag("limit", *listed(options.context, "limit")),
         ]
 
@@ -145,7 +150,7 @@ class Target:
             if server
             else "which needs --store here"
         )
-        for name in ("store", "workspace", "plugin", "secrets_folder", "limit"):
+        for name in ("store", "workspace", "plugin", "secrets_folder", "services", "limit"):
             if _is_flag(self.options.context, name):
                 flag = f"--{name.replace('_', '-')}"
                 raise UsageError(f"{flag} sets up an embedded engine, {problem}")

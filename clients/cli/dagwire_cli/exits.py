@@ -15,7 +15,7 @@ class ExitCode(IntEnum):
     INVALID = 2
     """The graph, its input or the command line is wrong."""
     WAITING = 3
-    """The run waits for a person, or is paused."""
+    """The run waits for a person or for more nodes, or is paused."""
     INTERRUPTED = 130
     PIPE_CLOSED = 141
 

@@ -16,6 +16,7 @@ from dagwire_cli import terminal
 from dagwire_cli.commands import (
     approvals,
     catalogue,
+    extend,
     graphs,
     run,
     runs,
@@ -37,6 +38,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "validate": graphs.validate,
     "serve": serve.serve,
     "submit": graphs.submit,
+    "extend": extend.extend,
     "watch": runs.watch,
     "get": runs.get,
     "list": runs.list_runs,

@@ -27,6 +27,7 @@ def setting(name: str, metavar: str | None, help: str) -> Any:
 
 _GRAPH_FILE = typer.Argument(metavar="FILE", help="A graph in JSON or YAML, or - for stdin.")
 GraphFile = Annotated[str, _GRAPH_FILE]
+OptionalGraphFile = Annotated[str | None, _GRAPH_FILE]
 Input = Annotated[
     str | None, typer.Option(metavar="JSON|@FILE", help="The graph's input: a JSON object.")
 ]
@@ -48,7 +49,7 @@ Plugins = Annotated[
 class Plan:
     """A graph or a template, and its input."""
 
-    file: Annotated[str | None, _GRAPH_FILE] = None
+    file: OptionalGraphFile = None
     template: Annotated[
         str | None, typer.Option(metavar="NAME[@VERSION]", help="A saved graph, instead of FILE.")
     ] = None

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 import dagwire
-from dagwire import Approval, Event
+from dagwire import Approval, Event, RunDetails
 from dagwire.local import user_name
 from dagwire_cli import keyboard, terminal
 from dagwire_cli.racing import first_of
@@ -17,6 +17,8 @@ from dagwire_cli.views import approvals, node_types
 from dagwire_cli.views.text import indented, verdict, why
 
 _DECISION = re.compile(r"(?:(?P<yes>y|yes)|n|no)\s*(?::\s*(?P<comment>.*))?", re.IGNORECASE)
+_OPENINGS = ("human_approval_request", "workflow_paused")
+"""After these there may be something to ask, or nothing more to wait for."""
 _CLOSINGS = ("human_approval_response", "node_failed", "node_cancelled")
 
 
@@ -47,10 +49,19 @@ class Questions:
                 if request is not None:
                     async with self._screen():
                         await self._ask_while_open(request, run.last_sequence)
-                elif run.ended_at or (self._alone and run.status == "paused"):
+                elif await self._is_over(run):
                     return
                 else:
-                    await self._next_event(run.last_sequence, ("human_approval_request",))
+                    await self._next_event(run.last_sequence, _OPENINGS)
+
+    async def _is_over(self, run: RunDetails) -> bool:
+        if run.status != "waiting":
+            return run.ended_at is not None or (self._alone and run.status == "paused")
+        async with aclosing(self._client.approvals(run.id)) as requests:
+            if await anext(requests, None) is not None:
+                return False
+        # It is open and idle, unless somebody answered its last request just now.
+        return (await self._client.get(run.id, nodes=False)).last_sequence == run.last_sequence
 
     async def _ask_while_open(self, request: Approval, after: int) -> None:
         keyboard.discard_typed()

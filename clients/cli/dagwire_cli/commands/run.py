@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from dagwire_cli.conducting import Conductor
 from dagwire_cli.engine import EngineOptions, Remote, Target
-from dagwire_cli.exits import ExitCode
-from dagwire_cli.options import Json, Plan, RequestId, setting
+from dagwire_cli.exits import ExitCode, UsageError
+from dagwire_cli.options import Json, Plan, RequestId, parse_by_node, setting
 from dagwire_cli.scratch import ScratchStore
 
 
@@ -14,6 +16,13 @@ async def run(
     *,
     plan: Plan,
     request_id: RequestId = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Run only pure nodes, and show the path taken.")
+    ] = False,
+    output: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODE=JSON", help="A node's output in a dry run. Repeatable."),
+    ] = None,
     json: Json = False,
     remote: Remote,
     store: Annotated[
@@ -28,9 +37,13 @@ async def run(
     second Ctrl-C cancels those too.
 
     Exits 0 if the run completed, 1 if it failed or was cancelled, 2 if the graph is invalid, and 3
-    if the run waits for a person or is paused.
+    if the run waits for a person or for more nodes, or is paused.
     """
+    if output and not dry_run:
+        raise UsageError("--output needs --dry-run")
     source = plan.read()
+    if dry_run:
+        source["dry_run"] = parse_by_node("--output", output or [])
     with ScratchStore() as scratch:
         target = Target.of_plan(plan, remote, store, options, scratch)
         conductor = Conductor(watch=True, json=json, target=target)

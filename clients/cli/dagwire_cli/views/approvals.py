@@ -51,11 +51,16 @@ def how_to_go_on(run: Run, requests: Sequence[Approval], flags: Sequence[str]) -
 
     def command(verb: str, *operands: str) -> str:
         if any(operand.startswith("-") for operand in operands):
-            return f"    {shlex.join(['dagwire', verb, *flags, '--', *operands])}"
-        return f"    {shlex.join(['dagwire', verb, *operands, *flags])}"
+            return f"    {shlex.join(['dagwire', *verb.split(), *flags, '--', *operands])}"
+        return f"    {shlex.join(['dagwire', *verb.split(), *operands, *flags])}"
 
     if run.status == "paused":
         yield from (f"run {run.id} is paused. To go on:", command("resume", run.id))
+        return
+    if not requests:
+        yield f"run {run.id} is open, and waiting for more nodes"
+        yield from ("  to add some:", command("extend", run.id, "FILE"))
+        yield from ("  to end it:", command("extend --close", run.id))
         return
     yield f"run {run.id} is waiting for {counted(len(requests), 'answer')}"
     for request in requests[:_REQUESTS_SHOWN]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from dagwire import Event
-from dagwire_cli.views.text import counted, duration, verdict, why
+from dagwire_cli.views.text import counted, duration, spent, verdict, why
 
 _LONGEST_HELD_CHARS = 64 * 1024
+_NODES_NAMED = 5
 
 
 class EventLines:
@@ -75,12 +76,29 @@ def _sentence(event: Event) -> str:
             verb = f"retrying in {duration(event.time, event.due or event.time)}"
         case "node_completed" if event.supplied:
             verb = "completed without running"
+        case "node_completed" if failures := event.failures:
+            detail = f"{counted(len(failures), 'item')} failed"
         case "human_approval_request":
             verb, detail = "asks", event.prompt
         case "human_approval_response":
             verb = verdict(event)
         case "workflow_paused" if not event.requested:
-            verb = "waiting for an answer"
+            verb = "waiting"
+        case "graph_extended":
+            verb, detail = _growth(event)
+        case "node_usage" if event.usage:
+            detail = spent(event.usage)
+        case "node_reset" if event.drops_children:
+            verb = "reset, without its children"
         case "workflow_retried":
             detail = f"{counted(event.reset_count or 0, 'node')} reset"
     return f"{verb}: {detail}" if detail else verb
+
+
+def _growth(event: Event) -> tuple[str, str]:
+    nodes = event.raw.graph_extended.nodes
+    if event.closes and not nodes:
+        return "closed", ""
+    names = [node.id for node in nodes[:_NODES_NAMED]] + ["..."] * (len(nodes) > _NODES_NAMED)
+    verb = f"added {counted(len(nodes), 'node')}{' and closed' if event.closes else ''}"
+    return verb, ", ".join(names)

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self, TextIO
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 from dagwire_cli.terminal import plain
-from dagwire_cli.views.board import SETTLED, STATUSES, Board, Row
-from dagwire_cli.views.text import duration
+from dagwire_cli.views.board import STATUSES, Board, Row
+from dagwire_cli.views.text import duration, spent
+from dagwire_cli.views.tree import SETTLED
 
 _FRAME_SECONDS = 0.1
 _BAR_CELLS = 12
+_SHORTEST_NAME = 6
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _LOOKS = {
     "pending": ("·", "dim"),
@@ -77,12 +79,18 @@ class LiveView:
 
 
 def _frame(board: Board, width: int, height: int) -> Text:
-    # Besides the rows: the heading, the footer, and the line that the cursor ends on.
-    rows = board.most_telling(max(1, height - 3))
-    name_cells = min(max(cell_len(plain(row.name)) for row in rows), max(8, width // 3))
-    type_cells = min(max(cell_len(plain(row.type)) for row in rows), max(4, width // 6))
-    lines = [_heading(board, width), *(_line(row, name_cells, type_cells) for row in rows)]
-    lines.append(_footer(board, hidden=len(board.rows) - len(rows)))
+    usage = [Text(f"  {spent(board.usage)}", "dim")] if board.usage else []
+    # Besides the rows: the heading, the footer, the usage, and the line that the cursor ends on.
+    rows = board.most_telling(max(1, height - 3 - len(usage)))
+    name_cells = min(
+        max((_indent(row, width) + cell_len(plain(row.name)) for row in rows), default=0),
+        max(8, width // 3),
+    )
+    type_cells = min(
+        max((cell_len(plain(row.type)) for row in rows), default=0), max(4, width // 6)
+    )
+    lines = [_heading(board, width), *(_line(row, name_cells, type_cells, width) for row in rows)]
+    lines += [_footer(board, hidden=len(board.rows) - len(rows)), *usage]
     for line in lines:
         line.expand_tabs(4)
         line.rstrip()
@@ -99,37 +107,59 @@ def _heading(board: Board, width: int) -> Text:
         _mark(board.status),
         _cell(title, min(cell_len(title), width // 2), "bold"),
         (f"  {board.status}  ", style),
-        *_bar(settled / len(board.rows), style),
+        *_bar(settled / (len(board.rows) or 1), style),
         f" {settled:,}/{len(board.rows):,}",
         (f"  {duration(board.started_at, board.ended_at):>6}  {board.run_id}", "dim"),
     )
 
 
-def _line(row: Row, name_cells: int, type_cells: int) -> Text:
+def _line(row: Row, name_cells: int, type_cells: int, width: int) -> Text:
     style = _LOOKS[row.status][1]
+    indent = _indent(row, name_cells)
     line = Text.assemble(
-        "  ",
+        " " * (2 + indent),
         _mark(row.status),
-        _cell(plain(row.name), name_cells, "dim" if style == "dim" else ""),
+        _cell(plain(row.name), name_cells - indent, "dim" if style == "dim" else ""),
         "  ",
         _cell(plain(row.type), type_cells, "dim"),
         (f"  {duration(row.started_at, row.ended_at):>6}  ", "dim"),
     )
     if row.attempt > 1:
         line.append(f"attempt {row.attempt}  ", "yellow")
-    if row.fraction is not None:
+    if row.children:
+        done, total = row.settled_children, len(row.children)
+        line.append(Text.assemble(*_bar(done / total, style), f" {done:,}/{total:,}  "))
+    elif row.fraction is not None:
         line.append(Text.assemble(*_bar(row.fraction, style), f" {row.fraction:4.0%}  "))
     if row.note:
         line.append(f"{plain(row.note)}  ", "" if row.status == "running" else style)
-    return line.append(plain(row.latest_line), "dim")
+    if row.usage and row.status in SETTLED:
+        line.append(spent(row.usage), "dim")
+    latest = plain(row.latest_line)
+    return line.append(_end(latest, width - line.cell_len) if row.is_prose else latest, "dim")
+
+
+def _indent(row: Row, cells: int) -> int:
+    """However deep the row is, some of `cells` stays for its name."""
+    return min(2 * (len(row.position) - 1), max(0, cells - min(len(row.name), _SHORTEST_NAME)))
+
+
+def _end(text: str, cells: int) -> str:
+    """As much of its end as fits."""
+    if cell_len(text) <= cells:
+        return text
+    return f"…{set_cell_size(text[::-1], max(0, cells - 1))[::-1]}"
 
 
 def _footer(board: Board, hidden: int) -> Text:
     if board.status == "stopping":
+        if board.draining:
+            return Text("  Nothing more starts; waiting for the nodes that are running.", "yellow")
         return Text("  Waiting for `finally` nodes; Ctrl-C again cancels them too.", "yellow")
     counts = ((len(board.by_status[status]), status) for status in STATUSES)
     tally = ", ".join(f"{count:,} {status}" for count, status in counts if count)
-    return Text(f"  {tally}" + (f" ({hidden:,} not shown)" if hidden else ""), "dim")
+    unseen = f" ({hidden:,} not shown)" if hidden else ""
+    return Text(f"  {tally or 'no nodes'}{unseen}", "dim")
 
 
 def _mark(status: str) -> tuple[str, str]:

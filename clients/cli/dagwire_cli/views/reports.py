@@ -1,10 +1,20 @@
 """Runs and faults, as lines of text."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from dagwire import Approval, Fault, Node, RunDetails, RunSummary
-from dagwire_cli.views.text import counted, duration, first_line, indented, local_time, table, why
+from dagwire import Approval, Fault, Node, RunDetails, RunSummary, Usage
+from dagwire_cli.views.text import (
+    counted,
+    duration,
+    first_line,
+    indented,
+    local_time,
+    money,
+    spent,
+    table,
+    why,
+)
+from dagwire_cli.views.tree import Branch, branches, tally
 
 _FAILURES_SHOWN = 10
 _STDOUT_LINES = 10
@@ -46,31 +56,59 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
         "error": first_line(why(run.error)),
         "started": local_time(run.started_at),
         "time": duration(run.started_at, run.ended_at),
-        "nodes": _tally(run),
+        "nodes": tally(run.nodes.values()),
+        "usage": spent(run.usage),
     }
     yield from table((f"{name}:", value) for name, value in facts.items() if value)
     yield ""
-    rows = [
-        (
-            node.id,
-            node.type,
-            node.status,
+
+    def cells(branch: Branch) -> tuple[str, ...]:
+        node = branch.node
+        return (
+            *_standing(branch),
             str(node.attempts),
             duration(node.started_at, node.ended_at),
-            first_line(asking.get(node.id) or why(node.error) or node.skip_reason or ""),
+            *(_usage_cells(node.usage) if run.usage else ()),
+            first_line(asking.get(node.id) or _cause(node)),
         )
-        for node in run.nodes.values()
-    ]
-    yield from table([("NODE", "TYPE", "STATUS", "ATTEMPTS", "TIME", "DETAIL"), *rows])
+
+    usage = ("TOKENS", "COST") if run.usage else ()
+    rows = (row if isinstance(row, str) else cells(row) for row in branches(run.nodes.values()))
+    yield from table([("NODE", "TYPE", "STATUS", "ATTEMPTS", "TIME", *usage, "DETAIL"), *rows])
+
+
+def path(run: RunDetails) -> Iterator[str]:
+    """The way that a dry run took."""
+    yield f"the path of this dry run: {tally(run.nodes.values())}"
+    rows = (
+        row if isinstance(row, str) else (*_standing(row), first_line(_cause(row.node)))
+        for row in branches(run.nodes.values())
+    )
+    yield from (f"  {line}" for line in table(rows))
 
 
 def account(run: RunDetails) -> Iterator[str]:
     """What went wrong in a run that did not complete, beginning with the node that failed it."""
     failed = [node for node in run.nodes.values() if node.status == "failed"]
     failed.sort(key=lambda node: node.id != run.failed_node)
-    yield f"run {run.id} {run.status}: {_tally(run)}"
+    yield f"run {run.id} {run.status}: {tally(run.nodes.values())}"
     if run.error and not (failed and failed[0].id == run.failed_node):
         yield from indented(why(run.error))
+    yield from _failures(failed)
+
+
+def shortfall(nodes: Sequence[Node]) -> Iterator[str]:
+    """Why some of these nodes have no output; nothing if all have completed."""
+    if all(node.status == "completed" for node in nodes):
+        return
+    yield f"added {counted(len(nodes), 'node')}: {tally(nodes)}"
+    yield from _failures([node for node in nodes if node.status == "failed"])
+    left_out = [node for node in nodes if node.status in ("skipped", "cancelled")]
+    for node in left_out[:_FAILURES_SHOWN]:
+        yield f"  {node.id} ({node.type}) {node.status}: {first_line(_cause(node))}"
+
+
+def _failures(failed: Sequence[Node]) -> Iterator[str]:
     for node in failed[:_FAILURES_SHOWN]:
         yield from _failure(node)
     if len(failed) > _FAILURES_SHOWN:
@@ -88,9 +126,18 @@ def _failure(node: Node) -> Iterator[str]:
         yield from indented(stdout.rstrip()[-_STDOUT_CHARS:], "    | ")[-_STDOUT_LINES:]
 
 
-def _tally(run: RunDetails) -> str:
-    counts = Counter(node.status for node in run.nodes.values())
-    return ", ".join(f"{count:,} {status}" for status, count in counts.items())
+def _standing(branch: Branch) -> tuple[str, str, str]:
+    indent, node, progress = branch
+    return f"{indent}{node.id}", node.type, f"{node.status} {progress}".rstrip()
+
+
+def _cause(node: Node) -> str:
+    return why(node.error) or node.skip_reason or ""
+
+
+def _usage_cells(usage: Usage) -> tuple[str, str]:
+    tokens = usage.input_tokens + usage.output_tokens
+    return f"{tokens:,}" if tokens else "", money(usage.cost) if usage.cost else ""
 
 
 def _labels(labels: dict[str, str]) -> str:

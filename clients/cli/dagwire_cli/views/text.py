@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from dagwire import Event, Failure
+from dagwire import Event, Failure, Usage
 from dagwire_cli.terminal import plain
 
 _WIDEST_PADDING = 48
@@ -33,6 +33,21 @@ def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
+def money(cost: float) -> str:
+    """Without a sign, since the operator's prices name no currency."""
+    return f"{cost:,.{4 if cost >= 0.001 else 6}f}"
+
+
+def spent(usage: Usage) -> str:
+    """Empty if nothing was."""
+    parts = []
+    if usage.input_tokens or usage.output_tokens:
+        parts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+    if usage.cost:
+        parts.append(f"cost {money(usage.cost)}")
+    return ", ".join(parts)
+
+
 def why(error: Failure | None) -> str:
     """The message, after the reason unless that only repeats the status."""
     if error is None:
@@ -54,9 +69,13 @@ def indented(text: str, prefix: str = "  ") -> list[str]:
     return [f"{prefix}{line}".rstrip() for line in text.splitlines()]
 
 
-def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Aligned columns. Nothing is cut, and one long cell does not widen every row."""
-    cells = [[plain(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+def table(rows: Iterable[Sequence[str] | str]) -> Iterator[str]:
+    """Aligned columns. Nothing is cut, and one long cell does not widen every row.
+
+    A row that is one string spans them all.
+    """
+    lines = [row if isinstance(row, str) else [plain(cell) for cell in row] for row in rows]
+    columns = zip(*(line for line in lines if isinstance(line, list)), strict=True)
+    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in columns]
+    for line in lines:
+        yield line if isinstance(line, str) else "  ".join(map(str.ljust, line, widths)).rstrip()
