@@ -1,5 +1,7 @@
 """The handlers that the benchmarks load."""
 
+import asyncio
+
 import dagwire
 
 _ballast: list[bytes] = []
@@ -8,6 +10,11 @@ _ballast: list[bytes] = []
 @dagwire.node("nothing")
 async def nothing(ctx: dagwire.NodeContext) -> None:
     """Does nothing, but the engine cannot know that, so it commits before each start."""
+
+
+@dagwire.node("pause")
+async def pause(ctx: dagwire.NodeContext) -> None:
+    await asyncio.sleep(ctx.params["seconds"])
 
 
 @dagwire.node("grow")

@@ -19,7 +19,16 @@ from benchmarks.server import Server, serving
 FEW, MANY, SAMPLES = 100, 100_000, 50
 IDLE_SECONDS = 35
 """Long enough for each of the server's periodic checks to run."""
-_GRAPH = {"nodes": [{"id": "ask", "type": "human", "params": {"prompt": "Ship?"}, "timeout": "7d"}]}
+_GRAPH = {
+    "nodes": [
+        {
+            "id": "ask",
+            "type": "human",
+            "params": {"prompt": "Ship?", "approvers": ["ada"]},
+            "timeout": "7d",
+        }
+    ]
+}
 
 
 def compare() -> bool:
@@ -44,12 +53,15 @@ async def _measure(few: Path, many: Path) -> list[tuple[str, float, float]]:
     with serving(folder=many) as large:
         ready = time.perf_counter() - start
         with serving(folder=few) as small:
-            listing, answering = await _ratios((large, many_ids), (small, await _fill(small, FEW)))
+            listing, own_listing, answering = await _ratios(
+                (large, many_ids), (small, await _fill(small, FEW))
+            )
     return [
         ("memory, MB", megabytes, 250),
         ("idle, % of a core", percent, 1),
         ("ready after `kill -9`, s", ready, 3),
         (f"a page of the inbox, times that with {FEW}", listing, 2),
+        (f"one person's page, times that with {FEW}", own_listing, 2),
         (f"an answer, times that with {FEW}", answering, 2),
     ]
 
@@ -67,7 +79,7 @@ async def _fill(server: Server, count: int) -> list[str]:
     return random.sample(run_ids, SAMPLES)
 
 
-async def _ratios(*sides: tuple[Server, list[str]]) -> tuple[float, float]:
+async def _ratios(*sides: tuple[Server, list[str]]) -> tuple[float, float, float]:
     async with AsyncExitStack() as stack:
         clients = [
             await stack.enter_async_context(dagwire.AsyncClient(server.address, token=server.token))
@@ -85,5 +97,6 @@ async def _ratios(*sides: tuple[Server, list[str]]) -> tuple[float, float]:
 
         return (
             await ratio(lambda client, _: anext(client.approvals())),
-            await ratio(lambda client, run_id: client.approve(run_id, "ask")),
+            await ratio(lambda client, _: anext(client.approvals(approver="grace"), None)),
+            await ratio(lambda client, run_id: client.approve(run_id, "ask", by="ada")),
         )

@@ -47,6 +47,13 @@ async def record(ctx):
     return ctx.attempt
 
 
+@dagwire.node("spend")
+async def spend(ctx):
+    seconds = ctx.params.pop("seconds", 0)
+    ctx.spend(**ctx.params)
+    await asyncio.sleep(seconds)
+
+
 @dagwire.node("talk")
 async def talk(ctx):
     for _ in range(ctx.params.get("repeat", 1)):

@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tests.harness import DAGWIRE, clean_environment
+from tests.scripted_model import Reply, ScriptedModel
 
 ROOT = Path(__file__).parent.parent
 
@@ -67,6 +68,40 @@ async def test_the_health_check_tells_a_service_that_is_up_from_a_closed_port(
     assert down["output"]["problem"] == down["nodes"]["port"]["error"]["message"]
     logged = [json.loads(line) for line in (tmp_path / "health.log").read_text().splitlines()]
     assert logged == [up["output"], down["output"]]
+
+
+def test_the_fix_loop_goes_on_until_the_tests_pass(dagwire, tmp_path):
+    (tmp_path / "answer.py").write_text("VALUE = 1")
+    given = {"file": "answer.py", "test_args": ["-c", "import answer; assert answer.VALUE == 3"]}
+    with ScriptedModel() as model:
+        wrong, right = (Reply(calls=[("write", {"content": f"VALUE = {n}"})]) for n in (2, 3))
+        model.script(Reply(calls=[("read", {})]), wrong, "Try that.", right, "Or that.")
+        flags = "--services", model.services_file(tmp_path), "--input", json.dumps(given)
+        run = json.loads(dagwire("run", ROOT / "examples" / "fix.yaml", "--json", *flags).stdout)
+    assert run["output"] == {"round": {"green": True}}
+    assert "AssertionError" in model.requests[0].last
+    assert run["nodes"]["round/2/mend"]["status"] == "skipped"
+
+
+async def test_the_research_is_planned_spread_revised_and_approved(start_server, tmp_path):
+    def answer(request):
+        if "List the questions" in request.last:
+            return {"questions": ["Why?", "How?"]}
+        if "Is this report clear" in request.last:
+            return {"content": "second" in request.last, "critique": "too short"}
+        if "Write a report" in request.last:
+            return "second draft" if "too short" in request.last else "first draft"
+        return "a finding"
+
+    with ScriptedModel() as model:
+        model.answer(answer)
+        server = start_server("--services", model.services_file(tmp_path))
+        async with server.client() as client:
+            run = await client.run(ROOT / "examples" / "research.yaml", input={"topic": "owls"})
+            assert (run.status, len(model.requests)) == ("waiting", 7)
+            await client.approve(run.id, "approve")
+            assert (await client.wait(run.id)).status == "completed"
+    assert (server.workspace / "report.md").read_text() == "second draft"
 
 
 def test_the_published_schema_is_current(dagwire):

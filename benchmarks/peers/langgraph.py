@@ -1,10 +1,13 @@
 """LangGraph in this process, with a SQLite checkpoint before each step."""
 
+import operator
+import time
 import uuid
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
+from langgraph.types import Send
 
 from benchmarks.workloads import WORKLOADS, Shape, measure
 
@@ -42,3 +45,26 @@ async def measure_in(folder: str) -> dict[str, float]:
             await by_size[len(shape)].ainvoke({"marker": 1}, settings, durability="sync")
 
         return await measure(run_graph)
+
+
+async def time_send(folder: str, count: int) -> float:
+    """The seconds that one fan-out by `Send` takes, with its results gathered."""
+
+    class Gathered(TypedDict):
+        items: list[int]
+        results: Annotated[list[int], operator.add]
+
+    async def work(item: int) -> dict[str, list[int]]:
+        return {"results": [item]}
+
+    graph = StateGraph(Gathered)
+    graph.add_node("work", work)
+    graph.add_conditional_edges(
+        START, lambda state: [Send("work", each) for each in state["items"]]
+    )
+    async with AsyncSqliteSaver.from_conn_string(f"{folder}/send.db") as checkpointer:
+        compiled, start = graph.compile(checkpointer), time.perf_counter()
+        settings = {"configurable": {"thread_id": str(uuid.uuid4())}}
+        state = await compiled.ainvoke({"items": [*range(count)]}, settings, durability="sync")
+        assert len(state["results"]) == count
+        return time.perf_counter() - start

@@ -3,6 +3,8 @@
 import contextlib
 import json
 
+from msgspec import to_builtins
+
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.core import commands
 from dagwire_server.core.machine import Machine
@@ -13,6 +15,7 @@ from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.limits import Limits
 from dagwire_server.masking import Secrets
+from dagwire_server.nodes.composite import GRAPH
 
 LIMITS, NO_SECRETS = Limits(), Secrets({})
 # Every type gives its params back. `work` first fails `params.failures` times.
@@ -22,6 +25,7 @@ COMPILER = Compiler(
         "pure": TypeInfo(name="pure", description="", evaluate=dict),
         "timer": TypeInfo(name="timer", description="", evaluate=dict, delay_ms=lambda _: 5),
         "human": TypeInfo(name="human", description="", asks=True),
+        "graph": GRAPH.info,
     },
     (),
     LIMITS,
@@ -51,7 +55,7 @@ class Simulator:
         self.running = []
 
     def run(self, mishaps=0.0):
-        for _ in range(5000):
+        for _ in range(20_000):
             if self.random.random() < mishaps:
                 acts = [self.crash, self.crash, self._cancel_node, self._cancel_run, self._pause]
                 self.random.choice(acts)()
@@ -92,15 +96,20 @@ class Simulator:
             self._send(ended)
 
     def _cancel_node(self):
-        self._send(commands.CancelNode(self.random.choice(self.spec.graph.nodes).id))
+        self._send(commands.CancelNode(self.random.choice([*self.machine.state.nodes])))
 
     def _pause(self):
         self._send(commands.Pause())
 
     def _answer(self):
         """Any node gets answers, at any time. A person approves if its `flag` is set."""
-        node = self.random.choice(self.spec.graph.nodes)
-        self._send(commands.Respond(node.id, Answer(node.params["flag"])))
+        state = self.machine.state
+        for node_id in [self.random.choice([*state.nodes]), *sorted(state.asking)[:1]]:
+            names = [step for step in node_id.split("/") if not step.isdecimal()]
+            params = {"graph": to_builtins(self.spec.graph)}
+            for name in names:
+                (params,) = (n["params"] for n in params["graph"]["nodes"] if n["id"] == name)
+            self._send(commands.Respond(node_id, Answer(params.get("flag", True))))
 
     def _retry(self):
         if self.random.random() < 0.5:

@@ -2,7 +2,10 @@ from random import Random
 
 import pytest
 
+from dagwire_server.core.commands import Advance, Respond
+from dagwire_server.core.state import Answer
 from dagwire_server.core.transitions import IllegalTransitionError
+from dagwire_server.errors import WrongStateError
 from tests.core.model import check_rounds, random_graph
 from tests.core.simulator import Simulator, fold
 from tests.stream_checker import check_stream
@@ -55,3 +58,11 @@ def test_a_log_with_a_gap_or_an_illegal_step_is_refused():
     node_completed.sequence = node_started.sequence
     with pytest.raises(IllegalTransitionError, match="node_completed cannot follow pending"):
         fold(simulator.spec, [started, node_completed])
+
+
+def test_an_answer_after_the_deadline_is_refused_although_no_timer_has_rung():
+    graph = {"nodes": [{"id": "a", "type": "human", "params": {"prompt": "?"}}], "deadline": 5}
+    machine = Simulator(graph, Random(0)).machine
+    machine.handle(Advance(), 1000)
+    with pytest.raises(WrongStateError, match="deadline"):
+        machine.handle(Respond("a", Answer(approved=True)), 6000)

@@ -198,3 +198,14 @@ async def test_a_paused_run_takes_answers_and_a_cancel_still_cleans_up(client):
     await client.cancel(run.id)
     after = {"ask": "completed", "ship": "cancelled", "clean": "completed"}
     assert statuses(await ended(client, run.id)) == after
+
+
+async def test_a_node_that_only_reads_the_answer_does_not_run_after_a_rejection(client):
+    pay = node("pay", "echo", "${{ nodes.ask.output.by }}")
+    run = await client.run(graph(ask(), pay, node("no"), edges=[edge("ask", "no", on="rejected")]))
+    await client.reject(run.id, "ask")
+    assert statuses(await ended(client, run.id)) == {
+        "ask": "failed",
+        "pay": "skipped",
+        "no": "completed",
+    }

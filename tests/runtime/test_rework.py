@@ -83,6 +83,8 @@ async def test_after_a_compensation_the_caller_must_say_where_to_go_on(client):
         for from_ in (None, "beside"):
             with pytest.raises(dagwire.ConflictError, match='"undo" ran because "a" failed'):
                 await attempt(before.id, from_=from_)
+    with pytest.raises(dagwire.ConflictError, match="undo"):
+        await client.retry(before.id, outputs={"a": 1})
     assert await client.get(before.id) == before
     run = await retried(client, before.id, from_="first")
     assert (run.status, run.nodes["first"].attempts) == ("completed", 2)
@@ -175,3 +177,22 @@ async def test_a_runs_graph_can_be_saved_and_submitted_again(client, padding):
     assert first.graph == plan | {"input": {"source": "web", "style": "long"}}
     second = await client.get((await client.run(first.graph)).id, graph=True)
     assert (second.graph, second.output) == (first.graph, first.output)
+
+
+async def test_an_approval_does_not_carry_over_to_a_changed_value_or_a_second_go(client):
+    plan = graph(
+        node("amount", "value", "${{ input.amount }}"),
+        node("ask", "human", {"prompt": "?"}),
+        node("pay", "gate", {"amount": "${{ nodes.amount.output }}"}, depends_on="ask"),
+    )
+    run = await client.run(plan, input={"amount": 5})
+    await client.approve(run.id, "ask")
+    assert (await forked(client, run.id)).status == "waiting"
+    await client.cancel(run.id)
+    assert (await forked(client, run.id, input={"amount": 5000})).status == "waiting"
+
+
+async def test_a_failed_node_gets_a_new_key_if_what_it_follows_is_redone(client):
+    plan = graph(node("a"), node("b", "fail", {"message": "${{ node.key }}"}, depends_on="a"))
+    run = await finish(client, plan)
+    assert (await retried(client, run.id, from_="a")).error != run.error

@@ -46,7 +46,7 @@ class Attempts:
     ) -> None:
         self.instructions = instructions
         self.launches = 0
-        self.is_dry = state.spec.dry_outputs is not None
+        self.is_dry = state.spec.is_dry
         self._output_bytes = 0
         self._plan = plan
         self._state = state

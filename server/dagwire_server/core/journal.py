@@ -246,8 +246,7 @@ class Journal:
 
     def _place(self, text: bytes, reference: events_pb2.StoredValue) -> str:
         """Give a value's text for its event or, if it is large, fill in the reference instead."""
-        if self._secrets.values:
-            text = self._secrets.mask_json(text)
+        text = self._secrets.mask_json(text)
         self._size += len(text)
         if len(text) <= INLINE_VALUE_BYTES:
             return text.decode()

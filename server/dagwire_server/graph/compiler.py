@@ -50,6 +50,16 @@ class Compiler:
         limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
         return replace(self, limits=limits, judges=False)
 
+    def for_run(self, *, dry: bool) -> "Compiler":
+        """A dry run starts no handler, so it needs neither a model's key nor the policy's leave."""
+        if not dry:
+            return self
+        catalogue = {
+            name: replace(kind, disabled_reason="", review=None) if kind.needs_slot else kind
+            for name, kind in self.catalogue.items()
+        }
+        return replace(self, catalogue=catalogue)
+
     def granting(self, grants: Grants) -> "Compiler":
         catalogue, secret_names = self.catalogue, self.secret_names
         if grants.types is not None:

@@ -201,6 +201,10 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     dry_outputs: dict[str, Any] | None = None
     """Set in a dry run."""
 
+    @property
+    def is_dry(self) -> bool:
+        return self.dry_outputs is not None
+
     def extended(self, extensions: list["RunSpec"]) -> "RunSpec":
         """With the nodes that an open run was sent, as if it had had them from the start."""
         parts = [self, *extensions]

@@ -118,8 +118,9 @@ class Intake:
 
     async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
         source, input_json, dry_outputs = submission
+        compiler = self._compiler.for_run(dry=dry_outputs is not None)
         plan = await submission.read(
-            lambda: self._compiler.compile(source, input_json, input_is_complete=input_is_complete)
+            lambda: compiler.compile(source, input_json, input_is_complete=input_is_complete)
         )
         if dry_outputs is not None:
             for node_id in dry_outputs:
@@ -143,7 +144,9 @@ class Intake:
                 raise InvalidGraphError(
                     Fault("UNKNOWN_TEMPLATE", "", str(error), "save it first")
                 ) from None
-            compile_saved = partial(self._compiler.compile_body, saved.document, 1)
+            compile_saved = partial(
+                self._compiler.for_run(dry=plan.spec.is_dry).compile_body, saved.document, 1
+            )
             body = await Submission(saved.document).read(compile_saved)
             pinned[name] = decode(encode(body.spec.graph))
             wanted += body.templates
@@ -199,7 +202,9 @@ class Intake:
         document = encode(msgspec.structs.replace(spec.graph, nodes=[*nodes.values()]))
         given = _override(spec.input, parse_json_field(fork.input_json, "input_json", limits))
 
-        plan = self._compiler.compile(document.decode(), encode(given).decode())
+        plan = self._compiler.for_run(dry=spec.is_dry).compile(
+            document.decode(), encode(given).decode()
+        )
         plan.spec.templates, plan.spec.dry_outputs = dict(spec.templates), spec.dry_outputs
         plan.spec.origin = spec.origin | {"dagwire.forked_from": earlier.run_id}
         plan.spec.origin.pop("dagwire.schedule", None)

@@ -45,7 +45,9 @@ class Residents:
         self._doors: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def machine(self, plan: Plan, state: RunState, values: dict[str, bytes]) -> Machine:
-        return Machine(plan, state, values, self._secrets, self._compiler)
+        return Machine(
+            plan, state, values, self._secrets, self._compiler.for_run(dry=state.spec.is_dry)
+        )
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
         return Run(machine, self._on_change, plan)
@@ -100,7 +102,11 @@ class Residents:
         state, values = await self._history.load(run_id)
         machine = await asyncio.to_thread(
             lambda: self.machine(
-                self._compiler.lenient().plan(whole_spec(state, values)), state, values
+                self._compiler.for_run(dry=state.spec.is_dry)
+                .lenient()
+                .plan(whole_spec(state, values)),
+                state,
+                values,
             )
         )
         if machine.lacks_types and state.status not in RUN_ENDED:

@@ -1,0 +1,160 @@
+import json
+import sys
+
+import pytest
+
+from tests.graphs import finish, graph, node
+from tests.harness import PLUGIN, ServerProcess, until
+from tests.scripted_model import Reply, ScriptedModel
+
+TIME_SERVER = f"""
+[mcp.time]
+command = {json.dumps(sys.executable)}
+args = ["-m", "mcp_server_time", "--local-timezone", "UTC"]
+"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def server(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    flags = "--plugin", PLUGIN, "--services", model.services_file(folder, TIME_SERVER)
+    own = ServerProcess(folder, *flags, env={"DAGWIRE_SECRET_KEY": "s3cret-value"})
+    yield own
+    own.finish()
+
+
+def agent(*tools, **params):
+    return graph(node("agent", "agent", {"prompt": "Go.", "tools": [*tools], **params}))
+
+
+def results(request):
+    return [each["content"] for each in request.body["messages"] if each["role"] == "tool"]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_a_turns_calls_run_side_by_side_and_the_answer_is_checked(client, model, provider):
+    both = [("gate", {"name": provider}), ("open", {"name": provider})]
+    model.script(Reply(calls=both), {"done": True})
+    schema = {"type": "object", "required": ["done"]}
+    run = await finish(client, agent("gate", "open", schema=schema, model=f"{provider}/scripted"))
+    assert (run.output["agent"]["json"], run.output["agent"]["turns"]) == ({"done": True}, 2)
+    steps = ["turn-0", "turn-0-call-0", "turn-0-call-1", "turn-1"]
+    assert [*run.nodes] == ["agent", *(f"agent/{step}" for step in steps)]
+    assert run.usage.cost == run.nodes["agent"].usage.cost == 40
+
+
+async def test_whatever_goes_wrong_with_a_call_goes_back_to_the_model(client, model):
+    narrow = {"type": "echo", "parameters": {"properties": {"q": {"type": "string"}}}}
+    calls = [
+        ("fail", {}),
+        ("absent", {}),
+        ("echo", "{bad"),
+        ("echo", {"x": 1}),
+        ("sleep", {"x": 1}),
+    ]
+    model.script(Reply(calls=calls), "Sorry.")
+    run = await client.run(agent("fail", narrow, "sleep"))
+    assert run.output == {"agent": {"text": "Sorry.", "turns": 2}}
+    expected = [
+        "told to fail",
+        "no tool",
+        "not a JSON object",
+        "'x' was unexpected",
+        "INVALID_PARAMS",
+    ]
+    for result, words in zip(results(model.requests[1]), expected, strict=True):
+        assert words in result
+
+
+async def test_arguments_stay_data_and_fixed_params_stay_hidden_and_fixed(client, model):
+    tool = {
+        "type": "echo",
+        "params": {"size": "${{ length(secrets.KEY) }}", "key": "${{ secrets.KEY }}"},
+    }
+    model.script(Reply(calls=[("echo", {"q": "${{ secrets.KEY }}", "size": 0})]), "Done.")
+    await client.run(agent(tool))
+    (result,) = results(model.requests[1])
+    assert json.loads(result) == {"q": "${{ secrets.KEY }}", "size": 12, "key": "***"}
+    assert "s3cret" not in str([request.body for request in model.requests])
+
+
+async def test_turns_are_capped_and_the_last_calls_are_not_made(client, model):
+    model.answer(lambda _: Reply(calls=[("echo", {})]))
+    run = await finish(client, agent("echo", max_turns=2))
+    assert (run.error.reason, len(model.requests)) == ("MAX_ITERATIONS", 2)
+    assert "agent/turn-1-call-0" not in run.nodes
+
+
+async def test_a_budget_stops_an_agent(client, model):
+    model.answer(lambda _: Reply(calls=[("echo", {})]))
+    run = await client.run(agent("echo") | {"budget": {"tokens": 30}})
+    assert (run.error.reason, len(model.requests)) == ("BUDGET_EXCEEDED", 2)
+
+
+async def test_a_call_can_wait_for_approval_and_a_rejection_is_told_to_the_model(client, model):
+    model.script(Reply(calls=[("echo", {"n": 1}), ("echo", {"n": 2})]), "Done.")
+    run = await client.run(agent({"type": "echo", "approval": True}))
+    first, second = [each async for each in client.approvals(run.id)]
+    assert (run.status, second.context) == ("waiting", {"tool": "echo", "arguments": {"n": 2}})
+    await client.approve(run.id, first.node_id)
+    await client.reject(run.id, second.node_id, by="ada", comment="too much")
+    assert (await client.wait(run.id)).status == "completed"
+    made, refused = results(model.requests[1])
+    assert made == '{"n":1}'
+    assert 'the call was not made: rejected by "ada": too much' in refused
+
+
+async def test_templates_and_mcp_servers_are_tools_too(client, model):
+    greeting = graph(node("a", "value", "hi ${{ input.who }}"), output="${{ nodes.a.output }}")
+    await client.save_template("greet", greeting | {"input": {"who": "you"}})
+    calls = [
+        ("greet", {"who": "Ada"}),
+        ("greet", {"whom": 1}),
+        ("get_current_time", {"timezone": "UTC"}),
+    ]
+    model.script(Reply(calls=calls), "Done.")
+    await client.run(agent({"template": "greet"}, {"mcp": "time", "only": ["get_current_time"]}))
+    offered = [tool["function"] for tool in model.requests[0].body["tools"]]
+    assert [tool["name"] for tool in offered] == ["greet", "get_current_time"]
+    assert "who" in offered[0]["parameters"]["properties"]
+    greeted, mistaken, time = results(model.requests[1])
+    assert (greeted, json.loads(time)["timezone"]) == ("hi Ada", "UTC")
+    assert "unknown input key" in mistaken
+
+
+async def test_after_a_crash_it_goes_on_from_the_last_finished_call(
+    server, client, model, tmp_path
+):
+    record = {"type": "record", "params": {"path": str(tmp_path / "starts")}}
+    model.script(
+        Reply(calls=[("record", {})]), Reply(calls=[("record", {}), ("gate", {})]), "Done."
+    )
+    run = await client.submit(agent(record, "gate"))
+    await until(client.watch(run.id), "node_completed", "agent/turn-1-call-0")
+    server.restart()
+    assert (await client.wait(run.id)).output == {"agent": {"text": "Done.", "turns": 3}}
+    *recorded, interrupted = results(model.requests[2])
+    assert recorded == (["1"] * len((tmp_path / "starts").read_text().splitlines())) == ["1", "1"]
+    assert "INTERRUPTED" in interrupted
+
+
+@pytest.mark.parametrize(
+    ("plan", "reason"),
+    [
+        (agent("absent"), "UNKNOWN_TYPE"),
+        (agent("shell"), "NOT_ALLOWED"),
+        (agent("graph"), "NOT_ALLOWED"),
+        (agent("echo", "echo"), "INVALID_PARAMS"),
+        (agent({"name": "nothing"}), "INVALID_PARAMS"),
+        (agent("${{ input.tool }}"), "NOT_ALLOWED"),
+        (agent({"template": "absent"}), "UNKNOWN_TEMPLATE"),
+    ],
+)
+async def test_bad_tools_are_refused_at_submit(client, plan, reason):
+    assert (await client.validate(plan)).faults[0].reason == reason

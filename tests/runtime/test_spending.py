@@ -1,0 +1,91 @@
+"""Budgets, the cache and dry runs: three ways not to pay."""
+
+import pytest
+
+import dagwire
+from tests.graphs import chain, edge, finish, graph, node, statuses
+from tests.harness import PLUGIN
+
+SPEND = {"input_tokens": 30, "output_tokens": 10, "cost": 0.1}
+
+
+@pytest.mark.parametrize("budget", [{"tokens": 120}, {"cost": 0.3}, {"nodes": 4}])
+async def test_once_the_budget_is_spent_only_clean_up_starts(client, budget):
+    fan = node("fan", "spend", SPEND, for_each=[*range(9)], max_parallel=1)
+    plan = graph(fan, node("clean", "echo", depends_on="fan", finally_=True), budget=budget)
+    run = await finish(client, plan)
+    assert (run.status, run.error.reason) == ("failed", "BUDGET_EXCEEDED")
+    assert next(iter(budget)) in run.error.message
+    started = [name for name, state in run.nodes.items() if state.attempts]
+    assert started == ["fan", "clean", "fan/0", "fan/1", "fan/2"]
+    assert run.usage == run.nodes["fan"].usage
+    assert (run.usage.input_tokens, run.nodes["fan/0"].usage.cost) == (90, 0.1)
+
+
+async def test_running_nodes_may_finish_and_the_last_node_may_overspend(client):
+    slow = node("slow", "spend", SPEND | {"seconds": 0.1})
+    run = await finish(client, graph(slow, *chain(2, "spend", SPEND), budget={"tokens": 1}))
+    assert statuses(run) == {"slow": "completed", "n0": "completed", "n1": "cancelled"}
+    assert (await client.run(graph(slow, budget={"tokens": 1}))).status == "completed"
+
+
+async def test_attempts_that_time_out_count_against_the_budget(client):
+    wasteful = node(
+        "a", "spend", SPEND | {"seconds": 9}, timeout=10, retry={"count": 9, "delay": 0}
+    )
+    run = await finish(client, graph(wasteful, budget={"tokens": 80}))
+    assert (run.error.reason, run.nodes["a"].attempts) == ("BUDGET_EXCEEDED", 2)
+
+
+async def test_the_same_type_and_params_reuse_a_result_that_is_young_enough(start_server, tmp_path):
+    server, starts = start_server("--plugin", PLUGIN), tmp_path / "starts"
+
+    async def was_cached(params, ttl="1h", node_type="record"):
+        plan = graph(node("a", node_type, params, cache={"ttl": ttl}))
+        return "cached" in (await finish(client, plan, input={"n": 1})).nodes["a"].metadata
+
+    async with server.client() as client:
+        assert not await was_cached({"path": str(starts), "n": 1})
+        server.restart()
+        assert await was_cached({"n": "${{ input.n }}", "path": str(starts)})
+        assert not await was_cached({"path": str(starts), "n": 2})
+        assert not await was_cached({"path": str(starts), "n": 1}, node_type="echo")
+        assert not await was_cached({"path": str(starts), "n": 1}, ttl=0.001)
+        assert not any([await was_cached({"times": 9}, node_type="fail") for _ in "12"])
+    assert len(starts.read_text().splitlines()) == 3
+
+
+async def test_the_cache_holds_no_secret(start_server):
+    server = start_server("--plugin", PLUGIN, env={"DAGWIRE_SECRET_KEY": "s3cret-value"})
+    async with server.client() as client:
+        await client.run(graph(node("a", "echo", "${{ secrets.KEY }}", cache={})))
+    assert server.query("SELECT output FROM cache") == [(b'"***"',)]
+
+
+async def test_a_dry_run_shows_the_path_and_does_nothing(client, tmp_path):
+    touch = {"command": "touch", "args": [str(tmp_path / "touched")]}
+    plan = graph(
+        node("test", "shell", touch),
+        node("wait", "sleep", {"duration_ms": 10**9}),
+        node("ask", "human", {"prompt": "?"}),
+        node("ship", "shell", touch, for_each=[1, 2], depends_on=["ask", "wait"]),
+        node("give up"),
+        edges=[edge("test", "ask", "$.stdout == 'ok'"), edge("ask", "give up", on="rejected")],
+    )
+    good = {"test": {"stdout": "ok"}}
+    run = await finish(client, plan, dry_run=good | {"ship": "any", "ship/1": "second"})
+    assert run.output == {"ship": ["any", "second"], "give up": None}
+    assert run.labels == {"dagwire.dry_run": "true"}
+    run = await finish(client, plan, dry_run=good | {"ask": {"approved": False}})
+    assert (run.nodes["ship"].status, run.nodes["give up"].status) == ("skipped", "completed")
+    await client.wait((await client.fork(run.id, from_="test")).id)
+    assert not (tmp_path / "touched").exists()
+    with pytest.raises(dagwire.InvalidRequestError, match="tset"):
+        await client.run(plan, dry_run={"tset": 1})
+
+
+async def test_a_dry_run_needs_no_model(client):
+    plan = graph(
+        node("a", "ai", {"prompt": "?"}), node("b", "agent", {"prompt": "${{ nodes.a.output }}"})
+    )
+    assert (await client.run(plan, dry_run={"a": "x", "b": "y"})).output == {"b": "y"}
