@@ -65,6 +65,14 @@ WORKING_VALUES = 4
 PATTERN_CHARS = 8 * KIB
 PATTERN_MEMORY = 2 * MIB
 
+MODEL_SILENCE_SECONDS = 600
+"""How long a provider may send nothing. A reasoning model thinks for minutes."""
+MCP_OPENING_SECONDS = 60
+"""Long enough for `npx` or `uvx` to fetch the server first."""
+MCP_EXIT_SECONDS = 1
+"""How long a server has to exit by itself once its input is closed."""
+MCP_TOOL_PAGES = 100
+"""A server whose list of tools goes on for longer is going in circles."""
 HTTP_REDIRECTS = 10
 HTTP_CONNECT_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 3600

@@ -152,3 +152,11 @@ def test_it_exits_although_threads_of_a_plugin_are_stuck(cli):
     nodes = [{"id": type, "type": type, "timeout": 100} for type in ("stuck", "stuck_in_executor")]
     result = cli("run", {"nodes": nodes}, "--plugin", PLUGIN, "--plugin", harness.PLUGIN)
     assert (result.returncode, result.stderr.count("TIMEOUT")) == (1, 2)
+
+
+def test_a_failure_in_a_store_says_how_to_retry_it_in_the_same_workspace(cli):
+    plan = {"nodes": [{"id": "a", "type": "shell", "params": {"command": "false"}}]}
+    assert "dagwire retry" not in cli("run", plan).stderr
+    *_, advice = cli("run", plan, "--store", "runs.db").stderr.splitlines()
+    assert "dagwire retry" in advice
+    assert f"--workspace {cli.folder}" in advice

@@ -8,7 +8,8 @@ from msgspec import to_builtins
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.core import commands
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.state import Answer, RunState
+from dagwire_server.core.records import Answer
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.catalogue import TypeInfo

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from dagwire_server.core.commands import Advance, Respond
-from dagwire_server.core.state import Answer
+from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import IllegalTransitionError
 from dagwire_server.errors import WrongStateError
 from tests.core.model import check_rounds, random_graph

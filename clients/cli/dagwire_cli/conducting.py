@@ -1,6 +1,7 @@
 """Sees a run through, as `dagwire run` does: follows it, and says how it stands in the end."""
 
 import dataclasses
+import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated
@@ -61,7 +62,9 @@ class Conductor:
         if scratch is not None and target.store == scratch.path and not run.ended_at:
             # Only now that the engine has stopped can nothing happen that the copy would miss.
             target = dataclasses.replace(target, store=scratch.keep(run.id))
-        return self._report(run, requests, target)
+        return self._report(
+            run, requests, target, stays=not scratch or target.store != scratch.path
+        )
 
     async def act(
         self, run_id: str, action: Callable[["dagwire.AsyncClient"], Awaitable[str]]
@@ -117,13 +120,19 @@ class Conductor:
         needs_nodes = not self.json and (run.status != "completed" or _DRY_RUN in run.labels)
         return (await client.get(run_id) if needs_nodes else run), []
 
-    def _report(self, run: RunDetails, requests: list[Approval], target: Target) -> ExitCode:
+    def _report(
+        self, run: RunDetails, requests: list[Approval], target: Target, *, stays: bool = True
+    ) -> ExitCode:
+        """`stays` says that the run's store outlives the command."""
         if not run.ended_at:
             terminal.write_errors(approvals.how_to_go_on(run, requests, target.flags()))
         if self.json:
             terminal.write_json(run.to_dict())
         else:
             _write_outcome(run)
+        if run.status == "failed" and target.is_embedded and stays and not self.json:
+            again = shlex.join(["dagwire", "retry", run.id, *target.flags()])
+            terminal.write_errors([f"to go on from the failure: {again}"])
         return _EXIT_CODES.get(run.status, ExitCode.FAILED)
 
 

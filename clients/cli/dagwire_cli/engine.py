@@ -146,7 +146,8 @@ class Target:
         """Their variables are let through: those may be there for the server itself."""
         server = self.remote.server
         problem = (
-            f"but the server at {server} is named too; give it to `dagwire serve` instead"
+            f"but the server at {server} is named too; give it to `dagwire serve` instead, "
+            "or name no server"
             if server
             else "which needs --store here"
         )

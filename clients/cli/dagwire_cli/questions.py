@@ -78,7 +78,9 @@ class Questions:
         while True:
             decision = _DECISION.fullmatch(await keyboard.read_line("  Approve? [y/n] "))
             if decision is None:
-                terminal.write_errors(['  Type y or n. To add a comment: "n: too risky".'])
+                terminal.write_errors(
+                    ['  Type y or n. To add a comment: "n: too risky". To answer later, Ctrl-D.']
+                )
                 continue
             respond = self._client.approve if decision["yes"] else self._client.reject
             try:

@@ -5,7 +5,7 @@ from typing import Protocol
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields
 from dagwire_server.core import commands
-from dagwire_server.core.state import Answer
+from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import RunStatus
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.limits import INLINE_VALUE_BYTES, MESSAGE_CHARS

@@ -6,7 +6,8 @@ from itertools import islice
 
 from dagwire.v1 import engine_pb2, graph_pb2
 from dagwire_server.api.paging import as_many_as_fit, fill_page
-from dagwire_server.core.state import NodeState, RunState, Usage
+from dagwire_server.core.records import NodeState, Usage
+from dagwire_server.core.state import RunState
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.faults import Fault
 from dagwire_server.graph.plan import Plan, PlannedNode, layers

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages, watching
 from dagwire_server.api.paging import fill_page, page_size
+from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.rework import find_node
-from dagwire_server.core.state import Stored, Value
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_ENDED, RUN_STATUS_NAMES, SETTLED
 from dagwire_server.errors import InvalidRequestError, WrongStateError
 from dagwire_server.limits import INLINE_VALUE_BYTES, LABEL_COUNT, PAGE_BYTES

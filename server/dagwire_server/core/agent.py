@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.growth import JOIN, Grower, Result, Rules, Steps
-from dagwire_server.core.state import Error
+from dagwire_server.core.records import Error
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode

@@ -2,7 +2,7 @@
 
 from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.state import Answer, Error, NodeState
+from dagwire_server.core.records import Answer, Error, NodeState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
 from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.graph.json_schema import Schema

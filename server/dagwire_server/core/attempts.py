@@ -8,8 +8,9 @@ from dagwire_server.core import approvals
 from dagwire_server.core.commands import Failure, Instruction, Launch
 from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
+from dagwire_server.core.records import Answer, Error, NodeState
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import Answer, Error, NodeState, RunState
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import SKIPPED, WAITING
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from dagwire_server.core.state import Answer, Error, Usage
+from dagwire_server.core.records import Answer, Error, Usage
 from dagwire_server.graph.spec import RunSpec
 
 

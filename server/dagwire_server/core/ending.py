@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from dagwire_server.core.journal import Journal
+from dagwire_server.core.records import Error, NodeState
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import Error, NodeState, RunState
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, SKIPPED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Plan

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dagwire_server.core.agent import Agent
 from dagwire_server.core.growth import JOIN, Grower, Result, Rules, Steps
-from dagwire_server.core.state import Error
+from dagwire_server.core.records import Error
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.plan import PlannedNode

@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from dagwire_server.core.ending import failure_of, graph_output, joined
+from dagwire_server.core.records import Error
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import Error, RunState
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.graph.compiler import Compiler, too_deep
 from dagwire_server.graph.faults import Fault, InvalidGraphError

@@ -7,7 +7,8 @@ from typing import TypeAlias
 import msgspec
 
 from dagwire.v1 import events_pb2
-from dagwire_server.core.state import Answer, Error, NodeState, RunState, Stop, Usage
+from dagwire_server.core.records import Answer, Error, NodeState, Stop, Usage
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import PENDING
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.limits import (

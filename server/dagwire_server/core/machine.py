@@ -6,13 +6,14 @@ from functools import cached_property
 
 import msgspec
 
-from dagwire_server.core import approvals, commands
+from dagwire_server.core import alarms, approvals, commands
 from dagwire_server.core.ending import end_run
 from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
+from dagwire_server.core.records import Error, NodeState, Stop
 from dagwire_server.core.rework import find_node, nodes_to_reset
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import Error, NodeState, RunState, Stop
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
     CANCELLED,
     COMPLETED,
@@ -23,7 +24,6 @@ from dagwire_server.core.transitions import (
     RUN_PAUSED,
     RUN_RUNNING,
     RUN_STATUS_NAMES,
-    RUN_WAITING,
     RUNNING,
     SETTLED,
 )
@@ -36,7 +36,6 @@ from dagwire_server.limits import over_limit
 from dagwire_server.masking import Secrets
 from dagwire_server.values import encode, quote
 
-_DEFAULT_IDLE_MS = 3_600_000
 _decode_spec = msgspec.json.Decoder(RunSpec).decode
 
 
@@ -103,8 +102,11 @@ class Machine:
         """When an `Advance` is next needed, in microseconds."""
         if self.state.status in RUN_ENDED:
             return None
-        due, alarm = self._walk.attempts.next_due(), self._alarm() if self._has_alarm else None
-        return min(due, alarm) if due and alarm else due or alarm
+        due = self._walk.attempts.next_due()
+        if not self._has_alarm:
+            return due
+        times = due, alarms.deadline(self.state), alarms.idle_end(self.state)
+        return min(filter(None, times), default=None)
 
     def handle(self, command: commands.Command, now: int) -> None:
         """The one way in. A RefusedError means that the command changed nothing."""
@@ -162,31 +164,12 @@ class Machine:
         grower = Grower(self.state, self._scope, self._compiler, self._templates)
         self._walk = Walk(self._plan, grower, self._journal, self._instructions)
 
-    def _alarm(self) -> int | None:
-        """When the run passes its deadline, or has been idle for too long."""
-        state, graph, times = self.state, self.state.spec.graph, []
-        if (
-            graph.deadline
-            and milliseconds(graph.deadline)
-            and not (state.stop and not state.stop.draining)
-        ):
-            times.append(state.round_time + int(milliseconds(graph.deadline) * 1000))
-        if state.is_open and state.status == RUN_WAITING and not state.unsettled:
-            idle = (
-                _DEFAULT_IDLE_MS if graph.idle_timeout is None else milliseconds(graph.idle_timeout)
-            )
-            times += [state.last_time + int(idle * 1000)] if idle else []
-        return min(times, default=None)
-
     def _ring_if_due(self, now: int) -> None:
-        state = self.state
-        if not 0 < (self._alarm() or 0) <= now:
-            return
-        deadline_ms = milliseconds(state.spec.graph.deadline)
-        if 0 < deadline_ms * 1000 <= now - state.round_time + 1:
+        if 0 < alarms.deadline(self.state) <= now:
+            deadline_ms = milliseconds(self.state.spec.graph.deadline)
             error = Error("TIMEOUT", f"the run passed its deadline of {deadline_ms:,.0f} ms")
             self._walk.stop(Stop(error, cancelled=False, forced=False))
-        else:
+        elif 0 < alarms.idle_end(self.state) <= now:
             self._extend(commands.Extend(None, close=True))
 
     def _take_stock(self) -> None:

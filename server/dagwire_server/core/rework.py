@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from dagwire_server.core.commands import Inherit, Inherited, Retry
+from dagwire_server.core.records import NodeState
 from dagwire_server.core.routing import Router
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.state import NodeState, RunState
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
     CANCELLED,
     COMPLETED,

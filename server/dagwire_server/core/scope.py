@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Mapping
 
-from dagwire_server.core.state import NodeState, RunState, Stored, Value, lineage
+from dagwire_server.core.records import NodeState, Stored, Value, lineage
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES
 from dagwire_server.graph.plan import Frame, Grants, PlannedNode
 from dagwire_server.masking import Secrets

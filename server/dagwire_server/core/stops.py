@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from dagwire_server.core.state import Error, RunState, Stop, lineage
+from dagwire_server.core.records import Error, Stop, lineage
+from dagwire_server.core.state import RunState
 from dagwire_server.graph.plan import PlannedNode
 
 

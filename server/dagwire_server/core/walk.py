@@ -13,8 +13,8 @@ from dagwire_server.core.ending import failure_of
 from dagwire_server.core.families import Family
 from dagwire_server.core.growth import Grower, Result
 from dagwire_server.core.journal import Journal
+from dagwire_server.core.records import Answer, Error, NodeState, Stop
 from dagwire_server.core.routing import Router
-from dagwire_server.core.state import Answer, Error, NodeState, Stop
 from dagwire_server.core.stops import doom_of, over_budget
 from dagwire_server.core.transitions import (
     COMPLETED,

@@ -7,9 +7,16 @@ from msgspec import structs, to_builtins
 from dagwire_server import expr
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.faults import Faults, InvalidGraphError
+from dagwire_server.graph.options import (
+    NODE_ROOTS,
+    OUTPUT_ROOTS,
+    child_roots,
+    misplaced_options,
+    wrap,
+)
 from dagwire_server.graph.params import ParamsProblem, params_problems
 from dagwire_server.graph.plan import Link, Plan, PlannedNode
-from dagwire_server.graph.spec import EdgeSpec, NodeSpec, RunSpec
+from dagwire_server.graph.spec import EdgeSpec, RunSpec
 from dagwire_server.graph.tools import agent_problems, tools_of
 from dagwire_server.graph.wiring import Wiring
 from dagwire_server.limits import Limits
@@ -22,9 +29,6 @@ from dagwire_server.values import (
     encode_checked,
     quote,
 )
-
-_OUTPUT_ROOTS = frozenset({"nodes", "input", "run"})
-_NODE_ROOTS = _OUTPUT_ROOTS | {"node"}
 
 
 def check_value(value: Json, location: Location, limits: Limits, faults: Faults) -> bytes | None:
@@ -70,7 +74,7 @@ class Planner:
                 self._report_unknown_type(spec.type, index)
             if spec.if_ is not None:
                 location = ("nodes", index, "if")
-                node.condition = self._plan_condition(spec.if_, _NODE_ROOTS, node, location)
+                node.condition = self._plan_condition(spec.if_, NODE_ROOTS, node, location)
             if spec.params is not None or (kind and kind.judges_params):
                 self._plan_params(node, index)
             if not spec.is_plain:
@@ -84,7 +88,7 @@ class Planner:
         condition = None
         if edge.condition is not None:
             location = ("edges", index, "condition")
-            condition = self._plan_condition(edge.condition, _NODE_ROOTS | {"$"}, target, location)
+            condition = self._plan_condition(edge.condition, NODE_ROOTS | {"$"}, target, location)
         if target is None:
             return
         if edge.on != "completed" and (source := self._wiring.nodes.get(edge.source)):
@@ -130,7 +134,7 @@ class Planner:
         if text is None:
             return
         node.grows = kind.grows if kind else ""
-        roots = _child_roots(node.spec)
+        roots = child_roots(node.spec)
         if node.grows != "graph":
             roots |= {"secrets"}
         elif isinstance(params, dict) and isinstance(params.get("graph"), dict):
@@ -179,16 +183,16 @@ class Planner:
         spec = node.spec
         if spec.annotations:
             check_value(spec.annotations, (*location, "annotations"), self._limits, self._faults)
-        for field, message, hint in _misplaced_options(node):
+        for field, message, hint in misplaced_options(node):
             self._refuse(node, "NOT_ALLOWED", (*location, field), message, hint)
         if spec.until is not None:
-            roots = _child_roots(spec) | {"$"}
+            roots = child_roots(spec) | {"$"}
             until = self._plan_condition(spec.until, roots, node, (*location, "until"))
-            _wrap(node, child_allows_failure=False)
+            wrap(node, child_allows_failure=False)
             node.grows, node.until = "loop", until
         if spec.for_each is not None:
             items = self._plan_items(node, (*location, "for_each"))
-            _wrap(node, child_allows_failure=spec.allow_failure)
+            wrap(node, child_allows_failure=spec.allow_failure)
             node.grows, node.items, node.until = "each", items, None
             node.spec = structs.replace(node.spec, allow_failure=False)
 
@@ -200,13 +204,13 @@ class Planner:
             return None
         if isinstance(items, str) and "${{" not in items:
             items = f"${{{{ {items} }}}}"
-        return self._plan_template(items, _NODE_ROOTS, node, location).render
+        return self._plan_template(items, NODE_ROOTS, node, location).render
 
     def _plan_output(self) -> expr.Template | None:
         output, location = self._spec.graph.output, ("output",)
         if output is None or not check_value(output, location, self._limits, self._faults):
             return None
-        template = expr.compile_template(output, _OUTPUT_ROOTS, self._limits)
+        template = expr.compile_template(output, OUTPUT_ROOTS, self._limits)
         for error in template.errors:
             self._report_syntax(error, None, location)
         for node_id in sorted(template.reads.nodes.difference(self._wiring.nodes)):
@@ -240,48 +244,3 @@ class Planner:
     ) -> None:
         message = f"task {quote(node.id)}: {error.message}" if node else error.message
         self._faults.add(error.reason, (*location, *error.location), message, error.hint)
-
-
-def _child_roots(spec: NodeSpec) -> frozenset[str]:
-    roots = _NODE_ROOTS
-    if spec.for_each is not None:
-        roots |= {"item", "index"}
-    if spec.until is not None:
-        roots |= {"iteration", "previous"}
-    return roots
-
-
-def _wrap(node: PlannedNode, *, child_allows_failure: bool) -> None:
-    """Hand a node's work down to children. It keeps its place in the graph."""
-    spec = structs.replace(node.spec, allow_failure=child_allows_failure, finally_=False)
-    node.child = structs.replace(
-        node,
-        spec=spec,
-        plain_sources=[],
-        upstream=[],
-        successors=[],
-        links=None,
-        needs=None,
-        handled=frozenset(),
-        condition=None,
-    )
-    node.spec = structs.replace(node.spec, retry=0, timeout=0)
-
-
-def _misplaced_options(node: PlannedNode) -> Iterable[tuple[str, str, str]]:
-    spec, kind = node.spec, node.type
-    if kind and kind.asks and spec.allow_failure:
-        hint = "remove it, and add an edge `on: rejected` for the other branch"
-        yield "allow_failure", "allow_failure would let a refusal through", hint
-    if node.grows == "graph" and spec.retry:
-        yield (
-            "retry",
-            "a sub-graph cannot be retried whole",
-            "give retry to its nodes, or use until",
-        )
-    if kind and spec.cache and not kind.needs_slot:
-        yield "cache", f"a {kind.name} node cannot be cached", "cache the nodes that do the work"
-    if spec.max_parallel and spec.for_each is None:
-        yield "max_parallel", "max_parallel needs for_each", "add for_each, or remove it"
-    if (spec.max_iterations or spec.on_max != "fail") and spec.until is None:
-        yield "until", "max_iterations and on_max need until", "add until, or remove them"

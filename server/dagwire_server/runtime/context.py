@@ -14,7 +14,7 @@ from dagwire_server.core.commands import (
     Launch,
     Report,
 )
-from dagwire_server.core.state import Usage
+from dagwire_server.core.records import Usage
 from dagwire_server.limits import CHUNK_CHARS, Limits, over_limit
 from dagwire_server.masking import Secrets, StreamMask
 from dagwire_server.values import decode

@@ -8,7 +8,8 @@ from copy import copy
 
 from dagwire_server.config import Config
 from dagwire_server.core.commands import Extend, Request
-from dagwire_server.core.state import NodeState, RunState
+from dagwire_server.core.records import NodeState
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING, SETTLED, RunStatus
 from dagwire_server.errors import RefusedError, UnavailableError
 from dagwire_server.graph.compiler import Compiler

@@ -6,7 +6,8 @@ from collections import OrderedDict
 import msgspec
 
 from dagwire_server.core.machine import whole_spec
-from dagwire_server.core.state import RunState, Stored, Value
+from dagwire_server.core.records import Stored, Value
+from dagwire_server.core.state import RunState
 from dagwire_server.errors import NotFoundError
 from dagwire_server.graph.spec import RunSpec
 from dagwire_server.limits import CACHED_VIEWS, INLINE_PARSE_BYTES

@@ -10,7 +10,8 @@ import msgspec
 
 from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.state import Error, RunState, Value
+from dagwire_server.core.records import Error, Value
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING, RunStatus
 from dagwire_server.errors import RefusedError
 from dagwire_server.limits import DORMANT_SECONDS, KIB, LINGERING_NODES

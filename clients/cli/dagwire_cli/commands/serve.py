@@ -92,6 +92,8 @@ def backup(
     """Copy a store consistently, even while a server is using it."""
     from dagwire_server.store.sqlite_file import back_up
 
+    if store is None and os.environ.get("DAGWIRE_SERVER"):
+        raise UsageError("backup copies a file, not the server in DAGWIRE_SERVER: give its --store")
     store = store or _default_store()
     back_up(store, destination)
     terminal.write_lines([f"copied {store} to {destination}"])

@@ -9,14 +9,15 @@ from typing import Any
 import httpx2
 
 from dagwire.authoring import NodeError
-from dagwire_server.limits import HTTP_CONNECT_SECONDS, LONGEST_RETRY_AFTER_SECONDS
+from dagwire_server.limits import (
+    HTTP_CONNECT_SECONDS,
+    LONGEST_RETRY_AFTER_SECONDS,
+    MODEL_SILENCE_SECONDS,
+)
 from dagwire_server.nodes.ai.exchange import Question, Reply
 from dagwire_server.nodes.network.response import Response
 from dagwire_server.nodes.services_file import Provider, as_texts
 from dagwire_server.values import Json, quote
-
-SILENCE_SECONDS = 600
-"""How long a provider may send nothing. A reasoning model thinks for minutes."""
 
 _PROTOCOL_HEADERS = (
     "accept",
@@ -43,7 +44,7 @@ class ModelClient(ABC):
             api_key=provider.key or "none",
             base_url=provider.base_url,
             max_retries=0,  # The engine's retries are durable and visible, and hold no slot.
-            timeout=httpx2.Timeout(SILENCE_SECONDS, connect=HTTP_CONNECT_SECONDS),
+            timeout=httpx2.Timeout(MODEL_SILENCE_SECONDS, connect=HTTP_CONNECT_SECONDS),
             http_client=sdk.DefaultAsyncHttpxClient(
                 follow_redirects=False, event_hooks={"request": [self._set_headers]}
             ),

@@ -13,14 +13,11 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
 
 from dagwire.authoring import NodeError
-from dagwire_server.limits import HTTP_CONNECT_SECONDS, Limits
+from dagwire_server.limits import HTTP_CONNECT_SECONDS, MCP_OPENING_SECONDS, Limits
 from dagwire_server.nodes.mcp.stdio import StdioServer
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
 from dagwire_server.values import quote
-
-OPENING_SECONDS = 60
-"""Long enough for `npx` or `uvx` to fetch the server first."""
 
 _Result = TypeVar("_Result")
 _Transport: TypeAlias = AbstractAsyncContextManager[Any]
@@ -67,7 +64,7 @@ class _Session:
 
     async def _hold(self, transport: _Transport) -> None:
         try:
-            async with asyncio.timeout(OPENING_SECONDS) as opening, Client(transport) as client:
+            async with asyncio.timeout(MCP_OPENING_SECONDS) as opening, Client(transport) as client:
                 opening.reschedule(None)
                 if self.process:  # Older servers complain at length of the SDK's first request.
                     self.process.last_words.clear()

@@ -18,14 +18,11 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from dagwire_server.limits import Limits
+from dagwire_server.limits import MCP_EXIT_SECONDS, Limits
 from dagwire_server.nodes.process.shell import STDERR_TAIL_LINES
 from dagwire_server.nodes.process.supervisor import LINGER_SECONDS, Launch, Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
 from dagwire_server.values import quote, shorten
-
-EXIT_SECONDS = 1
-"""How long a server has to exit by itself once its input is closed."""
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +66,7 @@ class StdioServer:
                 yield incoming, outgoing
             finally:
                 stdin.close()
-                await asyncio.wait([exited], timeout=EXIT_SECONDS)
+                await asyncio.wait([exited], timeout=MCP_EXIT_SECONDS)
 
     async def _reader(self, pipe: IO[bytes] | None, stack: ExitStack) -> asyncio.StreamReader:
         reader = asyncio.StreamReader(self._limit)

@@ -6,12 +6,10 @@ from mcp import Client
 from mcp.types import CallToolResult, ContentBlock, TextResourceContents, Tool
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.limits import MCP_TOOL_PAGES
 from dagwire_server.nodes.builtin import as_text, with_json
 from dagwire_server.nodes.mcp.sessions import Sessions
 from dagwire_server.values import Json, quote
-
-TOOL_PAGES = 100
-"""A server whose list of tools goes on for longer is going in circles."""
 
 
 class Tools:
@@ -40,12 +38,12 @@ class Tools:
 async def _list_tools(client: Client) -> list[Tool]:
     tools: list[Tool] = []
     cursor = None
-    for _ in range(TOOL_PAGES):
+    for _ in range(MCP_TOOL_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
         if not (cursor := page.next_cursor):
             return tools
-    message = f"the list of tools has over {TOOL_PAGES} pages"
+    message = f"the list of tools has over {MCP_TOOL_PAGES} pages"
     raise NodeError(message, reason="LIMIT_EXCEEDED", retryable=False)
 
 

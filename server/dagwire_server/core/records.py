@@ -1,0 +1,95 @@
+"""The plain values that a run's state is made of."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from dagwire.v1 import events_pb2
+from dagwire_server.core.transitions import PENDING, NodeStatus
+
+
+class Stored(NamedTuple):
+    """Stands for a value that is kept outside the log."""
+
+    value_id: str
+    size_bytes: int
+
+
+Value: TypeAlias = str | Stored
+"""JSON text, or a reference to it. Empty text is no value."""
+
+
+class Error(NamedTuple):
+    reason: str
+    message: str
+
+
+class Stop(NamedTuple):
+    error: Error
+    cancelled: bool
+    forced: bool
+    draining: bool = False
+
+
+class Usage(NamedTuple):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    def plus(self, more: events_pb2.Usage) -> "Usage":
+        return Usage(*(own + getattr(more, name) for name, own in self._asdict().items()))
+
+
+def lineage(node_id: str) -> Iterator[str]:
+    """The node, its parent, and so on up."""
+    while node_id:
+        yield node_id
+        node_id = node_id.rpartition("/")[0]
+
+
+class Answer(NamedTuple):
+    approved: bool
+    responder: str = ""
+    comment: str = ""
+    data_json: str = ""
+    automatic: bool = False
+
+
+class Approval(NamedTuple):
+    """The request of a `human` node's latest attempt."""
+
+    approval_id: str
+    schema_json: str = ""
+    approvers: tuple[str, ...] = ()
+    answer: Answer | None = None
+
+
+class NodeState(msgspec.Struct, gc=False):
+    id: str
+    type: str
+    label: str
+    status: NodeStatus = PENDING
+    attempts: int = 0
+    generation: int = 0
+    """How often a retry has given it a new key."""
+    retries_used: int = 0
+    idempotent: bool = False
+    due: int = 0
+    """While waiting: its timer's end, its approval's timeout or, with an error, its next try."""
+    output: Value = ""
+    metadata: str = ""
+    error: Error | None = None
+    approval: Approval | None = None
+    skip_reason: str = ""
+    failed_upstream: str = ""
+    """If it was skipped because of a failure: the node that failed."""
+    stopped: bool = False
+    """It was cancelled along with its run."""
+    start_time: int = 0
+    end_time: int = 0
+    usage: Usage = Usage()
+    children: list[str] | None = None
+    stop: Stop | None = None
+    """Set while it, and its children, are ending early."""
+    failed_items: Value = ""
