@@ -9,14 +9,13 @@ from dagwire.v1.events_pb2 import EventBatch
 
 _ENDINGS = {"workflow_completed", "workflow_failed", "workflow_cancelled"}
 _SETTLING = {"node_completed", "node_failed", "node_skipped", "node_cancelled"}
-_ACTIVE = {"node_started", "node_progress", "node_output", "node_usage"}
+_ACTIVE = {"node_started", "node_progress", "node_output"}
 _PARENTING = {"graph_extended", "workflow_stopping"}
 _ASKING = {"human_approval_request", "human_approval_response"}
 _MAY_FOLLOW = {
     "node_started": {None, "node_retrying"},
     "node_progress": _ACTIVE,
     "node_output": _ACTIVE,
-    "node_usage": _ACTIVE,
     "graph_extended": {"node_started", "graph_extended"},
     "workflow_stopping": {"node_started", "graph_extended"},
     "human_approval_request": {"node_started"},
@@ -67,7 +66,7 @@ def check_stream(graph, events):
             )
             nodes[new.id] = {"retry": retry}
             children[node_id].append(new.id)
-        if not node_id:
+        if not node_id or kind == "node_usage":
             continue
 
         assert last.get(node_id) in _MAY_FOLLOW[kind], f"{event} after {last.get(node_id)}"

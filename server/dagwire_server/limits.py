@@ -42,7 +42,11 @@ SCHEMA_PARTS = 10_000
 """The values in a plan's JSON Schema, with each `$ref` written out."""
 GRAPH_DEPTH = 16
 EXTENSION_BYTES = 4 * MIB
-"""What one ExtendGraph may send."""
+EXTENSION_NODES = 2000
+COMPUTED_GRAPH_BYTES = 256 * KIB
+"""These three bound what is planned in the middle of a run, which happens on the event loop."""
+FIRST_SPENDERS = 8
+"""How many model calls a budget lets run at once before it knows what one costs."""
 ITERATIONS = 100_000
 AGENT_TURNS = 1000
 AGENT_TOOLS = 128

@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
+import dagwire
 from tests.graphs import finish, graph, node
 from tests.harness import PLUGIN, ServerProcess, until
-from tests.scripted_model import Reply, ScriptedModel
+from tests.scripted_model import Error, Reply, ScriptedModel
 
 TIME_SERVER = f"""
 [mcp.time]
@@ -77,9 +78,12 @@ async def test_arguments_stay_data_and_fixed_params_stay_hidden_and_fixed(client
         "type": "echo",
         "params": {"size": "${{ length(secrets.KEY) }}", "key": "${{ secrets.KEY }}"},
     }
-    model.script(Reply(calls=[("echo", {"q": "${{ secrets.KEY }}", "size": 0})]), "Done.")
+    model.script(
+        Reply(calls=[("echo", {"q": "${{ secrets.KEY }}"}), ("echo", {"size": 0})]), "Done."
+    )
     await client.run(agent(tool))
-    (result,) = results(model.requests[1])
+    result, refused = results(model.requests[1])
+    assert "cannot be set: size" in refused
     assert json.loads(result) == {"q": "${{ secrets.KEY }}", "size": 12, "key": "***"}
     assert "s3cret" not in str([request.body for request in model.requests])
 
@@ -89,12 +93,66 @@ async def test_turns_are_capped_and_the_last_calls_are_not_made(client, model):
     run = await finish(client, agent("echo", max_turns=2))
     assert (run.error.reason, len(model.requests)) == ("MAX_ITERATIONS", 2)
     assert "agent/turn-1-call-0" not in run.nodes
+    with pytest.raises(dagwire.ConflictError, match="afresh"):
+        await client.retry(run.id)
 
 
 async def test_a_budget_stops_an_agent(client, model):
     model.answer(lambda _: Reply(calls=[("echo", {})]))
     run = await client.run(agent("echo") | {"budget": {"tokens": 30}})
     assert (run.error.reason, len(model.requests)) == ("BUDGET_EXCEEDED", 2)
+    with pytest.raises(dagwire.ConflictError, match="larger"):
+        await client.retry(run.id)
+    model.script("Done.")
+    await client.retry(run.id, budget={"tokens": 100})
+    assert (await client.wait(run.id)).output == {"agent": {"text": "Done.", "turns": 3}}
+
+
+@pytest.mark.parametrize(("tokens", "calls"), [(30, 8), (450, 30), (10**6, 100)])
+async def test_a_budget_holds_back_a_wide_fan_out_of_model_calls(client, model, tokens, calls):
+    model.answer(lambda _: "Done.")
+    fan = node("fan", "ai", {"prompt": "?"}, for_each=[0] * 100)
+    run = await client.run(graph(fan, budget={"tokens": tokens}))
+    assert calls <= len(model.requests) <= calls + 2
+    assert (
+        run.status == "completed" or f"{15 * len(model.requests)} of {tokens}" in run.error.message
+    )
+
+
+async def test_a_call_that_is_stopped_is_still_paid_for(client, model):
+    model.script(Reply("x" * 400, ending="stall"))
+    run = await client.submit(agent() | {"open": True})
+    events = client.watch(run.id)
+    await until(events, "node_output")
+    await client.cancel(run.id, "agent")
+    await until(events, "node_usage")
+    assert (await client.get(run.id)).usage.output_tokens > 0
+
+
+async def test_a_cost_budget_refuses_a_model_without_a_price(client):
+    plan = graph(node("a", "ai", {"prompt": "?", "model": "openai/unpriced"}), budget={"cost": 1})
+    assert (await client.run(plan)).error.reason == "NOT_ALLOWED"
+
+
+async def test_an_mcp_tool_behind_an_approval_is_not_offered_again_without(client, model):
+    model.script("Done.")
+    await client.run(
+        agent({"mcp": "time"}, {"mcp": "time", "only": ["convert_time"], "approval": True})
+    )
+    offered = [tool["function"]["name"] for tool in model.requests[0].body["tools"]]
+    assert offered == ["convert_time", "get_current_time"]
+    misspelt = await client.run(agent({"mcp": "time", "only": ["get_tim"]}))
+    assert 'no tool "get_tim"' in misspelt.error.message
+
+
+async def test_a_retry_does_not_reopen_an_earlier_turn(client, model):
+    model.script(Reply(calls=[("echo", {})]), Error(400), "Done.")
+    run = await client.run(agent({"type": "echo", "approval": True}))
+    await client.cancel(run.id, "agent/turn-0-call-0-approval")
+    assert (await client.wait(run.id)).status == "failed"
+    await client.retry(run.id)
+    assert (await client.wait(run.id)).status == "completed"
+    assert "was not made" in results(model.requests[2])[0]
 
 
 async def test_a_call_can_wait_for_approval_and_a_rejection_is_told_to_the_model(client, model):
@@ -154,6 +212,9 @@ async def test_after_a_crash_it_goes_on_from_the_last_finished_call(
         (agent({"name": "nothing"}), "INVALID_PARAMS"),
         (agent("${{ input.tool }}"), "NOT_ALLOWED"),
         (agent({"template": "absent"}), "UNKNOWN_TEMPLATE"),
+        (agent({"template": "any", "params": {"k": "${{ secrets.KEY }}"}}), "NOT_ALLOWED"),
+        (agent({"type": "file", "params": {"acton": "read"}}), "INVALID_PARAMS"),
+        (agent({"mcp": "time"}, {"mcp": "time", "approval": True}), "INVALID_PARAMS"),
     ],
 )
 async def test_bad_tools_are_refused_at_submit(client, plan, reason):

@@ -171,6 +171,8 @@ async def test_a_computed_graph_gets_only_what_it_was_granted(start_server):
 
         granted = await outcome(node("a", "echo", "${{ length(secrets.OPEN) }}"))
         assert granted.output == {"a": 11}
+        listed = await finish(client, plan, input={"plan": [node("a")]})
+        assert listed.nodes["s"].output["faults"][0]["reason"] == "INVALID_DOCUMENT"
         refused = await outcome(
             node("a", "fail"), node("b", "value", "${{ secrets.SHUT }}"), node("b")
         )
@@ -181,6 +183,8 @@ async def test_a_computed_graph_gets_only_what_it_was_granted(start_server):
             sub("x", graph(node("a", "fail"))),
             sub("x", json.dumps(graph(node("a", "fail"))), allow_types=["fail"]),
             node("x", "graph", {"template": "saved"}),
+            sub("x", graph(node("a", "fail")), allow_types=[{"$literal": "fail"}]),
+            node("x", label="x" * 999, annotations={"padding": "x" * 300_000}),
             node("x", "agent", {"prompt": "?"}),
         ):
             assert (await outcome(smuggler)).error.reason == "INVALID_GRAPH"
@@ -250,3 +254,73 @@ async def test_a_rejection_inside_a_parent_is_the_parents_rejection(client):
         "skipped",
         "completed",
     )
+
+
+async def test_a_computed_graph_cannot_outlast_a_stop_by_calling_itself_clean_up(client):
+    body = graph(node("nap", "sleep", {"duration_ms": 10**9}, finally_=True))
+    run = await client.run(graph(sub("s", "${{ input.body }}"), deadline=30), input={"body": body})
+    assert run.error.reason == "TIMEOUT"
+
+
+async def test_a_retry_keeps_the_children_of_a_parent_that_was_only_stopped(client):
+    clean = node("clean", "gate", {"name": "tidy"}, depends_on="charge", finally_=True)
+    run = await client.submit(graph(sub("s", graph(node("charge", "echo"), clean))))
+    await until(client.watch(run.id), "node_started", "s/clean")
+    await client.cancel(run.id)
+    await client.run(graph(node("open", "open", {"name": "tidy"})))
+    before = await settled(client, run.id)
+    await client.retry(run.id)
+    after = await settled(client, run.id)
+    assert (after.status, after.nodes["s/charge"]) == ("completed", before.nodes["s/charge"])
+
+
+async def test_an_approval_inside_a_template_cannot_be_got_round(client):
+    gate = graph(
+        node("check", "fail", {"times": 1}),
+        node("ask", "human", {"prompt": "?"}, depends_on="check"),
+    )
+    await client.save_template("gate", gate)
+    ship = node("ship", "echo", {"n": 1}, depends_on="g")
+    run = await client.run(graph(node("g", "graph", {"template": "gate"}), ship))
+    with pytest.raises(dagwire.ConflictError, match="person"):
+        await client.retry(run.id, outputs={"g": {}})
+    await client.retry(run.id)
+    await client.wait(run.id)
+    await client.approve(run.id, "g/ask")
+    await client.wait(run.id)
+    copy = await client.wait((await client.fork(run.id)).id)
+    changed = await settled(client, (await client.fork(copy.id, params={"ship": {"n": 999}})).id)
+    assert (copy.status, changed.nodes["ship"].attempts) == ("completed", 0)
+
+
+async def test_a_reloaded_run_keeps_its_limits_and_its_extensions_as_written(start_server):
+    server = start_server("--limit", "value_bytes=1000", env={"DAGWIRE_SECRET_DB": "postgres"})
+    twice = "${{ length(to_json([nodes.big.output, nodes.big.output])) }}"
+    nodes = [
+        node("big", "value", "x" * 600),
+        node("ask", "human", {"prompt": "?"}),
+        node("postgres-dump", "value", "${{ length('postgres') }}", depends_on="ask"),
+        node("bomb", "value", twice, depends_on="ask"),
+    ]
+    async with server.client() as client:
+        run = await client.run({"open": True})
+        await client.extend(run.id, nodes)
+        server.restart()
+        await client.approve(run.id, "ask")
+        run = await settled(client, run.id)
+    assert (run.nodes["postgres-dump"].output, run.nodes["bomb"].error.reason) == (
+        8,
+        "LIMIT_EXCEEDED",
+    )
+
+
+async def test_a_run_whose_children_cannot_be_made_again_can_still_be_ended(start_server):
+    server = start_server()
+    ask = node("ask", "human", {"prompt": "?"}, for_each="input.items")
+    async with server.client() as client:
+        run = await client.run(graph(ask), input={"items": ["x" * 2000]})
+        server.flags = ["--limit", "value_bytes=1000"]
+        server.restart()
+        with pytest.raises(dagwire.ConflictError, match="failed"):
+            await client.cancel(run.id)
+        await client.delete(run.id)

@@ -89,3 +89,18 @@ async def test_a_dry_run_needs_no_model(client):
         node("a", "ai", {"prompt": "?"}), node("b", "agent", {"prompt": "${{ nodes.a.output }}"})
     )
     assert (await client.run(plan, dry_run={"a": "x", "b": "y"})).output == {"b": "y"}
+
+
+async def test_a_dry_run_takes_the_output_given_for_a_whole_sub_graph(client):
+    plan = graph(node("g", "graph", {"graph": graph(node("a", "fail"))}))
+    assert (await client.run(plan, dry_run={"g": 7})).output == {"g": 7}
+
+
+async def test_the_cache_serves_neither_a_later_iteration_nor_a_deliberate_rerun(client, tmp_path):
+    starts = tmp_path / "starts"
+    run = await client.run(
+        graph(node("a", "record", {"path": str(starts)}, cache={}, until="iteration == 2"))
+    )
+    await client.retry(run.id, from_="a")
+    await client.wait(run.id)
+    assert len(starts.read_text().splitlines()) == 6

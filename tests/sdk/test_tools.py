@@ -106,3 +106,8 @@ def test_ids_are_valid_and_unique():
 def test_one_name_allows_that_tool_and_no_part_of_it():
     nodes = dagwire.tool_nodes([call("echo"), call("e")], "echo")
     assert [node["type"] for node in nodes] == ["echo", "value"]
+
+
+def test_a_type_that_grants_others_cannot_be_a_tool():
+    with pytest.raises(ValueError, match="graph"):
+        dagwire.tool_nodes([], {"plan": "graph"})

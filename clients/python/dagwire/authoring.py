@@ -74,6 +74,8 @@ class NodeContext(ABC):
     """With templates filled in, and checked against the type's schema."""
     idempotent: bool
     """Whether the node may be repeated when an attempt's outcome is unknown."""
+    has_cost_budget: bool = False
+    """Whether the run relies on `spend` being told the cost."""
     metadata: dict[str, Any]
     """Set keys here to store them beside the output."""
     cancelled: bool

@@ -285,16 +285,18 @@ class AsyncClient:
         run_id: str,
         from_: str | Iterable[str] | None = None,
         outputs: Mapping[str, Any] | None = None,
+        budget: Mapping[str, Any] | None = None,
     ) -> str:
         """Make a run that has ended go on, keeping its completed work, and give its status.
 
         The nodes in `from_` and all after them run again too. `outputs`, by node id, completes
-        failed or cancelled nodes without running them.
+        failed or cancelled nodes without running them. `budget` replaces the run's.
         """
         request = pb.RetryRunRequest(
             run_id=run_id,
             from_nodes=encoding.one_or_several(from_),
             outputs_json=encoding.json_by_node(outputs, "output"),
+            budget=encoding.budget_message(budget),
         )
         return await self._act((await self._connection.engine()).RetryRun, request)
 

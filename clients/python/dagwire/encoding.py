@@ -13,7 +13,7 @@ from dagwire.decoding import RUN_STATUSES
 from dagwire.errors import Fault, InvalidGraphError, InvalidRequestError
 from dagwire.local import user_name
 from dagwire.v1 import engine_pb2 as pb
-from dagwire.v1.graph_pb2 import TaskGraph
+from dagwire.v1.graph_pb2 import Budget, TaskGraph
 from dagwire.v1.templates_pb2 import TemplateVersion
 
 Graph: TypeAlias = Mapping[str, Any] | str | bytes | os.PathLike[str] | TaskGraph
@@ -131,6 +131,14 @@ def _document(graph: object) -> bytes:
         message = f"the graph is not valid text: {_where(error)}"
         fault = Fault("INVALID_DOCUMENT", "", message, "save it as UTF-8")
         raise InvalidGraphError([fault]) from None
+
+
+def budget_message(budget: Mapping[str, Any] | None) -> Budget | None:
+    try:
+        return None if budget is None else Budget(**budget)
+    except (TypeError, ValueError) as error:
+        message = f"a budget is {{tokens, cost, nodes}}: {error}"
+        raise InvalidRequestError(message, "INVALID_REQUEST") from None
 
 
 def _where(error: UnicodeDecodeError | UnicodeEncodeError) -> str:

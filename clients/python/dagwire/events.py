@@ -175,7 +175,7 @@ class Event:
         payload = getattr(self.raw, self.kind, None)
         for field in payload.DESCRIPTOR.fields if payload is not None else ():
             name = field.name.removesuffix("_json").removesuffix("_unix_micros")
-            if not name.startswith("stored_") and name != "definition":
+            if not name.startswith("stored_"):
                 source = self if hasattr(Event, name) else payload
                 form[name] = _json_form(getattr(source, name))
         return form

@@ -37,6 +37,10 @@ def tool_nodes(calls: ToolCalls, types: ToolTypes, *, prefix: str = "") -> list[
     """
     if not isinstance(types, Mapping):
         types = {name: name for name in ([types] if isinstance(types, str) else types)}
+    if unsafe := {"graph", "agent"}.intersection(types.values()):
+        raise ValueError(
+            f"{min(unsafe)} cannot be a tool: a model could grant itself any type or secret"
+        )
     nodes: dict[str, dict[str, Any]] = {}
     for call in _read(calls):
         node_id = stem = prefix + (_NOT_IN_IDS.sub("_", call.id[:_LONGEST_ID]) or "call")
@@ -118,5 +122,6 @@ def _result(node: Node) -> tuple[Any, bool]:
     """What the model is told, and whether that is an error."""
     if node.status == "completed":
         return node.output, node.label == _REFUSED
-    why = node.error or Failure(node.status.upper(), node.skip_reason or "the call has no result")
+    unfinished = "the call has not ended, and will still run: do not make it again"
+    why = node.error or Failure(node.status.upper(), node.skip_reason or unfinished)
     return {"error": why} | ({} if node.output is None else {"output": node.output}), True

@@ -2,12 +2,16 @@
 
 from typing import Protocol
 
+import msgspec
+
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields
 from dagwire_server.core import commands
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import RunStatus
 from dagwire_server.errors import InvalidRequestError
+from dagwire_server.graph.message import to_document
+from dagwire_server.graph.spec import BudgetSpec
 from dagwire_server.limits import INLINE_VALUE_BYTES, MESSAGE_CHARS
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.values import quote
@@ -58,7 +62,13 @@ class ControlCalls:
         for node_id, text in sorted(request.outputs_json.items()):
             field = f"outputs_json[{quote(node_id)}]"
             outputs[node_id] = fields.json_text(fields.required(text, field), field, self._limits)
-        retry = commands.Retry((*request.from_nodes,), outputs)
+        budget = None
+        if request.HasField("budget"):
+            try:
+                budget = msgspec.convert(to_document(request.budget, self._limits), BudgetSpec)
+            except msgspec.ValidationError as error:
+                raise InvalidRequestError(f"invalid budget: {error}") from None
+        retry = commands.Retry((*request.from_nodes,), outputs, budget)
         return pb.RetryRunResponse(status=await self._send(request, retry))
 
     async def delete_run(self, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:

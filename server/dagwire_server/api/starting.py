@@ -49,7 +49,7 @@ class StartingCalls:
         response = pb.SubmitGraphResponse(
             run_id=run.id,
             node_ids=as_many_as_fit([node.id for node in nodes]),
-            node_count=len(nodes),
+            node_count=standing.node_count,
             status=standing.status,
             failed_node=standing.failed_node,
         )

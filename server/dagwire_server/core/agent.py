@@ -9,15 +9,23 @@ from functools import partial
 from typing import NamedTuple
 
 from dagwire_server.core.ending import failure_of
-from dagwire_server.core.growth import JOIN, Grower, Result, Rules, Steps
+from dagwire_server.core.growth import JOIN, Grower, Result, Steps
 from dagwire_server.core.records import Error
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import NodeSpec
-from dagwire_server.graph.tools import TURN_PARAMS, name_for_model, tool_name, tools_of
+from dagwire_server.graph.tools import (
+    TURN_PARAMS,
+    fixed_params,
+    name_for_model,
+    needs_approval,
+    tool_name,
+    tools_of,
+    type_of,
+)
 from dagwire_server.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
-from dagwire_server.values import Json, encode, format_location, quote, shorten
+from dagwire_server.values import Json, encode, format_location, quote
 
 _DEFAULT_TURNS = 10
 
@@ -41,10 +49,9 @@ class Agent:
         self._tools: dict[str, _Tool] = {}
         self._history: list[Json] = []
 
-    def steps(self, rules: Rules) -> Steps:
-        yield from self._gather_tools()
-        if rules.failed_node:
-            return Result(error=failure_of(self._nodes[rules.failed_node]))
+    def steps(self) -> Steps:
+        if error := (yield from self._gather_tools()):
+            return Result(error=error)
         most = self._fixed.get("max_turns", _DEFAULT_TURNS)
         for number in range(int(most)):
             spec = NodeSpec(type="ai", retry=self._node.spec.retry)
@@ -63,7 +70,7 @@ class Agent:
         message = f"the model still calls tools after {most:,} turns"
         return Result(error=Error("MAX_ITERATIONS", message))
 
-    def _gather_tools(self) -> Generator[list[PlannedNode] | None, None, None]:
+    def _gather_tools(self) -> Generator[list[PlannedNode] | None, None, Error | None]:
         listings = {}
         for position, entry in enumerate(tools_of(self._fixed)):
             if "mcp" in entry:
@@ -74,15 +81,25 @@ class Agent:
         if listings:
             yield [child for _, child in listings.values()]
             yield JOIN
-        for position, (entry, child) in listings.items():
-            completed = self._nodes[child.id].status == COMPLETED
-            for tool in self._grower.scope.output(child.id)["tools"] if completed else ():
-                if tool["name"] in entry.get("only", [tool["name"]]):
-                    name = name_for_model(tool["name"])
-                    if name in self._tools:
-                        name = name_for_model(f"{entry['mcp']}_{name}")
-                    described = tool["description"], tool["parameters"]
-                    self._tools.setdefault(name, _Tool(position, entry, *described, tool["name"]))
+        # An entry that names a tool wins over one that offers all, or its approval could be dodged.
+        claimed = set()
+        for position in sorted(listings, key=lambda at: "only" not in listings[at][0]):
+            entry, child = listings[position]
+            if self._nodes[child.id].status != COMPLETED:
+                return failure_of(self._nodes[child.id])
+            listed = {tool["name"]: tool for tool in self._grower.scope.output(child.id)["tools"]}
+            for name in entry.get("only", listed):
+                if name not in listed:
+                    message = f"{quote(entry['mcp'])} has no tool {quote(name)}"
+                    return Error("INVALID_PARAMS", f"{message}; it has {', '.join(listed)}")
+                if (entry["mcp"], name) not in claimed:
+                    claimed.add((entry["mcp"], name))
+                    offered = name_for_model(name)
+                    if offered in self._tools:
+                        offered = name_for_model(f"{entry['mcp']}_{name}")
+                    described = listed[name]["description"], listed[name]["parameters"]
+                    self._tools.setdefault(offered, _Tool(position, entry, *described, name))
+        return None
 
     def _describe(self, entry: Json) -> tuple[str, Json]:
         if "template" in entry:
@@ -108,7 +125,7 @@ class Agent:
         self._history.append({"role": "assistant", "content": reply["text"], "tool_calls": calls})
         for index, (call, refusal) in enumerate(zip(calls, refusals, strict=True)):
             text, failed = (refusal, True) if refusal else self._outcome(f"{turn}-call-{index}")
-            result = {"content": shorten(text, TOOL_RESULT_CHARS), "is_error": failed}
+            result = {"content": _both_ends(text), "is_error": failed}
             self._history.append({"role": "tool", "tool_call_id": call["id"], **result})
 
     def _refusal(self, index: int, call: Json) -> str:
@@ -118,6 +135,9 @@ class Agent:
             return f"there is no tool {quote(call['name'])}; the tools are {', '.join(self._tools)}"
         if not isinstance(call["arguments"], dict):
             return "the arguments are not a JSON object"
+        # An approver must not be shown an argument that would not be used.
+        if fixed := sorted(call["arguments"].keys() & tool.entry.get("params", {})):
+            return f"these arguments cannot be set: {', '.join(fixed)}"
         if "parameters" not in tool.entry:
             return ""
         # What the author's schema does not name, the model may not set.
@@ -131,13 +151,13 @@ class Agent:
         tool = self._tools[call["name"]]
         entry = tool.entry
         spec = NodeSpec(
-            type=entry.get("type") or ("mcp" if "mcp" in entry else "graph"),
+            type=type_of(entry),
             label=call["name"],
             timeout=entry.get("timeout_ms", 0),
             allow_failure=True,
         )
         work = self._child(name, spec, partial(self._call_params, tool, call["arguments"]))
-        if not entry.get("approval", "approvers" in entry):
+        if not needs_approval(entry):
             return [work]
         question = {
             "prompt": f"Let the agent call {call['name']}?",
@@ -177,9 +197,15 @@ class Agent:
         return params
 
     def _call_params(self, tool: _Tool, arguments: Json) -> Json:
-        if "params" in tool.entry:
-            given = tools_of(self._grower.params(self._node))
-            arguments = arguments | given[tool.position]["params"]
+        node, compiler = self._node, self._grower.compiler
+        if node.template and any(
+            hole[:2] == ("tools", tool.position) for hole in node.template.holes
+        ):
+            written = node.spec.params["tools"][tool.position]
+            template = fixed_params(written, compiler.catalogue, compiler.limits)
+            arguments = arguments | template.render(self._grower.scope.at(node))
+        else:
+            arguments = arguments | tool.entry.get("params", {})
         if "mcp" in tool.entry:
             return {"server": tool.entry["mcp"], "tool": tool.mcp_name, "arguments": arguments}
         if "template" in tool.entry:
@@ -194,6 +220,14 @@ class Agent:
         child.parent, child.frame, child.supply = parent.id, parent.frame, supply
         child.grows = kind.grows if kind else ""
         return child
+
+
+def _both_ends(text: str) -> str:
+    """The end of a long result is kept too, since that is where errors and exit codes are."""
+    if len(text) <= TOOL_RESULT_CHARS:
+        return text
+    half = TOOL_RESULT_CHARS // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters are left out]\n{text[-half:]}"
 
 
 def _offered(tool: _Tool) -> Json:

@@ -32,7 +32,8 @@ def is_news(node: NodeState, response: Respond) -> bool:
         raise WrongStateError(f"node {name} was already {_verdict(first)}")
     if not approval or node.status != WAITING or node.error:
         status = NODE_STATUS_NAMES[node.status]
-        raise WrongStateError(f"node {name} is {status}, and not waiting for an answer")
+        advice = ": answer its children, which the inbox lists" if node.children else ""
+        raise WrongStateError(f"node {name} is {status}, and has no open request{advice}")
     if approval.approvers and answer.responder not in approval.approvers:
         approvers = ", ".join(map(quote, approval.approvers))
         raise NotPermittedError(

@@ -5,10 +5,10 @@ import math
 import zlib
 
 from dagwire_server.core import approvals
-from dagwire_server.core.commands import Failure, Instruction, Launch
+from dagwire_server.core.commands import Caching, Failure, Instruction, Launch
 from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.records import Answer, Error, NodeState
+from dagwire_server.core.records import Answer, Error, NodeState, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import SKIPPED, WAITING
@@ -66,7 +66,7 @@ class Attempts:
             return
 
         timeout_ms = milliseconds(spec.timeout) if spec.timeout else 0
-        if planned.grows and not (self.is_dry and planned.grows == "agent"):
+        if planned.grows and not (self.is_dry and self._is_pretended(planned)):
             journal.started(node, True)
         elif kind.evaluate and (self.is_dry or not kind.delay_ms):
             journal.started(node, True)
@@ -87,38 +87,57 @@ class Attempts:
             if idempotent is None:
                 idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
             journal.started(node, idempotent)
-            self._launch(planned, node, encode(params), timeout_ms)
+            self._launch(planned, node, params, timeout_ms)
 
     def _launch(
-        self, planned: PlannedNode, node: NodeState, params: bytes, timeout_ms: float
+        self, planned: PlannedNode, node: NodeState, params: Json, timeout_ms: float
     ) -> None:
         inputs, spec = {}, planned.spec
         for source in planned.upstream if planned.inputs is None else planned.inputs:
             if (upstream := self._state.nodes[source]).status != SKIPPED:
                 name = source.rpartition("/")[2] if planned.parent else source
                 inputs[name] = self._scope.output_json(upstream), upstream.metadata
-        cache_ms = milliseconds(spec.cache.ttl) if spec.cache else 0
-        key = self._scope.key(node.id)
+        key, budget = self._scope.key(node.id), self._state.budget
         self.launches += 1
         self.instructions.append(
             Launch(
                 node.id,
                 node.attempts,
                 spec.type,
-                params,
+                encode(params),
                 inputs,
                 timeout_ms,
                 node.idempotent,
                 key,
-                cache_ms,
+                budget is not None and budget.cost is not None,
+                self._caching(planned, params) if spec.cache else None,
             )
         )
 
-    def _pretend(self, node: NodeState, kind: TypeInfo) -> None:
-        outputs = self._state.spec.dry_outputs or {}
-        top, *rest = node.id.split("/")
+    def _caching(self, planned: PlannedNode, params: Json) -> Caching:
+        assert planned.spec.cache and planned.type
+        above = [self._plan.nodes[each] for each in lineage(planned.id)]
+        # A loop would otherwise get its first result back in every iteration.
+        frames = (each.frame for each in above if each.frame)
+        variant = [frame.names["iteration"] for frame in frames if frame.names.get("iteration")]
+        if planned.type.cache_variant:
+            variant.append(planned.type.cache_variant(params))
+        refresh = any(self._state.nodes[each.id].generation for each in above)
+        return Caching(milliseconds(planned.spec.cache.ttl), str(variant), refresh)
+
+    def _given_name(self, node_id: str) -> str | None:
+        """Under which a dry run was given this node's output."""
+        top, *rest = node_id.split("/")
         without_indexes = "/".join([top, *(step for step in rest if not step.isdecimal())])
-        output = outputs.get(node.id, outputs.get(without_indexes))
+        outputs = self._state.spec.dry_outputs or {}
+        return next((name for name in (node_id, without_indexes) if name in outputs), None)
+
+    def _is_pretended(self, parent: PlannedNode) -> bool:
+        given = self._given_name(parent.id) is not None
+        return parent.grows == "agent" or (parent.grows == "graph" and given)
+
+    def _pretend(self, node: NodeState, kind: TypeInfo) -> None:
+        output = (self._state.spec.dry_outputs or {}).get(self._given_name(node.id) or "")
         if not kind.asks:
             self.complete(node, encode(output))
             return

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import msgspec
 
 from dagwire_server.core.records import Answer, Error, Usage
-from dagwire_server.graph.spec import RunSpec
+from dagwire_server.graph.spec import BudgetSpec, RunSpec
 
 
 class _Message(msgspec.Struct, tag_field="kind", gc=False):
@@ -96,6 +96,7 @@ class Retry(_Message):
     from_nodes: tuple[str, ...] = ()
     outputs: dict[str, bytes] = {}
     """JSON text, by the id of the node that is to complete with it instead of running."""
+    budget: BudgetSpec | None = None
 
 
 class Inherited(_Message):
@@ -127,6 +128,14 @@ Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry |
 Command: TypeAlias = Advance | StartReady | Report | Request | Inherit | Abandon
 
 
+class Caching(_Message):
+    ttl_ms: float
+    variant: str
+    """What, beside the type and the params, sets a result apart."""
+    refresh: bool
+    """A retry has asked for this work to be done again, so an earlier result will not do."""
+
+
 class Launch(_Message):
     """Run an attempt, once its NodeStarted is committed."""
 
@@ -139,8 +148,8 @@ class Launch(_Message):
     timeout_ms: float
     idempotent: bool
     key: str
-    cache_ms: float
-    """How old a result for the same params may be, to stand in for this attempt; 0 for none."""
+    has_cost_budget: bool
+    caching: Caching | None
 
 
 class Abort(_Message):

@@ -6,6 +6,7 @@ from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Error, NodeState
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
+from dagwire_server.core.stops import budget_error
 from dagwire_server.core.transitions import CANCELLED, SKIPPED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Plan
@@ -36,6 +37,9 @@ def end_run(
         journal.run_cancelled(state.stop.error.message)
     elif failed_node and (graph.fail_fast or not graph.open):
         journal.run_failed(failure_of(state.nodes[failed_node]), failed_node)
+    elif state.stop and state.stop.draining and state.budget:
+        # With what the nodes that were still running have spent since.
+        journal.run_failed(budget_error(state, state.budget) or state.stop.error, "")
     elif state.stop:
         journal.run_failed(state.stop.error, "")
     else:

@@ -27,7 +27,7 @@ class Family:
         self._joining = False
         self._steps: Steps
         if parent.grows == "agent":
-            self._steps = Agent(grower, parent).steps(self.rules)
+            self._steps = Agent(grower, parent).steps()
         else:
             self._steps = getattr(grower, parent.grows)(parent, self.rules)
 

@@ -19,7 +19,7 @@ from dagwire_server.graph.compiler import Compiler, too_deep
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Frame, Grants, Link, Plan, PlannedNode
 from dagwire_server.graph.spec import milliseconds
-from dagwire_server.limits import CHILDREN_PER_EVENT, GRAPH_DEPTH, over_limit
+from dagwire_server.limits import CHILDREN_PER_EVENT, COMPUTED_GRAPH_BYTES, GRAPH_DEPTH, over_limit
 from dagwire_server.values import Json, encode, quote
 
 _DEFAULT_ITERATIONS = 10
@@ -128,11 +128,18 @@ class Grower:
         if parent.body:
             body = parent.body
         elif computed:
+            if (size := len(encode(params["graph"]))) > COMPUTED_GRAPH_BYTES:
+                message = f"its size is {size:,}, over the limit of {COMPUTED_GRAPH_BYTES:,}"
+                raise InvalidGraphError(Fault("LIMIT_EXCEEDED", "", message, "use for_each"))
             body = compiler.granting(grants).compile_body(params["graph"], outer.depth + 1)
+        elif outer.computed:
+            message = f"a computed graph cannot bring in the template {quote(params['template'])}"
+            raise InvalidGraphError(Fault("NOT_ALLOWED", "", message, "write its nodes out"))
         else:
             body = self._template(params["template"], grants, compiler)
         graph, given = body.spec.graph, compiler.input_for(body, params.get("input"))
         frame = Frame(f"{parent.id}/", given, grants, graph.fail_fast, outer.depth + 1)
+        frame.computed = computed or outer.computed
         rules.fail_fast, rules.deadline_ms = graph.fail_fast, milliseconds(graph.deadline)
         yield [_moved(node, parent.id, frame) for node in body.nodes.values()]
         yield JOIN
@@ -146,9 +153,6 @@ class Grower:
         return node.template.render(self.scope.at(node)) if node.template else node.spec.params
 
     def _template(self, name: str, grants: Grants, compiler: Compiler) -> Plan:
-        if name not in self.templates:
-            message = f"a computed graph cannot bring in the template {quote(name)}"
-            raise InvalidGraphError(Fault("NOT_ALLOWED", "", message, "write its nodes out"))
         if (key := (name, grants, compiler.judges)) not in self._planned_templates:
             body = compiler.granting(grants).compile_body(self.templates[name], 1)
             self._planned_templates[key] = body

@@ -7,10 +7,12 @@ from typing import TypeAlias
 import msgspec
 
 from dagwire.v1 import events_pb2
+from dagwire.v1.graph_pb2 import Budget
 from dagwire_server.core.records import Answer, Error, NodeState, Stop, Usage
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import PENDING
 from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.graph.spec import BudgetSpec
 from dagwire_server.limits import (
     BATCH_BYTES,
     CHILDREN_PER_EVENT,
@@ -79,9 +81,12 @@ class Journal:
         event.workflow_resumed.SetInParent()
         self._state.apply("workflow_resumed", "", self.now, event)
 
-    def run_retried(self, reset_count: int) -> None:
+    def run_retried(self, reset_count: int, budget: BudgetSpec | None) -> None:
         event = self._begin()
         event.workflow_retried.reset_count = reset_count
+        if budget is not None:
+            event.workflow_retried.budget.CopyFrom(Budget(**msgspec.structs.asdict(budget)))
+            event.workflow_retried.budget.SetInParent()
         self._state.apply("workflow_retried", "", self.now, event)
 
     def stopping(self, stop: Stop, node: NodeState | None = None) -> None:
@@ -102,7 +107,8 @@ class Journal:
             for node in some:
                 extended.nodes.add(id=node.id, type=node.spec.type, label=node.spec.label)
             if definition and not start:
-                extended.definition_json = self._place(definition, extended.stored_definition)
+                # Like the plan it is kept as it was written: masked, it would mean something else.
+                self._store(definition, extended.stored_definition)
             self._size += extended.ByteSize()
             self._state.apply("graph_extended", event.node_id, self.now, event)
 
@@ -251,11 +257,14 @@ class Journal:
         self._size += len(text)
         if len(text) <= INLINE_VALUE_BYTES:
             return text.decode()
+        self._store(text, reference)
+        return ""
+
+    def _store(self, text: bytes, reference: events_pb2.StoredValue) -> None:
         value_id = hashlib.sha256(text).hexdigest()
         if value_id not in self.values:
             self.values[value_id] = self._new_values[value_id] = text
         reference.value_id, reference.size_bytes = value_id, len(text)
-        return ""
 
     def _set_error(self, target: events_pb2.Error, error: Error) -> None:
         target.reason = self._text(error.reason, ID_CHARS)

@@ -26,6 +26,7 @@ from dagwire_server.core.transitions import (
     RUN_STATUS_NAMES,
     RUNNING,
     SETTLED,
+    IllegalTransitionError,
 )
 from dagwire_server.core.walk import Walk
 from dagwire_server.errors import WrongStateError
@@ -68,7 +69,6 @@ class Machine:
         self._plan = plan
         self._secrets = secrets
         self._compiler = compiler
-        self._templates = dict(plan.spec.templates)
         self._journal = Journal(state, secrets, values)
         self._instructions: list[commands.Instruction] = []
         self._begin_walk()
@@ -134,7 +134,8 @@ class Machine:
                 if node := self._running(command):
                     self._journal.progressed(node, command.fraction, command.message)
             case commands.AttemptSpent():
-                if node := self._running(command):
+                node = self.state.nodes.get(command.node_id)
+                if node and self.state.status not in RUN_ENDED:
                     self._journal.spent(node, command.usage)
             case commands.Extend():
                 self._extend(command)
@@ -161,8 +162,14 @@ class Machine:
 
     def _begin_walk(self) -> None:
         self._scope = RunScope(self.state, self._journal.values, self._secrets)
-        grower = Grower(self.state, self._scope, self._compiler, self._templates)
+        grower = Grower(self.state, self._scope, self._compiler, self._plan.spec.templates)
         self._walk = Walk(self._plan, grower, self._journal, self._instructions)
+        self._unusable: IllegalTransitionError | None = None
+        if len(self.state.nodes) > len(self._plan.nodes):
+            try:
+                self._walk.recall_children()
+            except IllegalTransitionError as error:
+                self._unusable = error  # It must still load, to be ended and deleted.
 
     def _ring_if_due(self, now: int) -> None:
         if 0 < alarms.deadline(self.state) <= now:
@@ -199,7 +206,7 @@ class Machine:
                 raise WrongStateError(over_limit("the node count", count, limit, "nodes_per_run"))
             self._walk.stir()
             self._journal.extended(None, [*added.values()], encode(extension))
-            self._templates |= extension.templates | self._templates
+            self._plan.spec.templates |= extension.templates | self._plan.spec.templates
             self._walk.graft(added)
         if extend.close:
             self._walk.stir()
@@ -210,6 +217,8 @@ class Machine:
         self._opened = True
         if not self.state.sequence:
             self._journal.run_started()
+        elif self._unusable:
+            self._abandon(str(self._unusable))
         elif self.state.status not in RUN_ENDED:
             self._walk.pick_up()
 
@@ -269,9 +278,11 @@ class Machine:
         self._walk.look_again()
 
     def _retry(self, retry: commands.Retry) -> None:
+        if self._unusable:
+            raise WrongStateError(f"{self._unusable}: fork the run instead")
         nodes = self.state.nodes
         to_reset = nodes_to_reset(self._plan, self.state, self._walk.router, retry)
-        self._journal.run_retried(len(to_reset))
+        self._journal.run_retried(len(to_reset), retry.budget)
         for node_id, drops_children, new_key in to_reset:
             self._journal.reset(nodes[node_id], drops_children, new_key)
         for node_id, *_ in reversed(to_reset):

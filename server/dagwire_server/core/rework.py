@@ -8,6 +8,7 @@ from dagwire_server.core.records import NodeState
 from dagwire_server.core.routing import Router
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
+from dagwire_server.core.stops import budget_error
 from dagwire_server.core.transitions import (
     CANCELLED,
     COMPLETED,
@@ -22,6 +23,7 @@ from dagwire_server.errors import InvalidRequestError, NotFoundError, WrongState
 from dagwire_server.expr import EvaluationError, Scope
 from dagwire_server.graph.plan import Plan, PlannedNode, layers, with_ancestors, with_descendants
 from dagwire_server.graph.spec import GraphSpec
+from dagwire_server.graph.tools import may_ask
 from dagwire_server.masking import Secrets
 from dagwire_server.values import Json, decode, encode, format_location, quote
 
@@ -43,6 +45,9 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
     if state.status not in RUN_ENDED:
         status = RUN_STATUS_NAMES[state.status]
         raise WrongStateError(f"the run is {status}: only one that has ended can be retried")
+    budget = state.budget if retry.budget is None else retry.budget
+    if budget and (error := budget_error(state, budget)):
+        raise WrongStateError(f"{error.message}; retry it with a larger one")
     named = set(_top_level(state, retry.from_nodes))
     supplied = {find_node(state, node_id).id for node_id in retry.outputs}
 
@@ -56,13 +61,27 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
             children = state.nodes[node_id].children or ()
             # A parent whose own input stands goes on with the children that it has.
             goes_on = node_id in own and node_id not in supplied
+            if goes_on and children and members[node_id].grows == "agent":
+                # What it has told the model of earlier turns stands.
+                turns = [
+                    at
+                    for at, c in enumerate(children)
+                    if state.nodes[c].type == "ai" and not plan.nodes[c].spec.label
+                ]
+                children = children[max(turns, default=0) :]
             kept = [*resets(children)] if goes_on else []
             if goes_on and not kept and members[node_id].grows == "each":
                 kept = [
                     *resets(children, [child for child in children if state.nodes[child].error])
                 ]
+            error = state.nodes[node_id].error
+            if goes_on and not kept and error and error.reason == "MAX_ITERATIONS":
+                raise WrongStateError(
+                    f"{quote(node_id)} has reached its maximum, and could only start afresh: "
+                    f"give `from` as {quote(node_id.partition('/')[0])} if that is wanted"
+                )
             yield from kept
-            drops_children = bool(children and not kept)
+            drops_children = bool(children) and not goes_on
             yield Reset(node_id, drops_children, drops_children or node_id in renewed)
 
     found = [*resets([name for name, node in plan.nodes.items() if not node.parent])]
@@ -72,7 +91,9 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
     for node_id, output in retry.outputs.items():
         if "/" in node_id and node_id not in redo:
             raise WrongStateError(f"node {quote(node_id)} is not among those that would run again")
-        _check_supplied(plan.nodes[node_id], state.nodes[node_id], output, redo - supplied, state)
+        _check_supplied(
+            plan.nodes[node_id], state.nodes[node_id], output, redo - supplied, plan.spec.templates
+        )
     return found
 
 
@@ -96,7 +117,6 @@ def inheritance(
         or (new_input and _as_seen_in(before, node) != _as_seen_in(after, node))
     ]
     # A person agreed to what was to follow then, not to what follows now.
-    askers = {name.partition("/")[0] for name, node in earlier.nodes.items() if node.approval}
     # What the earlier run has yet to do, it may still do, and one approval covers it only once.
     pending = [name for name in plan.nodes if earlier.nodes[name].status not in SETTLED]
     affected: set[str] = set()
@@ -104,7 +124,7 @@ def inheritance(
     while fresh:
         affected = with_descendants(plan.nodes, affected | fresh)
         before_them = with_ancestors(plan.nodes, affected) - affected
-        fresh = {name for name in before_them if name in askers or _may_ask(plan.nodes[name])}
+        fresh = {name for name in before_them if _may_ask(plan.nodes[name], plan.spec.templates)}
     router = Router(plan, earlier, before)
     own, rest = _to_redo(plan.nodes, earlier, router, _top_level(earlier, from_nodes))
     redo = own | rest | affected
@@ -162,14 +182,17 @@ def _to_redo(
 
 
 def _check_supplied(
-    planned: PlannedNode, node: NodeState, output: bytes, redo: set[str], state: RunState
+    planned: PlannedNode,
+    node: NodeState,
+    output: bytes,
+    redo: set[str],
+    templates: Mapping[str, Json],
 ) -> None:
-    inside = (each for name, each in state.nodes.items() if name.startswith(f"{node.id}/"))
     name = quote(node.id)
     if node.status not in (FAILED, CANCELLED):
         status = NODE_STATUS_NAMES[node.status]
         raise WrongStateError(f"node {name} is {status}: only a failed node can be given an output")
-    if _may_ask(planned) or any(each.approval for each in inside):
+    if _may_ask(planned, templates):
         raise WrongStateError(f"node {name} needs a person's answer: retry the run to ask again")
     if again := next((source for source in planned.upstream if source in redo), None):
         raise WrongStateError(f"node {name} follows {quote(again)}, which must run again first")
@@ -202,13 +225,8 @@ def _as_seen_in(scope: RunScope, node: PlannedNode) -> list[bytes | None]:
     return seen
 
 
-def _may_ask(node: PlannedNode) -> bool:
-    """Whether it is a question, or has one written inside it."""
-    return _asks(node) or bool(node.body and any(map(_may_ask, node.body.nodes.values())))
-
-
-def _asks(node: PlannedNode) -> bool:
-    return bool(node.type and node.type.asks)
+def _may_ask(node: PlannedNode, templates: Mapping[str, Json]) -> bool:
+    return may_ask(node.spec.type, node.spec.params, templates)
 
 
 def _in_order(nodes: Mapping[str, PlannedNode], chosen: Collection[str]) -> list[str]:

@@ -28,7 +28,7 @@ from dagwire_server.core.transitions import (
     IllegalTransitionError,
     RunStatus,
 )
-from dagwire_server.graph.spec import RunSpec
+from dagwire_server.graph.spec import BudgetSpec, RunSpec
 
 
 class RunState:
@@ -48,6 +48,8 @@ class RunState:
         """The nodes that wait for their children."""
         self.started = 0
         self.usage = Usage()
+        self.charges = 0
+        self.budget = spec.graph.budget
         self.is_open = spec.graph.open
         self.extensions: list[Value] = []
         """What an open run was sent, each a RunSpec."""
@@ -81,9 +83,17 @@ class RunState:
         self.last_time = time
         if not node_id:
             self._apply_to_run(kind, time, event)
-            self.sequence += 1
-            return
+        elif kind == "node_usage":  # At any time, since a stopped call still has to be paid for.
+            self.usage, self.charges = self.usage.plus(event.node_usage), self.charges + 1
+            for spender in map(self.nodes.__getitem__, lineage(node_id)):
+                spender.usage = spender.usage.plus(event.node_usage)
+        else:
+            self._apply_to_node(kind, node_id, time, event)
+        self.sequence += 1
 
+    def _apply_to_node(
+        self, kind: str, node_id: str, time: int, event: events_pb2.WorkflowEvent
+    ) -> None:
         node = self.nodes[node_id]
         before, (allowed, after) = node.status, NODE_TRANSITIONS[kind]
         if before not in allowed or (
@@ -124,7 +134,6 @@ class RunState:
             self.active -= before != PENDING
         elif node.children and node.status == WAITING:
             self.parents.add(node_id)
-        self.sequence += 1
 
     def _reset(self, node: NodeState, new_key: bool, drops_children: bool) -> None:
         generation = node.generation + new_key
@@ -176,10 +185,6 @@ class RunState:
             node.children += self._append(event.graph_extended)
         elif kind == "workflow_stopping":
             node.stop, self.stopping = _stop(event.workflow_stopping), True
-        elif kind == "node_usage":
-            self.usage = self.usage.plus(event.node_usage)
-            for spender in map(self.nodes.__getitem__, lineage(node.id)):
-                spender.usage = spender.usage.plus(event.node_usage)
         if node.status in (FAILED, CANCELLED):
             parent = node.id.rpartition("/")[0]
             if not (self.nodes[parent].stop if parent else self.stop):
@@ -206,7 +211,7 @@ class RunState:
             extended, self.status = event.graph_extended, before
             self._append(extended)
             self.is_open = not extended.closes
-            if definition := extended.definition_json or _stored(extended.stored_definition):
+            if definition := _stored(extended.stored_definition):
                 self.extensions.append(definition)
         elif kind == "workflow_failed":
             self.error = _error(event.workflow_failed.error)
@@ -216,6 +221,9 @@ class RunState:
         elif kind == "workflow_retried":
             self.stop, self.error, self.output, self.failed_node = None, None, "", ""
             self.round_time, self.end_time = time, 0
+            if event.workflow_retried.HasField("budget"):
+                parts = event.workflow_retried.budget.ListFields()
+                self.budget = BudgetSpec(**{field.name: value for field, value in parts})
             self.failures |= {name: None for name, node in self.nodes.items() if node.error}
         if after in RUN_ENDED:
             self.end_time = time

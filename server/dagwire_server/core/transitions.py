@@ -40,7 +40,6 @@ NODE_TRANSITIONS: Final[dict[str, tuple[Set[NodeStatus], NodeStatus]]] = {
     "node_started": ({PENDING, WAITING}, RUNNING),  # A timer or a parent is left WAITING.
     "node_progress": ({RUNNING}, RUNNING),
     "node_output": ({RUNNING}, RUNNING),
-    "node_usage": ({RUNNING}, RUNNING),
     "graph_extended": ({RUNNING, WAITING}, WAITING),
     "workflow_stopping": ({WAITING}, WAITING),
     "node_retrying": ({RUNNING, WAITING}, WAITING),

@@ -15,7 +15,7 @@ from dagwire_server.core.growth import Grower, Result
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Answer, Error, NodeState, Stop
 from dagwire_server.core.routing import Router
-from dagwire_server.core.stops import doom_of, over_budget
+from dagwire_server.core.stops import affordable_calls, doom_of, over_budget
 from dagwire_server.core.transitions import (
     COMPLETED,
     PENDING,
@@ -36,7 +36,6 @@ class Walk:
     def __init__(
         self, plan: Plan, grower: Grower, journal: Journal, instructions: list[Instruction]
     ) -> None:
-        """`plan` has no children yet. Those that the state has are made again, and added to it."""
         state, limits = grower.state, grower.compiler.limits
         self.ready: OrderedDict[str, None] = OrderedDict()
         """Nodes that wait only for a slot."""
@@ -51,8 +50,9 @@ class Walk:
         """For each node that has not let its successors go: how many nodes it still waits for."""
         self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
         self._families: dict[str, Family] = {}
-        if len(state.nodes) > len(plan.nodes):
-            self._recall_children()
+        self._spending: set[str] = set()
+        self._unaffordable: deque[str] = deque()
+        """Model calls that wait to see what those under way will leave of the budget."""
 
     def pick_up(self) -> None:
         """Take over what an earlier walk left."""
@@ -176,7 +176,8 @@ class Walk:
         self.stir()
         if planned.grows:
             if not node.stop:
-                error = Error("TIMEOUT", "it took longer than its timeout, or its graph's deadline")
+                spent_ms = (self._journal.now - node.start_time) // 1000
+                error = Error("TIMEOUT", f"it ran out of time after {spent_ms:,} ms")
                 self.stop(Stop(error, cancelled=False, forced=False), node)
         elif node.error:
             self._offer(planned)
@@ -197,10 +198,18 @@ class Walk:
         state, node = self._state, self._state.nodes[planned.id]
         if state.stopping and self.doom(node):
             self.unblocked.append(node.id)
-        elif state.spec.graph.budget and (stop := over_budget(node.id, self._planned, state)):
+        elif state.budget and (stop := over_budget(node.id, self._planned, state)):
             self.stop(stop)
+        elif (
+            self._spending
+            and self._spends(planned)
+            and len(self._spending) >= affordable_calls(state)
+        ):
+            self._unaffordable.append(node.id)
         elif planned.type:
             self.attempts.start(planned, planned.type, node)
+            if state.budget and node.status == RUNNING and self._spends(planned):
+                self._spending.add(node.id)
             if planned.grows and node.status not in SETTLED:
                 self._grow(planned, node)
             else:
@@ -264,7 +273,8 @@ class Walk:
             self._blockers[child_id] = 0
             self.unblocked.append(child_id)
 
-    def _recall_children(self) -> None:
+    def recall_children(self) -> None:
+        """Make again the children that the state has, and add them to the plan."""
         # Parents come before their children, and a completed one is never looked into again.
         for node in self._state.nodes.values():
             if node.children and node.status != COMPLETED and node.id in self._planned:
@@ -277,7 +287,15 @@ class Walk:
                         )
                     self._adopt(family, children)
 
+    def _spends(self, planned: PlannedNode) -> bool:
+        return bool(planned.type and planned.type.spends and not planned.grows)
+
     def _follow_up(self, node: NodeState) -> None:
+        if node.id in self._spending and node.status != RUNNING:
+            self._spending.remove(node.id)
+            # Two for one lets their number grow. The last lets all go, so that none is forgotten.
+            count = min(2, len(self._unaffordable)) if self._spending else len(self._unaffordable)
+            self.unblocked.extend(self._unaffordable.popleft() for _ in range(count))
         if node.status in SETTLED:
             if node.status != COMPLETED and node.id in self._state.failures:
                 self._note_failure(node)

@@ -39,6 +39,10 @@ class TypeInfo:
     """Makes a pure type a timer: its output comes this long after its start."""
     asks: bool = False
     """The core puts the params to a person, and waits for the answer."""
+    spends: bool = False
+    """Each attempt is a model call, so a budget limits how many run at once."""
+    cache_variant: Callable[[Json], str] | None = None
+    """Gives what else, beside the params, decides a result."""
     grows: Literal["", "graph", "agent"] = ""
     """The core makes children that do its work."""
     disabled_reason: str = ""

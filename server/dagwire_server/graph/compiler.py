@@ -16,7 +16,7 @@ from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.graph.spellings import locator
 from dagwire_server.graph.text import parse_document, parse_json_field
 from dagwire_server.graph.wiring import Wiring
-from dagwire_server.limits import GRAPH_DEPTH, Limits
+from dagwire_server.limits import EXTENSION_NODES, GRAPH_DEPTH, Limits
 from dagwire_server.values import Json
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Compiler:
 
         It is not judged again: whatever no longer holds is found as each node starts.
         """
-        names = ("document_bytes", "nodes_per_run", "value_bytes", "expression_bytes")
+        names = ("document_bytes", "nodes_per_run", "expression_bytes")
         limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
         return replace(self, limits=limits, judges=False)
 
@@ -77,7 +77,7 @@ class Compiler:
         self, source: str | TaskGraph, input_json: str = "", *, input_is_complete: bool = True
     ) -> Plan:
         document, spellings = self._parse(source)
-        faults = Faults()
+        faults = self._faults()
         graph = self._read(document, spellings, faults)
         given = parse_json_field(input_json, "input_json", self.limits)
         resolved = resolve_input(graph, given, self.limits, faults, complete=input_is_complete)
@@ -91,7 +91,7 @@ class Compiler:
             raise too_deep()
         if isinstance(document, str):
             document, spellings = self._parse(document)
-        faults = Faults()
+        faults = self._faults()
         graph = self._read(document, spellings or {}, faults)
         for name in _ONLY_FOR_RUNS:
             if getattr(graph, name) not in (None, False):
@@ -100,25 +100,32 @@ class Compiler:
         return self._plan(RunSpec(graph, {}), document, spellings or {}, faults, depth)
 
     def input_for(self, body: Plan, given: Json) -> dict[str, Json]:
-        faults = Faults()
+        faults = self._faults()
         resolved = resolve_input(body.spec.graph, given, self.limits, faults, complete=True)
-        if self.judges:
+        if faults:
             faults.raise_any(lambda location: location)
         return resolved
 
     def read_extension(self, source: str | TaskGraph) -> GraphSpec:
         document, spellings = self._parse(source)
-        faults = Faults()
+        document = {"nodes": document} if isinstance(document, list) else document
+        faults = self._faults()
         graph = self._read(document, spellings, faults)
         if graph != GraphSpec(nodes=graph.nodes, edges=graph.edges):
             hint = "the other fields were fixed when the run was submitted"
             faults.add("NOT_ALLOWED", (), "an extension has only nodes and edges", hint)
+        if len(graph.nodes) > EXTENSION_NODES:
+            message = f"it has {len(graph.nodes):,} nodes, over the limit of {EXTENSION_NODES:,}"
+            faults.add("LIMIT_EXCEEDED", ("nodes",), message, "send several, or use for_each")
         faults.raise_any(locator(document))
         return graph
 
     def plan(self, spec: RunSpec, earlier: Collection[str] = ()) -> Plan:
         """For a graph that has been read. An extension may wait for the `earlier` nodes."""
-        return self._plan(spec, {}, {}, Faults(), earlier=earlier)
+        return self._plan(spec, {}, {}, self._faults(), earlier=earlier)
+
+    def _faults(self) -> Faults:
+        return Faults(ignored=not self.judges)
 
     def _parse(self, source: str | TaskGraph) -> "tuple[Json, Spellings]":
         if not isinstance(source, str):
@@ -149,8 +156,8 @@ class Compiler:
         planner = Planner(
             spec, wiring, catalogue, self.secret_names, self.limits, faults, plan_body
         )
-        plan = planner.plan(judged=self.judges)
-        if self.judges and faults:
+        plan = planner.plan()
+        if faults:
             faults.raise_any(locator(document))
         return plan
 

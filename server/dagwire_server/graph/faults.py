@@ -41,7 +41,9 @@ class InvalidGraphError(RefusedError):
 class Faults:
     """Collects the faults of one graph, so that they are all reported together."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, ignored: bool = False) -> None:
+        self.ignored = ignored
+        """The graph was accepted once, and is only being planned again."""
         self._found: list[tuple[str, Location, str, str]] = []
         self._unreadable: set[Location] = set()
         self._comparisons_left = _NAME_COMPARISONS
@@ -68,7 +70,7 @@ class Faults:
         return f"did you mean {quote(nearest[0])}?" if nearest else otherwise
 
     def raise_any(self, as_written: Callable[[Location], Location]) -> None:
-        if not self._found:
+        if self.ignored or not self._found:
             return
         self._found.sort(key=lambda fault: _PASS_OF_REASON.get(fault[0], _LAST_PASS))
         raise InvalidGraphError(

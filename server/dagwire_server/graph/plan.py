@@ -48,6 +48,8 @@ class Frame(msgspec.Struct, gc=False):
     grants: Grants
     fail_fast: bool
     depth: int = 0
+    computed: bool = False
+    """It lies inside a graph that a model may have written."""
     names: dict[str, Json] = {}
     """`item`, `index` and `iteration`."""
     previous: str = ""

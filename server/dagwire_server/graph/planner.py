@@ -33,6 +33,8 @@ from dagwire_server.values import (
 
 def check_value(value: Json, location: Location, limits: Limits, faults: Faults) -> bytes | None:
     """The value as JSON text, or None and a fault."""
+    if faults.ignored:
+        return encode(value)
     try:
         return encode_checked(value, str(location[-1]), limits)
     except ValueTooLargeError as error:
@@ -65,11 +67,11 @@ class Planner:
         self._plan_body = plan_body
         self._templates: set[str] = set()
 
-    def plan(self, *, judged: bool) -> Plan:
+    def plan(self) -> Plan:
         for index, edge in enumerate(self._spec.graph.edges):
             self._plan_edge(edge, index)
         for index, node in enumerate(self._wiring.listed):
-            spec, kind, node.judged = node.spec, node.type, judged
+            spec, kind, node.judged = node.spec, node.type, not self._faults.ignored
             if kind is None:
                 self._report_unknown_type(spec.type, index)
             if spec.if_ is not None:
@@ -121,10 +123,11 @@ class Planner:
             self._report_syntax(error, node, location)
         self._wait_for_reads(node, template.reads, location)
         for name in sorted(template.reads.secrets.difference(self._secret_names)):
-            hint = f"the operator sets it as DAGWIRE_SECRET_{name}; a sub-graph is granted it"
-            self._refuse(
-                node, "NOT_ALLOWED", location, f"unknown secret {quote(name)}: {hint}", hint
+            message = (
+                f"the secret {quote(name)} is not set as DAGWIRE_SECRET_{name}, or not granted"
             )
+            hint = "the operator sets secrets, and a `graph` node grants them in `secrets`"
+            self._refuse(node, "NOT_ALLOWED", location, message, hint)
         return template
 
     def _plan_params(self, node: PlannedNode, index: int) -> None:
@@ -157,7 +160,7 @@ class Planner:
         if node.type and node.type.disabled_reason:
             return []
         if node.grows == "agent":
-            if not (problems := [*agent_problems(params, holes, self._catalogue)]):
+            if not (problems := [*agent_problems(params, holes, self._catalogue, self._limits)]):
                 self._templates |= {t["template"] for t in tools_of(params) if "template" in t}
             return problems
         for hole in holes:
@@ -168,7 +171,7 @@ class Planner:
             self._templates.add(params["template"])
         elif isinstance(node.spec.params.get("graph"), dict):
             try:
-                node.body = self._plan_body(node.spec.params)
+                node.body = self._plan_body({**params, "graph": node.spec.params["graph"]})
             except InvalidGraphError as error:
                 for reason, field, message, hint in error.faults:
                     self._faults.add(

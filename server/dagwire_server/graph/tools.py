@@ -1,14 +1,18 @@
 """An `agent` node's tools. Which there are is fixed in the plan, and checked at submit."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
+from dagwire_server.expr import Template, compile_template
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
+from dagwire_server.graph.options import NODE_ROOTS
 from dagwire_server.graph.params import ParamsProblem, params_problems
+from dagwire_server.limits import Limits
 from dagwire_server.values import Json, Location, quote
 
 _SOURCES = ("type", "template", "mcp")
+_ANY_ROOT = NODE_ROOTS | {"secrets", "item", "index", "iteration", "previous"}
 TURN_PARAMS = ("model", "prompt", "messages", "system", "schema", "max_tokens", "temperature")
 
 
@@ -26,8 +30,48 @@ def tool_name(tool: Json) -> str:
     )
 
 
+def type_of(tool: Json) -> str:
+    """Of the node that makes a call."""
+    return str(tool.get("type") or ("mcp" if "mcp" in tool else "graph"))
+
+
+def needs_approval(tool: Json) -> bool:
+    return bool(tool.get("approval", "approvers" in tool))
+
+
+def fixed_params(tool: Json, catalogue: Catalogue, limits: Limits) -> Template:
+    """Filled in by the rules of the tool's own type, as for its URL."""
+    kind = catalogue.get(type_of(tool))
+    return compile_template(
+        tool["params"], _ANY_ROOT, limits, kind.url_params if kind else frozenset()
+    )
+
+
+def may_ask(node_type: str, params: Json, templates: Mapping[str, Json]) -> bool:
+    """Whether a node is a question for a person, or can have one among its children."""
+    pending, seen = [(node_type, params)], set()
+    while pending:
+        node_type, params = pending.pop()
+        params = params if isinstance(params, dict) else {}
+        if node_type == "human" or (node_type in ("agent", "graph") and "$literal" in params):
+            return True
+        if node_type == "agent":
+            tools = [tool for tool in tools_of(params) if isinstance(tool, dict)]
+            pending += [
+                ("human" if needs_approval(tool) else type_of(tool), tool) for tool in tools
+            ]
+        elif node_type == "graph" and (name := str(params.get("template", ""))) not in seen:
+            seen |= {name} - {""}
+            body = templates.get(name, {}) if name else params.get("graph")
+            if isinstance(body, dict):
+                pending += [(node["type"], node.get("params")) for node in body.get("nodes", ())]
+            elif {"human", "agent"}.intersection(map(str, params.get("allow_types", ()))):
+                return True
+    return False
+
+
 def agent_problems(
-    params: Json, holes: frozenset[Location], catalogue: Catalogue
+    params: Json, holes: frozenset[Location], catalogue: Catalogue, limits: Limits
 ) -> Iterator[ParamsProblem]:
     """For params that fit the type's schema."""
     for hole in holes:
@@ -46,7 +90,12 @@ def agent_problems(
     names: set[str] = set()
     for index, tool in enumerate(tools_of(params)):
         templated = {hole[3:4] for hole in holes if hole[:2] == ("tools", index)}
-        for reason, message, hint in _tool_problems(tool, templated, names, catalogue):
+        problems = [*_tool_problems(tool, templated, names, catalogue)]
+        if "template" in tool and templated and fixed_params(tool, catalogue, limits).reads.secrets:
+            problems.append(
+                ("NOT_ALLOWED", "its input cannot hold a secret", "name it in the template")
+            )
+        for reason, message, hint in problems:
             yield ParamsProblem(reason, ("tools", index), f"tools[{index}]: {message}", hint)
 
 
@@ -63,13 +112,19 @@ def _tool_problems(
         if (name := tool_name(tool)) in names:
             yield "INVALID_PARAMS", f"another tool is called {quote(name)}", "give it a name"
         names.add(name)
+    for claim in (
+        [f"{tool['mcp']} {name}" for name in tool.get("only", "*")] if "mcp" in tool else ()
+    ):
+        if claim in names:
+            yield "INVALID_PARAMS", f"another entry offers {quote(claim)} too", "keep one of them"
+        names.add(claim)
     if "parameters" in tool:
         try:
             Schema(tool["parameters"], from_plan=True)
         except InvalidSchemaError as error:
             yield "INVALID_PARAMS", f"invalid parameters: {error}", "write a JSON Schema"
 
-    type_name = tool.get("type") or ("mcp" if "mcp" in tool else "graph")
+    type_name = type_of(tool)
     kind = catalogue.get(type_name)
     if kind is None:
         yield (
@@ -84,6 +139,14 @@ def _tool_problems(
     elif "mcp" in tool:
         for problem in params_problems(kind, {"server": tool["mcp"]}):
             yield problem.reason, problem.message, problem.hint
+    elif "type" in tool and kind.params_check:
+        for mismatch in kind.params_check.mismatches(tool.get("params", {})):
+            if not mismatch.location and mismatch.unexpected:
+                yield (
+                    "INVALID_PARAMS",
+                    f"params: {mismatch.message}",
+                    f"see the params of {type_name}",
+                )
     for param, instead in kind.code_params.items() if kind else ():
         if (param,) in templated:
             yield "NOT_ALLOWED", f"a template in {param} would run data as code", instead

@@ -26,7 +26,6 @@ GRAPH = Builtin(
         description="Run a graph as this node's children. The output is that graph's.",
         params_schema=object_schema(
             graph={
-                "type": ["object", "string"],
                 "description": "The graph, or one template that gives it as an object or as text.",
             },
             template={**_TEMPLATE, "description": "A saved template: NAME or NAME@VERSION."},

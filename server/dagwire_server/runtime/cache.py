@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from dagwire_server.core.commands import AttemptEnded, Launch, Report
+from dagwire_server.core.commands import AttemptEnded, Caching, Launch, Report
 from dagwire_server.masking import Secrets
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.executor import Execution, Executor
@@ -21,8 +21,8 @@ class CachingExecutor:
         self.secrets = secrets
 
     def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
-        if launch.cache_ms:
-            return _CachedExecution(self, run_id, launch, report)
+        if launch.caching:
+            return _CachedExecution(self, run_id, launch, launch.caching, report)
         return self.inner.launch(run_id, launch, report)
 
 
@@ -30,27 +30,33 @@ class _CachedExecution:
     """A store that fails costs only the saving."""
 
     def __init__(
-        self, cache: CachingExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
+        self,
+        cache: CachingExecutor,
+        run_id: str,
+        launch: Launch,
+        caching: Caching,
+        report: Callable[[Report], None],
     ) -> None:
         self._cache = cache
         self._launch = launch
         self._report = report
         self._execution: Execution | None = None
-        self._task = asyncio.create_task(self._run(run_id))
+        self._task = asyncio.create_task(self._run(run_id, caching))
 
     def abort(self) -> None:
         self._task.cancel()
         if self._execution:
             self._execution.abort()
 
-    async def _run(self, run_id: str) -> None:
+    async def _run(self, run_id: str, caching: Caching) -> None:
         launch, library, mask = self._launch, self._cache.library, self._cache.secrets.mask_json
         key, ttl = (
-            fingerprint((launch.type, decode(launch.params_json))),
-            int(launch.cache_ms * 1000),
+            fingerprint((launch.type, caching.variant, decode(launch.params_json))),
+            int(caching.ttl_ms * 1000),
         )
         with contextlib.suppress(StoreError):
-            if found := await library.read_cached(key, clock.now() - ttl, clock.now()):
+            now = clock.now()
+            if not caching.refresh and (found := await library.read_cached(key, now - ttl, now)):
                 metadata = encode(decode(found[1] or b"{}") | {"cached": True})
                 self._report(AttemptEnded(launch.node_id, launch.attempt, found[0], metadata))
                 return

@@ -1,6 +1,7 @@
 """The NodeContext of an attempt that runs in this process."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -34,11 +35,11 @@ class LocalContext(NodeContext):
         limits: Limits,
     ) -> None:
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
-        self.idempotent = launch.idempotent
+        self.idempotent, self.has_cost_budget = launch.idempotent, launch.has_cost_budget
         self.metadata: dict[str, Any] = {}
         self.cancelled = False
         self.closed = False
-        """The attempt is over, and whatever the handler left running is no longer heard."""
+        """The attempt is over, and whatever the handler left running is heard only to spend."""
         self._launch = launch
         self._report = report
         self._secrets = secrets
@@ -72,7 +73,7 @@ class LocalContext(NodeContext):
         usage = Usage(int(input_tokens), int(output_tokens), float(cost))
         if not all(0 <= amount <= _MOST_SPENT for amount in usage):
             raise ValueError(f"what is spent must be from 0 to {_MOST_SPENT:,}, not {usage}")
-        self._on_loop(self._tell, AttemptSpent(self.node_id, self.attempt, usage))
+        self._on_loop(self._report, AttemptSpent(self.node_id, self.attempt, usage))
 
     def end_streams(self) -> None:
         """Send what was held back in case it began a secret."""
@@ -92,8 +93,9 @@ class LocalContext(NodeContext):
     def _on_loop(self, function: Callable[..., None], *arguments: Any) -> None:
         if threading.get_ident() == self._loop_thread:
             function(*arguments)
-        elif not self.closed:
-            self._loop.call_soon_threadsafe(function, *arguments)
+        else:
+            with contextlib.suppress(RuntimeError):  # The thread has outlived the server's loop.
+                self._loop.call_soon_threadsafe(function, *arguments)
 
     def _tell(self, report: Report) -> None:
         if not self.closed:

@@ -91,6 +91,9 @@ class Engine:
         extension = RunSpec(graph, {}) if graph else None
         content = ("extend", graph, close)
         if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
+            extension.dry_outputs = (
+                await self.residents.get(run_id)
+            ).machine.state.spec.dry_outputs
             await self.intake.pin_templates(self.compiler.lenient().plan(extension))
         run = await self._send(run_id, Extend(extension, close), request_id, content)
         if not wait:

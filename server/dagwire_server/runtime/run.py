@@ -31,10 +31,13 @@ class Standing(NamedTuple):
     output: Value
     error: Error | None
     failed_node: str
+    node_count: int
 
     @staticmethod
     def of(state: RunState) -> "Standing":
-        return Standing(state.status, state.output, state.error, state.failed_node)
+        return Standing(
+            state.status, state.output, state.error, state.failed_node, len(state.nodes)
+        )
 
 
 def record_of(state: RunState, wake_time: int | None = None) -> RunRecord:
@@ -163,8 +166,11 @@ class Run:
         waiters, self.commit_waiters = self.commit_waiters, []
         callbacks, self.after_commit = self.after_commit, []
         for probe, answer in self.probes:
-            if not answer.done() and (found := probe(state)) is not None:
-                callbacks.append(partial(_resolve, answer, found))
+            try:
+                if not answer.done() and (found := probe(state)) is not None:
+                    callbacks.append(partial(_resolve, answer, found))
+            except Exception as error:  # It is one caller's trouble, not the commit loop's.
+                answer.set_exception(error)
         self._plan, self._receipts = None, []
         return Flush(self, append, Standing.of(state), step.instructions, waiters, callbacks)
 

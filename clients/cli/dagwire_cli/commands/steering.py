@@ -65,11 +65,18 @@ async def retry(
         list[str] | None,
         typer.Option(metavar="NODE=JSON", help="Complete a failed node with this. Repeatable."),
     ] = None,
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PART=NUMBER", help="A new budget: tokens, cost or nodes. Repeatable."
+        ),
+    ] = None,
     conductor: Conductor,
 ) -> ExitCode:
     """Run again what failed in a run, and keep what completed."""
     outputs = parse_by_node("--output", output or [])
-    return await conductor.act(run_id, lambda client: client.retry(run_id, from_, outputs))
+    limits = parse_by_node("--budget", budget) if budget else None
+    return await conductor.act(run_id, lambda client: client.retry(run_id, from_, outputs, limits))
 
 
 async def fork(

@@ -1517,6 +1517,7 @@ class RetryRunRequest(_message.Message):
     FROM_NODES_FIELD_NUMBER: _builtins.int
     OUTPUTS_JSON_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run's id."""
     request_id: _builtins.str
@@ -1531,6 +1532,10 @@ class RetryRunRequest(_message.Message):
     def outputs_json(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By node id: complete this failed or cancelled node with this output, instead of running it."""
 
+    @_builtins.property
+    def budget(self) -> _graph_pb2.Budget:
+        """Replaces the run's budget. What was spent still counts. Required if the old one is spent."""
+
     def __init__(
         self,
         *,
@@ -1538,10 +1543,11 @@ class RetryRunRequest(_message.Message):
         from_nodes: _abc.Iterable[_builtins.str] | None = ...,
         outputs_json: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         request_id: _builtins.str = ...,
+        budget: _graph_pb2.Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_nodes", b"from_nodes", "outputs_json", b"outputs_json", "request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "from_nodes", b"from_nodes", "outputs_json", b"outputs_json", "request_id", b"request_id", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

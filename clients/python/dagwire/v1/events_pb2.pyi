@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from dagwire.v1 import graph_pb2 as _graph_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -142,7 +143,7 @@ class WorkflowEvent(_message.Message):
 
     @_builtins.property
     def node_usage(self) -> Global___Usage:
-        """A running node has spent tokens or money."""
+        """A node has spent tokens or money. One that was stopped may report it afterwards."""
 
     def __init__(
         self,
@@ -823,16 +824,22 @@ class WorkflowRetried(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RESET_COUNT_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     reset_count: _builtins.int
     """How many nodes are reset."""
+    @_builtins.property
+    def budget(self) -> _graph_pb2.Budget:
+        """If set, the run's budget from now on."""
+
     def __init__(
         self,
         *,
         reset_count: _builtins.int = ...,
+        budget: _graph_pb2.Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reset_count", b"reset_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "reset_count", b"reset_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -873,11 +880,8 @@ class GraphExtended(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODES_FIELD_NUMBER: _builtins.int
-    DEFINITION_JSON_FIELD_NUMBER: _builtins.int
     STORED_DEFINITION_FIELD_NUMBER: _builtins.int
     CLOSES_FIELD_NUMBER: _builtins.int
-    definition_json: _builtins.str
-    """What they were made from, if the plan does not say: items, or a graph. For the engine's use."""
     closes: _builtins.bool
     """The open run takes no more nodes."""
     @_builtins.property
@@ -886,19 +890,18 @@ class GraphExtended(_message.Message):
 
     @_builtins.property
     def stored_definition(self) -> Global___StoredValue:
-        """The same, if it is large."""
+        """What ExtendGraph sent, for the engine's use."""
 
     def __init__(
         self,
         *,
         nodes: _abc.Iterable[Global___NewNode] | None = ...,
-        definition_json: _builtins.str = ...,
         stored_definition: Global___StoredValue | None = ...,
         closes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_definition", b"stored_definition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closes", b"closes", "definition_json", b"definition_json", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closes", b"closes", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

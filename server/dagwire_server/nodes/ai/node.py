@@ -10,6 +10,7 @@ from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.conversation import DEFAULT_REPAIRS, Conversation, compile_schema
 from dagwire_server.nodes.builtin import (
     Builtin,
+    NotAllowedError,
     ObjectionError,
     check_size_with_json,
     described,
@@ -115,9 +116,12 @@ def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Bu
     async def run(ctx: NodeContext) -> Json:
         name, model = services.model(ctx.params.get("model"))
         ctx.metadata["model"] = f"{name}/{model}"
-        client = await client_of(name)
         prices = services.providers[name].prices
         price = prices.get(model) or prices.get("*")
+        if price is None and ctx.has_cost_budget:
+            message = f"{name}/{model} has no price, so the run's cost budget could not hold"
+            raise NotAllowedError("model", message, "give it one in --services, or budget tokens")
+        client = await client_of(name)
         output = await Conversation(ctx, client.ask, price, limits).hold(model)
         check_size_with_json(output, "the reply", limits)
         return output
@@ -126,6 +130,8 @@ def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Bu
         _AI,
         description=_AI.description + _offer(services),
         review=review_by(check),
+        spends=True,
+        cache_variant=lambda params: "/".join(services.model(params.get("model"))),
         disabled_reason=missing_extra("ai", "openai", "anthropic"),
     )
     return Builtin(info, run)
