@@ -69,7 +69,7 @@ class Simulator:
                 self._report(self.running.pop(self.random.randrange(len(self.running))))
             self.now += self.random.choice([1, 1000, 20_000])
             if self.random.random() < 0.7:
-                self._commit()
+                self.commit()
                 if self.machine.state.status in RUN_ENDED and not (mishaps and self._retry()):
                     return
         raise AssertionError("the run hangs")
@@ -78,7 +78,7 @@ class Simulator:
         with contextlib.suppress(WrongStateError):
             self.machine.handle(command, self.now)
 
-    def _commit(self):
+    def commit(self):
         step = self.machine.take()
         for batch in step.batches:
             self.log += EventBatch.FromString(batch.events).events
@@ -119,7 +119,7 @@ class Simulator:
         self._send(commands.Retry(named))
         if self.machine.state.sequence == len(self.log):
             return False
-        self._commit()
+        self.commit()
         self.retried_from.append(named)
         return True
 

@@ -4,6 +4,8 @@ from random import Random
 
 import pytest
 
+from dagwire_server.core.commands import Advance, Respond
+from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import SETTLED
 from tests.core.model import random_graph
 from tests.core.simulator import Simulator, fold
@@ -87,3 +89,17 @@ def test_a_graph_does_the_same_as_a_sub_graph_as_it_does_as_a_run():
         inside.run()
         assert endings(inside, "sub/") == endings(alone), f"seed {seed}"
         assert inside.machine.state.status == alone.machine.state.status
+
+
+def test_a_late_answer_inside_a_parent_that_has_run_out_of_time_starts_nothing():
+    ask = {"id": "ask", "type": "human", "params": {"prompt": "?"}}
+    body = {"nodes": [ask, {"id": "act", "type": "pure", "depends_on": "ask"}]}
+    graph = {"nodes": [{"id": "g", "type": "graph", "timeout": 5, "params": {"graph": body}}]}
+    simulator = Simulator(graph, Random(0))
+    simulator.machine.handle(Advance(), 1000)
+    simulator.commit()
+    simulator.crash()
+    simulator.machine.handle(Respond("g/ask", Answer(approved=True)), 9000)
+    simulator.machine.handle(Advance(), 9000)
+    state = simulator.machine.state
+    assert (state.error.reason, state.nodes["g/act"].attempts) == ("TIMEOUT", 0)

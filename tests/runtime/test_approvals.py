@@ -209,3 +209,11 @@ async def test_a_node_that_only_reads_the_answer_does_not_run_after_a_rejection(
         "pay": "skipped",
         "no": "completed",
     }
+
+
+async def test_an_answer_that_holds_a_secret_is_still_the_same_answer(start_server):
+    async with start_server(env={"DAGWIRE_SECRET_KEY": "s3cret-value"}).client() as client:
+        run = await client.run(graph(ask()))
+        for _ in "12":
+            await client.approve(run.id, "ask", comment="s3cret-value", data=["s3cret-value"])
+        assert (await client.get(run.id)).output["ask"]["data"] == ["***"]

@@ -4,6 +4,7 @@ The conversation is stored nowhere as a whole. It is read from the children, so 
 they are.
 """
 
+import re
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import NamedTuple
@@ -28,6 +29,11 @@ from dagwire_server.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
 from dagwire_server.values import Json, encode, format_location, quote
 
 _DEFAULT_TURNS = 10
+
+
+def from_last_turn(children: list[str]) -> list[str]:
+    turns = (at for at, child in enumerate(children) if re.search(r"/turn-[0-9]+$", child))
+    return children[max(turns, default=0) :]
 
 
 class _Tool(NamedTuple):

@@ -6,6 +6,7 @@ from dagwire_server.core.records import Answer, Error, NodeState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
 from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.graph.json_schema import Schema
+from dagwire_server.masking import Secrets
 from dagwire_server.values import Json, decode, encode, format_location, quote
 
 
@@ -18,7 +19,7 @@ def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> N
     journal.asked(node, params["prompt"], context, schema, params.get("approvers", []), due)
 
 
-def is_news(node: NodeState, response: Respond) -> bool:
+def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
     """True for the answer that counts, and False for the same again. Any other is refused."""
     approval, answer, name = node.approval, response.answer, quote(response.node_id)
     if approval and response.approval_id not in ("", approval.approval_id):
@@ -27,7 +28,11 @@ def is_news(node: NodeState, response: Respond) -> bool:
             f"not {quote(response.approval_id)}"
         )
     if approval and (first := approval.answer):
-        if first == answer:
+        masked = answer._replace(
+            comment=secrets.mask_message(answer.comment),
+            data_json=secrets.mask_json(answer.data_json.encode()).decode(),
+        )
+        if first == masked:
             return False
         raise WrongStateError(f"node {name} was already {_verdict(first)}")
     if not approval or node.status != WAITING or node.error:

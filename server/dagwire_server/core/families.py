@@ -9,6 +9,7 @@ from dagwire_server.core.records import Error
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.graph.spec import milliseconds
 from dagwire_server.values import InvalidValueError, encode
 
 _FAULTS_IN_MESSAGE, _FAULTS_IN_OUTPUT = 10, 1000
@@ -24,12 +25,18 @@ class Family:
         self.size = 0
         self.unreleased = 0
         self._held: deque[str] = deque()
+        self._timeout_ms = milliseconds(parent.spec.timeout)
         self._joining = False
         self._steps: Steps
         if parent.grows == "agent":
             self._steps = Agent(grower, parent).steps()
         else:
             self._steps = getattr(grower, parent.grows)(parent, self.rules)
+
+    @property
+    def time_limit_ms(self) -> float:
+        """The shorter of the parent's timeout and its graph's deadline; 0 if it has neither."""
+        return min(filter(None, (self._timeout_ms, self.rules.deadline_ms)), default=0)
 
     def step(self, *, replaying: bool = False) -> list[PlannedNode] | Result | None:
         """New children, the parent's result, or None while it waits for those that it has."""

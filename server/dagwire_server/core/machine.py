@@ -255,7 +255,7 @@ class Machine:
 
     def _respond(self, response: commands.Respond) -> None:
         node = find_node(self.state, response.node_id)
-        if approvals.is_news(node, response):
+        if approvals.is_news(node, response, self._secrets):
             # The timer may not have rung yet, as when the server was down at the time.
             if 0 < node.due <= self._journal.now:
                 raise WrongStateError(

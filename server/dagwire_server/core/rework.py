@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from dagwire_server.core.agent import from_last_turn
 from dagwire_server.core.commands import Inherit, Inherited, Retry
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.routing import Router
@@ -58,17 +59,12 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
         undone = (node_id for node_id in rest if state.nodes[node_id].status == COMPLETED)
         renewed = with_descendants(members, undone)
         for node_id in _in_order(members, own | rest)[::-1]:
-            children = state.nodes[node_id].children or ()
+            children = state.nodes[node_id].children or []
             # A parent whose own input stands goes on with the children that it has.
             goes_on = node_id in own and node_id not in supplied
             if goes_on and children and members[node_id].grows == "agent":
                 # What it has told the model of earlier turns stands.
-                turns = [
-                    at
-                    for at, c in enumerate(children)
-                    if state.nodes[c].type == "ai" and not plan.nodes[c].spec.label
-                ]
-                children = children[max(turns, default=0) :]
+                children = from_last_turn(children)
             kept = [*resets(children)] if goes_on else []
             if goes_on and not kept and members[node_id].grows == "each":
                 kept = [

@@ -28,7 +28,6 @@ from dagwire_server.core.transitions import (
 )
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Plan, PlannedNode
-from dagwire_server.graph.spec import milliseconds
 from dagwire_server.limits import STEP_NODES, over_limit
 
 
@@ -175,10 +174,7 @@ class Walk:
         node = self._state.nodes[planned.id]
         self.stir()
         if planned.grows:
-            if not node.stop:
-                spent_ms = (self._journal.now - node.start_time) // 1000
-                error = Error("TIMEOUT", f"it ran out of time after {spent_ms:,} ms")
-                self.stop(Stop(error, cancelled=False, forced=False), node)
+            self._grow(planned, node)
         elif node.error:
             self._offer(planned)
         elif planned.type:
@@ -217,15 +213,20 @@ class Walk:
 
     def _grow(self, planned: PlannedNode, node: NodeState) -> None:
         family = self._family(planned)
+        # Looked at on every visit, lest work that is always ready keep the timer from ringing.
+        limit_ms = family.time_limit_ms
+        overdue = 0 < limit_ms * 1000 <= self._journal.now - node.start_time + 1
+        if overdue and node.children and not node.stop:
+            error = Error("TIMEOUT", f"it took longer than its limit of {limit_ms:,.0f} ms")
+            self.stop(Stop(error, cancelled=False, forced=False), node)
         stop = (node.stop or self.doom(node)) if self._state.stopping else None
         step = None if stop else family.step()
         if isinstance(step, list):
             self._add_children(node, family, step)
         if not family.entered and node.children:
             family.entered = True
-            spans = milliseconds(planned.spec.timeout), family.rules.deadline_ms
-            if any(spans):
-                self.attempts.set_deadline(node, min(filter(None, spans)))
+            if family.time_limit_ms:
+                self.attempts.set_deadline(node, family.time_limit_ms)
         self._let_go(family, everyone=bool(stop))
         if stop and not family.unreleased:
             self._end_stopped(node, stop)
@@ -234,10 +235,8 @@ class Walk:
             self._follow_up(node)
 
     def _add_children(self, node: NodeState, family: Family, children: list[PlannedNode]) -> None:
-        count, limit = (
-            len(self._state.nodes) + len(children),
-            self._grower.compiler.limits.nodes_per_run,
-        )
+        count = len(self._state.nodes) + len(children)
+        limit = self._grower.compiler.limits.nodes_per_run
         if count <= limit:
             self._journal.extended(node, children)
             self._adopt(family, children)

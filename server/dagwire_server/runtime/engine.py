@@ -7,7 +7,7 @@ from collections.abc import Callable
 from copy import copy
 
 from dagwire_server.config import Config
-from dagwire_server.core.commands import Extend, Request
+from dagwire_server.core.commands import Extend, Request, Retry
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING, SETTLED, RunStatus
@@ -91,9 +91,8 @@ class Engine:
         extension = RunSpec(graph, {}) if graph else None
         content = ("extend", graph, close)
         if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
-            extension.dry_outputs = (
-                await self.residents.get(run_id)
-            ).machine.state.spec.dry_outputs
+            run = await self.residents.get(run_id)
+            extension.dry_outputs = run.machine.state.spec.dry_outputs
             await self.intake.pin_templates(self.compiler.lenient().plan(extension))
         run = await self._send(run_id, Extend(extension, close), request_id, content)
         if not wait:
@@ -116,13 +115,17 @@ class Engine:
         try:
             if earlier := await self.store.find_receipt(request_id):
                 check_same(earlier, receipt)
+            applied = bool(earlier)
+            # A retry goes through the whole graph in one step.
+            if isinstance(command, Retry) and not applied:
+                applied = await self.residents.load_with(run_id, command)
             run = await self.residents.get(run_id)
         except BaseException:
             release()
             raise
         run.after_commit.append(release)
         try:
-            if not earlier:
+            if not applied:
                 run.send(command)
         except RefusedError:
             await run.next_commit()

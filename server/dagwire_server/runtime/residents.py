@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
+from dagwire_server.core.commands import Command
 from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
@@ -75,6 +76,16 @@ class Residents:
                     self.keep(await self._load(run_id))
         self.check_available()
         return self.runs[run_id]
+
+    async def load_with(self, run_id: str, command: Command) -> bool:
+        """Apply a command off the event loop, which is possible only as a run is being loaded."""
+        async with self.door(run_id) as resident:
+            if not resident:
+                run = await self._load(run_id)
+                await asyncio.to_thread(run.apply, command, clock.now())
+                self.check_available()
+                self.keep(run)
+            return not resident
 
     @contextlib.asynccontextmanager
     async def door(self, run_id: str) -> AsyncIterator[Run | None]:

@@ -241,3 +241,10 @@ async def test_the_handler_enforces_the_policy_by_itself(tmp_path, allowed, para
     registry = build_registry(Policy(workspace=tmp_path, allowed_commands=allowed), Limits(), [])
     with pytest.raises(NotAllowedError, match="--allow-shell"):
         await registry.handlers["shell"].call(SimpleNamespace(params=params))
+
+
+async def test_arguments_are_utf8_whatever_the_servers_locale(start_server):
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    params = {"script": 'printf %s "é$1$V"', "args": ["ü"], "env": {"V": "😀"}}
+    async with start_server("--allow-shell", env=ascii_locale).client() as client:
+        assert (await output_of(client, "script", params))["stdout"] == "éü😀"

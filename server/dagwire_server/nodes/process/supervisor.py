@@ -121,13 +121,13 @@ class Supervisor:
         # Popen uses vfork. uvloop's own subprocesses fork, which is slow in a large server and
         # runs gRPC's fork handlers in the child.
         return subprocess.Popen(
-            launch.argv,
+            [_as_bytes(argument) for argument in launch.argv],
             bufsize=0,
             stdin=subprocess.DEVNULL if launch.stdin == b"" else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=launch.folder,
-            env=inherited | {os.fsencode(k): os.fsencode(v) for k, v in added.items()},
+            env=inherited | {_as_bytes(k): _as_bytes(v) for k, v in added.items()},
             start_new_session=True,
         )
 
@@ -173,3 +173,8 @@ def _launch_error(error: OSError, launch: Launch) -> NodeError:
     else:
         message = f"cannot run {command}: {error.strerror}"
     return NodeError(message, retryable=error.errno in _TRANSIENT)
+
+
+def _as_bytes(text: str) -> bytes:
+    """UTF-8 whatever the locale, as the output is read."""
+    return text.encode(errors="surrogateescape")
