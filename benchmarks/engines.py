@@ -40,7 +40,7 @@ def compare(peers: Sequence[str]) -> bool:
         rows.append([_TITLES[kind]])
         for name, target in targets.items():
             ratio = ours[kind][name] / max(figures[name] for figures in theirs.values())
-            rows[-1].append(verdict(f"{ratio:.1f}", str(target), ratio >= target))
+            rows[-1].append(verdict(f"{ratio:.3g}", str(target), ratio >= target))
             all_met &= ratio >= target
     print_table(["times the fastest peer", *WORKLOADS], rows)
     return all_met

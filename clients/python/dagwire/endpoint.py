@@ -19,8 +19,9 @@ _CHANNEL_OPTIONS = (
     # A call may be silent for days; only pings show that its server has gone.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
-    # The SDK resends by itself, and gRPC's own retries cost time on every call.
+    # The SDK resends by itself, and gRPC's own retries and statistics cost time on every call.
     ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
 )
 
 

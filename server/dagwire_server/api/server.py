@@ -38,6 +38,8 @@ class GrpcServer:
             options=[
                 # Otherwise a second server would share the port in silence.
                 ("grpc.so_reuseport", 0),
+                # Nothing reads these statistics, and keeping them costs every call.
+                ("grpc.enable_channelz", 0),
                 ("grpc.max_receive_message_length", request_bytes),
                 # Clients may ping an idle watch, and one that has vanished is let go.
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),

@@ -1,5 +1,6 @@
 """How runs are written to SQLite, and deleted from it. All of it runs on the writer's thread."""
 
+import functools
 import sqlite3
 from collections.abc import Sequence
 from typing import Any
@@ -115,7 +116,11 @@ def _insert(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ..
     added = 0
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         some = rows[start : start + _ROWS_PER_STATEMENT]
-        placeholders = f"({'?,' * (len(some[0]) - 1)}?)"
-        query = f"{statement} {','.join([placeholders] * len(some))}"
-        added += db.execute(query, [field for row in some for field in row]).rowcount
+        query = _with_placeholders(statement, len(some), len(some[0]))
+        added += db.execute(query, sum(some, ())).rowcount
     return added
+
+
+@functools.cache
+def _with_placeholders(statement: str, rows: int, columns: int) -> str:
+    return f"{statement} {','.join(['(' + ','.join('?' * columns) + ')'] * rows)}"
