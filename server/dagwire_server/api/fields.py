@@ -1,7 +1,8 @@
 """Checks on the plain fields of requests. Each names the field that it refuses."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
+from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.text import parse_json_field
@@ -11,6 +12,19 @@ from dagwire_server.values import InvalidValueError, encode_checked
 
 class Mutation(Protocol):
     request_id: str
+
+
+class _HasSource(Protocol):
+    document: str
+
+    @property
+    def graph(self) -> TaskGraph: ...
+
+    def HasField(self, field_name: Literal["graph"]) -> bool: ...
+
+
+def source(request: _HasSource) -> str | TaskGraph:
+    return request.graph if request.HasField("graph") else request.document
 
 
 def required(value: str, field: str) -> str:

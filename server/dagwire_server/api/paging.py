@@ -1,6 +1,6 @@
 """Page tokens, and the size at which a response is closed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ from dagwire_server.errors import InvalidRequestError
 from dagwire_server.limits import DEFAULT_PAGE_ITEMS, ID_CHARS, PAGE_BYTES, PAGE_ITEMS
 
 _Item = TypeVar("_Item")
+_Message = TypeVar("_Message", bound=Message)
 _LIST_BYTES = PAGE_BYTES // 2
 
 
@@ -33,6 +34,12 @@ def fill_page(
             return str(start + count)
         size += add(item).ByteSize() + 8
     return ""
+
+
+def append_to(field: MutableSequence[_Message], message: _Message) -> _Message:
+    """For `fill_page`, where the items are messages already."""
+    field.append(message)
+    return message
 
 
 def as_many_as_fit(ids: Sequence[str]) -> Sequence[str]:

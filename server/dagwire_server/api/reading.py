@@ -1,10 +1,11 @@
 """The calls that change nothing."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages, watching
-from dagwire_server.api.paging import fill_page, page_size
+from dagwire_server.api.paging import append_to, fill_page, page_size
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.rework import find_node
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_ENDED, RUN_STATUS_NAMES, SETTLED
@@ -44,11 +45,7 @@ class ReadingCalls:
         matching = RunFilter(request.status, request.name, dict(request.labels))
         records = await self._engine.store.list_runs(matching, request.page_token, size + 1)
         response = pb.ListRunsResponse()
-
-        def add(summary: pb.RunSummary) -> pb.RunSummary:
-            response.runs.append(summary)
-            return summary
-
+        add = partial(append_to, response.runs)
         if fill_page(map(messages.run_summary, records), add, "", size):
             response.next_page_token = response.runs[-1].run_id
         return response

@@ -77,7 +77,7 @@ class StartingCalls:
                 f"the extension has {size:,} bytes, over the limit of {EXTENSION_BYTES:,}"
             )
         if request.WhichOneof("source") or not request.close:
-            source = request.graph if request.HasField("graph") else request.document
+            source = fields.source(request)
             graph = await Submission(source).read(
                 lambda: self._engine.compiler.read_extension(source)
             )
@@ -98,7 +98,7 @@ class StartingCalls:
 
 
 def _submission(request: _HasPlan) -> Submission:
-    source = request.graph if request.HasField("graph") else request.document
+    source = fields.source(request)
     return Submission(source, request.input_json)
 
 

@@ -1,8 +1,10 @@
 """The calls about templates and schedules."""
 
+from functools import partial
+
 from dagwire.v1 import templates_pb2 as pb
 from dagwire_server.api import fields
-from dagwire_server.api.paging import fill_page, read_number
+from dagwire_server.api.paging import append_to, fill_page, read_number
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.limits import DEFAULT_PAGE_ITEMS, INLINE_VALUE_BYTES, PAGE_ITEMS
 from dagwire_server.runtime.engine import Engine
@@ -18,7 +20,7 @@ class TemplateCalls:
     async def save_template(self, request: pb.SaveTemplateRequest) -> pb.SaveTemplateResponse:
         if "@" in _name(request.name):
             raise InvalidRequestError('name cannot hold "@", which comes before a version')
-        source = request.graph if request.HasField("graph") else request.document
+        source = fields.source(request)
         version = await self._templates.save(request.name, source, fields.request_id(request))
         return pb.SaveTemplateResponse(version=version)
 
@@ -68,11 +70,7 @@ class TemplateCalls:
     async def list_schedules(self, request: pb.ListSchedulesRequest) -> pb.ListSchedulesResponse:
         records = await self._library.list_schedules(request.page_token, DEFAULT_PAGE_ITEMS + 1)
         response = pb.ListSchedulesResponse()
-
-        def add(schedule: pb.Schedule) -> pb.Schedule:
-            response.schedules.append(schedule)
-            return schedule
-
+        add = partial(append_to, response.schedules)
         if rest := fill_page(map(_schedule, records), add, "", DEFAULT_PAGE_ITEMS):
             response.next_page_token = records[int(rest)].name
         return response

@@ -26,7 +26,7 @@ from dagwire_server.graph.tools import (
     type_of,
 )
 from dagwire_server.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
-from dagwire_server.values import Json, encode, format_location, quote
+from dagwire_server.values import Json, encode, quote
 
 _DEFAULT_TURNS = 10
 
@@ -149,8 +149,7 @@ class Agent:
         # What the author's schema does not name, the model may not set.
         schema = Schema({"additionalProperties": False, **tool.entry["parameters"]})
         return "; ".join(
-            f"{format_location(('arguments', *mismatch.location))}: {mismatch.message}"
-            for mismatch in schema.mismatches(call["arguments"])
+            mismatch.describe("arguments") for mismatch in schema.mismatches(call["arguments"])
         )
 
     def _call_nodes(self, name: str, call: Json) -> list[PlannedNode]:
@@ -189,7 +188,7 @@ class Agent:
         return output if isinstance(output, str) else text, False
 
     def _turn_params(self, history_length: int) -> Json:
-        given = self._grower.params(self._node)
+        given = self._grower.scope.params(self._node)
         params = {name: given[name] for name in TURN_PARAMS if name in given}
         opening = params.get("messages", [{"role": "user", "content": params.pop("prompt", "")}])
         params["messages"] = (

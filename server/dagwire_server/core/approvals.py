@@ -7,7 +7,7 @@ from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
 from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.masking import Secrets
-from dagwire_server.values import Json, decode, encode, format_location, quote
+from dagwire_server.values import Json, decode, encode, quote
 
 
 def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> None:
@@ -48,9 +48,7 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
         mismatches = Schema(decode(approval.schema_json)).mismatches(
             decode(answer.data_json or "{}")
         )
-        if problems := [
-            f"{format_location(('data', *m.location))}: {m.message}" for m in mismatches
-        ]:
+        if problems := [mismatch.describe("data") for mismatch in mismatches]:
             raise InvalidRequestError(f"the data does not fit the schema: {'; '.join(problems)}")
     return True
 

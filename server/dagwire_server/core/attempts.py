@@ -234,16 +234,12 @@ class Attempts:
         return heapq.heappop(self._timers)[1]
 
     def _params(self, planned: PlannedNode, kind: TypeInfo) -> Json:
-        params = {} if planned.spec.params is None else planned.spec.params
-        if filled := planned.template or planned.supply:
-            try:
-                if planned.supply:
-                    params = planned.supply()
-                elif planned.template:
-                    params = planned.template.render(self._scope.at(planned))
+        try:
+            params = self._scope.params(planned)
+            if filled := planned.template or planned.supply:
                 encode_checked(params, "params", self._limits)
-            except (EvaluationError, InvalidValueError) as error:
-                raise _UnusableParamsError(error.reason, str(error)) from None
+        except (EvaluationError, InvalidValueError) as error:
+            raise _UnusableParamsError(error.reason, str(error)) from None
         if kind.judges_params and (filled or not planned.judged):
             for problem in params_problems(kind, params):
                 raise _UnusableParamsError(problem.reason, f"{problem.message} ({problem.hint})")

@@ -116,7 +116,7 @@ class Grower:
         return Result(output, Error("MAX_ITERATIONS", message))
 
     def graph(self, parent: PlannedNode, rules: Rules) -> Steps:
-        outer, params = parent.frame or self.scope.top, self.params(parent)
+        outer, params = parent.frame or self.scope.top, self.scope.params(parent)
         if outer.depth == GRAPH_DEPTH:
             raise too_deep()
         # Children in the log show that it was accepted once.
@@ -146,11 +146,6 @@ class Grower:
         if rules.failed_node:
             return Result(error=failure_of(self.state.nodes[rules.failed_node]))
         return Result(graph_output(body, frame, self.state, self.scope, self.compiler.limits))
-
-    def params(self, node: PlannedNode) -> Json:
-        if node.supply:
-            return node.supply()
-        return node.template.render(self.scope.at(node)) if node.template else node.spec.params
 
     def _template(self, name: str, grants: Grants, compiler: Compiler) -> Plan:
         if (key := (name, grants, compiler.judges)) not in self._planned_templates:

@@ -32,18 +32,16 @@ from dagwire_server.core.walk import Walk
 from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.graph.spec import RunSpec, milliseconds
+from dagwire_server.graph.spec import RunSpec, decode_run_spec, milliseconds
 from dagwire_server.limits import over_limit
 from dagwire_server.masking import Secrets
 from dagwire_server.values import encode, quote
-
-_decode_spec = msgspec.json.Decoder(RunSpec).decode
 
 
 def whole_spec(state: RunState, values: Mapping[str, bytes]) -> RunSpec:
     """The run's graph, with the nodes that it has been sent since."""
     texts = (each if isinstance(each, str) else values[each.value_id] for each in state.extensions)
-    return state.spec.extended([*map(_decode_spec, texts)]) if state.extensions else state.spec
+    return state.spec.extended([*map(decode_run_spec, texts)]) if state.extensions else state.spec
 
 
 class Step(msgspec.Struct, gc=False):

@@ -26,7 +26,7 @@ from dagwire_server.graph.plan import Plan, PlannedNode, layers, with_ancestors,
 from dagwire_server.graph.spec import GraphSpec
 from dagwire_server.graph.tools import may_ask
 from dagwire_server.masking import Secrets
-from dagwire_server.values import Json, decode, encode, format_location, quote
+from dagwire_server.values import Json, decode, encode, quote
 
 
 class Reset(NamedTuple):
@@ -84,11 +84,12 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
     if state.status == RUN_COMPLETED and not found:
         raise WrongStateError("the run is completed: say from which node it should run again")
     redo = {reset.node_id for reset in found}
+    to_run = redo - supplied
     for node_id, output in retry.outputs.items():
         if "/" in node_id and node_id not in redo:
             raise WrongStateError(f"node {quote(node_id)} is not among those that would run again")
         _check_supplied(
-            plan.nodes[node_id], state.nodes[node_id], output, redo - supplied, plan.spec.templates
+            plan.nodes[node_id], state.nodes[node_id], output, to_run, plan.spec.templates
         )
     return found
 
@@ -194,8 +195,7 @@ def _check_supplied(
         raise WrongStateError(f"node {name} follows {quote(again)}, which must run again first")
     if planned.type and not planned.child and (check := planned.type.output_check):
         for mismatch in check.mismatches(decode(output)):
-            where = format_location(("output", *mismatch.location))
-            raise InvalidRequestError(f"node {name}: {where}: {mismatch.message}")
+            raise InvalidRequestError(f"node {name}: {mismatch.describe('output')}")
 
 
 def _as_seen_in(scope: RunScope, node: PlannedNode) -> list[bytes | None]:

@@ -34,6 +34,14 @@ class RunScope:
         self._frame = frame
         return self
 
+    def params(self, node: PlannedNode) -> Json:
+        """With templates filled in. Raises EvaluationError."""
+        if node.supply:
+            return node.supply()
+        if node.template:
+            return node.template.render(self.at(node))
+        return {} if node.spec.params is None else node.spec.params
+
     def root(self, name: str) -> Json:
         match name:
             case "$":

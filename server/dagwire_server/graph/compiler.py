@@ -102,8 +102,7 @@ class Compiler:
     def input_for(self, body: Plan, given: Json) -> dict[str, Json]:
         faults = self._faults()
         resolved = resolve_input(body.spec.graph, given, self.limits, faults, complete=True)
-        if faults:
-            faults.raise_any(lambda location: location)
+        faults.raise_any(lambda location: location)
         return resolved
 
     def read_extension(self, source: str | TaskGraph) -> GraphSpec:
@@ -157,8 +156,7 @@ class Compiler:
             spec, wiring, catalogue, self.secret_names, self.limits, faults, plan_body
         )
         plan = planner.plan()
-        if faults:
-            faults.raise_any(locator(document))
+        faults.raise_any(locator(document))
         return plan
 
     def _keep_spellings(self, graph: GraphSpec, spellings: "Spellings") -> None:

@@ -48,9 +48,6 @@ class Faults:
         self._unreadable: set[Location] = set()
         self._comparisons_left = _NAME_COMPARISONS
 
-    def __bool__(self) -> bool:
-        return bool(self._found)
-
     def add(self, reason: str, location: Location, message: str, hint: str) -> None:
         if not any(location[:end] in self._unreadable for end in range(1, len(location) + 1)):
             self._found.append((reason, location, message, hint))

@@ -5,7 +5,7 @@ from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.graph.planner import check_value
 from dagwire_server.graph.spec import GraphSpec
 from dagwire_server.limits import Limits
-from dagwire_server.values import Json, format_location, quote
+from dagwire_server.values import Json, quote
 
 
 def resolve_input(
@@ -46,5 +46,5 @@ def _check_schema(schema: Json, resolved: Json, faults: Faults, complete: bool) 
     for mismatch in check.mismatches(resolved):
         if complete or mismatch.location or mismatch.keyword != "required":
             location = ("input", *mismatch.location)
-            message = f"{format_location(location)}: {mismatch.message}"
+            message = mismatch.describe("input")
             faults.add("INVALID_INPUT", location, message, "make the input fit input_schema")

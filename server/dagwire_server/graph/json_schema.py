@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from dagwire_server.limits import SCHEMA_PARTS
-from dagwire_server.values import Json, Location, quote, shorten
+from dagwire_server.values import Json, Location, format_location, quote, shorten
 
 _MISMATCHES_PER_VALUE = 100
 _MOVES_REFERENCES = {"$id", "$dynamicRef", "$recursiveRef"}
@@ -22,6 +22,10 @@ class Mismatch(NamedTuple):
     message: str
     unexpected: list[str]
     """The keys that `additionalProperties` refused."""
+
+    def describe(self, root: str) -> str:
+        """As in `params.args[0]: ...`, where `root` names the whole value."""
+        return f"{format_location((root, *self.location))}: {self.message}"
 
 
 def _refuse_to_fetch(uri: str) -> NoReturn:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
 from dagwire_server.graph.json_schema import Mismatch
-from dagwire_server.values import Json, Location, format_location, quote
+from dagwire_server.values import Json, Location, quote
 
 # These judge a container by its own keys or length, which filling in its members cannot change.
 _SHALLOW_KEYWORDS = frozenset({"type", "required", "additionalProperties", "minItems", "maxItems"})
@@ -69,5 +69,5 @@ def _explain(kind: TypeInfo, mismatch: Mismatch) -> ParamsProblem:
         for name in mismatch.unexpected[:1]:
             if nearest := difflib.get_close_matches(name[:100], properties, n=1):
                 hint = f"did you mean {quote(nearest[0])}?"
-    message = f"{format_location(('params', *location))}: {mismatch.message}"
+    message = mismatch.describe("params")
     return ParamsProblem("INVALID_PARAMS", location, message, hint)

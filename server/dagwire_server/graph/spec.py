@@ -218,3 +218,6 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     def as_document(self) -> GraphSpec:
         """A graph that does the same again when it is submitted with no input."""
         return replace(self.graph, input=self.input) if self.input else self.graph
+
+
+decode_run_spec = msgspec.json.Decoder(RunSpec).decode

@@ -19,7 +19,6 @@ from dagwire_server.values import (
     ValueTooLargeError,
     decode,
     encode_checked,
-    format_location,
 )
 
 logger = logging.getLogger(__name__)
@@ -135,8 +134,7 @@ class _LocalExecution:
         kind = self._executor.registry.catalogue[self._launch.type]
         if kind.checks_output and (check := kind.output_check):
             for mismatch in check.mismatches(decode(output_json)):
-                where = format_location(("output", *mismatch.location))
-                return Failure("INVALID_OUTPUT", f"{where}: {mismatch.message}")
+                return Failure("INVALID_OUTPUT", mismatch.describe("output"))
         return None
 
 

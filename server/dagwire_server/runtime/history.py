@@ -3,21 +3,17 @@
 import asyncio
 from collections import OrderedDict
 
-import msgspec
-
 from dagwire_server.core.machine import whole_spec
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.errors import NotFoundError
-from dagwire_server.graph.spec import RunSpec
+from dagwire_server.graph.spec import decode_run_spec
 from dagwire_server.limits import CACHED_VIEWS, INLINE_PARSE_BYTES
 from dagwire_server.runtime.bus import unknown_run
 from dagwire_server.store.interface import Store
 from dagwire_server.values import encode, quote
 
 GRAPH_VALUE_ID = "graph"
-
-_decode_plan = msgspec.json.Decoder(RunSpec).decode
 
 
 class History:
@@ -61,8 +57,8 @@ class History:
         if plan is None:
             raise unknown_run(run_id)
         if len(plan) <= INLINE_PARSE_BYTES:
-            return RunState(run_id, _decode_plan(plan))
-        return await asyncio.to_thread(lambda: RunState(run_id, _decode_plan(plan)))
+            return RunState(run_id, decode_run_spec(plan))
+        return await asyncio.to_thread(lambda: RunState(run_id, decode_run_spec(plan)))
 
     async def _fold(self, run_id: str, state: RunState | None) -> RunState:
         state, more = state or await self._begin(run_id), True

@@ -13,7 +13,7 @@ from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.exchange import Ending, Question, Reply
 from dagwire_server.nodes.builtin import ObjectionError, as_text, with_json
 from dagwire_server.nodes.services_file import Price
-from dagwire_server.values import Json, format_location, quote
+from dagwire_server.values import Json, quote
 
 Ask: TypeAlias = Callable[[Question, Reply], Awaitable[None]]
 
@@ -142,6 +142,6 @@ def _faults(parsed: dict[str, Json], schema: Schema) -> str:
     if not parsed:
         return "it is not valid JSON"
     return "; ".join(
-        f"{format_location(('$', *mismatch.location))}: {mismatch.message}"
+        mismatch.describe("$")
         for mismatch in islice(schema.mismatches(parsed["json"]), _MISMATCHES_TOLD)
     )
