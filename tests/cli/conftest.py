@@ -62,6 +62,7 @@ class Terminal:
         self.written = b""
         self._descriptor = descriptor
         self._answered = 0
+        self._closed = False
 
     @property
     def frames(self):
@@ -72,8 +73,14 @@ class Terminal:
         return [re.sub(r"\x1b\[[?\d;]*[mlh]", "", each).splitlines() for each in drawings]
 
     def wait_for(self, text):
-        """The first line on the screen that holds `text`."""
-        while not (found := [line for frame in self.frames for line in frame if text in line]):
+        """The first line that holds `text`, once all of that line has been read."""
+        while not (found := [line for line in self._whole_lines() if text in line]):
+            assert self._read(), f"{text!r} never appeared in {self.frames[-1]}"
+        return found[0]
+
+    def wait_for_frame(self, text):
+        """The first frame that holds `text`, once the next has shown that all of it was read."""
+        while not (found := [frame for frame in self.frames[:-1] if text in "".join(frame)]):
             assert self._read(), f"{text!r} never appeared in {self.frames[-1]}"
         return found[0]
 
@@ -91,7 +98,12 @@ class Terminal:
         while self._read():
             pass
         os.close(self._descriptor)
+        self._closed = True
         return self.process.wait()
+
+    def _whole_lines(self):
+        lines = [line for frame in self.frames for line in frame]
+        return lines if self.written.endswith(b"\n") or self._closed else lines[:-1]
 
     def _read(self):
         try:

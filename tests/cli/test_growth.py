@@ -100,10 +100,8 @@ def test_ten_thousand_children_are_shown_by_those_that_matter(remote):
     fan = node("fan", "sleep", "${{ item }}", for_each=items, allow_failure=True)
     plan = graph(node("first"), fan, node("last", depends_on="fan"))
     terminal = remote.on_terminal("run", plan, rows=14, columns=100)
-    terminal.wait_for("9,999/10,000")
-    terminal.wait_for("not shown")
-    frame = next(each for each in terminal.frames if "9,999/10,000" in "".join(each))
-    assert len(frame) < 14
+    frame = terminal.wait_for_frame("9,999/10,000")
+    assert len(frame) < 14 and "not shown" in "".join(frame)
     for start in ("  ✓ first", "  ◷ fan", "    ✗ 7000", "    ◷ 9000", "  · last"):
         assert any(line.startswith(start) for line in frame), (start, frame)
 

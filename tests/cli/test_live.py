@@ -23,9 +23,9 @@ def test_ten_thousand_nodes_fit_the_terminal_around_the_one_at_work(remote):
     graph = {"nodes": chain(10_000)}
     graph["nodes"][5000] = asleep("n5000", depends_on="n4999", label="宽" * 60)
     terminal = remote.on_terminal("run", graph, rows=12, columns=70)
-    terminal.wait_for("5,000 completed, 1 waiting, 4,999 pending")
-    frames = terminal.frames
-    assert all(name in "".join(frames[-1]) for name in ("n4999", "宽", "n5001"))
+    settled = terminal.wait_for_frame("5,000 completed, 1 waiting, 4,999 pending")
+    frames = terminal.frames[:-1]
+    assert all(name in "".join(settled) for name in ("n4999", "宽", "n5001"))
     assert max(map(len, frames)) < 12
     assert max(len(line) + line.count("宽") for frame in frames for line in frame) <= 70
 

@@ -72,7 +72,7 @@ def test_a_request_that_times_out_stops_being_asked(remote):
 
 def test_ctrl_c_at_a_question_cancels_the_run(remote):
     terminal = remote.on_terminal("run", graph(human()))
-    terminal.wait_for(APPROVE)
+    terminal.answer(APPROVE, "")
     terminal.process.send_signal(signal.SIGINT)
     assert terminal.finish() == 1
     assert "SIGINT" in terminal.wait_for("no longer asked")
