@@ -28,7 +28,7 @@ def serving(*flags: str, folder: Path | None = None) -> Iterator[Server]:
         command = ["serve", "--listen", "127.0.0.1:0", "--plugin", str(plugin), *places, *flags]
         with subprocess.Popen(
             [sys.executable, "-m", "dagwire_cli", *command],
-            env={**os.environ, "DAGWIRE_TOKEN": token},
+            env={**os.environ, "DAGWIRE_TOKEN": token, "DAGWIRE_HTTP": "off"},
             stderr=subprocess.PIPE,
         ) as process:
             assert process.stderr

@@ -23,7 +23,8 @@ PLUGIN = str(Path(__file__).with_name("plugin.py"))
 def clean_environment(folder, **extra):
     """Nothing of the developer's own set-up reaches a test, and nothing of a test's is left."""
     inherited = {name: value for name, value in os.environ.items() if "DAGWIRE" not in name}
-    return {**inherited, "XDG_DATA_HOME": str(folder / "data"), **extra}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Every process would compile every module.
+    return {**inherited, "XDG_DATA_HOME": str(folder / "data"), "DAGWIRE_HTTP": "off", **extra}
 
 
 class ServerProcess:

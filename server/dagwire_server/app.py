@@ -17,6 +17,7 @@ from dagwire import local
 from dagwire_server import logs
 from dagwire_server.api.auth import new_token, resolve_token
 from dagwire_server.api.server import GrpcServer
+from dagwire_server.api.service import Service
 from dagwire_server.config import Config, Policy
 from dagwire_server.errors import StartupError
 from dagwire_server.masking import Secrets
@@ -24,8 +25,8 @@ from dagwire_server.nodes.registry import build_registry
 from dagwire_server.nodes.services import Services, read_services
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.secret_sources import read_secrets
-from dagwire_server.store.sqlite import SqliteStore
-from dagwire_server.store.sqlite_file import files_of
+from dagwire_server.store.database import DEFAULT_NAMESPACE
+from dagwire_server.store.opening import files_of_store, open_database, without_password
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ class Server:
     address: str
     token: str
     engine: Engine
+    link: str
+    """Of the web page, if HTTP is served."""
 
 
 def serve(config: Config) -> None:
@@ -65,18 +68,27 @@ async def running(config: Config, secrets: Secrets, services: Services) -> Async
     token = resolve_token(config.token)
     async with contextlib.AsyncExitStack() as stack:
         policy = _prepare_workspace(config)
-        registry = build_registry(policy, config.limits, config.plugins, services)
+        registry = build_registry(policy, config.limits, config.plugins, services, config.delegated)
         stack.push_async_callback(registry.close)
-        store = SqliteStore(config.store)
-        stack.push_async_callback(store.close)
+        database = await open_database(config.store)
+        stack.push_async_callback(database.close)
         grpc_server = GrpcServer(config, token)
         stack.push_async_callback(grpc_server.stop)
+        http_server = None
+        if config.http is not None:
+            from dagwire_server.api.http.server import HttpServer
+
+            http_server = HttpServer(config, grpc_server.address)
+            stack.push_async_callback(http_server.stop)
         _tune_process()
-        head = await store.head()
-        engine = Engine(store, store.library, head, registry, secrets, config)
+        store = await database.store(DEFAULT_NAMESPACE)
+        engine = await Engine.open(store, registry, secrets, config)
         stack.push_async_callback(engine.shut_down, config.grace_seconds)
-        await grpc_server.start(engine)
-        yield Server(grpc_server.address, token, engine)
+        service = Service(engine, token)
+        await grpc_server.start(service)
+        if http_server:
+            await http_server.start(service)
+        yield Server(grpc_server.address, token, engine, http_server.link if http_server else "")
 
 
 async def _serve(config: Config, secrets: Secrets, services: Services) -> None:
@@ -85,7 +97,9 @@ async def _serve(config: Config, secrets: Secrets, services: Services) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     async with running(config, secrets, services) as server:
-        where = {"address": server.address, "store": str(config.store)}
+        where = {"address": server.address, "store": without_password(config.store)}
+        if server.link:
+            where["link"] = server.link
         if not config.token:
             where["token_file"] = str(local.token_file())
         logger.info("serving", extra=where)
@@ -118,7 +132,7 @@ def _prepare_workspace(config: Config) -> Policy:
         config.services,
     ]
     plugins = [Path(plugin) for plugin in config.plugins if plugin.endswith(".py")]
-    hidden = [*files_of(config.store), *(path.resolve() for path in (*own, *plugins) if path)]
+    hidden = [*files_of_store(config.store), *(path.resolve() for path in (*own, *plugins) if path)]
     return replace(policy, hidden=(*policy.hidden, *hidden))
 
 

@@ -24,15 +24,20 @@ class Policy:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Config:
-    store: Path
+    store: str
+    """The path of a SQLite file, or a PostgreSQL URL."""
     policy: Policy
     listen: str = DEFAULT_ADDRESS
+    http: str | None = None
+    """Where to serve HTTP: "" chooses an address on loopback, and None serves none."""
     token: str = field(default="", repr=False)
     """If empty, the one in the user's token file, which is made when it is first needed."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
     plaintext: bool = False
     plugins: tuple[str, ...] = ()
+    delegated: tuple[str, ...] = ()
+    """Built-in types that workers run in the server's place."""
     services: Path | None = None
     """A TOML file that names the model providers and the MCP servers."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -22,6 +22,10 @@ class Limits:
     """The slots that all runs share. Pure and waiting nodes take none."""
     unfinished_nodes: int = 1_000_000
     """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
+    worker_lease_ms: int = 15_000
+    """How long a worker may go unheard before its attempts are interrupted."""
+    replica_lease_ms: int = 6_000
+    """How long a replica may go unheard before the others take its runs."""
 
 
 def over_limit(what: str, size: int, limit: int, name: str) -> str:

@@ -123,7 +123,7 @@ async def test_runs_are_found_by_their_fields_and_their_wake_time(store):
     assert [await listed(), await listed("b"), await listed(name="job")] == ["dcb", "a", "ba"]
     assert [await listed(status=status) for status in (1, 2, 3)] == ["dc", "a", "b"]
     assert [await listed(labels={"it's": value}) for value in ('"x"', "x")] == ["a", ""]
-    assert [sorted(await store.due_runs(time)) for time in (499, 500)] == [["d"], ["c", "d"]]
+    assert [sorted(await store.due_runs(time, ())) for time in (499, 500)] == [["d"], ["c", "d"]]
 
 
 async def test_a_store_is_private_and_locked_under_any_of_its_names(store, tmp_path):

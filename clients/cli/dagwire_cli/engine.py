@@ -63,9 +63,9 @@ class EngineOptions:
         list[str] | None, setting("limit", "NAME=VALUE", "Change a limit. Repeatable.")
     ] = None
 
-    def config(self, store: Path, policy: Policy, **settings: Any) -> Config:
+    def config(self, store: Path | str, policy: Policy, **settings: Any) -> Config:
         return Config(
-            store=store,
+            store=str(store),
             policy=policy,
             plugins=listed(self.context, "plugin"),
             secrets={

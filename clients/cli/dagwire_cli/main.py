@@ -23,6 +23,7 @@ from dagwire_cli.commands import (
     schedules,
     serve,
     steering,
+    stores,
     templates,
 )
 from dagwire_cli.exits import ExitCode, UsageError
@@ -51,7 +52,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "retry": steering.retry,
     "fork": steering.fork,
     "delete": steering.delete,
-    "backup": serve.backup,
+    "backup": stores.backup,
     "types": catalogue.types,
     "schema": catalogue.schema,
     "template save": templates.save,

@@ -6,6 +6,7 @@ import msgspec
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields
+from dagwire_server.api.caller import Caller
 from dagwire_server.core import commands
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import RunStatus
@@ -22,7 +23,8 @@ class _AboutRun(fields.Mutation, Protocol):
 
 
 class ControlCalls:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
+        self._caller = caller
         self._engine = engine
         self._limits = engine.compiler.limits
 
@@ -43,7 +45,8 @@ class ControlCalls:
         data = fields.json_text(request.data_json, "data_json", self._limits, INLINE_VALUE_BYTES)
         answer = Answer(
             approved=request.decision == pb.DECISION_APPROVE,
-            responder=fields.name(fields.required(request.responder, "responder"), "responder"),
+            responder=self._caller.name
+            or fields.name(fields.required(request.responder, "responder"), "responder"),
             comment=fields.bounded(request.comment, "comment", MESSAGE_CHARS),
             data_json=data.decode(),
         )

@@ -5,6 +5,7 @@ from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages, watching
+from dagwire_server.api.caller import Caller
 from dagwire_server.api.paging import append_to, fill_page, page_size
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.rework import find_node
@@ -19,7 +20,7 @@ from dagwire_server.values import quote
 
 
 class ReadingCalls:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
         self._engine = engine
 
     def watch_events(self, request: pb.WatchEventsRequest) -> AsyncIterator[bytes]:

@@ -7,24 +7,20 @@ from typing import Any
 
 import grpc
 from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from dagwire import local
-from dagwire.v1 import engine_pb2
 from dagwire_server.api import status
 from dagwire_server.api.auth import TokenGuard
-from dagwire_server.api.control import ControlCalls
-from dagwire_server.api.reading import ReadingCalls
-from dagwire_server.api.starting import StartingCalls
-from dagwire_server.api.templates import TemplateCalls
+from dagwire_server.api.service import SERVICES, Service
 from dagwire_server.config import Config
 from dagwire_server.errors import StartupError
 from dagwire_server.limits import MIB
-from dagwire_server.runtime.engine import Engine
 
-_SERVICE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
-_READINESS_NAMES = ("", "readiness", _SERVICE.full_name)
+_SERVICE_NAMES = [described.full_name for described in SERVICES]
+_READINESS_NAMES = ("", "readiness", *_SERVICE_NAMES)
 _CLOSING_SECONDS = 1
 
 
@@ -54,15 +50,16 @@ class GrpcServer:
         self._health_updates: set[asyncio.Task[None]] = set()
         self.address = self._listen(config)
 
-    async def start(self, engine: Engine) -> None:
-        handlers = _handlers_of(engine)
-        self._server.add_registered_method_handlers(_SERVICE.full_name, handlers)
+    async def start(self, service: Service) -> None:
+        for described in SERVICES:
+            handlers = {rpc.name: _handler(service, rpc) for rpc in described.methods}
+            self._server.add_registered_method_handlers(described.full_name, handlers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        names = [_SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = [*_SERVICE_NAMES, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server)
         for name in ("liveness", *_READINESS_NAMES):
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
-        engine.on_readiness = self._set_readiness
+        service.engine.on_readiness = self._set_readiness
         await self._server.start()
 
     async def stop(self) -> None:
@@ -98,24 +95,18 @@ class GrpcServer:
         return f"{address.rpartition(':')[0]}:{port}" if on_network else address
 
 
-def _handlers_of(engine: Engine) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
-    """Each RPC is served by the method of its name, in snake case, of one of these."""
-    groups = [calls(engine) for calls in (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls)]
-    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
-    for rpc in _SERVICE.methods:
-        name = re.sub(r"\B(?=[A-Z])", "_", rpc.name).lower()
-        (method,) = (getattr(group, name) for group in groups if hasattr(group, name))
-        parse = message_factory.GetMessageClass(rpc.input_type).FromString
-        serialise = message_factory.GetMessageClass(rpc.output_type).SerializeToString
-        if not rpc.server_streaming:
-            handler = grpc.unary_unary_rpc_method_handler(status.unary(method), parse, serialise)
-        else:
-            # Events are serialised once, when they are stored.
-            handler = grpc.unary_stream_rpc_method_handler(
-                status.streaming(method), parse, None if rpc.name == "WatchEvents" else serialise
-            )
-        handlers[rpc.name] = handler
-    return handlers
+def _handler(service: Service, rpc: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
+    method = service.methods[rpc.name]
+    parse = message_factory.GetMessageClass(rpc.input_type).FromString
+    serialise = message_factory.GetMessageClass(rpc.output_type).SerializeToString
+    if rpc.client_streaming:
+        return grpc.stream_stream_rpc_method_handler(status.streaming(method), parse, serialise)
+    if not rpc.server_streaming:
+        return grpc.unary_unary_rpc_method_handler(status.unary(method), parse, serialise)
+    # Events are serialised once, when they are stored.
+    return grpc.unary_stream_rpc_method_handler(
+        status.streaming(method), parse, None if rpc.name == "WatchEvents" else serialise
+    )
 
 
 def _credentials(config: Config) -> grpc.ServerCredentials | None:

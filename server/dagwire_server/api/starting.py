@@ -5,6 +5,7 @@ from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages
+from dagwire_server.api.caller import Caller
 from dagwire_server.api.paging import as_many_as_fit, fill_page
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.graph.faults import InvalidGraphError
@@ -20,7 +21,8 @@ _HasPlan = pb.SubmitGraphRequest | pb.ValidateGraphRequest
 
 
 class StartingCalls:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
+        self._caller = caller
         self._engine = engine
 
     async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:

@@ -4,6 +4,7 @@ from functools import partial
 
 from dagwire.v1 import templates_pb2 as pb
 from dagwire_server.api import fields
+from dagwire_server.api.caller import Caller
 from dagwire_server.api.paging import append_to, fill_page, read_number
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.limits import DEFAULT_PAGE_ITEMS, INLINE_VALUE_BYTES, PAGE_ITEMS
@@ -12,7 +13,7 @@ from dagwire_server.store.library import ScheduleRecord, TemplateRecord, Templat
 
 
 class TemplateCalls:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
         self._templates = engine.templates
         self._library = engine.templates.library
         self._limits = engine.compiler.limits

@@ -28,6 +28,8 @@ class TypeInfo:
     checks_output: bool = False
     """Whether each output is held against its schema. The built-in types' need not be."""
     blocking: bool = False
+    remote: bool = False
+    """Workers run it."""
     idempotent: bool = False
     only_reads: Callable[[Json], bool] | None = None
     """Says which params make a node idempotent although its type is not."""

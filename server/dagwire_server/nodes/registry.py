@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dagwire.authoring import NodeDefinition
 from dagwire_server.config import Policy
@@ -28,6 +28,8 @@ from dagwire_server.nodes.pure import NOOP, SLEEP, VALUE
 from dagwire_server.nodes.services import Services
 from dagwire_server.values import quote
 
+DELEGABLE = ("shell", "script", "file")
+
 
 @dataclass(slots=True)
 class Registry:
@@ -42,7 +44,11 @@ class Registry:
 
 
 def build_registry(
-    policy: Policy, limits: Limits, plugins: Sequence[str], services: Services | None = None
+    policy: Policy,
+    limits: Limits,
+    plugins: Sequence[str],
+    services: Services | None = None,
+    delegated: Sequence[str] = (),
 ) -> Registry:
     """Raises `StartupError`. Nothing is opened or started until a node needs it."""
     registry = Registry()
@@ -58,6 +64,14 @@ def build_registry(
                 params_schema=info.params_schema,
                 output_schema=info.output_schema,
             )
+
+    for name in delegated:
+        if name not in DELEGABLE:
+            raise StartupError(f"workers can serve {', '.join(DELEGABLE)}, but not {quote(name)}")
+        # What may be run and touched is then the worker's policy.
+        kind = replace(registry.catalogue[name], remote=True, disabled_reason="", review=None)
+        registry.catalogue[name] = kind
+        registry.handlers.pop(name, None)
 
     owners = dict.fromkeys(registry.catalogue, "a built-in type")
     for origin, definition in load_plugins(plugins):

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from copy import copy
+from typing import Self
 
 from dagwire_server.config import Config
 from dagwire_server.core.commands import Extend, Request, Retry
@@ -28,23 +29,27 @@ from dagwire_server.runtime.residents import Residents
 from dagwire_server.runtime.run import Run
 from dagwire_server.runtime.templates import Templates
 from dagwire_server.store.interface import Store
-from dagwire_server.store.library import Library
 
 _SHUTTING_DOWN = "the server is shutting down"
 _UNWIND_SECONDS = 1
 
 
 class Engine:
+    """One namespace's."""
+
+    @classmethod
+    async def open(cls, store: Store, registry: Registry, secrets: Secrets, config: Config) -> Self:
+        return cls(store, await store.head(), registry, secrets, config)
+
     def __init__(
         self,
         store: Store,
-        library: Library,
         head: int,
         registry: Registry,
         secrets: Secrets,
         config: Config,
     ) -> None:
-        self.store = store
+        self.store, library = store, store.library
         self.bus = Bus(store, head)
         self.history = history = History(store)
         self.compiler = compiler = Compiler(

@@ -98,7 +98,8 @@ class Residents:
         damaged: set[str] = set()
         while True:
             with contextlib.suppress(StoreError, UnavailableError):
-                for run_id in await self._store.due_runs(clock.now() + DORMANT_SECONDS * 10**6):
+                soon = clock.now() + DORMANT_SECONDS * 10**6
+                for run_id in await self._store.due_runs(soon, ()):
                     try:
                         await self.get(run_id)
                     except (StoreError, UnavailableError):

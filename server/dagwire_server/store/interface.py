@@ -1,12 +1,17 @@
 """What the runtime asks of a database."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
 from dagwire.v1.engine_pb2 import RunStatus
 from dagwire.v1.events_pb2 import WorkflowEvent
+
+if TYPE_CHECKING:
+    from dagwire_server.store.cluster import Cluster
+    from dagwire_server.store.gates import Ticket, Verdict
+    from dagwire_server.store.library import Library
 
 
 class StoreError(Exception):
@@ -68,11 +73,23 @@ class Append(msgspec.Struct, gc=False):
     receipts: Sequence[Receipt]
     approvals: Mapping[str, WorkflowEvent | None] = {}
     """By node id: a request to put in the inbox, or None to take one out."""
+    holding: Collection[str] | None = None
+    """If set: the only nodes of the run that still hold their concurrency keys."""
+    types: Collection[str] | None = None
+    """Set if they have changed: the node types that a replica needs to take the run over."""
+    hands_over: bool = False
+    """With this append the replica gives up the run, for any other to claim."""
+
+    @property
+    def writes(self) -> bool:
+        changes = self.entries or self.record or self.receipts or self.types or self.hands_over
+        return bool(changes) or self.holding is not None
 
 
 Outcome: TypeAlias = Receipt | StoreError | None
 """None if the append landed. A new run whose request id was taken gets the earlier receipt, and an
-append that can never land, as when another writer has its sequence, gets an error of its own.
+append that can never land, as when another writer has its sequence or its run, gets an error of
+its own.
 """
 
 
@@ -88,12 +105,30 @@ class RunFilter(NamedTuple):
 
 
 class Store(Protocol):
-    """Every method raises StoreError if the database fails. Reads see only what is committed."""
+    """One namespace's runs.
+
+    Every method raises StoreError if the database fails. Reads see only what is committed.
+    """
+
+    @property
+    def library(self) -> "Library": ...
+
+    @property
+    def cluster(self) -> "Cluster | None":
+        """None if this server has the store to itself."""
 
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
         """Commit durably, and set each entry's `position`. One call runs at a time.
 
         With `resend`, the same appends failed before, and any that landed are not added again.
+        """
+
+    async def admit(self, tickets: Sequence["Ticket"], now: int) -> list["Verdict"]:
+        """Apply `gates.judge` to the tickets' keys and save what it decides, as one step.
+
+        Each admitted node holds its concurrency key until an append's `holding` leaves it out. It
+        need not be fsynced, since an append follows before anything starts. A store that has a
+        cluster goes by its own clock, and admits nothing for a run that this replica does not own.
         """
 
     async def head(self) -> int:
@@ -118,8 +153,12 @@ class Store(Protocol):
     async def list_runs(self, matching: RunFilter, before_id: str, limit: int) -> list[RunRecord]:
         """Newest first. An empty `before_id` starts from the newest."""
 
-    async def due_runs(self, time: int) -> list[str]:
-        """The runs whose `wake_time` is no later than this."""
+    async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
+        """The runs whose `wake_time` is no later than this, and that this server may take.
+
+        In a cluster, those are the ones that `Cluster.claim` would win, and whose types are all
+        among `types`.
+        """
 
     async def list_approvals(
         self, run_id: str, approver: str, after: tuple[str, str], limit: int
@@ -132,8 +171,9 @@ class Store(Protocol):
     async def delete_runs(
         self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool
     ) -> Receipt:
-        """Unless the receipt's request id is taken. Gives the receipt that holds it."""
+        """Unless the receipt's request id is taken. Gives the receipt that holds it.
+
+        A run that another replica has just retried is spared; unless `expired`, by WrongStateError.
+        """
 
     async def find_receipt(self, request_id: str) -> Receipt | None: ...
-
-    async def close(self) -> None: ...

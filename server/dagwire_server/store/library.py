@@ -1,9 +1,10 @@
-"""What the runtime asks of a database beside runs: templates, schedules and cached results.
+"""What the runtime asks of a database beside runs: templates, schedules, types and cached results.
 
 A change takes a receipt and gives the one that holds its request id: its own, with the result as
 its subject, or else an earlier one, in which case nothing has changed.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from dagwire_server.errors import NotFoundError
@@ -42,7 +43,7 @@ class ScheduleRecord(NamedTuple):
 
 
 class Library(Protocol):
-    """A missing template or schedule raises NotFoundError."""
+    """A missing template, schedule or node type raises NotFoundError."""
 
     async def save_template(self, name: str, document: str, time: int, receipt: Receipt) -> Receipt:
         """The result is the version: the latest if it has this document, or else a new one."""
@@ -69,6 +70,13 @@ class Library(Protocol):
         """Save its next time, last run and last problem, if it is still due at `due_time`."""
 
     async def delete_schedule(self, name: str, receipt: Receipt) -> Receipt: ...
+
+    async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
+        """By name: what workers say of their types, in place of what was said before."""
+
+    async def read_node_types(self) -> dict[str, bytes]: ...
+
+    async def delete_node_type(self, name: str, receipt: Receipt) -> Receipt: ...
 
     async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:
         """The output and metadata, if they were written after `since` and have not expired."""

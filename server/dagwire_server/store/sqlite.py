@@ -2,13 +2,14 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from dagwire.v1.engine_pb2 import RUN_STATUS_COMPLETED
 from dagwire.v1.events_pb2 import WorkflowEvent
 from dagwire_server.limits import PAGE_BYTES
+from dagwire_server.store.gates import Ticket, Verdict
 from dagwire_server.store.interface import (
     Append,
     LogEntry,
@@ -20,6 +21,8 @@ from dagwire_server.store.interface import (
     run_id_prefix,
 )
 from dagwire_server.store.sqlite_file import open_exclusively
+from dagwire_server.store.sqlite_gates import admit
+from dagwire_server.store.sqlite_keyring import SqliteKeyring
 from dagwire_server.store.sqlite_library import SqliteLibrary
 from dagwire_server.store.sqlite_receipts import find_receipt, once
 from dagwire_server.store.sqlite_thread import ConnectionThread
@@ -52,6 +55,8 @@ _AFTER_EVERY_ID = "~"
 
 
 class SqliteStore:
+    cluster = None
+
     def __init__(self, path: Path) -> None:
         self._resources = contextlib.ExitStack()
         writer, reader = self._resources.enter_context(open_exclusively(path))
@@ -60,9 +65,13 @@ class SqliteStore:
         self._writer = ConnectionThread(writer, "store-writer")
         self._reader = ConnectionThread(reader, "store-reader")
         self.library = SqliteLibrary(self._writer, self._reader)
+        self.keyring = SqliteKeyring(self._writer, self._reader)
 
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
         return await self._writer.run(lambda db: self._log.append(db, appends, resend))
+
+    async def admit(self, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+        return await self._writer.run(lambda db: admit(db, tickets, now))
 
     async def head(self) -> int:
         return int((await self._reader.rows(_HEAD))[0][0])
@@ -112,7 +121,7 @@ class SqliteStore:
         )
         return [_record(*row) for row in rows]
 
-    async def due_runs(self, time: int) -> list[str]:
+    async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
         rows = await self._reader.rows("SELECT run_id FROM runs WHERE wake_time <= ?", time)
         return [run_id for (run_id,) in rows]
 

@@ -1,5 +1,6 @@
 """Templates, schedules and cached results on SQLite."""
 
+from collections.abc import Mapping
 from sqlite3 import Connection
 
 from dagwire_server.errors import NotFoundError, WrongStateError
@@ -98,6 +99,22 @@ class SqliteLibrary:
     async def note_firing(self, fired: ScheduleRecord, due_time: int) -> None:
         outcome = fired.next_time, fired.last_run_id, fired.last_problem
         await self._writer.rows(_NOTE_FIRING, due_time, *outcome, fired.name)
+
+    async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
+        def save(db: Connection) -> None:
+            db.executemany("INSERT OR REPLACE INTO node_types VALUES (?, ?)", definitions.items())
+
+        await self._writer.run(once(Receipt("", b""), save))
+
+    async def read_node_types(self) -> dict[str, bytes]:
+        return dict(await self._reader.rows("SELECT name, definition FROM node_types"))
+
+    async def delete_node_type(self, name: str, receipt: Receipt) -> Receipt:
+        def delete(db: Connection) -> None:
+            if not db.execute("DELETE FROM node_types WHERE name = ?", (name,)).rowcount:
+                raise NotFoundError(f"there is no node type {quote(name)}")
+
+        return await self._writer.run(once(receipt, delete))
 
     async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:
         query = "SELECT output, metadata FROM cache WHERE key = ? AND time > ? AND expiry > ?"

@@ -16,6 +16,9 @@ _FIND_POSITION = "SELECT position FROM log WHERE run_id = ? AND last_sequence = 
 _NOTE_DELETION = """
     UPDATE deletions SET highest = max(highest, ?1), highest_expired = max(highest_expired, ?1 * ?2)
 """
+_RELEASE_KEYS = """
+    DELETE FROM holders WHERE run_id = ? AND node_id NOT IN (SELECT value FROM json_each(?))
+"""
 _ROWS_PER_STATEMENT = 64
 
 
@@ -62,6 +65,8 @@ class LogWriter:
                     _insert(db, _ADD_VALUE, [(run_id, *value) for value in append.values.items()])
                 if append.approvals:
                     _change_inbox(db, append)
+                if append.holding is not None:
+                    db.execute(_RELEASE_KEYS, (run_id, encode([*append.holding]).decode()))
             _insert(db, _SAVE_RUN, runs)
             _insert(db, _ADD_ENTRY, log)
         return outcomes

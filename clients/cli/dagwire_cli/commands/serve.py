@@ -1,4 +1,4 @@
-"""Commands for the operator of a server."""
+"""The command that runs a server."""
 
 import math
 import os
@@ -6,16 +6,13 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import typer
 
 from dagwire.local import DEFAULT_ADDRESS, data_folder
-from dagwire_cli import terminal
+from dagwire_cli.commands.stores import default_store
 from dagwire_cli.engine import EngineOptions, listed
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import setting
 from dagwire_server.config import Policy
-
-Store = Annotated[Path | None, setting("store", "FILE", "The SQLite file that holds the runs.")]
 
 
 def serve(
@@ -23,7 +20,12 @@ def serve(
     listen: Annotated[
         str, setting("listen", "HOST:PORT", "Where to listen. Port 0 picks a free one.")
     ] = DEFAULT_ADDRESS,
-    store: Store = None,
+    http: Annotated[
+        str, setting("http", "HOST:PORT|off", "Where to serve HTTP. On loopback by default.")
+    ] = "",
+    store: Annotated[
+        str | None, setting("store", "FILE|URL", "A SQLite file, or postgresql://...")
+    ] = None,
     options: EngineOptions,
     allow_shell: Annotated[
         str | None,
@@ -37,6 +39,9 @@ def serve(
         list[str] | None,
         setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
     ] = None,
+    delegate: Annotated[
+        str, setting("delegate", "TYPES", "Leave these to workers: any of shell,script,file.")
+    ] = "",
     tls_cert: Annotated[
         Path | None, setting("tls-cert", "FILE", "The certificate chain, as PEM.")
     ] = None,
@@ -68,9 +73,11 @@ def serve(
         allowed_hosts=listed(options.context, "allow_host"),
     )
     config = options.config(
-        store or _default_store(),
+        store or default_store(),
         policy,
         listen=listen,
+        http=None if http == "off" else http,
+        delegated=tuple(delegate.replace(",", " ").split()),
         token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
         tls_cert=tls_cert,
         tls_key=tls_key,
@@ -82,25 +89,6 @@ def serve(
     from dagwire_server import app
 
     app.serve(config)
-
-
-def backup(
-    *,
-    destination: Annotated[Path, typer.Argument(metavar="DESTINATION", help="The file to write.")],
-    store: Store = None,
-) -> None:
-    """Copy a store consistently, even while a server is using it."""
-    from dagwire_server.store.sqlite_file import back_up
-
-    if store is None and os.environ.get("DAGWIRE_SERVER"):
-        raise UsageError("backup copies a file, not the server in DAGWIRE_SERVER: give its --store")
-    store = store or _default_store()
-    back_up(store, destination)
-    terminal.write_lines([f"copied {store} to {destination}"])
-
-
-def _default_store() -> Path:
-    return data_folder() / "store.db"
 
 
 def _parse_retention(text: str) -> float:

@@ -649,7 +649,7 @@ class RunSummary(_message.Message):
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The graph's labels, and where they apply `dagwire.template`, `dagwire.template_version`,
-        `dagwire.schedule`, `dagwire.dry_run` and `dagwire.forked_from`.
+        `dagwire.schedule`, `dagwire.dry_run`, `dagwire.forked_from` and `dagwire.submitter`.
         """
 
     def __init__(
@@ -690,6 +690,8 @@ class NodeState(_message.Message):
     START_UNIX_MICROS_FIELD_NUMBER: _builtins.int
     END_UNIX_MICROS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    WAIT_REASON_FIELD_NUMBER: _builtins.int
+    WORKER_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The node's id."""
     type: _builtins.str
@@ -710,6 +712,10 @@ class NodeState(_message.Message):
     """When its first attempt started; 0 until then."""
     end_unix_micros: _builtins.int
     """When it settled; 0 until then."""
+    wait_reason: _builtins.str
+    """What it waits for, if it could start but for a worker, a concurrency key or a rate."""
+    worker_id: _builtins.str
+    """The worker that was given its latest attempt; empty if the server ran it."""
     @_builtins.property
     def stored_output(self) -> _events_pb2.StoredValue:
         """The same, if it is large."""
@@ -738,10 +744,12 @@ class NodeState(_message.Message):
         start_unix_micros: _builtins.int = ...,
         end_unix_micros: _builtins.int = ...,
         usage: _events_pb2.Usage | None = ...,
+        wait_reason: _builtins.str = ...,
+        worker_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage", "wait_reason", b"wait_reason", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1063,6 +1071,7 @@ class NodeType(_message.Message):
     BLOCKING_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     DISABLED_REASON_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What `Node.type` says."""
     description: _builtins.str
@@ -1079,6 +1088,8 @@ class NodeType(_message.Message):
     """The default of `Node.idempotent`. A type may also count as idempotent when it only reads."""
     disabled_reason: _builtins.str
     """If the operator has not allowed the type: what would allow it."""
+    remote: _builtins.bool
+    """Workers run it, and its nodes wait while there are none."""
     def __init__(
         self,
         *,
@@ -1090,10 +1101,11 @@ class NodeType(_message.Message):
         blocking: _builtins.bool = ...,
         idempotent: _builtins.bool = ...,
         disabled_reason: _builtins.str = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocking", b"blocking", "description", b"description", "disabled_reason", b"disabled_reason", "idempotent", b"idempotent", "name", b"name", "output_schema_json", b"output_schema_json", "params_schema_json", b"params_schema_json", "pure", b"pure"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocking", b"blocking", "description", b"description", "disabled_reason", b"disabled_reason", "idempotent", b"idempotent", "name", b"name", "output_schema_json", b"output_schema_json", "params_schema_json", b"params_schema_json", "pure", b"pure", "remote", b"remote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1338,7 +1350,9 @@ class RespondApprovalRequest(_message.Message):
     decision: Global___Decision.ValueType
     """Required: an answer that is left out must not count as either."""
     responder: _builtins.str
-    """Required: who answers, in up to 200 characters, which the server takes on trust."""
+    """Who answers, in up to 200 characters. A named token answers in its own name, whatever is
+    written here. The server's own token must give one, which is taken on trust.
+    """
     comment: _builtins.str
     """Up to 4,096 characters."""
     data_json: _builtins.str

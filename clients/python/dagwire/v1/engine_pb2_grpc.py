@@ -3,8 +3,10 @@
 import grpc
 import warnings
 
+from dagwire.v1 import access_pb2 as dagwire_dot_v1_dot_access__pb2
 from dagwire.v1 import engine_pb2 as dagwire_dot_v1_dot_engine__pb2
 from dagwire.v1 import templates_pb2 as dagwire_dot_v1_dot_templates__pb2
+from dagwire.v1 import worker_pb2 as dagwire_dot_v1_dot_worker__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -159,6 +161,36 @@ class EngineServiceStub:
                 '/dagwire.v1.EngineService/DeleteSchedule',
                 request_serializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleRequest.SerializeToString,
                 response_deserializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleResponse.FromString,
+                _registered_method=True)
+        self.ListWorkers = channel.unary_unary(
+                '/dagwire.v1.EngineService/ListWorkers',
+                request_serializer=dagwire_dot_v1_dot_worker__pb2.ListWorkersRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_worker__pb2.ListWorkersResponse.FromString,
+                _registered_method=True)
+        self.DeleteNodeType = channel.unary_unary(
+                '/dagwire.v1.EngineService/DeleteNodeType',
+                request_serializer=dagwire_dot_v1_dot_worker__pb2.DeleteNodeTypeRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_worker__pb2.DeleteNodeTypeResponse.FromString,
+                _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/dagwire.v1.EngineService/CreateToken',
+                request_serializer=dagwire_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_access__pb2.CreateTokenResponse.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/dagwire.v1.EngineService/ListTokens',
+                request_serializer=dagwire_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+                _registered_method=True)
+        self.DeleteToken = channel.unary_unary(
+                '/dagwire.v1.EngineService/DeleteToken',
+                request_serializer=dagwire_dot_v1_dot_access__pb2.DeleteTokenRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_access__pb2.DeleteTokenResponse.FromString,
+                _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/dagwire.v1.EngineService/GetCaller',
+                request_serializer=dagwire_dot_v1_dot_access__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_access__pb2.GetCallerResponse.FromString,
                 _registered_method=True)
 
 
@@ -352,6 +384,49 @@ class EngineServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListWorkers(self, request, context):
+        """Lists the workers that hold a lease, at any replica.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteNodeType(self, request, context):
+        """Forgets a type that workers have served. One that a worker still serves, or that the server
+        itself defines, answers FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """Makes a named token. A name that is taken answers FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Lists named tokens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteToken(self, request, context):
+        """Revokes a named token. Within seconds every replica refuses it, and ends its streams.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCaller(self, request, context):
+        """Gives the caller's name, namespace and roles. Any valid token may ask.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EngineServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -474,6 +549,36 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.DeleteSchedule,
                     request_deserializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleRequest.FromString,
                     response_serializer=dagwire_dot_v1_dot_templates__pb2.DeleteScheduleResponse.SerializeToString,
+            ),
+            'ListWorkers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkers,
+                    request_deserializer=dagwire_dot_v1_dot_worker__pb2.ListWorkersRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_worker__pb2.ListWorkersResponse.SerializeToString,
+            ),
+            'DeleteNodeType': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteNodeType,
+                    request_deserializer=dagwire_dot_v1_dot_worker__pb2.DeleteNodeTypeRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_worker__pb2.DeleteNodeTypeResponse.SerializeToString,
+            ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=dagwire_dot_v1_dot_access__pb2.CreateTokenRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_access__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=dagwire_dot_v1_dot_access__pb2.ListTokensRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_access__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'DeleteToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteToken,
+                    request_deserializer=dagwire_dot_v1_dot_access__pb2.DeleteTokenRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_access__pb2.DeleteTokenResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=dagwire_dot_v1_dot_access__pb2.GetCallerRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_access__pb2.GetCallerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1129,6 +1234,168 @@ class EngineService:
             '/dagwire.v1.EngineService/DeleteSchedule',
             dagwire_dot_v1_dot_templates__pb2.DeleteScheduleRequest.SerializeToString,
             dagwire_dot_v1_dot_templates__pb2.DeleteScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorkers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ListWorkers',
+            dagwire_dot_v1_dot_worker__pb2.ListWorkersRequest.SerializeToString,
+            dagwire_dot_v1_dot_worker__pb2.ListWorkersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteNodeType(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/DeleteNodeType',
+            dagwire_dot_v1_dot_worker__pb2.DeleteNodeTypeRequest.SerializeToString,
+            dagwire_dot_v1_dot_worker__pb2.DeleteNodeTypeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/CreateToken',
+            dagwire_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
+            dagwire_dot_v1_dot_access__pb2.CreateTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/ListTokens',
+            dagwire_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
+            dagwire_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/DeleteToken',
+            dagwire_dot_v1_dot_access__pb2.DeleteTokenRequest.SerializeToString,
+            dagwire_dot_v1_dot_access__pb2.DeleteTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/GetCaller',
+            dagwire_dot_v1_dot_access__pb2.GetCallerRequest.SerializeToString,
+            dagwire_dot_v1_dot_access__pb2.GetCallerResponse.FromString,
             options,
             channel_credentials,
             insecure,

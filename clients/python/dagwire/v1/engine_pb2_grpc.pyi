@@ -4,8 +4,10 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from dagwire.v1 import access_pb2 as _access_pb2
 from dagwire.v1 import engine_pb2 as _engine_pb2
 from dagwire.v1 import templates_pb2 as _templates_pb2
+from dagwire.v1 import worker_pb2 as _worker_pb2
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
@@ -111,6 +113,20 @@ class EngineServiceStub:
     """Lists the schedules by name."""
     DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_templates_pb2.DeleteScheduleRequest, _templates_pb2.DeleteScheduleResponse]
     """Deletes a schedule. Its runs stay."""
+    ListWorkers: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ListWorkersRequest, _worker_pb2.ListWorkersResponse]
+    """Lists the workers that hold a lease, at any replica."""
+    DeleteNodeType: _grpc.UnaryUnaryMultiCallable[_worker_pb2.DeleteNodeTypeRequest, _worker_pb2.DeleteNodeTypeResponse]
+    """Forgets a type that workers have served. One that a worker still serves, or that the server
+    itself defines, answers FAILED_PRECONDITION.
+    """
+    CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]
+    """Makes a named token. A name that is taken answers FAILED_PRECONDITION."""
+    ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
+    """Lists named tokens."""
+    DeleteToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _access_pb2.DeleteTokenResponse]
+    """Revokes a named token. Within seconds every replica refuses it, and ends its streams."""
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetCallerRequest, _access_pb2.GetCallerResponse]
+    """Gives the caller's name, namespace and roles. Any valid token may ask."""
 
 @_typing.type_check_only
 class EngineServiceAsyncStub(EngineServiceStub):
@@ -194,6 +210,20 @@ class EngineServiceAsyncStub(EngineServiceStub):
     """Lists the schedules by name."""
     DeleteSchedule: _aio.UnaryUnaryMultiCallable[_templates_pb2.DeleteScheduleRequest, _templates_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
     """Deletes a schedule. Its runs stay."""
+    ListWorkers: _aio.UnaryUnaryMultiCallable[_worker_pb2.ListWorkersRequest, _worker_pb2.ListWorkersResponse]  # type: ignore[assignment]
+    """Lists the workers that hold a lease, at any replica."""
+    DeleteNodeType: _aio.UnaryUnaryMultiCallable[_worker_pb2.DeleteNodeTypeRequest, _worker_pb2.DeleteNodeTypeResponse]  # type: ignore[assignment]
+    """Forgets a type that workers have served. One that a worker still serves, or that the server
+    itself defines, answers FAILED_PRECONDITION.
+    """
+    CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]  # type: ignore[assignment]
+    """Makes a named token. A name that is taken answers FAILED_PRECONDITION."""
+    ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
+    """Lists named tokens."""
+    DeleteToken: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _access_pb2.DeleteTokenResponse]  # type: ignore[assignment]
+    """Revokes a named token. Within seconds every replica refuses it, and ends its streams."""
+    GetCaller: _aio.UnaryUnaryMultiCallable[_access_pb2.GetCallerRequest, _access_pb2.GetCallerResponse]  # type: ignore[assignment]
+    """Gives the caller's name, namespace and roles. Any valid token may ask."""
 
 class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs task graphs durably.
@@ -418,5 +448,55 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_templates_pb2.DeleteScheduleResponse, _abc.Awaitable[_templates_pb2.DeleteScheduleResponse]]:
         """Deletes a schedule. Its runs stay."""
+
+    @_abc_1.abstractmethod
+    def ListWorkers(
+        self,
+        request: _worker_pb2.ListWorkersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.ListWorkersResponse, _abc.Awaitable[_worker_pb2.ListWorkersResponse]]:
+        """Lists the workers that hold a lease, at any replica."""
+
+    @_abc_1.abstractmethod
+    def DeleteNodeType(
+        self,
+        request: _worker_pb2.DeleteNodeTypeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.DeleteNodeTypeResponse, _abc.Awaitable[_worker_pb2.DeleteNodeTypeResponse]]:
+        """Forgets a type that workers have served. One that a worker still serves, or that the server
+        itself defines, answers FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _access_pb2.CreateTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.CreateTokenResponse, _abc.Awaitable[_access_pb2.CreateTokenResponse]]:
+        """Makes a named token. A name that is taken answers FAILED_PRECONDITION."""
+
+    @_abc_1.abstractmethod
+    def ListTokens(
+        self,
+        request: _access_pb2.ListTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ListTokensResponse, _abc.Awaitable[_access_pb2.ListTokensResponse]]:
+        """Lists named tokens."""
+
+    @_abc_1.abstractmethod
+    def DeleteToken(
+        self,
+        request: _access_pb2.DeleteTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.DeleteTokenResponse, _abc.Awaitable[_access_pb2.DeleteTokenResponse]]:
+        """Revokes a named token. Within seconds every replica refuses it, and ends its streams."""
+
+    @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _access_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.GetCallerResponse, _abc.Awaitable[_access_pb2.GetCallerResponse]]:
+        """Gives the caller's name, namespace and roles. Any valid token may ask."""
 
 def add_EngineServiceServicer_to_server(servicer: EngineServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

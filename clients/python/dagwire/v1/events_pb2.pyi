@@ -51,6 +51,7 @@ class WorkflowEvent(_message.Message):
     NODE_RESET_FIELD_NUMBER: _builtins.int
     GRAPH_EXTENDED_FIELD_NUMBER: _builtins.int
     NODE_USAGE_FIELD_NUMBER: _builtins.int
+    NODE_QUEUED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that it belongs to."""
     sequence: _builtins.int
@@ -145,6 +146,10 @@ class WorkflowEvent(_message.Message):
     def node_usage(self) -> Global___Usage:
         """A node has spent tokens or money. One that was stopped may report it afterwards."""
 
+    @_builtins.property
+    def node_queued(self) -> Global___NodeQueued:
+        """A node could start, but for a worker, a concurrency key or a rate."""
+
     def __init__(
         self,
         *,
@@ -174,12 +179,13 @@ class WorkflowEvent(_message.Message):
         node_reset: Global___NodeReset | None = ...,
         graph_extended: Global___GraphExtended | None = ...,
         node_usage: Global___Usage | None = ...,
+        node_queued: Global___NodeQueued | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_queued", b"node_queued", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_queued", b"node_queued", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping", "human_approval_request", "human_approval_response", "workflow_paused", "workflow_resumed", "workflow_retried", "node_reset", "graph_extended", "node_usage"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping", "human_approval_request", "human_approval_response", "workflow_paused", "workflow_resumed", "workflow_retried", "node_reset", "graph_extended", "node_usage", "node_queued"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -219,7 +225,7 @@ class Error(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Stable, for programs: FAILED, TIMEOUT, INTERRUPTED, CANCELLED, REJECTED, EXPRESSION_ERROR,
-    INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED,
+    INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED, NOT_STARTED (its worker never got it),
     INVALID_PARAMS, INVALID_OUTPUT, NOT_ALLOWED, LIMIT_EXCEEDED, INTERNAL, or a handler's own.
     """
     message: _builtins.str
@@ -324,23 +330,49 @@ class NodeStarted(_message.Message):
 
     DUE_UNIX_MICROS_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
+    WORKER_ID_FIELD_NUMBER: _builtins.int
     due_unix_micros: _builtins.int
     """Set if the node is a timer, which is `waiting` until then instead of `running`."""
     idempotent: _builtins.bool
     """If a crash cuts this attempt off, it runs again without using up `retry`."""
+    worker_id: _builtins.str
+    """The worker that is given the attempt; empty if the server runs it."""
     def __init__(
         self,
         *,
         due_unix_micros: _builtins.int = ...,
         idempotent: _builtins.bool = ...,
+        worker_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_unix_micros", b"due_unix_micros", "idempotent", b"idempotent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_unix_micros", b"due_unix_micros", "idempotent", b"idempotent", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeStarted: _TypeAlias = NodeStarted  # noqa: Y015
+
+@_typing.final
+class NodeQueued(_message.Message):
+    """A node could start, but has to wait. Its status stays as it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    """What it waits for."""
+    def __init__(
+        self,
+        *,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeQueued: _TypeAlias = NodeQueued  # noqa: Y015
 
 @_typing.final
 class NodeProgress(_message.Message):
@@ -695,6 +727,7 @@ class HumanApprovalRequest(_message.Message):
     SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     APPROVERS_FIELD_NUMBER: _builtins.int
     DUE_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    BARRED_FIELD_NUMBER: _builtins.int
     approval_id: _builtins.str
     """Names this request among all that its run makes."""
     prompt: _builtins.str
@@ -705,6 +738,8 @@ class HumanApprovalRequest(_message.Message):
     """The JSON Schema of the data that an approval must bring; empty if it needs none."""
     due_unix_micros: _builtins.int
     """When the node times out; 0 is never."""
+    barred: _builtins.str
+    """Who may not answer, having submitted the run; empty if nobody is barred."""
     @_builtins.property
     def stored_context(self) -> Global___StoredValue:
         """The same, if it is large."""
@@ -723,10 +758,11 @@ class HumanApprovalRequest(_message.Message):
         schema_json: _builtins.str = ...,
         approvers: _abc.Iterable[_builtins.str] | None = ...,
         due_unix_micros: _builtins.int = ...,
+        barred: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_context", b"stored_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "approvers", b"approvers", "context_json", b"context_json", "due_unix_micros", b"due_unix_micros", "prompt", b"prompt", "schema_json", b"schema_json", "stored_context", b"stored_context"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "approvers", b"approvers", "barred", b"barred", "context_json", b"context_json", "due_unix_micros", b"due_unix_micros", "prompt", b"prompt", "schema_json", b"schema_json", "stored_context", b"stored_context"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -243,6 +243,9 @@ class Node(_message.Message):
     MAX_ITERATIONS_FIELD_NUMBER: _builtins.int
     COMPLETE_ON_MAX_FIELD_NUMBER: _builtins.int
     CACHE_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in its graph: any text of up to 200 characters without "/"."""
     type: _builtins.str
@@ -273,6 +276,8 @@ class Node(_message.Message):
     """The most repetitions; 10 by default."""
     complete_on_max: _builtins.bool
     """Complete with the last output at `max_iterations`, instead of failing."""
+    priority: _builtins.int
+    """Of the nodes that wait for the same thing, those with a higher priority go first."""
     @_builtins.property
     def depends_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids of nodes that each have a plain edge to this one."""
@@ -284,6 +289,14 @@ class Node(_message.Message):
     @_builtins.property
     def cache(self) -> Global___Cache:
         """Reuse the result of an earlier node with the same type and filled-in params."""
+
+    @_builtins.property
+    def concurrency(self) -> Global___Concurrency:
+        """Limits how many attempts with one key run at once, across runs."""
+
+    @_builtins.property
+    def rate(self) -> Global___Rate:
+        """Limits how often attempts with one key start, across runs."""
 
     def __init__(
         self,
@@ -305,10 +318,13 @@ class Node(_message.Message):
         max_iterations: _builtins.int | None = ...,
         complete_on_max: _builtins.bool = ...,
         cache: Global___Cache | None = ...,
+        concurrency: Global___Concurrency | None = ...,
+        rate: Global___Rate | None = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "_max_iterations", b"_max_iterations", "_until", b"_until", "cache", b"cache", "idempotent", b"idempotent", "if", b"if", "max_iterations", b"max_iterations", "retry", b"retry", "until", b"until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "_max_iterations", b"_max_iterations", "_until", b"_until", "cache", b"cache", "concurrency", b"concurrency", "idempotent", b"idempotent", "if", b"if", "max_iterations", b"max_iterations", "rate", b"rate", "retry", b"retry", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "_max_iterations", b"_max_iterations", "_until", b"_until", "allow_failure", b"allow_failure", "annotations_json", b"annotations_json", "cache", b"cache", "complete_on_max", b"complete_on_max", "depends_on", b"depends_on", "finally", b"finally", "for_each_json", b"for_each_json", "id", b"id", "idempotent", b"idempotent", "if", b"if", "join", b"join", "label", b"label", "max_iterations", b"max_iterations", "max_parallel", b"max_parallel", "params_json", b"params_json", "retry", b"retry", "timeout_ms", b"timeout_ms", "type", b"type", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent", "_if", b"_if", "_max_iterations", b"_max_iterations", "_until", b"_until", "allow_failure", b"allow_failure", "annotations_json", b"annotations_json", "cache", b"cache", "complete_on_max", b"complete_on_max", "concurrency", b"concurrency", "depends_on", b"depends_on", "finally", b"finally", "for_each_json", b"for_each_json", "id", b"id", "idempotent", b"idempotent", "if", b"if", "join", b"join", "label", b"label", "max_iterations", b"max_iterations", "max_parallel", b"max_parallel", "params_json", b"params_json", "priority", b"priority", "rate", b"rate", "retry", b"retry", "timeout_ms", b"timeout_ms", "type", b"type", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idempotent: _TypeAlias = _typing.Literal["idempotent"]  # noqa: Y015
     _WhichOneofArgType__idempotent: _TypeAlias = _typing.Literal["_idempotent", b"_idempotent"]  # noqa: Y015
@@ -328,6 +344,60 @@ class Node(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__until) -> _WhichOneofReturnType__until | None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class Concurrency(_message.Message):
+    """A limit on attempts that run at once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Text with `${{ }}` templates. By default it is the node's type."""
+    limit: _builtins.int
+    """An attempt starts only while fewer than this hold the key; 1 by default."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        limit: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "key", b"key", "limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
+    _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
+
+Global___Concurrency: _TypeAlias = Concurrency  # noqa: Y015
+
+@_typing.final
+class Rate(_message.Message):
+    """A limit on how often attempts start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    PER_SECOND_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Text with `${{ }}` templates. By default it is the node's type."""
+    per_second: _builtins.float
+    """Starts are spaced evenly. It may be a fraction."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        per_second: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "per_second", b"per_second"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rate: _TypeAlias = Rate  # noqa: Y015
 
 @_typing.final
 class Cache(_message.Message):

@@ -1,0 +1,45 @@
+"""A database as a whole: a separate store for each namespace, and the tokens that lead to them."""
+
+from typing import NamedTuple, Protocol
+
+from dagwire_server.store.interface import Receipt, Store
+
+DEFAULT_NAMESPACE = "default"
+
+
+class TokenRecord(NamedTuple):
+    namespace: str
+    name: str
+    roles: int
+    """Bit n is the dagwire.v1.Role of that number."""
+    hash: bytes
+    time: int
+
+
+class Keyring(Protocol):
+    """Changes take and give receipts as a Library's do."""
+
+    async def save_token(self, token: TokenRecord, receipt: Receipt) -> Receipt:
+        """Its namespace exists from then on. Raises WrongStateError if its name is taken."""
+
+    async def delete_token(self, namespace: str, name: str, receipt: Receipt) -> Receipt:
+        """Raises NotFoundError."""
+
+    async def list_tokens(self) -> list[TokenRecord]:
+        """By namespace and name."""
+
+    async def list_namespaces(self) -> list[str]:
+        """Those that have ever had a token."""
+
+
+class Database(Protocol):
+    @property
+    def keyring(self) -> Keyring: ...
+
+    async def store(self, namespace: str) -> Store:
+        """Makes it if it is new. Ask once for each. Raises StartupError and StoreError.
+
+        Namespaces share no table, so no query can forget to keep them apart.
+        """
+
+    async def close(self) -> None: ...

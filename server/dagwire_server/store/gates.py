@@ -1,0 +1,104 @@
+"""Concurrency keys and rates: who may pass. A store only loads and saves what is decided here."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+_CATCH_UP_MICROS = 10_000
+"""Timers are coarser than a high rate's interval, so such a rate may make up this much time."""
+_TURN_MICROS = 1_000_000
+"""A replica that is next in line keeps its place this long after it last asked."""
+
+
+class Ticket(NamedTuple):
+    """Asks to start some nodes of one run. An empty key is no gate."""
+
+    run_id: str
+    node_ids: Sequence[str]
+    priority: int
+    concurrency_key: bytes
+    limit: int
+    rate_key: bytes
+    interval: int
+    """Microseconds between starts."""
+
+
+class Verdict(NamedTuple):
+    admitted: int
+    """How many of the ticket's nodes, from its first."""
+    closed_key: bytes = b""
+    """What stopped the rest."""
+    wait: int = 0
+    """Microseconds until that may open by itself; 0 if it takes a release."""
+
+
+class Gate(msgspec.Struct):
+    holders: int = 0
+    next_time: int = 0
+    waiter: int = 0
+    """The replica that is next in line, so that a busy one cannot keep a key for ever."""
+    waiter_priority: int = 0
+    waiter_until: int = 0
+
+
+def keys_of(tickets: Sequence[Ticket]) -> list[bytes]:
+    """Sorted, which is a safe order to lock them in."""
+    return sorted({key for t in tickets for key in (t.concurrency_key, t.rate_key) if key})
+
+
+def holders_of(
+    tickets: Sequence[Ticket], verdicts: Sequence[Verdict]
+) -> list[tuple[str, str, bytes]]:
+    """The run, node and key of each node that now holds one."""
+    return [
+        (ticket.run_id, node_id, ticket.concurrency_key)
+        for ticket, verdict in zip(tickets, verdicts, strict=True)
+        if ticket.concurrency_key
+        for node_id in ticket.node_ids[: verdict.admitted]
+    ]
+
+
+def judge(
+    tickets: Sequence[Ticket], gates: Mapping[bytes, Gate], now: int, replica: int = 0
+) -> list[Verdict]:
+    """Changes the gates, of which there is one for each of `keys_of(tickets)`."""
+    verdicts, passed, stopped = [], set(), {}
+    for ticket in tickets:
+        verdicts.append(verdict := _judge(ticket, gates, now, replica))
+        if verdict.admitted:
+            passed |= {ticket.concurrency_key, ticket.rate_key}
+        if verdict.closed_key and verdict.closed_key not in stopped:
+            stopped[verdict.closed_key] = ticket.priority, verdict.wait
+    for key, gate in gates.items():
+        if key in passed:
+            if gate.waiter == replica:
+                gate.waiter_until = 0
+        elif key in stopped and not _yields(gate, stopped[key][0], now, replica):
+            gate.waiter_priority, wait = stopped[key]
+            gate.waiter, gate.waiter_until = replica, now + wait + _TURN_MICROS
+    return verdicts
+
+
+def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) -> Verdict:
+    verdict = Verdict(len(ticket.node_ids))
+    if held := gates.get(ticket.concurrency_key):
+        room = ticket.limit - held.holders - _yields(held, ticket.priority, now, replica)
+        if room < verdict.admitted:
+            verdict = Verdict(max(room, 0), ticket.concurrency_key)
+    if paced := gates.get(ticket.rate_key):
+        first = max(paced.next_time, now - max(_CATCH_UP_MICROS - ticket.interval, 0))
+        room = max((now - first) // ticket.interval + 1, 0)
+        room = 0 if _yields(paced, ticket.priority, now, replica) else room
+        if room < verdict.admitted:
+            wait = first + room * ticket.interval - now
+            verdict = Verdict(room, ticket.rate_key, wait if wait > 0 else _CATCH_UP_MICROS)
+        if verdict.admitted:
+            paced.next_time = first + verdict.admitted * ticket.interval
+    if held:
+        held.holders += verdict.admitted
+    return verdict
+
+
+def _yields(gate: Gate, priority: int, now: int, replica: int) -> bool:
+    return gate.waiter != replica and now < gate.waiter_until and gate.waiter_priority >= priority

@@ -1,0 +1,26 @@
+"""Concurrency keys and rates on SQLite."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+from dagwire_server.store.gates import Gate, Ticket, Verdict, holders_of, judge, keys_of
+
+_READ_GATE = """
+    SELECT (SELECT count(*) FROM holders WHERE key = ?1),
+        coalesce((SELECT next_time FROM gates WHERE key = ?1), 0)
+"""
+_KEPT_MICROS = 1_000_000
+
+
+def admit(db: Connection, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        gates = {key: Gate(*db.execute(_READ_GATE, (key,)).fetchone()) for key in keys_of(tickets)}
+        verdicts = judge(tickets, gates, now)
+        if any(verdict.admitted for verdict in verdicts):
+            holders = holders_of(tickets, verdicts)
+            db.executemany("INSERT OR REPLACE INTO holders VALUES (?, ?, ?)", holders)
+            times = [(key, gate.next_time) for key, gate in gates.items() if gate.next_time]
+            db.executemany("INSERT OR REPLACE INTO gates VALUES (?, ?)", times)
+            db.execute("DELETE FROM gates WHERE next_time < ?", (now - _KEPT_MICROS,))
+    return verdicts
