@@ -30,10 +30,14 @@ class Config:
     listen: str = DEFAULT_ADDRESS
     http: str | None = None
     """Where to serve HTTP: "" chooses an address on loopback, and None serves none."""
+    health: str | None = None
+    """Where to serve health checks alone, without TLS."""
     token: str = field(default="", repr=False)
     """If empty, the one in the user's token file, which is made when it is first needed."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    """If given, every client needs a certificate that one of these authorities has signed."""
     plaintext: bool = False
     plugins: tuple[str, ...] = ()
     delegated: tuple[str, ...] = ()

@@ -1,6 +1,10 @@
 """Who is calling."""
 
+from contextvars import ContextVar
 from typing import NamedTuple
+
+TRACEPARENT = ContextVar("traceparent", default="")
+"""The W3C trace context that came with the call being served, as it was sent."""
 
 
 class Caller(NamedTuple):
