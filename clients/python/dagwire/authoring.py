@@ -76,6 +76,8 @@ class NodeContext(ABC):
     """Whether the node may be repeated when an attempt's outcome is unknown."""
     has_cost_budget: bool = False
     """Whether the run relies on `spend` being told the cost."""
+    traceparent: str = ""
+    """The W3C trace context of the attempt, to pass on; empty if the server does not trace."""
     metadata: dict[str, Any]
     """Set keys here to store them beside the output."""
     cancelled: bool

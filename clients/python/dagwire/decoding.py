@@ -98,6 +98,8 @@ def node(state: pb.NodeState, output: Any) -> Node:
         started_at=read_optional_time(state.start_unix_micros),
         ended_at=read_optional_time(state.end_unix_micros),
         usage=read_usage(state.usage) if state.HasField("usage") else _NO_USAGE,
+        wait_reason=state.wait_reason or None,
+        worker_id=state.worker_id or None,
     )
 
 
@@ -112,6 +114,7 @@ def approval(message: pb.Approval, context: Any) -> Approval:
         context=context,
         schema=read_json(request.schema_json),
         approvers=list(request.approvers),
+        barred=request.barred or None,
         asked_at=read_time(message.time_unix_micros),
         due=read_optional_time(request.due_unix_micros),
     )
@@ -175,4 +178,5 @@ def node_type(message: pb.NodeType) -> NodeType:
         blocking=message.blocking,
         idempotent=message.idempotent,
         disabled_reason=message.disabled_reason or None,
+        remote=message.remote,
     )

@@ -36,7 +36,9 @@ class Event:
     __slots__ = ("_stored", "kind", "raw")
 
     message = _Field[str]()
-    """What a node is doing, or why something was skipped, cancelled or paused."""
+    """What a node is doing, or waiting for, or why something was skipped, cancelled or paused."""
+    worker_id = _Field[str]()
+    """The worker that is given a started attempt; empty if the server runs it."""
     text = _Field[str]()
     """A chunk that a node streamed. It may end in the middle of a line."""
     channel = _Field[str]()
@@ -46,6 +48,8 @@ class Event:
     approval_id = _Field[str]()
     """Names a request, in the request and in its answer."""
     prompt = _Field[str]()
+    barred = _Field[str]()
+    """Who may not answer a request, having submitted the run; empty if nobody is barred."""
     approved = _Field[bool]()
     responder = _Field[str]()
     comment = _Field[str]()

@@ -69,10 +69,19 @@ class Node(Struct, frozen=True):
     ended_at: datetime | None
     usage: Usage
     """What its attempts and its children have spent."""
+    wait_reason: str | None
+    """What it waits for, if it could start but for a worker, a concurrency key or a rate."""
+    worker_id: str | None
+    """The worker that was given its latest attempt; None if the server ran it."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
-        extras = {"metadata": self.metadata, "skip_reason": self.skip_reason}
+        extras = {
+            "metadata": self.metadata,
+            "skip_reason": self.skip_reason,
+            "wait_reason": self.wait_reason,
+            "worker_id": self.worker_id,
+        }
         return {
             **_outcome(self),
             "attempts": self.attempts,
@@ -145,6 +154,8 @@ class Approval(Struct, frozen=True):
     """The JSON Schema of the data that an approval must bring; None if it needs none."""
     approvers: list[str]
     """Who may answer; empty if anyone may."""
+    barred: str | None
+    """Who may not, having submitted the run."""
     asked_at: datetime
     due: datetime | None
     """When it times out."""
@@ -218,6 +229,8 @@ class NodeType(Struct, frozen=True):
     idempotent: bool
     disabled_reason: str | None
     """If the operator has not allowed the type: what would allow it."""
+    remote: bool
+    """Workers run it, and its nodes wait while there are none."""
 
 
 def _outcome(of: RunDetails | Node) -> dict[str, Any]:

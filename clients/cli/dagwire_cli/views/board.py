@@ -47,7 +47,7 @@ class Row:
     ended_at: datetime | None = None
     fraction: float | None = None
     note: str = ""
-    """Its progress message, its question or its answer, or why it did not complete."""
+    """Its progress message, its question or its answer, or why it is queued or did not complete."""
     verdict: str = ""
     """A person's answer, until the event that settles the node makes it the note."""
     tail: str = ""
@@ -137,6 +137,8 @@ class Board:
             if event.drops_children:
                 self._drop_children(row)
             self._move(row, "waiting" if event.due else status, event)
+        elif event.kind == "node_queued":
+            row.note = f"queued: {_note(event)}"
         elif event.kind == "node_progress":
             row.fraction, row.note = event.fraction, first_line(event.message or "")
         elif event.kind == "human_approval_response":

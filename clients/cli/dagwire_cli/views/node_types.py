@@ -9,10 +9,7 @@ from dagwire_cli.views.text import first_line, indented, table
 
 
 def overview(types: Iterable[NodeType]) -> Iterator[str]:
-    rows = [
-        (each.name, ("(disabled) " if each.disabled_reason else "") + first_line(each.description))
-        for each in types
-    ]
+    rows = [(each.name, _standing(each) + first_line(each.description)) for each in types]
     return table([("TYPE", "DESCRIPTION"), *rows])
 
 
@@ -22,6 +19,8 @@ def manual(node_type: NodeType) -> Iterator[str]:
     yield from indented(node_type.description)
     if node_type.disabled_reason:
         yield f"  disabled: {node_type.disabled_reason}"
+    if node_type.remote:
+        yield "  served by workers: its nodes wait while there are none"
     yield from _section("params", node_type.params_schema or {}, mark_required=True)
     yield from _section("output", node_type.output_schema or {}, mark_required=False)
 
@@ -29,6 +28,12 @@ def manual(node_type: NodeType) -> Iterator[str]:
 def summary(schema: Any, required: bool) -> str:
     """One value's schema, in a line."""
     return f"{_kind(schema)} {_notes(schema, required)}".strip()
+
+
+def _standing(node_type: NodeType) -> str:
+    if node_type.disabled_reason:
+        return "(disabled) "
+    return "(on workers) " if node_type.remote else ""
 
 
 def _section(title: str, schema: dict[str, Any], mark_required: bool) -> Iterator[str]:

@@ -132,6 +132,8 @@ def _standing(branch: Branch) -> tuple[str, str, str]:
 
 
 def _cause(node: Node) -> str:
+    if node.wait_reason:
+        return f"queued: {node.wait_reason}"
     return why(node.error) or node.skip_reason or ""
 
 
