@@ -1,10 +1,10 @@
-"""Refusals as gRPC statuses with google.rpc details."""
+"""Refusals as statuses with google.rpc details, which every transport sends alike."""
 
 import contextlib
 import functools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
@@ -36,6 +36,13 @@ _CODES = {
 }
 
 
+class Status(NamedTuple):
+    code: grpc.StatusCode
+    message: str
+    details: list[Any]
+    """Messages of google.rpc."""
+
+
 def unary(
     method: Callable[[_Request], Awaitable[_Response]],
 ) -> Callable[[_Request, Context], Awaitable[_Response]]:
@@ -65,6 +72,15 @@ def streaming(
 
 
 async def abort(context: Context, error: Exception) -> NoReturn:
+    code, message, details = translate(error)
+    status = status_pb2.Status(code=code.value[0], message=message)
+    for detail in details:
+        status.details.add().Pack(detail)
+    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))
+
+
+def translate(error: Exception) -> Status:
+    """What a caller is told. Anything but a refusal is a bug, and is only logged."""
     if isinstance(error, StoreError):
         error = errors.UnavailableError(f"the store is failing: {error}")
     info = error_details_pb2.ErrorInfo(domain=_DOMAIN, reason="INTERNAL")
@@ -80,10 +96,7 @@ async def abort(context: Context, error: Exception) -> NoReturn:
         details.append(_bad_request(error, room=STATUS_DETAIL_BYTES - len(message.encode())))
     elif isinstance(error, errors.OverloadedError):
         details.append(error_details_pb2.RetryInfo(retry_delay={"seconds": _RETRY_SECONDS}))
-    status = status_pb2.Status(code=code.value[0], message=message)
-    for detail in details:
-        status.details.add().Pack(detail)
-    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))
+    return Status(code, message, details)
 
 
 def _fit(message: str) -> str:

@@ -1,0 +1,120 @@
+"""EngineService over the Connect protocol, built from its descriptor."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import msgspec
+from connectrpc.code import Code
+from connectrpc.errors import ConnectError
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
+from connectrpc.request import RequestContext
+from connectrpc.server import ConnectASGIApplication, Endpoint
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from protobuf.wkt import Any as Packed
+
+from dagwire.v1 import engine_pb2
+from dagwire_server.api import status
+from dagwire_server.api.service import Service
+
+_Context: TypeAlias = RequestContext[Any, Any]
+_ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
+_BOUND: ContextVar[Callable[[Any], Any]] = ContextVar("bound")
+
+
+class _Binary:
+    def name(self) -> str:
+        return "proto"
+
+    def encode(self, message):
+        return message.SerializeToString()
+
+    def decode(self, data, message_class):
+        return message_class.FromString(bytes(data))
+
+
+class _Json:
+    def name(self) -> str:
+        return "json"
+
+    def encode(self, message):
+        return msgspec.json.encode(json_format.MessageToDict(message))
+
+    def decode(self, data, message_class):
+        return json_format.Parse(bytes(data), message_class())
+
+
+class ConnectApplication(ConnectASGIApplication[Service]):
+    def __init__(self, service: Service, request_bytes: int) -> None:
+        endpoints = {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in _ENGINE.methods}
+        super().__init__(
+            service=service,
+            endpoints=lambda _: endpoints,
+            interceptors=[_Binder(service)],
+            read_max_bytes=request_bytes,
+            codecs=[_Binary(), _Json()],
+        )
+
+    @property
+    def path(self) -> str:
+        return f"/{_ENGINE.full_name}"
+
+
+class _Binder:
+    """Checks the token. The library calls it before it reads the body."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def on_start(self, context: _Context) -> None:
+        authorization = context.request_headers.get("authorization", "")
+        with _translating_errors():
+            _BOUND.set(await self._service.bind(authorization, context.method.name))
+
+    async def on_end(self, _token: None, _context: _Context, _error: Exception | None) -> None:
+        pass
+
+
+def _endpoint(rpc: MethodDescriptor) -> Any:
+    method = MethodInfo(
+        name=rpc.name,
+        service_name=_ENGINE.full_name,
+        input=message_factory.GetMessageClass(rpc.input_type),
+        output=message_factory.GetMessageClass(rpc.output_type),
+        idempotency_level=IdempotencyLevel.UNKNOWN,
+        stream_type=StreamType.SERVER_STREAM if rpc.server_streaming else StreamType.UNARY,
+    )
+    if rpc.server_streaming:
+        return Endpoint.server_stream(method, _stream)
+    return Endpoint.unary(method, _unary)
+
+
+async def _unary(request: Any, _context: _Context) -> Any:
+    with _translating_errors():
+        return await _BOUND.get()(request)
+
+
+async def _stream(request: Any, context: _Context) -> AsyncIterator[Any]:
+    with _translating_errors():
+        async with contextlib.aclosing(_BOUND.get()(request)) as responses:
+            async for response in responses:
+                is_serialised = isinstance(response, bytes)
+                yield context.method.output.FromString(response) if is_serialised else response
+
+
+@contextlib.contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        code, message, details = status.translate(error)
+        packed = [
+            Packed(
+                type_url=f"type.googleapis.com/{detail.DESCRIPTOR.full_name}",
+                value=detail.SerializeToString(),
+            )
+            for detail in details
+        ]
+        raise ConnectError(Code[code.name], message, packed) from None
