@@ -1,0 +1,91 @@
+"""A language's driver as a process, in each of its two modes."""
+
+import functools
+import importlib
+import json
+import signal
+import subprocess
+import time
+
+import grpc
+
+from dagwire.v1 import engine_pb2_grpc, worker_pb2
+from tests.clients.toolchains import CHECKOUT
+from tests.harness import clean_environment
+
+PATIENCE_SECONDS = 60
+CAPACITY = 8
+
+
+@functools.cache
+def command(language):
+    return importlib.import_module(f"tests.clients.{language}").driver()
+
+
+def eventually(condition, what):
+    """For what has no signal to wait on: a file, or the list of workers."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+
+
+class Driver:
+    def __init__(self, language, server, arguments, env):
+        place = {"DAGWIRE_SERVER": server.address, "DAGWIRE_TOKEN": server.token}
+        self.process = subprocess.Popen(
+            [*command(language), *arguments],
+            cwd=CHECKOUT,
+            env=clean_environment(server.folder, **place | env),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdin.close()
+        self.process.stdout.close()
+
+
+class Client(Driver):
+    def __init__(self, language, server, env):
+        super().__init__(language, server, ["client"], env)
+
+    def call(self, op, **arguments):
+        self.process.stdin.write(json.dumps({"op": op, **arguments}).encode() + b"\n")
+        self.process.stdin.flush()
+        line = self.process.stdout.readline()
+        assert line, f"the driver exited during {op}"
+        return json.loads(line)
+
+
+class Worker(Driver):
+    def __init__(self, language, server):
+        self._server = server
+        self._prefix = f"{language}."
+        self._earlier = {worker.worker_id for worker in self._listed()}
+        super().__init__(language, server, ["worker", str(CAPACITY)], {"TYPE_PREFIX": self._prefix})
+
+    def wait_until(self, state):
+        """`state` is a flag of the server's listing: "connected" or "draining"."""
+
+        def reached():
+            assert self.process.poll() is None, "the worker exited"
+            own = (worker for worker in self._listed() if worker.worker_id not in self._earlier)
+            return any(getattr(worker, state) for worker in own)
+
+        eventually(reached, f"the worker to be {state}")
+
+    def drain(self):
+        self.process.send_signal(signal.SIGTERM)
+        self.wait_until("draining")
+
+    def _listed(self):
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(self._server.address, options) as channel:
+            page = engine_pb2_grpc.EngineServiceStub(channel).ListWorkers(
+                worker_pb2.ListWorkersRequest(),
+                metadata=[("authorization", f"Bearer {self._server.token}")],
+            )
+        return [worker for worker in page.workers if f"{self._prefix}echo" in worker.types]

@@ -1,0 +1,122 @@
+"""Plays a scenario. The head of scenarios.yaml describes the notation."""
+
+import functools
+import re
+import reprlib
+from pathlib import Path
+
+from tests.clients.drivers import PATIENCE_SECONDS, Worker, eventually
+
+LANGUAGES = ["python", "typescript", "go"]
+
+_PLACEHOLDER = re.compile(r"<([\w.]+)>")
+_LARGE_TEXT = "é✓x" * 1024 * 1024
+
+
+def fill(value, names):
+    def look_up(placeholder):
+        return functools.reduce(lambda within, key: within[key], placeholder[1].split("."), names)
+
+    match value:
+        case {"$repeat": member, "times": times}:
+            return [member] * times
+        case dict():
+            return {key: fill(member, names) for key, member in value.items()}
+        case list():
+            return [fill(member, names) for member in value]
+        case str() if whole := _PLACEHOLDER.fullmatch(value):
+            return look_up(whole)
+        case str():
+            return _PLACEHOLDER.sub(look_up, value)
+    return value
+
+
+def difference(actual, expected, path="answer"):
+    """Where `actual` first departs from `expected`; None if it never does."""
+    match expected, actual:
+        case {"$contains": part}, str():
+            fits = part in actual
+        case {"$length": length}, str() | list() | dict():
+            fits = len(actual) == length
+        case dict(), dict():
+            found = (difference(actual.get(k), v, f"{path}.{k}") for k, v in expected.items())
+            return next(filter(None, found), None)
+        case list(), list() if len(actual) == len(expected):
+            found = (difference(actual[i], v, f"{path}[{i}]") for i, v in enumerate(expected))
+            return next(filter(None, found), None)
+        case _:
+            fits = type(actual) is type(expected) and actual == expected
+    return None if fits else f"{path} is {reprlib.repr(actual)}, not {reprlib.repr(expected)}"
+
+
+class Play:
+    """One scenario in one language. Each public method but `step` and `close` is a kind of step."""
+
+    def __init__(self, language, server, client, folder):
+        self._language = language
+        self._server = server
+        self._client = client
+        self._workers = {}
+        self._sequence = 0
+        self._names = {"language": language, "folder": str(folder), "large": _LARGE_TEXT}
+
+    def step(self, step):
+        step = fill(step, self._names)
+        (op, arguments), *_ = step.items()
+        if hasattr(self, op):
+            answer = getattr(self, op)(**arguments or {}) or {"result": None}
+        else:
+            answer = self._client.call(op, **arguments)
+
+        if "error" in step:
+            wrong = difference(answer.get("error"), step["error"], "error")
+        else:
+            assert not answer.get("error"), f"{op} failed: {answer['error']}"
+            wrong = "expect" in step and difference(answer.get("result"), step["expect"], "result")
+        assert not wrong, f"{op}: {wrong}, in {str(answer)[:2000]}"
+        if "as" in step:
+            self._names[step["as"]] = answer["result"]
+
+    def close(self):
+        for worker in self._workers.values():
+            worker.kill()
+
+    def watch(self, **arguments):
+        self._sequence = arguments.get("after", 0)
+        return self._client.call("watch", **arguments)
+
+    def next(self):
+        answer = self._client.call("next")
+        if event := answer.get("result"):
+            self._sequence += 1
+            assert event["sequence"] == self._sequence, "an event was lost or repeated"
+        return answer
+
+    def until(self, **wanted):
+        while difference((answer := self.next()).get("result"), wanted):
+            assert answer.get("result"), f"the watch ended without {wanted}: {answer}"
+        return answer
+
+    def restart_server(self):
+        self._server.restart()
+
+    def start_workers(self, languages):
+        for language in languages:
+            self._workers[language] = Worker(language, self._server)
+        for language in languages:
+            self._workers[language].wait_until("connected")
+
+    def kill_worker(self):
+        self._workers[self._language].kill()
+
+    def drain_worker(self):
+        self._workers[self._language].drain()
+
+    def await_worker_exit(self):
+        return {"result": self._workers[self._language].process.wait(PATIENCE_SECONDS)}
+
+    def create_file(self, path):
+        Path(path).touch()
+
+    def await_file(self, path):
+        eventually(Path(path).exists, path)
