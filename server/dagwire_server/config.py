@@ -46,6 +46,10 @@ class Config:
     """A TOML file that names the model providers and the MCP servers."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets_folder: Path | None = None
+    namespaces_folder: Path | None = None
+    """A folder for each namespace but the default one, with its secrets and its services."""
+    namespace_workspaces: Path | None = None
+    """Where their workspaces are made. By default, beside the default namespace's."""
     limits: Limits = field(default_factory=Limits)
     grace_seconds: float = 20
     retention_ms: float = 0

@@ -1,22 +1,27 @@
-"""The bearer token: where it comes from, and the guard that asks for it."""
+"""The server's own token, and the secrets of named ones."""
 
+import base64
+import hashlib
 import hmac
 import os
 import re
 import secrets
 import tempfile
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeAlias
-
-import grpc
 
 from dagwire import local
-from dagwire_server.api.status import Context, abort
-from dagwire_server.errors import StartupError, UnauthenticatedError
+from dagwire_server.errors import StartupError
 
-_Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+NAMED_SECRET = re.compile(r"dw_[A-Za-z0-9_-]{43}")
 
-_HEALTH = "/grpc.health.v1.Health/"
+
+def hash_of(secret: str) -> bytes:
+    """A named token's secret cannot be guessed, so it needs neither salt nor a slow hash."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+def derive_secret(key: str, seed: bytes) -> str:
+    digest = hmac.digest(key.encode(), seed, "sha256")
+    return f"dw_{base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def new_token() -> str:
@@ -47,32 +52,3 @@ def resolve_token(given: str) -> str:
         source = "DAGWIRE_TOKEN" if given else path
         raise StartupError(f"the token in {source} must be printable ASCII, without spaces")
     return token
-
-
-class TokenGuard(grpc.aio.ServerInterceptor):
-    """Stands before every service, so a new method cannot be left open."""
-
-    def __init__(self, token: str) -> None:
-        self._token = token.encode()
-        self._refusal: _Handler = grpc.stream_stream_rpc_method_handler(_refuse)
-
-    async def intercept_service(
-        self, continuation: Callable[[Any], Awaitable["_Handler | None"]], call: Any
-    ) -> "_Handler | None":
-        if self._has_token(call.invocation_metadata) or call.method.startswith(_HEALTH):
-            return await continuation(call)
-        return self._refusal
-
-    def _has_token(self, metadata: Iterable[tuple[str, str]]) -> bool:
-        for key, value in metadata:
-            if key == "authorization":
-                scheme, _, token = value.partition(" ")
-                return scheme.lower() == "bearer" and hmac.compare_digest(
-                    token.encode(), self._token
-                )
-        return False
-
-
-async def _refuse(_requests: object, context: Context) -> None:
-    message = "the token is missing or wrong: send the metadata `authorization: Bearer TOKEN`"
-    await abort(context, UnauthenticatedError(message))

@@ -1,39 +1,39 @@
-"""Every RPC, apart from any transport."""
+"""Every RPC, apart from any transport, behind the one check of who may call it."""
 
-import hmac
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
+
+from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from dagwire.v1 import engine_pb2, worker_pb2
 from dagwire_server.api.caller import Caller
 from dagwire_server.api.control import ControlCalls
+from dagwire_server.api.grants import Grant, Grants
 from dagwire_server.api.reading import ReadingCalls
+from dagwire_server.api.roles import check_role
 from dagwire_server.api.starting import StartingCalls
 from dagwire_server.api.templates import TemplateCalls
+from dagwire_server.api.tokens import TokenCalls
 from dagwire_server.api.workers import WorkerCalls
-from dagwire_server.errors import UnauthenticatedError
-from dagwire_server.runtime.engine import Engine
-from dagwire_server.store.database import DEFAULT_NAMESPACE
+from dagwire_server.errors import StartupError, UnavailableError
+from dagwire_server.runtime.namespaces import Namespaces
+from dagwire_server.store.interface import StoreError
 
 SERVICES = (
     engine_pb2.DESCRIPTOR.services_by_name["EngineService"],
     worker_pb2.DESCRIPTOR.services_by_name["WorkerService"],
 )
+_DESCRIBED = (*SERVICES, reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"])
+RPCS = {rpc.name: rpc for described in _DESCRIBED for rpc in described.methods}
 _GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls)
 
 
 class Service:
-    def __init__(self, engine: Engine, token: str) -> None:
-        self.engine = engine
-        self._token = token
-        # Each RPC is served by the method of its name, in snake case, of one of the groups.
-        groups = [calls(engine, Caller("", DEFAULT_NAMESPACE)) for calls in _GROUPS]
-        self.methods: dict[str, Any] = {}
-        for rpc in (rpc for described in SERVICES for rpc in described.methods):
-            name = re.sub(r"\B(?=[A-Z])", "_", rpc.name).lower()
-            found = (getattr(group, name) for group in groups if hasattr(group, name))
-            self.methods[rpc.name] = next(found, None)
+    def __init__(self, namespaces: Namespaces, grants: Grants) -> None:
+        self.namespaces = namespaces
+        self._grants = grants
 
     async def bind(self, authorization: str, rpc: str) -> Callable[[Any], Any]:
         """The method that serves an RPC for the caller with this header. Raises RefusedError.
@@ -41,7 +41,35 @@ class Service:
         It takes the request, and gives an awaitable of the response or, for a stream, an
         asynchronous generator. WatchEvents gives its responses serialised.
         """
-        if not hmac.compare_digest(authorization.encode(), f"Bearer {self._token}".encode()):
-            raise UnauthenticatedError("the token is missing or wrong")
-        method: Callable[[Any], Any] = self.methods[rpc]
-        return method
+        scheme, _, secret = authorization.partition(" ")
+        grant = await self._grants.find(secret if scheme.lower() == "bearer" else "")
+        if rpc not in grant.methods:
+            check_role(grant.token, rpc)
+            grant.methods[rpc] = await self._method(grant, secret, rpc)
+        return grant.methods[rpc]
+
+    async def _method(self, grant: Grant, secret: str, rpc: str) -> Callable[[Any], Any]:
+        """Each RPC is served by the method of its name, in snake case, of one of the groups."""
+        name = re.sub(r"\B(?=[A-Z])", "_", rpc).lower()
+        method: Callable[[Any], Any]
+        if hasattr(TokenCalls, name):
+            # These need no engine, and a token that revokes itself still gets its answer.
+            method = getattr(TokenCalls(self._grants, self.namespaces, grant.token, secret), name)
+            return method
+        if rpc == "ServerReflectionInfo":
+            method = _reflect
+        else:
+            caller = Caller(grant.token.name, grant.token.namespace)
+            try:
+                engine = await self.namespaces.engine(caller.namespace)
+            except (StartupError, StoreError) as error:
+                message = f"the namespace {caller.namespace} cannot be opened: see the server's log"
+                raise UnavailableError(message) from error
+            (group,) = (group for group in _GROUPS if hasattr(group, name))
+            method = getattr(group(engine, caller), name)
+        return grant.revocation.guard(RPCS[rpc], method) if grant.revocation else method
+
+
+def _reflect(requests: AsyncIterator[Any]) -> Any:
+    names = [*(described.full_name for described in _DESCRIBED), health.SERVICE_NAME]
+    return reflection.aio.ReflectionServicer(names).ServerReflectionInfo(requests, None)

@@ -23,6 +23,9 @@ def serve(
     http: Annotated[
         str, setting("http", "HOST:PORT|off", "Where to serve HTTP. On loopback by default.")
     ] = "",
+    health: Annotated[
+        str | None, setting("health", "HOST:PORT", "A port for health checks alone, without TLS.")
+    ] = None,
     store: Annotated[
         str | None, setting("store", "FILE|URL", "A SQLite file, or postgresql://...")
     ] = None,
@@ -42,10 +45,22 @@ def serve(
     delegate: Annotated[
         str, setting("delegate", "TYPES", "Leave these to workers: any of shell,script,file.")
     ] = "",
+    namespaces_folder: Annotated[
+        Path | None,
+        setting("namespaces-folder", "FOLDER", "Holds NAME/secrets/ and NAME/services.toml."),
+    ] = None,
+    namespace_workspaces: Annotated[
+        Path | None,
+        setting("namespace-workspaces", "FOLDER", "Where the other namespaces' nodes work."),
+    ] = None,
     tls_cert: Annotated[
         Path | None, setting("tls-cert", "FILE", "The certificate chain, as PEM.")
     ] = None,
     tls_key: Annotated[Path | None, setting("tls-key", "FILE", "The private key, as PEM.")] = None,
+    tls_client_ca: Annotated[
+        Path | None,
+        setting("tls-client-ca", "FILE", "Admit only clients with a certificate from these CAs."),
+    ] = None,
     plaintext: Annotated[
         bool, setting("plaintext", None, "Listen beyond this machine without TLS.")
     ] = False,
@@ -77,10 +92,14 @@ def serve(
         policy,
         listen=listen,
         http=None if http == "off" else http,
+        health=health,
+        namespaces_folder=namespaces_folder,
+        namespace_workspaces=namespace_workspaces,
         delegated=tuple(delegate.replace(",", " ").split()),
         token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
         tls_cert=tls_cert,
         tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
         plaintext=plaintext,
         grace_seconds=grace,
         retention_ms=0 if retention is None else _parse_retention(retention),

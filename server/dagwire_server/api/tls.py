@@ -1,0 +1,69 @@
+"""The server's certificates, which follow their files."""
+
+import logging
+import ssl
+import threading
+from pathlib import Path
+
+import grpc
+
+from dagwire_server.config import Config
+from dagwire_server.errors import StartupError
+
+logger = logging.getLogger(__name__)
+
+
+def credentials(config: Config) -> grpc.ServerCredentials:
+    """Raises StartupError."""
+    if not (config.tls_cert and config.tls_key):
+        raise StartupError("TLS needs both --tls-cert and --tls-key")
+    files = _Files(config.tls_cert, config.tls_key, config.tls_client_ca)
+    return grpc.dynamic_ssl_server_credentials(
+        files.load(), files.reload, require_client_authentication=bool(config.tls_client_ca)
+    )
+
+
+class _Files:
+    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
+        self._cert, self._key, self._client_ca = cert, key, client_ca
+        self._paths = [path for path in (cert, key, client_ca) if path]
+        self._in_use: list[bytes] = []
+        self._problem = ""
+        self._lock = threading.Lock()
+
+    def load(self) -> grpc.ServerCertificateConfiguration | None:
+        """Gives None if nothing has changed. Raises StartupError."""
+        try:
+            if (contents := self._read()) == self._in_use:
+                return None
+            # gRPC would not say what is wrong with them.
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self._cert, self._key, password="")
+            if self._client_ca:
+                context.load_verify_locations(self._client_ca)
+            # `ssl` takes only paths, so it may have judged other contents than these.
+            if contents != self._read():
+                raise OSError(0, "they are being written")
+        except OSError as error:
+            names = ", ".join(map(str, self._paths))
+            raise StartupError(f"cannot use {names} for TLS: {error.strerror}") from None
+        self._in_use = cert, key, *client_ca = contents
+        return grpc.ssl_server_certificate_configuration([(key, cert)], *client_ca)
+
+    def reload(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC's own threads call this before each handshake. None keeps what they have."""
+        with self._lock:
+            try:
+                configuration = self.load()
+            except StartupError as error:
+                if self._problem != (problem := str(error)):
+                    self._problem = problem
+                    logger.warning("keeping the last certificates", extra={"error": problem})
+                return None
+            self._problem = ""
+            if configuration:
+                logger.info("reloaded the certificates")
+            return configuration
+
+    def _read(self) -> list[bytes]:
+        return [path.read_bytes() for path in self._paths]

@@ -1,0 +1,163 @@
+"""What the operator gives each namespace: its secrets, its services and its workspace."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from dagwire import local
+from dagwire_server.config import Config, Policy
+from dagwire_server.errors import StartupError
+from dagwire_server.masking import Secrets
+from dagwire_server.nodes.services import Services, read_services
+from dagwire_server.secret_sources import read_secrets
+from dagwire_server.store.database import DEFAULT_NAMESPACE
+from dagwire_server.store.opening import files_of_store
+
+# With no "-" at an end or doubled, "__" can end the name within a variable's.
+NAMESPACE = re.compile(r"(?=.{1,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
+NAMESPACE_RULE = 'up to 40 lower-case letters and digits, with single "-" between them'
+
+_VARIABLE = re.compile(r"DAGWIRE_NAMESPACE_([A-Z0-9_]+?)__(.+)")
+_URL_PASSWORD = re.compile(r"://[^/:]*:([^/]+)@|[?&](?:ssl)?password=([^&]+)")
+_SHORTEST_MASKED_PASSWORD = 8
+
+
+class Provision(NamedTuple):
+    secrets: Secrets
+    services: Services
+
+
+class Provisions:
+    """All are read at the start, so that a fault is found then and the log can mask them."""
+
+    def __init__(self, config: Config) -> None:
+        """Raises StartupError."""
+        self._config = config
+        self._workspaces: dict[str, Path] = {}
+        passwords = _store_passwords(config.store)
+        default = _provision(config.secrets_folder, config.secrets, read_services(config.services))
+        self._withheld = default.services.variables | _variables_holding(passwords)
+        self._given = {DEFAULT_NAMESPACE: default, **_read_namespaces(config.namespaces_folder)}
+
+        self.all_secrets = default.secrets
+        """For the log alone: masking them in outputs would confirm a guess at another's secret."""
+        if passwords or len(self._given) > 1:
+            for secrets, services in self._given.values():
+                passwords.update(secrets.values.values(), services.keys)
+            self.all_secrets = Secrets({}, hidden=passwords)
+
+    def of(self, namespace: str) -> Provision:
+        provision = self._given.get(namespace) or Provision(Secrets({}), Services())
+        provision.services.variables |= self._withheld
+        return provision
+
+    def prepare_workspace(self, namespace: str) -> Policy:
+        """Raises StartupError."""
+        config, policy = self._config, self._config.policy
+        workspace = policy.workspace
+        if namespace != DEFAULT_NAMESPACE:
+            parent = config.namespace_workspaces or Path(f"{workspace.resolve()}.namespaces")
+            workspace = parent.absolute() / namespace
+        real = workspace.resolve()
+        for other, taken in self._workspaces.items():
+            if other != namespace and (real.is_relative_to(taken) or taken.is_relative_to(real)):
+                raise StartupError(
+                    f"the workspaces of the namespaces {namespace} ({real}) and {other} ({taken}) "
+                    "would overlap: give --namespace-workspaces a folder apart from --workspace"
+                )
+        try:
+            workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StartupError(f"cannot use the workspace {workspace}: {error.strerror}") from None
+        self._workspaces[namespace] = real
+        return replace(policy, workspace=workspace, hidden=(*policy.hidden, *_own_files(config)))
+
+
+def _provision(folder: Path | None, variables: Mapping[str, str], services: Services) -> Provision:
+    return Provision(Secrets(read_secrets(folder, variables), hidden=services.keys), services)
+
+
+def _read_namespaces(root: Path | None) -> dict[str, Provision]:
+    variables: dict[str, dict[str, str]] = {}
+    for variable, value in os.environ.items():
+        if match := _VARIABLE.fullmatch(variable):
+            variables.setdefault(match[1].lower().replace("_", "-"), {})[match[2]] = value
+    try:
+        # Kubernetes keeps its own bookkeeping in a mounted folder, under names with dots.
+        paths = [path for path in root.iterdir() if not path.name.startswith(".")] if root else []
+        folders = {path.name: path for path in paths if path.is_dir()}
+    except OSError as error:
+        raise StartupError(f"cannot read {error.filename}: {error.strerror}") from None
+
+    provisions = {}
+    for name in sorted({*variables, *folders}):
+        try:
+            provisions[name] = _read_namespace(name, folders.get(name), variables.get(name, {}))
+        except OSError as error:
+            raise StartupError(f"cannot read {error.filename}: {error.strerror}") from None
+        except (StartupError, ValueError) as error:
+            raise StartupError(f"the namespace {name}: {error}") from None
+    return provisions
+
+
+def _read_namespace(name: str, folder: Path | None, variables: Mapping[str, str]) -> Provision:
+    """`variables` stand in for the environment, which holds the default namespace's keys."""
+    if name == DEFAULT_NAMESPACE:
+        raise ValueError("it takes DAGWIRE_SECRET_<NAME>, --secrets-folder and --services")
+    if not NAMESPACE.fullmatch(name):
+        raise ValueError(f"a name has {NAMESPACE_RULE}")
+    present = {path.name: path for path in folder.iterdir()} if folder else {}
+    if file := present.get("services.toml"):
+        services = Services(file.read_text("utf-8-sig"), file.absolute().parent, variables)
+    else:
+        services = Services(environment=variables)
+    services.variables.clear()  # Their real names begin with DAGWIRE_, which no child inherits.
+    secrets = {
+        variable.removeprefix("SECRET_"): value
+        for variable, value in variables.items()
+        if variable.startswith("SECRET_")
+    }
+    return _provision(present.get("secrets"), secrets, services)
+
+
+def _store_passwords(location: str) -> set[str]:
+    """The texts that would give the database's password away."""
+    if "://" not in location:
+        return set()
+    written = {in_place or in_query for in_place, in_query in _URL_PASSWORD.findall(location)}
+    passwords = {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
+    return {
+        form
+        for password in passwords
+        for form in (password, f":{password}@", f"password={password}")
+        # Alone, a short one would match ordinary text.
+        if form != password or len(password) >= _SHORTEST_MASKED_PASSWORD
+    }
+
+
+def _variables_holding(passwords: set[str]) -> set[str]:
+    """Such as the DATABASE_URL or POSTGRES_PASSWORD from which the store's URL was made."""
+    return {
+        name
+        for name, value in os.environ.items()
+        if f":{value}@" in passwords
+        or any(text in value for text in passwords if text.startswith((":", "password=")))
+    }
+
+
+def _own_files(config: Config) -> list[Path]:
+    own = [
+        local.token_file(),
+        config.tls_key,
+        config.tls_cert,
+        config.tls_client_ca,
+        config.secrets_folder,
+        config.services,
+        config.namespaces_folder,
+        *(Path(plugin) for plugin in config.plugins if plugin.endswith(".py")),
+    ]
+    return [*files_of_store(config.store), *(path.resolve() for path in own if path)]
