@@ -1,0 +1,1 @@
+"""`dagwire mcp`: the Python SDK as tools for an assistant."""

@@ -1,0 +1,82 @@
+"""The engine behind the tools: a server, or one in this process that a person can reach too."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import dagwire
+from dagwire_cli.engine import EngineOptions, Target
+from dagwire_cli.scratch import ScratchStore
+from dagwire_server.config import Policy
+
+_GRACE_SECONDS = 1
+"""Short, since hosts kill a server a few seconds after they have closed its input."""
+_CLEAN_UP_SECONDS = 20
+"""For `finally` nodes. A host with less patience ends the wait with a signal."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    client: dagwire.AsyncClient
+    flags: list[str]
+    """What leads a person's command to the same engine."""
+    lifetime: str
+    """Tells the assistant what becomes of an unfinished run when the session ends."""
+
+
+@asynccontextmanager
+async def on_server(target: Target) -> AsyncIterator[Engine]:
+    async with target.connect() as client:
+        yield Engine(client, target.flags(), "Runs go on after this session ends.")
+
+
+@asynccontextmanager
+async def embedded(
+    options: EngineOptions, policy: Policy, store: Path | None
+) -> AsyncIterator[Engine]:
+    """It takes the token that a server would, which the person's own commands find."""
+    from dagwire_server import app, logs
+    from dagwire_server.masking import Secrets
+    from dagwire_server.nodes.services import read_services
+    from dagwire_server.secret_sources import read_secrets
+
+    lifetime = (
+        "Runs move, and can be answered, only while a session is open. A later session goes on "
+        "with them, and gives new commands for answering."
+        if store
+        else "Runs are cancelled and forgotten when this session ends."
+    )
+    with ScratchStore() as scratch:
+        config = options.config(
+            store or scratch.path,
+            policy,
+            listen=f"unix:{scratch.path.with_name('socket')}",
+            token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
+            grace_seconds=_GRACE_SECONDS,
+        )
+        services = read_services(config.services)
+        secrets = Secrets(read_secrets(config), hidden=services.keys)
+        logs.log_as_text(secrets)
+        async with (
+            app.running(config, secrets, services) as server,
+            dagwire.AsyncClient(server.address, token=server.token) as client,
+        ):
+            try:
+                yield Engine(client, ["--server", server.address], lifetime)
+            finally:
+                if not store:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(_cancel_unfinished(client), _CLEAN_UP_SECONDS)
+
+
+async def _cancel_unfinished(client: dagwire.AsyncClient) -> None:
+    """Nobody can go on with them, so this is the last chance for their `finally` nodes."""
+    unfinished = [run.id async for run in client.list() if not run.ended_at]
+    for run_id in unfinished:
+        with suppress(dagwire.ConflictError):  # It has just ended by itself.
+            await client.cancel(run_id, reason="the assistant's session ended")
+    for run_id in unfinished:
+        await client.wait(run_id)

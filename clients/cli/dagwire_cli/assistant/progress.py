@@ -1,0 +1,73 @@
+"""A bounded wait, during which the host hears how the run is doing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import TypeAlias
+
+import dagwire
+from dagwire_cli.assistant.cutting import cut
+from dagwire_cli.racing import first_of
+
+Notify: TypeAlias = Callable[[float, float, str], Awaitable[None]]
+"""Takes the progress, the total and a message."""
+
+_SECONDS_BETWEEN_NOTICES = 0.2
+_MESSAGE_CHARS = 200
+_SETTLING = ("node_completed", "node_failed", "node_skipped", "node_cancelled")
+_NEWS = (*_SETTLING, "node_started", "node_progress", "node_retrying")
+_KINDS = (*_NEWS, "workflow_started", "graph_extended", "node_reset")
+
+
+async def wait(
+    client: dagwire.AsyncClient,
+    run_id: str,
+    until: Awaitable[object],
+    seconds: float,
+    notify: Notify | None,
+) -> None:
+    contenders = [until, asyncio.sleep(seconds)]
+    if notify:
+        tally = _Tally()
+        contenders += [tally.count(client, run_id), tally.tell(notify)]
+    await first_of(*contenders)
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._declared = 0
+        self._added: set[str] = set()
+        self._settled: set[str] = set()
+        self._news = ""
+        self._changed = asyncio.Event()
+
+    async def count(self, client: dagwire.AsyncClient, run_id: str) -> None:
+        """Until the run has ended."""
+        async with aclosing(client.watch(run_id, kinds=_KINDS)) as events:
+            async for event in events:
+                self._apply(event)
+
+    async def tell(self, notify: Notify) -> None:
+        told, notices = -1.0, 0
+        while await self._changed.wait():
+            self._changed.clear()
+            settled, total = len(self._settled), self._declared + len(self._added)
+            # The protocol wants every notice to show progress, even if no node has settled since.
+            notices = notices + 1 if settled == int(told) else 0
+            if told < (progress := settled + notices / (notices + 100)) <= total:
+                told = progress
+                await notify(progress, total, cut(self._news, _MESSAGE_CHARS))
+            await asyncio.sleep(_SECONDS_BETWEEN_NOTICES)
+
+    def _apply(self, event: dagwire.Event) -> None:
+        if event.kind == "workflow_started":
+            self._declared = event.raw.workflow_started.node_count
+        elif event.kind == "graph_extended":
+            self._added.update(node.id for node in event.nodes or ())
+        elif event.kind == "node_reset":
+            self._settled.discard(event.node_id)
+        elif event.kind in _SETTLING:
+            self._settled.add(event.node_id)
+        if event.kind in _NEWS:
+            self._news = f"{event.node_id}: {event.message or event.kind.removeprefix('node_')}"
+            self._changed.set()

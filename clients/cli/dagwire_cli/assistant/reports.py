@@ -1,0 +1,111 @@
+"""Runs and faults as a model reads them: what matters first, and how to get the rest."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from dagwire import Fault, Node, RunDetails
+from dagwire_cli.assistant.cutting import cut, size
+from dagwire_cli.assistant.engines import Engine
+from dagwire_cli.views.approvals import how_to_go_on
+
+Report: TypeAlias = dict[str, Any]
+
+NODES_SHOWN = 20
+_LIKE_CHILDREN_SHOWN = 3
+_OUTPUT_CHARS = 8_000
+"""For a run's output, and again for the outputs of all the nodes that are shown."""
+_ERROR_CHARS = 4_000
+"""For the errors of all the nodes that are shown."""
+_QUESTIONS_SHOWN = 10
+_LINE_CHARS = 600
+_FAULTS_SHOWN = 100
+_URGENCY = ("failed", "running", "waiting", "cancelled", "completed", "skipped", "pending")
+
+
+def faults(found: Sequence[Fault], *, complete: bool = True) -> Report:
+    report: Report = {"valid": False, "faults": found[:_FAULTS_SHOWN]}
+    if len(found) > _FAULTS_SHOWN or not complete:
+        count = f"{len(found) - _FAULTS_SHOWN:,} more faults" if complete else "More faults"
+        report["next"] = f"{count} are not shown. Repair these and their like, and send it again."
+    return report
+
+
+async def summary(engine: Engine, run_id: str, nodes: Sequence[Node] | None = None) -> Report:
+    """A run with the most telling of `nodes`, by default of those that its output does not tell."""
+    run = await engine.client.get(run_id)
+    if nodes is None:
+        ended_well = run.status == "completed"
+        nodes = [n for n in run.nodes.values() if not (ended_well and n.status == "completed")]
+    chosen = _most_telling(nodes, run.failed_node)
+    report = await with_nodes(engine, run, [node for node in nodes if node.id in chosen])
+    if left_out := len(nodes) - len(chosen):
+        report["nodes_cut"] = f"{left_out:,} more; get_run lists them"
+    return report
+
+
+async def with_nodes(engine: Engine, run: RunDetails, nodes: Sequence[Node]) -> Report:
+    report: Report = {"run_id": run.id, "status": run.status}
+    if run.status == "completed":
+        report |= _output(run.output, _OUTPUT_CHARS)
+    details = {
+        "error": run.error,
+        "failed_node": run.failed_node,
+        "usage": run.usage,
+        "node_counts": Counter(node.status for node in run.nodes.values()),
+        "nodes": {node.id: _node(node, len(nodes)) for node in nodes},
+    }
+    report |= {name: value for name, value in details.items() if value}
+    return report if run.ended_at else report | await _way_forward(engine, run)
+
+
+def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
+    """A few children stand for their like, so that one fan-out cannot hide all else."""
+
+    def rank(node: Node) -> tuple[bool, int, float]:
+        # The first failures are the causes, while the last results are the news.
+        age = -node.ended_at.timestamp() if node.ended_at and node.status == "completed" else 0
+        return node.id != failed_node, _URGENCY.index(node.status), age
+
+    alike: Counter[tuple[str, str]] = Counter()
+    telling = []
+    for node in sorted(nodes, key=rank):
+        parent = node.id.rpartition("/")[0]
+        alike[parent, node.status] += 1
+        if not parent or alike[parent, node.status] <= _LIKE_CHILDREN_SHOWN:
+            telling.append(node.id)
+    return set(telling[:NODES_SHOWN])
+
+
+def _node(node: Node, among: int) -> Report:
+    report: Report = {"type": node.type, "status": node.status}
+    if node.attempts > 1:
+        report["attempts"] = node.attempts
+    if why := node.error or node.skip_reason:
+        report["why"] = cut(str(why), _ERROR_CHARS // among)
+    if node.output is not None:
+        report |= _output(node.output, _OUTPUT_CHARS // among)
+    return report
+
+
+def _output(value: Any, room: int) -> Report:
+    if (shown := cut(value, room)) is value:
+        return {"output": value}
+    return {"output": shown, "output_cut": f"read_output has all {size(value):,} characters"}
+
+
+async def _way_forward(engine: Engine, run: RunDetails) -> Report:
+    requests = [request async for request in engine.client.approvals(run.id)]
+    if not requests and run.status == "running":
+        return {"next": "Call wait_for_run."}
+    if not requests and run.status == "waiting":
+        return {"next": "The run is open: extend_run adds nodes, or closes it."}
+    report: Report = {
+        "for_the_person": [
+            cut(line.strip(), _LINE_CHARS) for line in how_to_go_on(run, requests, engine.flags)
+        ],
+        "next": "Only a person can do this. Show them for_the_person, whose commands are for "
+        f"their own terminal, and call wait_for_run once they have acted. {engine.lifetime}",
+    }
+    questions = {r.node_id: cut(r.prompt, _LINE_CHARS) for r in requests[:_QUESTIONS_SHOWN]}
+    return {"questions": questions, **report} if questions else report

@@ -1,0 +1,84 @@
+"""`dagwire mcp`."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Annotated, TextIO
+
+from dagwire.local import data_folder
+from dagwire_cli import terminal
+from dagwire_cli.commands.serve import _parse_allow_shell
+from dagwire_cli.engine import EngineOptions, Remote, StoreFlag, Target, _is_flag, listed
+from dagwire_cli.exits import UsageError
+from dagwire_cli.options import setting
+from dagwire_server.config import Policy
+from dagwire_server.errors import StartupError
+
+
+async def mcp(
+    *,
+    remote: Remote,
+    store: StoreFlag = None,
+    options: EngineOptions,
+    allow_shell: Annotated[
+        str | None,
+        setting(
+            "allow-shell",
+            "[=COMMANDS]",
+            "Let graphs run any command, or only some: --allow-shell=git,ls.",
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
+    ] = None,
+) -> None:
+    """Let an assistant run graphs, as an MCP server on stdin and stdout.
+
+    With no server named, an embedded engine runs them under a server's safe policy, in a workspace
+    in your data folder. Its runs end with this command, unless --store keeps them.
+    """
+    if not find_spec("mcp"):
+        raise StartupError('this command needs the MCP SDK: pip install "dagwire[mcp]"')
+
+    from dagwire_cli.assistant import engines
+
+    if remote.server:
+        for name in ("allow_shell", "allow_host"):
+            if _is_flag(options.context, name):
+                raise UsageError(
+                    f"--{name.replace('_', '-')} sets up an embedded engine, but the server at "
+                    f"{remote.server} is named too; give it to `dagwire serve` instead"
+                )
+        engine = engines.on_server(Target(remote=remote, store=store, options=options))
+    else:
+        shell_allowed, commands = _parse_allow_shell(allow_shell or "")
+        policy = Policy(
+            workspace=(options.workspace or data_folder() / "mcp-workspace").absolute(),
+            allow_shell=shell_allowed,
+            allowed_commands=commands,
+            allowed_hosts=listed(options.context, "allow_host"),
+        )
+        engine = engines.embedded(options, policy, store)
+
+    from dagwire_cli.assistant import protocol
+
+    stdin, stdout = _claim_stdin(), terminal.claim_stdout()
+    # The first signal ends the session, and a second the clean-up.
+    command = asyncio.current_task()
+    assert command is not None
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, command.cancel)
+    with suppress(asyncio.CancelledError):
+        async with engine as connected:
+            await protocol.serve(connected, stdin, stdout)
+
+
+def _claim_stdin() -> TextIO:
+    """Keep stdin for the protocol. A plugin that reads it, or a plugin's child, finds it empty."""
+    stream = os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return stream
