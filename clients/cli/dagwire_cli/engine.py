@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
@@ -17,12 +17,19 @@ from dagwire_cli.scratch import ScratchStore
 from dagwire_server.config import Config, Policy
 from dagwire_server.limits import Limits
 
+if TYPE_CHECKING:
+    from dagwire.endpoint import Endpoint
+
 _SECRET_PREFIX = "DAGWIRE_SECRET_"
 
 StoreFlag = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Use this SQLite file, with an embedded engine.")
 ]
 """Without a variable: DAGWIRE_STORE may be there for a server, which holds that file's lock."""
+Workspace = Annotated[Path | None, setting("workspace", "FOLDER", "The folder that nodes work in.")]
+LimitFlags = Annotated[
+    list[str] | None, setting("limit", "NAME=VALUE", "Change a limit. Repeatable.")
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,15 +40,43 @@ class Remote:
     tls_ca: Annotated[
         Path | None, setting("tls-ca", "FILE", "Use TLS, and trust these certificates.")
     ] = None
+    client_cert: Annotated[
+        Path | None, setting("client-cert", "FILE", "For mutual TLS: your certificate, as PEM.")
+    ] = None
+    client_key: Annotated[
+        Path | None, setting("client-key", "FILE", "Its private key, as PEM.")
+    ] = None
     plaintext: Annotated[
         bool, setting("plaintext", None, "Use no TLS, although the server is not local.")
     ] = False
 
     def client(self) -> "dagwire.AsyncClient":
-        if self.plaintext and self.tls_ca:
-            raise UsageError("--plaintext and --tls-ca exclude each other")
-        tls = False if self.plaintext else None
-        return dagwire.AsyncClient(self.server, tls=tls, ca_file=self.tls_ca)
+        return dagwire.AsyncClient(self.server, **self._security())
+
+    def endpoint(self) -> "Endpoint":
+        from dagwire.endpoint import Endpoint
+
+        return Endpoint(self.server, token=None, **self._security())
+
+    def flags(self) -> list[str]:
+        return [
+            *_flag("server", self.server),
+            *_flag("tls-ca", self.tls_ca),
+            *_flag("client-cert", self.client_cert),
+            *_flag("client-key", self.client_key),
+            *(["--plaintext"] if self.plaintext else []),
+        ]
+
+    def _security(self) -> dict[str, Any]:
+        for flag, file in ("--tls-ca", self.tls_ca), ("--client-cert", self.client_cert):
+            if self.plaintext and file:
+                raise UsageError(f"--plaintext and {flag} exclude each other")
+        return {
+            "tls": False if self.plaintext else None,
+            "ca_file": self.tls_ca,
+            "cert_file": self.client_cert,
+            "key_file": self.client_key,
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +84,7 @@ class EngineOptions:
     """What `serve` and an embedded engine share."""
 
     context: typer.Context
-    workspace: Annotated[
-        Path | None, setting("workspace", "FOLDER", "The folder that nodes work in.")
-    ] = None
+    workspace: Workspace = None
     plugin: Plugins = None
     secrets_folder: Annotated[
         Path | None, setting("secrets-folder", "FOLDER", "A folder with one file per secret.")
@@ -59,9 +92,7 @@ class EngineOptions:
     services: Annotated[
         Path | None, setting("services", "FILE", "Model providers and MCP servers, in TOML.")
     ] = None
-    limit: Annotated[
-        list[str] | None, setting("limit", "NAME=VALUE", "Change a limit. Repeatable.")
-    ] = None
+    limit: LimitFlags = None
 
     def config(self, store: Path | str, policy: Policy, **settings: Any) -> Config:
         return Config(
@@ -75,7 +106,7 @@ class EngineOptions:
             },
             secrets_folder=self.secrets_folder,
             services=self.services,
-            limits=_parse_limits(listed(self.context, "limit")),
+            limits=parse_limits(listed(self.context, "limit")),
             **settings,
         )
 
@@ -128,10 +159,9 @@ class Target:
 
     def flags(self) -> list[str]:
         """What leads a later command to the same engine with the same settings."""
-        remote, options = self.remote, self.options
         if not self.is_embedded:
-            plaintext = ["--plaintext"] if remote.plaintext else []
-            return [*_flag("server", remote.server), *_flag("tls-ca", remote.tls_ca), *plaintext]
+            return self.remote.flags()
+        options = self.options
         plugins = listed(options.context, "plugin")
         return [
             *_flag("store", self.store),
@@ -182,7 +212,7 @@ def _is_flag(context: typer.Context, name: str) -> bool:
     return source is not None and source.name == "COMMANDLINE"
 
 
-def _parse_limits(pairs: tuple[str, ...]) -> Limits:
+def parse_limits(pairs: tuple[str, ...]) -> Limits:
     names = [field.name for field in dataclasses.fields(Limits)]
     limits = {}
     for name, value in parse_pairs("--limit", list(pairs)).items():

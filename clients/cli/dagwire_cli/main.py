@@ -25,6 +25,7 @@ from dagwire_cli.commands import (
     steering,
     stores,
     templates,
+    workers,
 )
 from dagwire_cli.exits import ExitCode, UsageError
 from dagwire_cli.options import with_option_groups
@@ -38,6 +39,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "run": run.run,
     "validate": graphs.validate,
     "serve": serve.serve,
+    "worker": workers.worker,
     "submit": graphs.submit,
     "extend": extend.extend,
     "watch": runs.watch,

@@ -19,10 +19,10 @@ from dagwire_cli.exits import UsageError
 _T = TypeVar("_T")
 
 
-def setting(name: str, metavar: str | None, help: str) -> Any:
+def setting(name: str, metavar: str | None, help: str, **checks: Any) -> Any:
     """The option `--some-name`, which is also the variable DAGWIRE_SOME_NAME."""
     variable = f"DAGWIRE_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help)
+    return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help, **checks)
 
 
 _GRAPH_FILE = typer.Argument(metavar="FILE", help="A graph in JSON or YAML, or - for stdin.")

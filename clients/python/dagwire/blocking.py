@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import uvloop
 
 from dagwire.client import RETRY_FOR_SECONDS, AsyncClient
+from dagwire.endpoint import File
 from dagwire.events import Event, EventBatch
 
 _P = ParamSpec("_P")
@@ -81,11 +82,19 @@ class Client:
         *,
         token: str | None = None,
         tls: bool | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
         retry_for: float = RETRY_FOR_SECONDS,
     ) -> None:
         self._client = AsyncClient(
-            address, token=token, tls=tls, ca_file=ca_file, retry_for=retry_for
+            address,
+            token=token,
+            tls=tls,
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+            retry_for=retry_for,
         )
         self._loop = _shared_loop()
         self._pid = os.getpid()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, Self, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, Self, TypeVar
 from dagwire import decoding, encoding, extending, reading, submitting
 from dagwire.connection import Connection, Unary
 from dagwire.encoding import Addition, DryRun, Graph, Input, plan_fields
-from dagwire.endpoint import Endpoint
+from dagwire.endpoint import Endpoint, File
 from dagwire.errors import InvalidGraphError, InvalidRequestError
 from dagwire.events import Event, EventBatch
 from dagwire.fields import read_json
@@ -44,7 +43,8 @@ class AsyncClient:
     DAGWIRE_TOKEN, then, for a local address only, to the token that a local server made.
 
     TLS is on unless the address is local; `tls` overrides that, and `ca_file` names the
-    certificates to trust instead of the public ones.
+    certificates to trust instead of the public ones. For mutual TLS, `cert_file` and `key_file`
+    name the client's own certificate and its key.
 
     Once the server has been reached, a call outlasts an outage or an overload of up to
     `retry_for` seconds.
@@ -56,10 +56,13 @@ class AsyncClient:
         *,
         token: str | None = None,
         tls: bool | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
         retry_for: float = RETRY_FOR_SECONDS,
     ) -> None:
-        self._connection = Connection(Endpoint(address, token, tls, ca_file), retry_for)
+        endpoint = Endpoint(address, token, tls, ca_file, cert_file, key_file)
+        self._connection = Connection(endpoint, retry_for)
 
     async def __aenter__(self) -> Self:
         return self

@@ -71,7 +71,7 @@ class Connection:
             self._channel = self._endpoint.open_channel()
             self._stub = EngineServiceStub(self._channel)
         if not self._reached:
-            reached = await _connect(self._channel)
+            reached = await reach(self._channel)
             self._check_open()
             # Read only now, since a server writes its token file as it first starts.
             self._metadata = self._endpoint.read_credentials()
@@ -155,7 +155,7 @@ class Connection:
             raise DagwireError("the client is closed", "CLIENT_CLOSED") from None
 
 
-async def _connect(channel: grpc.aio.Channel) -> bool:
+async def reach(channel: grpc.aio.Channel) -> bool:
     """Whether a server is there. If none is, the next call fails at once and says why."""
     state = channel.get_state(try_to_connect=True)
     while state in (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING):

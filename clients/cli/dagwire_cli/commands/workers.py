@@ -1,0 +1,58 @@
+"""Commands that run a worker, and list those that a server has."""
+
+import socket
+from typing import Annotated
+
+import typer
+
+from dagwire_cli.engine import LimitFlags, Remote, Workspace, listed, parse_limits
+from dagwire_cli.exits import UsageError
+from dagwire_cli.hosting import AllowShell, Grace, operator_policy
+from dagwire_cli.options import Plugins, setting
+
+_MOST_CAPACITY = 100_000
+
+
+def worker(
+    *,
+    context: typer.Context,
+    remote: Remote,
+    plugin: Plugins = None,
+    capacity: Annotated[
+        int, setting("capacity", "N", "How many nodes run at once.", min=1, max=_MOST_CAPACITY)
+    ] = 256,
+    name: Annotated[
+        str, setting("name", "NAME", "For `dagwire workers`; by default, the host's name.")
+    ] = "",
+    grace: Grace = 20,
+    serve: Annotated[
+        str, setting("serve", "TYPES", "Run these in the server's place: any of shell,script,file.")
+    ] = "",
+    allow_shell: AllowShell = None,
+    workspace: Workspace = None,
+    limit: LimitFlags = None,
+) -> None:
+    """Serve node types to a server, until SIGTERM or Ctrl-C.
+
+    It outlasts the server's restarts. A signal lets running nodes finish, and a second one
+    interrupts them. The token is in DAGWIRE_TOKEN.
+    """
+    from dagwire_server.nodes.registry import DELEGABLE
+    from dagwire_server.worker.app import WorkerConfig, work
+
+    builtins = tuple(serve.replace(",", " ").split())
+    for builtin in builtins:
+        if builtin not in DELEGABLE:
+            raise UsageError(f'--serve takes any of {",".join(DELEGABLE)}, not "{builtin}"')
+    work(
+        WorkerConfig(
+            endpoint=remote.endpoint(),
+            name=name or socket.gethostname(),
+            capacity=capacity,
+            plugins=listed(context, "plugin"),
+            builtins=builtins,
+            policy=operator_policy(workspace, allow_shell),
+            limits=parse_limits(listed(context, "limit")),
+            grace_seconds=grace,
+        )
+    )

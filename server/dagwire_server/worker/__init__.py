@@ -1,0 +1,1 @@
+"""A process that serves node types to a server: `dagwire worker`."""

@@ -1,0 +1,132 @@
+"""A worker's side of WorkerService: one stream after another, for as long as it takes."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from typing import TypeAlias
+
+import grpc
+
+from dagwire.connection import reach
+from dagwire.endpoint import Endpoint
+from dagwire.errors import DagwireError
+from dagwire.status import read_status
+from dagwire.v1 import worker_pb2 as pb
+from dagwire.v1.worker_pb2_grpc import WorkerServiceStub
+from dagwire_server.worker.workload import Workload
+
+logger = logging.getLogger(__name__)
+
+_Call: TypeAlias = "grpc.aio.StreamStreamCall[pb.WorkRequest, pb.WorkResponse]"
+
+_REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+)
+# A write fails only because the stream has ended, and the next read says why.
+_WRITE_FAILURES = (grpc.aio.AioRpcError, asyncio.InvalidStateError)
+_WELCOME_SECONDS = 10
+_SILENT_HEARTBEATS = 2
+_FIRST_DELAY_SECONDS = 0.05
+_LONGEST_DELAY_SECONDS = 1.0
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, hello: pb.Hello, workload: Workload) -> None:
+        self._endpoint = endpoint
+        self._hello = hello
+        self._workload = workload
+        self._outbox = workload.outbox
+        self._heard = 0.0
+        self._delay = _FIRST_DELAY_SECONDS
+        self._problem = ""
+        """The last one that was logged, so that a long outage takes one line."""
+
+    async def run(self) -> None:
+        """Return once drained. Raises `DagwireError` if the server refuses the worker."""
+        while not self._is_drained:
+            problem = await self._try_stream()
+            if self._is_drained:
+                return
+            if problem != self._problem:
+                self._problem = problem
+                logger.warning("reconnecting", extra={"why": problem})
+            await asyncio.sleep(self._delay * random.uniform(0.5, 1))
+            self._delay = min(2 * self._delay, _LONGEST_DELAY_SECONDS)
+
+    @property
+    def _is_drained(self) -> bool:
+        return self._outbox.draining and not self._workload.held()
+
+    async def _try_stream(self) -> str:
+        """Say why it ended. Each has a new channel, since a silent one may look healthy."""
+        self._hello.connection += 1
+        try:
+            async with self._endpoint.open_channel(
+                ("grpc.max_receive_message_length", -1)
+            ) as channel:
+                await self._converse(channel)
+        except grpc.aio.AioRpcError as failure:
+            error, _ = read_status(failure, self._endpoint.address)
+            if failure.code() in _REFUSALS:
+                raise DagwireError(f"the worker was refused: {error}", error.reason) from None
+            return str(error)
+        except TimeoutError:
+            return "the server does not answer"
+        except OSError as error:  # A certificate is being replaced.
+            return str(error)
+        return "the server ended the stream"
+
+    async def _converse(self, channel: grpc.aio.Channel) -> None:
+        async with asyncio.timeout(_WELCOME_SECONDS):
+            await reach(channel)
+            call = WorkerServiceStub(channel).Work(metadata=self._endpoint.read_credentials())
+            first = await self._greet(call)
+        if not isinstance(first, pb.WorkResponse):
+            return
+        self._heard, self._delay, self._problem = time.monotonic(), _FIRST_DELAY_SECONDS, ""
+        who = {"worker_id": self._hello.worker_id, "address": self._endpoint.address}
+        logger.info("connected", extra=who)
+        self._workload.accept(first.welcome)
+        self._workload.take(first)
+
+        heartbeat = first.welcome.heartbeat_ms / 1000
+        jobs = self._read(call), self._write(call), self._beat(heartbeat), self._watch(heartbeat)
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _greet(self, call: _Call) -> object:
+        hello = pb.Hello(held=self._workload.held())
+        hello.MergeFrom(self._hello)
+        with contextlib.suppress(*_WRITE_FAILURES):
+            await call.write(self._outbox.begin_stream(hello))
+        return await call.read()
+
+    async def _read(self, call: _Call) -> None:
+        while isinstance(message := await call.read(), pb.WorkResponse):
+            self._heard = time.monotonic()
+            self._workload.take(message)
+
+    async def _write(self, call: _Call) -> None:
+        with contextlib.suppress(*_WRITE_FAILURES):
+            while True:
+                await call.write(await self._outbox.next_message())
+        await asyncio.Future()  # The reader has the last word.
+
+    async def _beat(self, heartbeat: float) -> None:
+        while True:
+            await asyncio.sleep(heartbeat)
+            self._outbox.add_heartbeat()
+
+    async def _watch(self, heartbeat: float) -> None:
+        while (left := self._heard + _SILENT_HEARTBEATS * heartbeat - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        raise TimeoutError

@@ -1,0 +1,93 @@
+"""What a worker has yet to say, and the results that it may have to say again."""
+
+import asyncio
+import logging
+from collections import deque
+
+from dagwire.v1 import worker_pb2 as pb
+from dagwire_server.limits import MIB
+
+logger = logging.getLogger(__name__)
+
+_MESSAGE_BYTES = 1 * MIB
+_FRAMING_BYTES = 8
+"""More than a message spends on the tag and the length of one of its items."""
+_UPDATE_BYTES = 64 * MIB
+"""Past this many unsent bytes of updates, later ones are dropped. Results never are."""
+
+
+def key_of(attempt: pb.AttemptId) -> bytes:
+    return attempt.SerializeToString()
+
+
+class Outbox:
+    """One queue for updates and results, so that no result overtakes its attempt's updates."""
+
+    def __init__(self) -> None:
+        self.results: dict[bytes, pb.Result] = {}
+        """Those without an acknowledgement, sent or not."""
+        self.draining = False
+        self._queue: deque[pb.Update | pb.Result] = deque()
+        self._update_bytes = 0
+        self._is_dropping = False
+        self._owes_heartbeat = False
+        self._owes_draining = False
+        self._changed = asyncio.Event()
+
+    def add_update(self, update: pb.Update) -> None:
+        if self._update_bytes < _UPDATE_BYTES:
+            self._update_bytes += update.ByteSize()
+            self._enqueue(update)
+        elif not self._is_dropping:
+            self._is_dropping = True
+            logger.warning("dropping progress and streamed text until the server catches up")
+
+    def add_result(self, result: pb.Result) -> None:
+        self.results[key_of(result.id)] = result
+        self._enqueue(result)
+
+    def add_heartbeat(self) -> None:
+        self._owes_heartbeat = True
+        self._changed.set()
+
+    def drain(self) -> None:
+        self.draining = self._owes_draining = True
+        self._changed.set()
+
+    def begin_stream(self, hello: pb.Hello) -> pb.WorkRequest:
+        """Give a stream's first message, and queue again what the last one may have lost."""
+        updates = [item for item in self._queue if isinstance(item, pb.Update)]
+        self._queue = deque([*updates, *self.results.values()])
+        self._owes_draining = False
+        return pb.WorkRequest(hello=hello, draining=self.draining)
+
+    async def next_message(self) -> pb.WorkRequest:
+        """All that there is to say and that fits, as soon as there is anything."""
+        while not (self._queue or self._owes_heartbeat or self._owes_draining):
+            self._changed.clear()
+            await self._changed.wait()
+        message = pb.WorkRequest()
+        if self._owes_heartbeat:  # Only an empty message is sure of an answer.
+            self._owes_heartbeat = False
+            return message
+        message.draining, self._owes_draining = self._owes_draining, False
+        self._fill(message)
+        return message
+
+    def _enqueue(self, item: pb.Update | pb.Result) -> None:
+        self._queue.append(item)
+        self._changed.set()
+
+    def _fill(self, message: pb.WorkRequest) -> None:
+        filled = 0
+        while self._queue:
+            size = self._queue[0].ByteSize()
+            if filled and filled + size + _FRAMING_BYTES >= _MESSAGE_BYTES:
+                return
+            filled += size + _FRAMING_BYTES
+            if isinstance(item := self._queue.popleft(), pb.Result):
+                message.results.append(item)
+            else:
+                message.updates.append(item)
+                self._update_bytes -= size
+        self._is_dropping = False

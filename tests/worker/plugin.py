@@ -1,0 +1,85 @@
+"""Handlers that misbehave. Those that wait go on once the file `until` exists."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import time
+
+import dagwire
+
+
+def _is_held(ctx):
+    return not os.path.exists(ctx.params["until"])
+
+
+@dagwire.node("context")
+def context(ctx):
+    ctx.progress(0.5, "half")
+    ctx.stream("text", "notes")
+    ctx.spend(1, 2, 0.25)
+    ctx.spend(1, 2, 0.25)
+    ctx.metadata["seen"] = True
+    inputs = {name: [left.data, left.metadata] for name, left in ctx.inputs.items()}
+    return [ctx.run_id, ctx.attempt, ctx.key, ctx.traceparent, ctx.params, inputs]
+
+
+@dataclasses.dataclass
+class Size:
+    size: int
+
+
+@dagwire.node("fill", idempotent=True)
+async def fill(ctx, params: Size):
+    """Gives that much text."""
+    return "x" * params.size
+
+
+@dagwire.node("unwritable")
+async def unwritable(ctx):
+    return object()
+
+
+@dagwire.node("garble")
+async def garble(ctx):
+    ctx.stream("text", "\ud800")
+    raise dagwire.NodeError("\ud800" * 2_000_000, reason="\ud800", retryable=False, retry_after=2)
+
+
+@dagwire.node("exit")
+async def exit_from_a_callback(ctx):
+    def leave():
+        raise SystemExit
+
+    asyncio.get_running_loop().call_soon(leave)
+    await asyncio.sleep(0.001)
+
+
+@dagwire.node("hog")
+async def hog(ctx):
+    """Burns CPU on the event loop."""
+    ctx.progress()
+    while _is_held(ctx):
+        sum(range(10_000))
+
+
+@dagwire.node("stubborn_thread")
+def stubborn_thread(ctx):
+    ctx.progress()
+    while _is_held(ctx):
+        time.sleep(0.01)
+    ctx.spend(cost=1)
+
+
+@dagwire.node("stubborn_task")
+async def stubborn_task(ctx):
+    ctx.progress()
+    while _is_held(ctx):
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(0.01)
+    ctx.spend(cost=1)
+
+
+@dagwire.node("wait")
+async def wait(ctx):
+    await asyncio.Future()

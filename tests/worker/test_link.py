@@ -1,0 +1,84 @@
+import json
+import signal
+
+import grpc
+
+
+def test_heartbeats_go_on_while_a_handler_hogs_the_loop_and_a_silent_stream_is_left(launch, hold):
+    server = launch.scripted(heartbeat_ms=50, first=[("hog", hold)])
+    attempt = server.first_assignments[0].id
+    server.wait_for(lambda: server.updates(attempt))
+    seen = len(server.messages)
+
+    server.wait_for(lambda: sum(not said.ByteSize() for said in server.messages[seen:]) >= 3)
+
+    streams = sum(said.HasField("hello") for said in server.messages)
+    server.answers_heartbeats = False
+    assert list(server.greeting(streams + 1).hello.held) == [attempt]
+
+
+def test_a_new_stream_is_told_what_is_held_and_gets_the_results_again(launch, hold):
+    server = launch.scripted()
+    running = server.start("stubborn_task", hold)
+    acknowledged = server.run("fill", {"size": 1}).id
+    server.acknowledge(acknowledged)
+    unacknowledged = server.run("context").id
+
+    server.end_stream(grpc.StatusCode.UNAVAILABLE)
+
+    first, second = server.greeting(1).hello, server.greeting(2).hello
+    assert (second.worker_id, second.connection) == (first.worker_id, 2)
+    assert list(second.held) == [running, unacknowledged]
+    hold.release()
+    assert not server.result(running).HasField("failure")
+    assert [len(server.results(each)) for each in (acknowledged, unacknowledged)] == [1, 2]
+    assert len(server.updates(unacknowledged)) == 2
+
+    server.end_stream(grpc.StatusCode.PERMISSION_DENIED)
+
+    *log, last = server.worker.communicate()[1].splitlines()
+    assert (server.worker.returncode, last) == (1, "dagwire: the worker was refused: as scripted")
+    events = [json.loads(line)["event"] for line in log]
+    assert events == ["starting", "connected", "reconnecting", "connected"]
+
+
+def test_a_signal_lets_work_finish_even_across_streams(launch, hold):
+    server = launch.scripted("--grace", "600")
+    attempt = server.start("stubborn_thread", hold)
+
+    server.worker.send_signal(signal.SIGTERM)
+
+    server.wait_for(lambda: any(said.draining for said in server.messages))
+    assert server.run("fill", {"size": 1}).output_json == b'"x"'
+    server.end_stream(grpc.StatusCode.UNAVAILABLE)
+    greeting = server.greeting(2)
+    assert greeting.draining
+    hold.release()
+    assert not server.result(attempt).HasField("failure")
+    for held in greeting.hello.held:
+        server.acknowledge(held)
+    server.end_stream()
+    assert server.worker.wait() == 0
+
+
+def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch, hold):
+    server = launch.scripted("--grace", "600")
+    attempt = server.start("hog", hold)
+    server.worker.send_signal(signal.SIGTERM)
+    server.wait_for(lambda: any(said.draining for said in server.messages))
+
+    server.worker.send_signal(signal.SIGINT)
+
+    assert server.result(attempt).failure.reason == "INTERRUPTED"
+
+
+def test_what_outlasts_the_grace_is_interrupted(launch, hold):
+    server = launch.scripted("--grace", "0")
+    attempt = server.start("stubborn_thread", hold)
+
+    server.worker.send_signal(signal.SIGTERM)
+
+    assert server.result(attempt).failure.reason == "INTERRUPTED"
+    server.acknowledge(attempt)
+    server.end_stream()
+    assert server.worker.wait() == 0
