@@ -1,5 +1,6 @@
 """Makes a value fit a model's context, keeping its shape and marking each cut where it is."""
 
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -30,6 +31,14 @@ def cut(value: Any, room: int) -> Any:
     return _cut_text(value if isinstance(value, str) else to_text(value), max(room, 0))
 
 
+def fair_share(values: Iterable[Any], room: int) -> int:
+    """The most that any one value may take, once the small ones have taken what they need."""
+    sizes = sorted(map(size, values), reverse=True)
+    while len(sizes) > 1 and sizes[-1] <= room // len(sizes):
+        room -= sizes.pop()
+    return room // max(len(sizes), 1)
+
+
 def _cut_text(text: str, room: int) -> str:
     """Keeps both ends, since a log explains a failure last."""
     half = min(room, len(text)) // 2
@@ -49,15 +58,10 @@ def _cut_list(items: list[Any], room: int) -> list[Any]:
 
 
 def _cut_object(members: dict[str, Any], room: int) -> dict[str, Any]:
-    """The smallest members go first, and leave the others what they do not need."""
-    names = list(islice(members, max(room // _MEMBER_CHARS, 1)))
-    fitted = {}
-    for done, name in enumerate(sorted(names, key=lambda name: size(members[name]))):
-        share = room // (len(names) - done)
-        key = cut(name, share // 2)
-        fitted[name] = key, cut(members[name], share - size(key) - len(":,"))
-        room -= size(fitted[name])
-    shown = dict(fitted[name] for name in names)
+    first = islice(members.items(), max(room // _MEMBER_CHARS, 1))
+    shown = {cut(name, _MEMBER_CHARS - _MARK_CHARS): member for name, member in first}
+    share = fair_share(shown.values(), room - size([*shown]) - len(shown))
+    shown = {name: cut(member, share) for name, member in shown.items()}
     if left_out := len(members) - len(shown):
         shown["[cut]"] = f"{left_out:,} more keys"
     return shown

@@ -39,9 +39,7 @@ async def embedded(
 ) -> AsyncIterator[Engine]:
     """It takes the token that a server would, which the person's own commands find."""
     from dagwire_server import app, logs
-    from dagwire_server.masking import Secrets
-    from dagwire_server.nodes.services import read_services
-    from dagwire_server.secret_sources import read_secrets
+    from dagwire_server.provisions import Provisions
 
     lifetime = (
         "Runs move, and can be answered, only while a session is open. A later session goes on "
@@ -57,11 +55,10 @@ async def embedded(
             token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
             grace_seconds=_GRACE_SECONDS,
         )
-        services = read_services(config.services)
-        secrets = Secrets(read_secrets(config), hidden=services.keys)
-        logs.log_as_text(secrets)
+        provisions = Provisions(config)
+        logs.log_as_text(provisions.all_secrets)
         async with (
-            app.running(config, secrets, services) as server,
+            app.running(config, provisions) as server,
             dagwire.AsyncClient(server.address, token=server.token) as client,
         ):
             try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from dagwire import Fault, Node, RunDetails
-from dagwire_cli.assistant.cutting import cut, size
+from dagwire_cli.assistant.cutting import cut, fair_share, size
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.views.approvals import how_to_go_on
 
@@ -48,12 +48,14 @@ async def with_nodes(engine: Engine, run: RunDetails, nodes: Sequence[Node]) -> 
     report: Report = {"run_id": run.id, "status": run.status}
     if run.status == "completed":
         report |= _output(run.output, _OUTPUT_CHARS)
+    output_room = fair_share((node.output for node in nodes), _OUTPUT_CHARS)
+    why_room = fair_share(map(_why, nodes), _ERROR_CHARS)
     details = {
         "error": run.error,
         "failed_node": run.failed_node,
         "usage": run.usage,
         "node_counts": Counter(node.status for node in run.nodes.values()),
-        "nodes": {node.id: _node(node, len(nodes)) for node in nodes},
+        "nodes": {node.id: _node(node, output_room, why_room) for node in nodes},
     }
     report |= {name: value for name, value in details.items() if value}
     return report if run.ended_at else report | await _way_forward(engine, run)
@@ -77,15 +79,19 @@ def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
     return set(telling[:NODES_SHOWN])
 
 
-def _node(node: Node, among: int) -> Report:
+def _node(node: Node, output_room: int, why_room: int) -> Report:
     report: Report = {"type": node.type, "status": node.status}
     if node.attempts > 1:
         report["attempts"] = node.attempts
-    if why := node.error or node.skip_reason:
-        report["why"] = cut(str(why), _ERROR_CHARS // among)
+    if why := _why(node):
+        report["why"] = cut(why, why_room)
     if node.output is not None:
-        report |= _output(node.output, _OUTPUT_CHARS // among)
+        report |= _output(node.output, output_room)
     return report
+
+
+def _why(node: Node) -> str:
+    return str(node.error or node.skip_reason or "")
 
 
 def _output(value: Any, room: int) -> Report:

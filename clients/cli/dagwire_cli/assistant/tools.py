@@ -31,7 +31,12 @@ _Wait = Annotated[
     float,
     Meta(ge=0, description=f"Waits {LONGEST_WAIT_SECONDS} at most. The run goes on afterwards."),
 ]
-_Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
+_RunStatus = Literal["all", "running", "waiting", "paused", "completed", "failed", "cancelled"]
+_NodeStatus = Literal[
+    "all", "pending", "running", "waiting", "completed", "failed", "skipped", "cancelled"
+]
+_TEXT = Meta(extra_json_schema={"type": "string"})
+"""Some model providers refuse an enum that has no type."""
 
 
 class Tool(Struct, forbid_unknown_fields=True):
@@ -109,12 +114,12 @@ class GetRun(Tool):
     """Give a run as it stands, with a page of its nodes, their outputs and their errors."""
 
     run_id: str
-    node_status: _Status | Literal["pending", "skipped"] | None = None
+    node_status: Annotated[_NodeStatus, _TEXT] = "all"
     offset: _Offset = 0
 
     async def call(self, engine: Engine, notify: Notify | None) -> Report:
         run = await engine.client.get(self.run_id)
-        nodes = [node for node in run.nodes.values() if self.node_status in (None, node.status)]
+        nodes = [node for node in run.nodes.values() if self.node_status in ("all", node.status)]
         end = self.offset + reports.NODES_SHOWN
         report = await reports.with_nodes(engine, run, nodes[self.offset : end])
         return report | ({"next_offset": end} if end < len(nodes) else {})
@@ -143,12 +148,13 @@ class ReadOutput(Tool):
 class ListRuns(Tool):
     """List the newest runs."""
 
-    status: _Status | Literal["paused"] | None = None
+    status: Annotated[_RunStatus, _TEXT] = "all"
     name: Annotated[str, Meta(description="Only runs of graphs with this name.")] = ""
 
     async def call(self, engine: Engine, notify: Notify | None) -> Report:
         shown: list[Report] = []
-        async with aclosing(engine.client.list(status=self.status, name=self.name)) as runs:
+        status = None if self.status == "all" else self.status
+        async with aclosing(engine.client.list(status=status, name=self.name)) as runs:
             async for run in runs:
                 if len(shown) == _RUNS_SHOWN:
                     return {"runs": shown, "runs_cut": "there are older ones; filter to find them"}
