@@ -9,11 +9,10 @@ from typing import Annotated, TextIO
 
 from dagwire.local import data_folder
 from dagwire_cli import terminal
-from dagwire_cli.commands.serve import _parse_allow_shell
 from dagwire_cli.engine import EngineOptions, Remote, StoreFlag, Target, _is_flag, listed
 from dagwire_cli.exits import UsageError
+from dagwire_cli.hosting import AllowShell, operator_policy
 from dagwire_cli.options import setting
-from dagwire_server.config import Policy
 from dagwire_server.errors import StartupError
 
 
@@ -22,14 +21,7 @@ async def mcp(
     remote: Remote,
     store: StoreFlag = None,
     options: EngineOptions,
-    allow_shell: Annotated[
-        str | None,
-        setting(
-            "allow-shell",
-            "[=COMMANDS]",
-            "Let graphs run any command, or only some: --allow-shell=git,ls.",
-        ),
-    ] = None,
+    allow_shell: AllowShell = None,
     allow_host: Annotated[
         list[str] | None,
         setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
@@ -54,13 +46,8 @@ async def mcp(
                 )
         engine = engines.on_server(Target(remote=remote, store=store, options=options))
     else:
-        shell_allowed, commands = _parse_allow_shell(allow_shell or "")
-        policy = Policy(
-            workspace=(options.workspace or data_folder() / "mcp-workspace").absolute(),
-            allow_shell=shell_allowed,
-            allowed_commands=commands,
-            allowed_hosts=listed(options.context, "allow_host"),
-        )
+        workspace = options.workspace or data_folder() / "mcp-workspace"
+        policy = operator_policy(workspace, allow_shell, listed(options.context, "allow_host"))
         engine = engines.embedded(options, policy, store)
 
     from dagwire_cli.assistant import protocol
