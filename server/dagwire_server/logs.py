@@ -1,8 +1,14 @@
 """The server's log, on stderr, with secrets masked."""
 
 import logging
+from collections.abc import MutableMapping
+from contextvars import ContextVar
+from typing import Any
 
 from dagwire_server.masking import Secrets
+
+NAMESPACE = ContextVar("namespace", default="")
+"""Whose work a task does. The tasks that it starts inherit this."""
 
 
 class _MaskingHandler(logging.StreamHandler):  # type: ignore[type-arg]
@@ -15,6 +21,10 @@ class _MaskingHandler(logging.StreamHandler):  # type: ignore[type-arg]
         return self._secrets.mask_message(super().format(record))
 
 
+def _add_namespace(_logger: object, _level: str, entry: MutableMapping[str, Any]) -> Any:
+    return {**entry, "namespace": name} if (name := NAMESPACE.get()) else entry
+
+
 def log_as_json(secrets: Secrets) -> None:
     """One object per line, for a server."""
     import structlog
@@ -23,6 +33,7 @@ def log_as_json(secrets: Secrets) -> None:
         processors=[
             structlog.processors.TimeStamper(fmt="iso", key="time"),
             structlog.stdlib.add_log_level,
+            _add_namespace,
             structlog.stdlib.ExtraAdder(),
             structlog.stdlib.ProcessorFormatter.remove_processors_meta,
             structlog.processors.format_exc_info,

@@ -112,7 +112,11 @@ def _read_namespace(name: str, folder: Path | None, variables: Mapping[str, str]
         raise ValueError(f"a name has {NAMESPACE_RULE}")
     present = {path.name: path for path in folder.iterdir()} if folder else {}
     if file := present.get("services.toml"):
-        services = Services(file.read_text("utf-8-sig"), file.absolute().parent, variables)
+        try:
+            services = Services(file.read_text("utf-8-sig"), file.absolute().parent, variables)
+        except ValueError as error:
+            prefix = f"DAGWIRE_NAMESPACE_{name.upper().replace('-', '_')}__"
+            raise ValueError(f"{file}, whose variables are set as {prefix}NAME: {error}") from None
     else:
         services = Services(environment=variables)
     services.variables.clear()  # Their real names begin with DAGWIRE_, which no child inherits.

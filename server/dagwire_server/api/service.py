@@ -8,6 +8,7 @@ from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from dagwire.v1 import engine_pb2, worker_pb2
+from dagwire_server import logs
 from dagwire_server.api.caller import Caller
 from dagwire_server.api.control import ControlCalls
 from dagwire_server.api.grants import Grant, Grants
@@ -26,7 +27,7 @@ SERVICES = (
     worker_pb2.DESCRIPTOR.services_by_name["WorkerService"],
 )
 _DESCRIBED = (*SERVICES, reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"])
-RPCS = {rpc.name: rpc for described in _DESCRIBED for rpc in described.methods}
+RPCS: dict[str, Any] = {rpc.name: rpc for each in _DESCRIBED for rpc in each.methods}
 _GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls)
 
 
@@ -43,19 +44,18 @@ class Service:
         """
         scheme, _, secret = authorization.partition(" ")
         grant = await self._grants.find(secret if scheme.lower() == "bearer" else "")
+        logs.NAMESPACE.set(grant.token.namespace)
         if rpc not in grant.methods:
             check_role(grant.token, rpc)
             grant.methods[rpc] = await self._method(grant, secret, rpc)
         return grant.methods[rpc]
 
-    async def _method(self, grant: Grant, secret: str, rpc: str) -> Callable[[Any], Any]:
+    async def _method(self, grant: Grant, secret: str, rpc: str) -> Any:
         """Each RPC is served by the method of its name, in snake case, of one of the groups."""
         name = re.sub(r"\B(?=[A-Z])", "_", rpc).lower()
-        method: Callable[[Any], Any]
         if hasattr(TokenCalls, name):
             # These need no engine, and a token that revokes itself still gets its answer.
-            method = getattr(TokenCalls(self._grants, self.namespaces, grant.token, secret), name)
-            return method
+            return getattr(TokenCalls(self._grants, self.namespaces, grant.token, secret), name)
         if rpc == "ServerReflectionInfo":
             method = _reflect
         else:

@@ -4,6 +4,7 @@ import logging
 import ssl
 import threading
 from pathlib import Path
+from typing import Any, cast
 
 import grpc
 
@@ -18,8 +19,10 @@ def credentials(config: Config) -> grpc.ServerCredentials:
     if not (config.tls_cert and config.tls_key):
         raise StartupError("TLS needs both --tls-cert and --tls-key")
     files = _Files(config.tls_cert, config.tls_key, config.tls_client_ca)
+    # gRPC's stubs do not know that None means no change.
+    first, reload = cast(Any, (files.load(), files.reload))
     return grpc.dynamic_ssl_server_credentials(
-        files.load(), files.reload, require_client_authentication=bool(config.tls_client_ca)
+        first, reload, require_client_authentication=bool(config.tls_client_ca)
     )
 
 

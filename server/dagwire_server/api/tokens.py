@@ -31,7 +31,9 @@ _TOKENS_PER_NAMESPACE = 1000
 
 
 class TokenCalls:
-    def __init__(self, grants: Grants, namespaces: Namespaces, caller: pb.Token, secret: str):
+    def __init__(
+        self, grants: Grants, namespaces: Namespaces, caller: pb.Token, secret: str
+    ) -> None:
         self._grants = grants
         self._namespaces = namespaces
         self._caller = caller

@@ -1,11 +1,13 @@
 """A server's engines, one for each namespace."""
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from dagwire_server import logs
 from dagwire_server.config import Config
 from dagwire_server.errors import StartupError, UnavailableError
 from dagwire_server.nodes.registry import Registry, build_registry
@@ -68,7 +70,9 @@ class Namespaces:
             return engine
         if not self._draining:
             if name not in self._opening:
-                self._opening[name] = asyncio.create_task(self._open(name))
+                # Its loops must not inherit the trace of the call that happened to open it.
+                fresh = contextvars.Context()
+                self._opening[name] = asyncio.create_task(self._open(name), context=fresh)
                 self._opening[name].add_done_callback(lambda _: self._opening.pop(name))
             # It goes on if this caller gives up, and only a shutdown cancels it.
             await asyncio.wait([opening := self._opening[name]])
@@ -95,6 +99,7 @@ class Namespaces:
 
     async def _open(self, name: str) -> Engine:
         """After a failure, the next try goes on from the parts that are there."""
+        logs.NAMESPACE.set(name)
         config = replace(self._config, policy=self._provisions.prepare_workspace(name))
         secrets, services = self._provisions.of(name)
         if name not in self._registries:
@@ -107,6 +112,8 @@ class Namespaces:
         engine.on_readiness = partial(self._set_readiness, name)
         self.engines[name] = engine
         self.on_open(engine)
+        if name != DEFAULT_NAMESPACE:
+            logger.info("opened a namespace", extra={"workspace": str(config.policy.workspace)})
         return engine
 
     def _set_readiness(self, name: str, ready: bool) -> None:
