@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import queue
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -115,6 +117,11 @@ class ScriptedServer:
         self._server.stop(None)
 
 
+def _kill_group(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 class Launcher(ExitStack):
     def __init__(self, folder):
         super().__init__()
@@ -126,9 +133,10 @@ class Launcher(ExitStack):
             env=clean_environment(self._folder, DAGWIRE_TOKEN=token),
             stderr=subprocess.PIPE,
             text=True,
+            process_group=0,
         )
         self.enter_context(process)
-        self.callback(process.kill)
+        self.callback(_kill_group, process)
         return process
 
     def scripted(self, *flags, heartbeat_ms=600_000, first=()):

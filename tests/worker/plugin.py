@@ -46,21 +46,16 @@ async def garble(ctx):
     raise dagwire.NodeError("\ud800" * 2_000_000, reason="\ud800", retryable=False, retry_after=2)
 
 
-@dagwire.node("exit")
-async def exit_from_a_callback(ctx):
-    def leave():
-        raise SystemExit
-
-    asyncio.get_running_loop().call_soon(leave)
-    await asyncio.sleep(0.001)
+@dagwire.node("crash")
+async def crash(ctx):
+    os._exit(7)
 
 
 @dagwire.node("hog")
 async def hog(ctx):
-    """Burns CPU on the event loop."""
+    """Never lets go of the event loop, or of Python's global lock."""
     ctx.progress()
-    while _is_held(ctx):
-        sum(range(10_000))
+    sum(range(10**10))
 
 
 @dagwire.node("stubborn_thread")
@@ -82,4 +77,5 @@ async def stubborn_task(ctx):
 
 @dagwire.node("wait")
 async def wait(ctx):
+    ctx.progress()
     await asyncio.Future()

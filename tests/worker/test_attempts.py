@@ -51,10 +51,6 @@ def test_a_failure_arrives_whatever_its_text(scripted):
     assert (failure.reason, failure.permanent, failure.retry_after_ms) == ("\\ud800", True, 2000)
 
 
-def test_a_handler_cannot_end_the_loop_of_the_others(scripted):
-    assert not scripted.run("exit").HasField("failure")
-
-
 def test_an_assignment_may_be_larger_than_a_stock_client_takes(scripted):
     inputs = {"a": pb.Input(output_json=b'"%s"' % (b"x" * 5_000_000))}
 

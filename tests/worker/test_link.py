@@ -1,11 +1,12 @@
 import json
+import os
 import signal
 
 import grpc
 
 
-def test_heartbeats_go_on_while_a_handler_hogs_the_loop_and_a_silent_stream_is_left(launch, hold):
-    server = launch.scripted(heartbeat_ms=50, first=[("hog", hold)])
+def test_heartbeats_go_on_while_a_handler_hogs_the_loop_and_a_silent_stream_is_left(launch):
+    server = launch.scripted(heartbeat_ms=50, first=[("hog",)])
     attempt = server.first_assignments[0].id
     server.wait_for(lambda: server.updates(attempt))
     seen = len(server.messages)
@@ -46,7 +47,7 @@ def test_a_signal_lets_work_finish_even_across_streams(launch, hold):
     server = launch.scripted("--grace", "600")
     attempt = server.start("stubborn_thread", hold)
 
-    server.worker.send_signal(signal.SIGTERM)
+    os.killpg(server.worker.pid, signal.SIGTERM)
 
     server.wait_for(lambda: any(said.draining for said in server.messages))
     assert server.run("fill", {"size": 1}).output_json == b'"x"'
@@ -61,9 +62,9 @@ def test_a_signal_lets_work_finish_even_across_streams(launch, hold):
     assert server.worker.wait() == 0
 
 
-def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch, hold):
+def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch):
     server = launch.scripted("--grace", "600")
-    attempt = server.start("hog", hold)
+    attempt = server.start("hog", {})
     server.worker.send_signal(signal.SIGTERM)
     server.wait_for(lambda: any(said.draining for said in server.messages))
 
@@ -72,9 +73,9 @@ def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch, ho
     assert server.result(attempt).failure.reason == "INTERRUPTED"
 
 
-def test_what_outlasts_the_grace_is_interrupted(launch, hold):
+def test_what_outlasts_the_grace_is_interrupted(launch):
     server = launch.scripted("--grace", "0")
-    attempt = server.start("stubborn_thread", hold)
+    attempt = server.start("wait", {})
 
     server.worker.send_signal(signal.SIGTERM)
 
@@ -82,3 +83,25 @@ def test_what_outlasts_the_grace_is_interrupted(launch, hold):
     server.acknowledge(attempt)
     server.end_stream()
     assert server.worker.wait() == 0
+
+
+def test_a_handler_that_ends_its_process_is_reported_and_ends_the_worker(launch):
+    server = launch.scripted()
+
+    result = server.run("crash")
+
+    assert result.failure.reason == "INTERRUPTED"
+    server.acknowledge(result.id)
+    server.end_stream()
+    assert server.worker.communicate()[1].endswith("the handlers exited with code 7\n")
+    assert server.worker.returncode == 1
+
+
+def test_no_handler_outlives_a_worker_that_is_killed(launch, hold):
+    server = launch.scripted()
+    server.start("stubborn_thread", hold)
+
+    server.worker.kill()
+
+    # The handlers' process has the same stderr, which ends only when both have gone.
+    assert "stopped" not in server.worker.communicate(timeout=50)[1]

@@ -90,7 +90,6 @@ class Link:
         self._heard, self._delay, self._problem = time.monotonic(), _FIRST_DELAY_SECONDS, ""
         who = {"worker_id": self._hello.worker_id, "address": self._endpoint.address}
         logger.info("connected", extra=who)
-        self._workload.accept(first.welcome)
         self._workload.take(first)
 
         heartbeat = first.welcome.heartbeat_ms / 1000

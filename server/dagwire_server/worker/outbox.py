@@ -6,6 +6,7 @@ from collections import deque
 
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.limits import MIB
+from dagwire_server.worker.wire import key_of
 
 logger = logging.getLogger(__name__)
 
@@ -14,10 +15,6 @@ _FRAMING_BYTES = 8
 """More than a message spends on the tag and the length of one of its items."""
 _UPDATE_BYTES = 64 * MIB
 """Past this many unsent bytes of updates, later ones are dropped. Results never are."""
-
-
-def key_of(attempt: pb.AttemptId) -> bytes:
-    return attempt.SerializeToString()
 
 
 class Outbox:

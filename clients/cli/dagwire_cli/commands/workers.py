@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from dagwire_cli.engine import LimitFlags, Remote, Workspace, listed, parse_limits
-from dagwire_cli.exits import UsageError
 from dagwire_cli.hosting import AllowShell, Grace, operator_policy
 from dagwire_cli.options import Plugins, setting
 
@@ -37,22 +36,21 @@ def worker(
     It outlasts the server's restarts. A signal lets running nodes finish, and a second one
     interrupts them. The token is in DAGWIRE_TOKEN.
     """
-    from dagwire_server.nodes.registry import DELEGABLE
     from dagwire_server.worker.app import WorkerConfig, work
+    from dagwire_server.worker.wire import HostSettings
 
-    builtins = tuple(serve.replace(",", " ").split())
-    for builtin in builtins:
-        if builtin not in DELEGABLE:
-            raise UsageError(f'--serve takes any of {",".join(DELEGABLE)}, not "{builtin}"')
+    host = HostSettings(
+        plugins=listed(context, "plugin"),
+        builtins=tuple(serve.replace(",", " ").split()),
+        policy=operator_policy(workspace, allow_shell),
+        limits=parse_limits(listed(context, "limit")),
+    )
     work(
         WorkerConfig(
             endpoint=remote.endpoint(),
             name=name or socket.gethostname(),
             capacity=capacity,
-            plugins=listed(context, "plugin"),
-            builtins=builtins,
-            policy=operator_policy(workspace, allow_shell),
-            limits=parse_limits(listed(context, "limit")),
             grace_seconds=grace,
+            host=host,
         )
     )

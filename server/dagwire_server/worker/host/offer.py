@@ -1,33 +1,29 @@
 """Which node types a worker serves."""
 
 import logging
-from collections.abc import Sequence
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.config import Policy
 from dagwire_server.errors import StartupError
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.plugins import load_plugins
-from dagwire_server.nodes.registry import Registry, build_registry
-from dagwire_server.values import Json, encode
+from dagwire_server.nodes.registry import DELEGABLE, Registry, build_registry
+from dagwire_server.values import Json, encode, quote
+from dagwire_server.worker.wire import HostSettings
 
 logger = logging.getLogger(__name__)
 
 
-def served_registry(
-    policy: Policy, limits: Limits, plugins: Sequence[str], builtins: Sequence[str]
-) -> Registry:
-    """The plugins' types and these built-in ones, and no others. Raises `StartupError`."""
-    whole = build_registry(policy, limits, plugins)
-    names = [*builtins, *(definition.name for _, definition in load_plugins(plugins))]
+def served_registry(settings: HostSettings) -> Registry:
+    """The plugins' types and the chosen built-in ones, and no others. Raises `StartupError`."""
+    whole = build_registry(settings.policy, settings.limits, settings.plugins)
+    for name in settings.builtins:
+        if name not in DELEGABLE:
+            raise StartupError(f"--serve takes any of {','.join(DELEGABLE)}, not {quote(name)}")
+        if reason := whole.catalogue[name].disabled_reason:
+            logger.warning("every node of a type will fail", extra={"type": name, "why": reason})
+    names = [*settings.builtins, *(each.name for _, each in load_plugins(settings.plugins))]
     if not names:
         raise StartupError("a worker needs something to serve: give --plugin or --serve")
-    for name in builtins:
-        if reason := whole.catalogue[name].disabled_reason:
-            logger.warning(
-                "this worker will fail every node of a type", extra={"type": name, "why": reason}
-            )
     return Registry(
         {name: whole.catalogue[name] for name in names},
         {name: whole.handlers[name] for name in names},

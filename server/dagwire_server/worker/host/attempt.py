@@ -28,8 +28,7 @@ from dagwire_server.values import quote, shorten
 
 NO_SECRETS = Secrets({})
 """The server fills in secrets, and masks them in all that comes back."""
-INTERRUPTED = Failure("INTERRUPTED", "the worker shut down before the attempt ended")
-_CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
+CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
 
 Tell = Callable[[pb.Update | pb.Result], object]
 
@@ -38,11 +37,11 @@ class Attempt:
     """Tells one Result, once the executor has ended the attempt and the handler has returned.
 
     After a cancel or a timeout the two can be far apart, and the server must not refill a place
-    that is still in use. `start` and `cancel` belong on the handlers' loop; `tell` is called there.
+    that is still in use.
     """
 
     def __init__(self, assignment: pb.Assignment, registry: Registry, tell: Tell) -> None:
-        self.id = assignment.id
+        self._id = assignment.id
         self._assignment = assignment
         self._registry = registry
         self._tell = tell
@@ -62,23 +61,12 @@ class Attempt:
         watched = replace(handler, call=self._call_blocking if handler.blocking else self._await)
         registry = replace(self._registry, handlers={name: watched})
         executor = LocalExecutor(registry, NO_SECRETS, limits)
-        self._execution = executor.launch(self.id.run_id, _launch(self._assignment), self._hear)
+        self._execution = executor.launch(self._id.run_id, _launch(self._assignment), self._hear)
 
-    def cancel(self) -> None:
+    def stop(self, why: Failure) -> None:
         if self._execution and not self._ending:
             self._execution.abort()
-            self._fail(_CANCELLED)
-
-    def result(
-        self, failure: Failure | None, output: bytes = b"", metadata: bytes = b""
-    ) -> pb.Result:
-        return pb.Result(
-            id=self.id,
-            output_json=output,
-            metadata_json=metadata,
-            failure=_failure(failure) if failure else None,
-            usage=events_pb2.Usage(**self._usage._asdict()) if any(self._usage) else None,
-        )
+            self._fail(why)
 
     async def _await(self, context: NodeContext) -> Any:
         try:
@@ -100,7 +88,7 @@ class Attempt:
     def _enter(self, context: NodeContext) -> None:
         self._in_handler = True
         if context.cancelled:  # Before its thread began, so its place may already be another's.
-            raise NodeError(_CANCELLED.message)
+            raise NodeError(CANCELLED.message)
         # The server knows nothing of this worker's policy, and may hold another worker's schema.
         kind = self._registry.catalogue[self._assignment.type]
         for problem in params_problems(kind, context.params):
@@ -118,21 +106,30 @@ class Attempt:
                 self._conclude()
             case AttemptStreamed(channel=channel, text=text):
                 chunk = events_pb2.NodeOutput(channel=_sendable(channel), text=text)
-                self._tell(pb.Update(id=self.id, output=chunk))
+                self._tell(pb.Update(id=self._id, output=chunk))
             case AttemptProgressed(fraction=fraction, message=message):
                 progress = events_pb2.NodeProgress(fraction=fraction, message=_sendable(message))
-                self._tell(pb.Update(id=self.id, progress=progress))
+                self._tell(pb.Update(id=self._id, progress=progress))
             case AttemptSpent(usage=usage):
                 self._usage = Usage(*map(operator.add, self._usage, usage))
 
     def _fail(self, failure: Failure) -> None:
-        self._hear(AttemptEnded(self.id.node_id, self.id.attempt, failure=failure))
+        self._hear(AttemptEnded(self._id.node_id, self._id.attempt, failure=failure))
 
     def _conclude(self) -> None:
         if (ending := self._ending) and not (self._in_handler or self._is_told):
             self._is_told = True
             self._execution = None  # It refers back to us, and would keep the values in memory.
-            self._tell(self.result(ending.failure, ending.output_json, ending.metadata_json))
+            self._tell(self._result(ending))
+
+    def _result(self, ending: AttemptEnded) -> pb.Result:
+        return pb.Result(
+            id=self._id,
+            output_json=ending.output_json,
+            metadata_json=ending.metadata_json,
+            failure=_failure(ending.failure) if ending.failure else None,
+            usage=events_pb2.Usage(**self._usage._asdict()) if any(self._usage) else None,
+        )
 
 
 def _launch(assignment: pb.Assignment) -> Launch:

@@ -1,0 +1,1 @@
+"""The child process of a worker, in which its handlers run."""
