@@ -1,39 +1,69 @@
-"""Requests and whole responses, for the routes that are not Connect's."""
+"""Requests and responses, for the routes that are not Connect's."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, TypeAlias
+from urllib.parse import parse_qsl
 
-import msgspec
+from dagwire_server.values import encode
 
 Scope: TypeAlias = Mapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
 Send: TypeAlias = Callable[[Mapping[str, Any]], Awaitable[None]]
+
+JSON_HEADERS = {"content-type": "application/json", "cache-control": "no-store"}
+
+
+class HttpError(Exception):
+    """A refusal that has no counterpart in gRPC."""
+
+    def __init__(self, status: HTTPStatus, message: str, **headers: str) -> None:
+        super().__init__(message)
+        self.response = json_response(status, {"error": message}, **headers)
 
 
 class Request:
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
+        self.query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
         self.headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        self.authorization = self.headers.get("authorization", "")
         self._receive = receive
+
+    async def read(self, limit: int) -> bytearray:
+        body = bytearray()
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise HttpError(HTTPStatus.BAD_REQUEST, "the body was cut off")
+            body += message["body"]
+            if len(body) > limit:
+                too_large = f"the body is over the limit of {limit:,} bytes"
+                raise HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, too_large)
+            if not message["more_body"]:
+                return body
 
 
 @dataclass(frozen=True, slots=True)
 class Response:
     status: HTTPStatus
-    body: bytes = b""
+    body: bytes | AsyncIterator[bytes] = b""
     headers: Mapping[str, str] = field(default_factory=dict)
 
     async def send(self, send: Send) -> None:
         headers = [(name.encode(), value.encode()) for name, value in self.headers.items()]
-        if self.status not in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
+        if isinstance(self.body, bytes) and self.body:
             headers.append((b"content-length", b"%d" % len(self.body)))
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
-        await send({"type": "http.response.body", "body": self.body})
+        if isinstance(self.body, bytes):
+            await send({"type": "http.response.body", "body": self.body})
+            return
+        async for chunk in self.body:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})
 
 
 def json_response(status: HTTPStatus, value: object, **headers: str) -> Response:
-    headers |= {"content-type": "application/json", "cache-control": "no-store"}
-    return Response(status, msgspec.json.encode(value) + b"\n", headers)
+    return Response(status, encode(value) + b"\n", JSON_HEADERS | headers)

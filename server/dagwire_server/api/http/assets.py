@@ -8,6 +8,8 @@ from pathlib import Path
 from dagwire_server.api.http.asgi import Request, Response
 
 _FOLDER = Path(__file__).with_name("page")
+# Python's own table: the machine's may call a script plain text, which browsers refuse.
+_TYPES = mimetypes.MimeTypes()
 _POLICY = (
     "default-src 'self'; style-src-attr 'unsafe-inline'; img-src 'self' data:; object-src 'none'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -24,7 +26,7 @@ def read_assets() -> dict[str, Response]:
     return {path.removesuffix("index.html"): asset for path, asset in assets.items()}
 
 
-def serve_asset(asset: Response, request: Request) -> Response:
+async def serve_asset(asset: Response, request: Request) -> Response:
     if asset.headers["etag"] in request.headers.get("if-none-match", ""):
         return Response(HTTPStatus.NOT_MODIFIED, headers=asset.headers)
     return asset
@@ -32,8 +34,7 @@ def serve_asset(asset: Response, request: Request) -> Response:
 
 def _read(file: Path) -> Response:
     body = file.read_bytes()
-    # Python's own table: the machine's may call a script plain text, which browsers refuse.
-    kind = mimetypes.MimeTypes().guess_type(file.name)[0] or "application/octet-stream"
+    kind = _TYPES.guess_type(file.name)[0] or "application/octet-stream"
     headers = {
         "content-type": f"{kind}; charset=utf-8" if kind.startswith("text/") else kind,
         "content-security-policy": _POLICY,

@@ -5,56 +5,38 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-import msgspec
 from connectrpc.code import Code
+from connectrpc.compression.gzip import GzipCompression
 from connectrpc.errors import ConnectError
 from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.request import RequestContext
 from connectrpc.server import ConnectASGIApplication, Endpoint
-from google.protobuf import json_format, message_factory
+from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from protobuf.wkt import Any as Packed
 
 from dagwire.v1 import engine_pb2
 from dagwire_server.api import status
+from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec
 from dagwire_server.api.service import Service
+from dagwire_server.limits import Limits
 
 _Context: TypeAlias = RequestContext[Any, Any]
 _ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
 _BOUND: ContextVar[Callable[[Any], Any]] = ContextVar("bound")
 
 
-class _Binary:
-    def name(self) -> str:
-        return "proto"
-
-    def encode(self, message):
-        return message.SerializeToString()
-
-    def decode(self, data, message_class):
-        return message_class.FromString(bytes(data))
-
-
-class _Json:
-    def name(self) -> str:
-        return "json"
-
-    def encode(self, message):
-        return msgspec.json.encode(json_format.MessageToDict(message))
-
-    def decode(self, data, message_class):
-        return json_format.Parse(bytes(data), message_class())
-
-
 class ConnectApplication(ConnectASGIApplication[Service]):
-    def __init__(self, service: Service, request_bytes: int) -> None:
+    def __init__(self, service: Service, limits: Limits, request_bytes: int) -> None:
         endpoints = {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in _ENGINE.methods}
         super().__init__(
             service=service,
             endpoints=lambda _: endpoints,
             interceptors=[_Binder(service)],
             read_max_bytes=request_bytes,
-            codecs=[_Binary(), _Json()],
+            # It runs on the event loop, where the higher levels cost more than they save.
+            compressions=[GzipCompression(level=1)],
+            codecs=[BinaryCodec(), JsonCodec(limits)],
         )
 
     @property
@@ -91,17 +73,18 @@ def _endpoint(rpc: MethodDescriptor) -> Any:
     return Endpoint.unary(method, _unary)
 
 
-async def _unary(request: Any, _context: _Context) -> Any:
+async def _unary(body: Body, context: _Context) -> bytes:
     with _translating_errors():
-        return await _BOUND.get()(request)
+        request = await body.codec.read(body.data, context.method.input)
+        return await body.codec.write(await _BOUND.get()(request), context.method.output)
 
 
-async def _stream(request: Any, context: _Context) -> AsyncIterator[Any]:
+async def _stream(body: Body, context: _Context) -> AsyncIterator[bytes]:
     with _translating_errors():
+        request = await body.codec.read(body.data, context.method.input)
         async with contextlib.aclosing(_BOUND.get()(request)) as responses:
             async for response in responses:
-                is_serialised = isinstance(response, bytes)
-                yield context.method.output.FromString(response) if is_serialised else response
+                yield await body.codec.write(response, context.method.output)
 
 
 @contextlib.contextmanager

@@ -2,58 +2,71 @@
 
 import asyncio
 import contextlib
-import socket
-from http import HTTPStatus
+import ipaddress
+import logging
+import sys
+from collections.abc import Generator
+from urllib.parse import quote
 
 import uvicorn
 
-from dagwire_server.api.http.asgi import Receive, Request, Scope, Send, json_response
-from dagwire_server.api.http.assets import read_assets, serve_asset
-from dagwire_server.api.http.connect import ConnectApplication
+from dagwire_server.api.auth import resolve_token
+from dagwire_server.api.http.listener import Certificates, open_socket
+from dagwire_server.api.http.router import Router
 from dagwire_server.api.service import Service
 from dagwire_server.config import Config
 
+_CLOSING_SECONDS = 1
+_IDLE_SECONDS = 75
+"""Longer than the minute for which proxies keep a connection, lest they reuse one as it closes."""
+
 
 class _Uvicorn(uvicorn.Server):
-    def capture_signals(self):
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """They belong to the application, which drains the engines before it closes the ports."""
+        yield
 
 
 class HttpServer:
     def __init__(self, config: Config, grpc_address: str) -> None:
-        host, _, port = (config.http or "127.0.0.1:0").rpartition(":")
-        self._socket = socket.create_server((host, int(port)))
-        self.link = f"http://{host}:{self._socket.getsockname()[1]}/"
-        self._serving = None
+        """Takes the port, so that a clash is found before any run is resumed."""
+        self._config = config
+        self._certificates = None
+        if config.tls_cert and config.tls_key:
+            self._certificates = Certificates(config.tls_cert, config.tls_key, config.tls_client_ca)
+        self._socket = open_socket(config, grpc_address)
+        self._running: tuple[_Uvicorn, asyncio.Task[None]] | None = None
+        bound, port, *_ = self._socket.getsockname()
+        host = config.http.rpartition(":")[0] if config.http else bound
+        host = "localhost" if ipaddress.ip_address(bound).is_unspecified else host
+        self.link = f"{'https' if self._certificates else 'http'}://{host}:{port}/"
 
     async def start(self, service: Service) -> None:
-        self._connect = ConnectApplication(service, 97 << 20)
-        self._assets = read_assets()
-        self._server = _Uvicorn(
-            uvicorn.Config(
-                self._route,
-                interface="asgi3",
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                log_level="error",
-                access_log=False,
-                timeout_graceful_shutdown=1,
-                headers=[("x-content-type-options", "nosniff")],
-            )
+        certificates = self._certificates
+        settings = uvicorn.Config(
+            Router(service, self._config.limits),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level=logging.ERROR,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            headers=[("x-content-type-options", "nosniff")],
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_CLOSING_SECONDS,
+            ssl_context_factory=(lambda *_: certificates.context) if certificates else None,
         )
-        self._serving = asyncio.create_task(self._server.serve([self._socket]))
+        server = _Uvicorn(settings)
+        self._running = server, asyncio.create_task(server.serve([self._socket]))
+        # Never in the log, which is collected; and an operator who sets a token has it already.
+        if sys.stderr.isatty() and not self._config.token:
+            print(f"Open {self.link}#token={quote(resolve_token(''), safe='')}", file=sys.stderr)
 
     async def stop(self) -> None:
-        if self._serving:
-            self._server.should_exit = True
-            await self._serving
+        if self._running:
+            server, serving = self._running
+            server.should_exit = True
+            await serving
         self._socket.close()
-
-    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].startswith(self._connect.path):
-            return await self._connect(scope, receive, send)
-        request = Request(scope, receive)
-        if asset := self._assets.get(request.path):
-            return await serve_asset(asset, request).send(send)
-        return await json_response(HTTPStatus.NOT_FOUND, {"error": "not found"}).send(send)

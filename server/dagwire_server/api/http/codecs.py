@@ -1,0 +1,105 @@
+"""Connect's two encodings of a message.
+
+The library calls a codec on the event loop, which a large JSON body would hold for seconds. So its
+codecs only pass bytes along, and the endpoints call `read` and `write`, which can use a thread.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+
+from dagwire_server.errors import InvalidRequestError
+from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.graph.text import parse_json_field
+from dagwire_server.limits import INLINE_PARSE_BYTES, Limits
+from dagwire_server.values import Json, encode, quote
+
+_Result = TypeVar("_Result")
+# Protobuf's parser also lets out whatever a value of the wrong type happens to raise.
+_UNREADABLE = (InvalidGraphError, json_format.ParseError, ValueError, TypeError, OverflowError)
+
+
+class Body(NamedTuple):
+    codec: "Codec"
+    data: bytes
+
+
+class Codec(ABC):
+    def decode(self, data: bytes | bytearray, message_class: object) -> Body:
+        return Body(self, bytes(data))
+
+    def encode(self, message: bytes) -> bytes:
+        return message
+
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    async def read(self, data: bytes, kind: type[Message]) -> Message: ...
+
+    @abstractmethod
+    async def write(self, response: Message | bytes, kind: type[Message]) -> bytes:
+        """WatchEvents gives its responses serialised."""
+
+
+class BinaryCodec(Codec):
+    def name(self) -> str:
+        return "proto"
+
+    async def read(self, data: bytes, kind: type[Message]) -> Message:
+        try:
+            return kind.FromString(data)
+        except DecodeError as error:
+            raise InvalidRequestError(str(error)) from None
+
+    async def write(self, response: Message | bytes, kind: type[Message]) -> bytes:
+        return response if isinstance(response, bytes) else response.SerializeToString()
+
+
+class JsonCodec(Codec):
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def name(self) -> str:
+        return "json"
+
+    async def read(self, data: bytes, kind: type[Message]) -> Message:
+        def parse() -> Message:
+            value = parse_json_field(data.decode() or "{}", "the body", self._limits)
+            _check_members(value, kind.DESCRIPTOR)
+            return json_format.ParseDict(value, kind())
+
+        try:
+            return await _convert(parse, len(data))
+        except _UNREADABLE as error:
+            raise InvalidRequestError(str(error)) from None
+
+    async def write(self, response: Message | bytes, kind: type[Message]) -> bytes:
+        message = kind.FromString(response) if isinstance(response, bytes) else response
+        return await _convert(
+            lambda: encode(json_format.MessageToDict(message)), message.ByteSize()
+        )
+
+
+async def _convert(converter: Callable[[], _Result], size: int) -> _Result:
+    return converter() if size <= INLINE_PARSE_BYTES else await asyncio.to_thread(converter)
+
+
+def _check_members(value: Json, described: Any) -> None:
+    """Protobuf's parser takes `[]` for a message, and lets `dependsOn` replace `depends_on`."""
+    if not isinstance(value, dict):
+        raise InvalidRequestError(f"a {described.name} must be a JSON object")
+    for key, member in value.items():
+        field = described.fields_by_name.get(key) or described.fields_by_camelcase_name.get(key)
+        if field is None:
+            continue
+        if key != field.name and field.name in value:
+            raise InvalidRequestError(f"{quote(key)} and {quote(field.name)} are the same field")
+        inner = field.message_type
+        if inner and member is not None and not inner.GetOptions().map_entry:
+            for item in member if field.is_repeated and isinstance(member, list) else [member]:
+                _check_members(item, inner)

@@ -1,0 +1,1 @@
+"""The HTTP contract of ExecGo, whose tasks are the nodes of runs that carry a label."""

@@ -1,0 +1,79 @@
+"""Which handler takes which request.
+
+No response allows another origin, and the token is read only from the Authorization header, which
+a browser never adds by itself. So no other site can act in a visitor's name.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import TypeAlias
+
+import grpc
+
+from dagwire_server.api import status
+from dagwire_server.api.caller import TRACEPARENT
+from dagwire_server.api.http.asgi import HttpError, Receive, Request, Response, Scope, Send
+from dagwire_server.api.http.assets import read_assets, serve_asset
+from dagwire_server.api.http.connect import ConnectApplication
+from dagwire_server.api.http.execgo.routes import TASK_PREFIX, ExecGoRoutes
+from dagwire_server.api.service import Service
+from dagwire_server.limits import MIB, Limits
+
+_Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+
+_STATUSES = {
+    grpc.StatusCode.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,
+    grpc.StatusCode.PERMISSION_DENIED: HTTPStatus.FORBIDDEN,
+    grpc.StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
+    grpc.StatusCode.UNAVAILABLE: HTTPStatus.SERVICE_UNAVAILABLE,
+    grpc.StatusCode.INTERNAL: HTTPStatus.INTERNAL_SERVER_ERROR,
+}
+"""Any other refusal is a bad request."""
+
+
+class Router:
+    def __init__(self, service: Service, limits: Limits) -> None:
+        request_bytes = min(limits.document_bytes + limits.value_bytes + MIB, 2**31 - 1)
+        self._connect = ConnectApplication(service, limits, request_bytes)
+        execgo = ExecGoRoutes(service, request_bytes)
+        self._routes: dict[str, dict[str, _Handler]] = {
+            **{path: {"GET": partial(serve_asset, asset)} for path, asset in read_assets().items()},
+            "/tasks": {"GET": execgo.get_all, "POST": execgo.submit},
+            TASK_PREFIX: {"GET": execgo.get, "DELETE": execgo.delete},
+            "/health": {"GET": execgo.health},
+            "/metrics": {"GET": execgo.metrics},
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        TRACEPARENT.set(request.headers.get("traceparent", ""))
+        if request.path.startswith(self._connect.path):
+            await self._connect(scope, receive, send)
+            return
+        try:
+            response = await self._handler(request)(request)
+        except HttpError as error:
+            response = error.response
+        except Exception as error:
+            response = _refusal(error).response
+        await response.send(send)
+
+    def _handler(self, request: Request) -> _Handler:
+        path = TASK_PREFIX if request.path.startswith(TASK_PREFIX) else request.path
+        if not (methods := self._routes.get(path)):
+            raise HttpError(HTTPStatus.NOT_FOUND, f"there is nothing at {path}")
+        if not (handler := methods.get("GET" if request.method == "HEAD" else request.method)):
+            allowed = ", ".join(methods)
+            raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, f"use one of: {allowed}", allow=allowed)
+        return handler
+
+
+def _refusal(error: Exception) -> HttpError:
+    code, message, details = status.translate(error)
+    headers = {"www-authenticate": "Bearer"} if code == grpc.StatusCode.UNAUTHENTICATED else {}
+    for detail in details:
+        if hasattr(detail, "retry_delay"):
+            headers["retry-after"] = str(detail.retry_delay.seconds)
+    return HttpError(_STATUSES.get(code, HTTPStatus.BAD_REQUEST), message, **headers)
