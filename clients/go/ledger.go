@@ -1,0 +1,128 @@
+package dagwire
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"dagwire.invalid/dagwire/dagwirev1"
+)
+
+// ledger is the attempts that a worker holds: assigned, and not yet acknowledged. It outlives the
+// worker's streams.
+type ledger struct {
+	handlers map[string]Handler
+	log      *slog.Logger
+	outbox   *outbox
+	// ctx is the parent of every handler's. Once it has ended, no handler starts.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+
+	mutex sync.Mutex
+	held  map[attemptKey]*holding
+}
+
+type attemptKey struct {
+	runID, nodeID string
+	attempt       uint32
+	sequence      uint64
+}
+
+// holding has a task while its handler runs, and then a result.
+type holding struct {
+	id     *dagwirev1.AttemptId
+	cancel context.CancelCauseFunc
+	task   *Task
+	result *dagwirev1.Result
+}
+
+func keyOf(id *dagwirev1.AttemptId) attemptKey {
+	return attemptKey{id.GetRunId(), id.GetNodeId(), id.GetAttempt(), id.GetSequence()}
+}
+
+func newLedger(ctx context.Context, handlers map[string]Handler, log *slog.Logger) *ledger {
+	l := &ledger{handlers: handlers, log: log, outbox: newOutbox(), held: map[attemptKey]*holding{}}
+	l.ctx, l.stop = context.WithCancelCause(ctx)
+	return l
+}
+
+func (l *ledger) receive(response *dagwirev1.WorkResponse, terms *dagwirev1.Welcome) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for _, assignment := range response.Assignments {
+		if l.held[keyOf(assignment.Id)] == nil {
+			l.start(assignment, terms)
+		}
+	}
+	for _, id := range response.Cancels {
+		if held := l.held[keyOf(id)]; held != nil {
+			held.cancel(errCancelled)
+		}
+	}
+	for _, acknowledgement := range response.Acknowledgements {
+		key := keyOf(acknowledgement.Id)
+		if held := l.held[key]; held != nil && held.result != nil {
+			delete(l.held, key)
+		}
+	}
+}
+
+func (l *ledger) start(assignment *dagwirev1.Assignment, terms *dagwirev1.Welcome) {
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	ctx, stopTimer := withTimeout(ctx, assignment.TimeoutMs)
+	task := newTask(ctx, assignment, l.outbox, terms)
+	held := &holding{id: assignment.Id, cancel: cancel, task: task}
+	l.held[keyOf(held.id)] = held
+
+	handler := l.handlers[assignment.Type]
+	if handler == nil || l.ctx.Err() != nil {
+		handler = unserved // If the context has ended, the result is its cause.
+	}
+	go attempt(handler, task, l.log, func(result *dagwirev1.Result) {
+		stopTimer()
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.settle(held, result)
+	})
+}
+
+// settle keeps an attempt's first result.
+func (l *ledger) settle(held *holding, result *dagwirev1.Result) {
+	if held.result == nil {
+		held.cancel(nil)
+		held.task, held.result = nil, result
+		l.outbox.addResult(result)
+	}
+}
+
+// interrupt gives up on the handlers that still run, without waiting for them to return.
+func (l *ledger) interrupt() {
+	l.stop(errInterrupted)
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for _, held := range l.held {
+		if held.task != nil {
+			l.settle(held, held.task.failure(errInterrupted))
+		}
+	}
+}
+
+// reopen queues every unacknowledged result for a new stream, and gives the ids for its Hello.
+func (l *ledger) reopen() (ids []*dagwirev1.AttemptId) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.outbox.dropResults()
+	for _, held := range l.held {
+		ids = append(ids, held.id)
+		if held.result != nil {
+			l.outbox.addResult(held.result)
+		}
+	}
+	return ids
+}
+
+func (l *ledger) size() int {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return len(l.held)
+}

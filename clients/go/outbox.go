@@ -1,0 +1,119 @@
+package dagwire
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"dagwire.invalid/dagwire/dagwirev1"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	batchBytes = 1 << 20
+	// Past this, handlers wait to send updates. Results are bounded by the worker's capacity.
+	backlogBytes = 16 << 20
+	// What an item costs beside its own bytes, in a message or in the queue.
+	framingBytes = 8
+)
+
+// outbox queues what a worker has to say. It has one queue, so that no result overtakes its own
+// attempt's updates.
+type outbox struct {
+	// filled has a token whenever the queue may hold something.
+	filled chan struct{}
+
+	mutex   sync.Mutex
+	queue   []outgoing
+	backlog int           // The bytes of the updates in the queue.
+	room    chan struct{} // Closed, and dropped, when some of them leave. Nil if nobody waits.
+}
+
+// outgoing is either an update or a result.
+type outgoing struct {
+	update *dagwirev1.Update
+	result *dagwirev1.Result
+	bytes  int
+}
+
+func newOutbox() *outbox { return &outbox{filled: make(chan struct{}, 1)} }
+
+func (o *outbox) addUpdate(ctx context.Context, update *dagwirev1.Update) error {
+	item := outgoing{update: update, bytes: proto.Size(update) + framingBytes}
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	for o.backlog >= backlogBytes && ctx.Err() == nil {
+		if o.room == nil {
+			o.room = make(chan struct{})
+		}
+		room := o.room
+		o.mutex.Unlock()
+		select {
+		case <-room:
+		case <-ctx.Done():
+		}
+		o.mutex.Lock()
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	o.backlog += item.bytes
+	o.push(item)
+	return nil
+}
+
+func (o *outbox) addResult(result *dagwirev1.Result) {
+	item := outgoing{result: result, bytes: proto.Size(result) + framingBytes}
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.push(item)
+}
+
+// dropResults makes way for all that are unacknowledged, whether they were sent or not.
+func (o *outbox) dropResults() {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.queue = slices.DeleteFunc(o.queue, func(item outgoing) bool { return item.result != nil })
+	o.signal()
+}
+
+// take gives as much as fits one message, or nil if there is nothing.
+func (o *outbox) take() *dagwirev1.WorkRequest {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	if len(o.queue) == 0 {
+		return nil
+	}
+	request := &dagwirev1.WorkRequest{}
+	taken, bytes := 0, 0
+	for _, item := range o.queue {
+		if bytes += item.bytes; bytes >= batchBytes && taken > 0 {
+			o.signal()
+			break
+		}
+		if taken++; item.result != nil {
+			request.Results = append(request.Results, item.result)
+		} else {
+			request.Updates = append(request.Updates, item.update)
+			o.backlog -= item.bytes
+		}
+	}
+	o.queue = slices.Delete(o.queue, 0, taken)
+	if o.room != nil {
+		close(o.room)
+		o.room = nil
+	}
+	return request
+}
+
+func (o *outbox) push(item outgoing) {
+	o.queue = append(o.queue, item)
+	o.signal()
+}
+
+func (o *outbox) signal() {
+	select {
+	case o.filled <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,113 @@
+package dagwire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"runtime"
+	"sync"
+	"time"
+
+	"dagwire.invalid/dagwire/dagwirev1"
+	"google.golang.org/grpc"
+)
+
+const (
+	welcomeTimeout   = 2 * connectTimeout
+	silentHeartbeats = 2
+)
+
+var errSilent = errors.New("the server fell silent")
+
+// session is one stream of a worker.
+type session struct {
+	endpoint  *endpoint
+	ledger    *ledger
+	hello     *dagwirev1.Hello
+	draining  <-chan struct{}
+	onWelcome func()
+}
+
+// run gives the error that ended the stream, which is io.EOF after a drain. By then it has stopped
+// both reading and writing, so the next Hello is right about what the worker holds.
+func (s *session) run(ctx context.Context) error {
+	// A stream that fell silent leaves a connection that only looks alive, so each gets its own.
+	channel, err := s.endpoint.dial()
+	if err != nil {
+		return err
+	}
+	defer channel.Close()
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	ctx, hangUp := context.WithCancelCause(ctx)
+	defer hangUp(nil)
+	watchdog := time.AfterFunc(welcomeTimeout, func() { hangUp(errSilent) })
+	defer watchdog.Stop()
+
+	stream, response, err := s.greet(ctx, channel)
+	if err == nil {
+		terms := response.Welcome
+		heartbeat := time.Duration(terms.HeartbeatMs) * time.Millisecond
+		s.onWelcome()
+		sender.Add(1)
+		go func() {
+			defer sender.Done()
+			s.send(ctx, stream, heartbeat)
+		}()
+		for ; err == nil; response, err = stream.Recv() {
+			watchdog.Stop()
+			s.ledger.receive(response, terms)
+			watchdog.Reset(silentHeartbeats * heartbeat)
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (s *session) greet(ctx context.Context, channel *grpc.ClientConn) (dagwirev1.WorkerService_WorkClient, *dagwirev1.WorkResponse, error) {
+	stream, err := dagwirev1.NewWorkerServiceClient(channel).Work(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	if err != nil {
+		return nil, nil, err
+	}
+	first := &dagwirev1.WorkRequest{Hello: s.hello}
+	select {
+	case <-s.draining:
+		first.Draining, s.draining = true, nil
+	default:
+	}
+	// After io.EOF, it is Recv that says why.
+	if err := stream.Send(first); err != nil && err != io.EOF {
+		return nil, nil, err
+	}
+	response, err := stream.Recv()
+	if err == nil && response.Welcome.GetHeartbeatMs() == 0 {
+		err = errors.New("the server's first message is not a Welcome")
+	}
+	return stream, response, err
+}
+
+// send stops at the first failure, which ends the reading too.
+func (s *session) send(ctx context.Context, stream dagwirev1.WorkerService_WorkClient, heartbeat time.Duration) {
+	ticker := time.NewTicker(heartbeat)
+	defer ticker.Stop()
+	for {
+		request := &dagwirev1.WorkRequest{}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-s.draining:
+			request.Draining, s.draining = true, nil
+		case <-s.ledger.outbox.filled:
+			// Handlers that are about to finish go first, so that their results share the message.
+			runtime.Gosched()
+			request = s.ledger.outbox.take()
+		}
+		if request != nil && stream.Send(request) != nil {
+			return
+		}
+	}
+}
