@@ -32,6 +32,9 @@ type Worker struct {
 	Capacity int
 	// Grace is how long handlers may go on once the worker drains; 20 seconds by default.
 	Grace time.Duration
+	// OnConnect is called each time that the server accepts the worker, and must not block. From
+	// the first time on, graphs may use its types.
+	OnConnect func()
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -72,6 +75,9 @@ func (w Worker) Run(ctx context.Context) error {
 		stream := session{endpoint, ledger, hello, ctx.Done(), func() {
 			log.Info("the worker is connected")
 			complained = false
+			if w.OnConnect != nil {
+				w.OnConnect()
+			}
 		}}
 		failure := stream.run(life)
 		switch held := ledger.size(); {
