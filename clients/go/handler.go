@@ -49,6 +49,9 @@ type NodeError struct {
 func (e *NodeError) Error() string { return cmp.Or(e.Message, e.Reason, "FAILED") }
 
 func announce(types []NodeType) (served []*dagwirev1.ServedType, handlers map[string]Handler, err error) {
+	if len(types) == 0 {
+		return nil, nil, invalidRequest("a worker needs at least one node type")
+	}
 	handlers = map[string]Handler{}
 	for _, each := range types {
 		if each.Handler == nil {
