@@ -1,6 +1,55 @@
+import os
+
 import pytest
 
+from tests import postgres
 from tests.harness import PLUGIN, ServerProcess
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store",
+        choices=["sqlite", "postgresql"],
+        default="sqlite",
+        help="where the servers that tests start keep their runs",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: needs the store to be a file")
+    if config.getoption("store") == "postgresql":
+        ServerProcess.new_store = staticmethod(lambda _: _new_database())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sqlite_only") and item.config.getoption("store") != "sqlite":
+        pytest.skip("it needs the store to be a file")
+
+
+def _need_postgres():
+    if not postgres.binaries():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("PostgreSQL is not installed, or its initdb is not on PATH")
+
+
+def _new_database():
+    _need_postgres()
+    return postgres.shared_server().new_database()
+
+
+@pytest.fixture
+def postgres_url():
+    """Of an empty database."""
+    return _new_database()
+
+
+@pytest.fixture
+def own_postgres():
+    """A PostgreSQL to stop, kill and start. Leave it running, for its runs to be checked."""
+    _need_postgres()
+    own = postgres.PostgresServer()
+    yield own
+    own.finish()
 
 
 @pytest.fixture(scope="session")
@@ -24,12 +73,14 @@ async def raw(server):
 
 
 @pytest.fixture
-def start_server(tmp_path_factory):
+def start_server(tmp_path_factory, request):
     """Starts servers of a test's own. Every run that they store is checked afterwards."""
+    if "own_postgres" in request.fixturenames:
+        request.getfixturevalue("own_postgres")  # So that it outlives them.
     started = []
 
-    def start(*flags, env=None):
-        started.append(ServerProcess(tmp_path_factory.mktemp("server"), *flags, env=env))
+    def start(*flags, **options):
+        started.append(ServerProcess(tmp_path_factory.mktemp("server"), *flags, **options))
         return started[-1]
 
     yield start

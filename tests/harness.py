@@ -1,23 +1,26 @@
 """A real `dagwire serve` process, for tests to talk to, stop and kill."""
 
-import contextlib
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import grpc
+import pytest
 
 import dagwire
 from dagwire.v1 import engine_pb2_grpc
+from tests import stored
 from tests.stream_checker import check_store
 
 DAGWIRE = [sys.executable, "-m", "dagwire_cli"]
 PLUGIN = str(Path(__file__).with_name("plugin.py"))
+
+sqlite_only = pytest.mark.sqlite_only
+"""For a test that needs the store to be a file. `pytest --store postgresql` skips it."""
 
 
 def clean_environment(folder, **extra):
@@ -28,9 +31,13 @@ def clean_environment(folder, **extra):
 
 
 class ServerProcess:
-    def __init__(self, folder, *flags, env=None):
+    new_store = staticmethod(lambda folder: folder / "store.db")
+    """`pytest --store` replaces it."""
+
+    def __init__(self, folder, *flags, env=None, store=None):
+        """Servers that are given the same PostgreSQL URL as their `store` are replicas."""
         self.folder = folder
-        self.store = folder / "store.db"
+        self.store = store or self.new_store(folder)
         self.workspace = folder / "workspace"
         self.token = "test-token"
         self.address = "127.0.0.1:0"
@@ -70,9 +77,8 @@ class ServerProcess:
         return [json.loads(line) for line in self.stderr[since:] if line.startswith("{")]
 
     def query(self, sql, *arguments):
-        """Straight on the store's file."""
-        with contextlib.closing(sqlite3.connect(self.store)) as db, db:
-            return db.execute(sql, arguments).fetchall()
+        """Straight on the default namespace's tables, with `?` for each argument."""
+        return stored.query(self.store, sql, *arguments)
 
     def client(self, **options):
         return dagwire.AsyncClient(self.address, **{"token": self.token, **options})

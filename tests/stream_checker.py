@@ -1,11 +1,8 @@
 """What must hold of every run's events. It shares no code with the engine."""
 
-import contextlib
-import json
-import sqlite3
 from collections import defaultdict
 
-from dagwire.v1.events_pb2 import EventBatch
+from tests.stored import stored_runs
 
 _ENDINGS = {"workflow_completed", "workflow_failed", "workflow_cancelled"}
 _SETTLING = {"node_completed", "node_failed", "node_skipped", "node_cancelled"}
@@ -101,20 +98,6 @@ def check_stream(graph, events):
             children[node_id] = []
 
 
-def stored_runs(path):
-    """Each run's graph and events, by id, straight from the store's file."""
-    runs = {}
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        for run_id, sequence, body in db.execute(
-            "SELECT run_id, last_sequence, body FROM log ORDER BY position"
-        ):
-            if sequence == 0:
-                runs[run_id] = json.loads(body)["graph"], []
-            else:
-                runs[run_id][1].extend(EventBatch.FromString(body).events)
-    return runs
-
-
-def check_store(path):
-    for graph, events in stored_runs(path).values():
+def check_store(store):
+    for graph, events in stored_runs(store).values():
         check_stream(graph, events)

@@ -1,35 +1,20 @@
-import contextlib
-import sqlite3
-from pathlib import Path
-
 import pytest
 
-from dagwire_server.errors import StartupError
+from dagwire_server.errors import WrongStateError
 from dagwire_server.limits import PAGE_BYTES
-from dagwire_server.store import sqlite
-from dagwire_server.store.interface import (
-    Append,
-    LogEntry,
-    Receipt,
-    RunFilter,
-    RunRecord,
-    StoreError,
+from dagwire_server.store.interface import Receipt, RunFilter, StoreError, run_id_prefix
+from dagwire_server.store.opening import open_database
+from tests.store.appends import (
+    AWKWARD,
+    NO_RECEIPT,
+    append,
+    bare,
+    commit,
+    ended,
+    joined,
+    question,
+    ticket,
 )
-from dagwire_server.store.sqlite import SqliteStore
-
-
-@pytest.fixture
-async def store(tmp_path):
-    opened = SqliteStore(tmp_path / "store.db")
-    yield opened
-    await opened.close()
-
-
-def append(run_id, first=1, body=b"events", request_id="", status=1, wake=0, name="", **labels):
-    entry = LogEntry(run_id, first, first + 1, False, body, name, labels)
-    record = RunRecord(run_id, name, labels, status, 1, 10, 0, wake)
-    receipts = [Receipt(request_id, b"print", run_id)] if request_id else []
-    return Append(run_id, [entry], {}, record, b"plan" if first == 1 else None, receipts)
 
 
 async def test_what_is_appended_is_read_back_by_run_and_in_commit_order(store):
@@ -71,34 +56,6 @@ async def test_an_append_whose_sequence_is_taken_fails_whole_and_alone(store, re
     assert (await store.read_plan("b"), await store.find_receipt("r")) == (b"plan", None)
 
 
-async def test_the_positions_of_deleted_runs_are_never_used_again(tmp_path):
-    store = SqliteStore(tmp_path / "store.db")
-    await store.append([append("a", request_id="r")], resend=False)
-    head = await store.head()
-    await store.delete_runs(["a"], Receipt("", b""), expired=False)
-    await store.close()
-    store = SqliteStore(tmp_path / "store.db")
-    assert (await store.head(), await store.horizon(), await store.find_receipt("r")) == (
-        head,
-        0,
-        None,
-    )
-    await store.close()
-
-
-async def test_a_store_of_an_earlier_schema_is_brought_up_to_date(tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as db:
-        first = min(Path(sqlite.__file__).with_name("migrations").iterdir())
-        db.executescript(f"{first.read_text()} INSERT INTO receipts VALUES ('r', x'01', 'a');")
-        db.executescript(
-            f"PRAGMA user_version = 1; PRAGMA application_id = {int.from_bytes(b'DAGW')}"
-        )
-    store = SqliteStore(tmp_path / "store.db")
-    assert await store.find_receipt("r") == Receipt("r", b"\1", "a")
-    assert await store.library.first_schedule() is None
-    await store.close()
-
-
 async def test_pages_are_bounded(store):
     for first in range(1, 10, 2):
         await store.append([append("a", first, bytes(PAGE_BYTES // 2))], resend=False)
@@ -123,26 +80,112 @@ async def test_runs_are_found_by_their_fields_and_their_wake_time(store):
     assert [await listed(), await listed("b"), await listed(name="job")] == ["dcb", "a", "ba"]
     assert [await listed(status=status) for status in (1, 2, 3)] == ["dc", "a", "b"]
     assert [await listed(labels={"it's": value}) for value in ('"x"', "x")] == ["a", ""]
+    if store.cluster:
+        await store.cluster.leave()
     assert [sorted(await store.due_runs(time, ())) for time in (499, 500)] == [["d"], ["c", "d"]]
 
 
-async def test_a_store_is_private_and_locked_under_any_of_its_names(store, tmp_path):
-    await store.append([append("a")], resend=False)
-    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
-    (tmp_path / "link.db").symlink_to(tmp_path / "store.db")
-    with pytest.raises(StartupError, match="locked"):
-        SqliteStore(tmp_path / "link.db")
+async def test_any_text_comes_back_exactly_and_in_the_order_of_its_bytes(store):
+    ids = sorted(["\0", "\0\0", "\1", "\1\0", "\2", "B", "a", "a\0", "é", "\uffff", AWKWARD])
+    appends = [append(each, request_id=each, name=each, **{each: AWKWARD}) for each in ids]
+    await commit(store, *appends)
+    assert await store.list_runs(RunFilter(), "", 99) == [each.record for each in appends[::-1]]
+    for each in appends:
+        text = each.run_id
+        for matching in (RunFilter(name=text), RunFilter(labels={text: AWKWARD})):
+            assert await store.list_runs(matching, "", 99) == [each.record]
+        assert await store.find_receipt(text) == each.receipts[0]
+    rival = append("rival", request_id=AWKWARD)
+    assert await store.append([rival], resend=False) == [Receipt(AWKWARD, b"print", AWKWARD)]
 
 
-@pytest.mark.parametrize(
-    ("setup", "words"),
-    [("CREATE TABLE mine (x)", "another program's"), ("PRAGMA user_version = 999", "upgrade")],
-)
-async def test_a_database_that_is_not_ours_to_read_is_left_untouched(tmp_path, setup, words):
-    path = tmp_path / "other.db"
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        db.execute(setup)
-    before = path.read_bytes()
-    with pytest.raises(StartupError, match=words):
-        SqliteStore(path)
-    assert path.read_bytes() == before
+async def test_a_label_is_not_found_in_the_punctuation_of_others(store):
+    await commit(store, append("a", **{"a,": ":", "b": "c"}))
+    for labels in ({":": ","}, {"": ":"}, {"b": ""}):
+        assert await store.list_runs(RunFilter(labels=labels), "", 9) == []
+
+
+async def test_many_small_entries_are_all_reached_page_by_page(store):
+    await commit(store, *(append(f"{number:04}") for number in range(1500)))
+    found, more = [], True
+    while more:
+        entries, more = await store.read_all(found[-1].position if found else 0)
+        found += entries
+    assert [int(entry.run_id) for entry in found] == [*range(1500)]
+
+
+async def test_the_inbox_is_listed_by_run_and_by_approver(store):
+    first, second = append("a", name="A"), append("b", name="B")
+    first.approvals = {"x": question("x", "ann", "bob"), "y": question("y"), "z": question("z")}
+    second.approvals = {"w": question("w", "bob")}
+    await commit(store, first, second)
+
+    async def listed(run_id="", approver="", after=("", ""), limit=9):
+        found, more = await store.list_approvals(run_id, approver, after, limit)
+        return " ".join(name + event.node_id for name, event in found) + "+" * more
+
+    assert [await listed(), await listed("b")] == ["Ax Ay Az Bw", "Bw"]
+    assert await listed(approver="ann") == "Ax Ay Az"
+    assert await listed(approver="bob", after=("a", "x"), limit=2) == "Ay Az+"
+    again = append("a", 3, name="A")
+    again.approvals = {"x": question("x", "cy"), "y": None}
+    await commit(store, again)
+    assert [await listed(approver=name) for name in ("ann", "cy")] == ["Az", "Ax Az"]
+
+
+async def test_the_positions_of_deleted_runs_are_never_used_again(location, connect):
+    database = await open_database(location)
+    store = await joined(database)
+    await commit(store, ended("a", request_id="r"))
+    head = await store.head()
+    await store.delete_runs(["a"], NO_RECEIPT, expired=False)
+    await database.close()
+    store = await joined(await connect(location))
+    assert (await store.head(), await store.horizon()) == (head, 0)
+    assert (await store.find_receipt("r"), await store.read_plan("a")) == (None, None)
+
+
+async def test_a_run_that_was_retried_is_spared_from_deletion(store):
+    old, retried = (run_id_prefix(10) + name for name in "ab")
+    await commit(store, ended(old), ended(retried))
+    assert [await store.ended_runs(time, "", 9) for time in (19, 20)] == [[], [old, retried]]
+    last = await store.last_entry(old)
+    await commit(store, append(retried, 3))
+    with pytest.raises(WrongStateError):
+        await store.delete_runs([retried], Receipt("r", b""), expired=False)
+    assert await store.find_receipt("r") is None
+    for run_ids in ([old, retried], []):
+        await store.delete_runs(run_ids, NO_RECEIPT, expired=True)
+    assert [await store.read_plan(each) for each in (old, retried)] == [None, b"plan"]
+    assert await store.horizon() == last.position
+
+
+async def test_a_key_is_held_until_an_append_leaves_its_node_out(store):
+    async def admitted(*tickets):
+        return [verdict.admitted for verdict in await store.admit(tickets, 1)]
+
+    await commit(store, append("a"), append("b"))
+    assert await admitted(ticket("a", AWKWARD, "y", "z", limit=2)) == [2]
+    await commit(store, bare("b", holding=[]))
+    assert await admitted(ticket("b", "x", limit=2)) == [0]
+    await commit(store, bare("a", holding=[AWKWARD]))
+    assert await admitted(ticket("b", "x", limit=2), ticket("a", "z", limit=2)) == [1, 0]
+    await commit(store, bare("a", holding=[]), bare("b", holding=[]))
+    assert await admitted(ticket("a", "p", "q", limit=2)) == [2]
+
+
+async def test_a_rate_is_remembered_from_one_call_to_the_next(store):
+    hour = 3_600_000_000
+    await commit(store, append("a"))
+    verdicts = [(await store.admit([ticket("a", node, interval=hour)], 1))[0] for node in "xy"]
+    assert [verdict[:2] for verdict in verdicts] == [(1, b""), (0, b"paced")]
+    assert hour / 2 < verdicts[1].wait <= hour
+
+
+async def test_namespaces_share_nothing(database):
+    names = ["default", "a-b", "a_b", "n" * 63, "n" * 62 + "m"]
+    stores = [await joined(database, name) for name in names]
+    for name, store in zip(names, stores, strict=True):
+        await commit(store, append(name, request_id="r"))
+    for name, store in zip(names, stores, strict=True):
+        assert [run.run_id for run in await store.list_runs(RunFilter(), "", 9)] == [name]

@@ -1,24 +1,19 @@
-"""How runs are written to SQLite, and deleted from it. All of it runs on the writer's thread."""
+"""How runs are written to SQLite. All of it runs on the writer's thread."""
 
 import functools
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from dagwire_server.store.interface import Append, Outcome, StoreError
-from dagwire_server.store.sqlite_receipts import ADD_RECEIPT, find_receipt
-from dagwire_server.values import encode
+from dagwire_server.store.interface import Append, Outcome, Receipt, StoreError
+from dagwire_server.store.sql.receipts import FIND_RECEIPT
+from dagwire_server.store.sql.rows import FIND_POSITION, inbox_rows, run_row
+from dagwire_server.store.sqlite.dialect import translate
 
 _SAVE_RUN = "INSERT OR REPLACE INTO runs VALUES"
 _ADD_ENTRY = "INSERT INTO log VALUES"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values VALUES"
-_FIND_POSITION = "SELECT position FROM log WHERE run_id = ? AND last_sequence = ? AND body = ?"
-_NOTE_DELETION = """
-    UPDATE deletions SET highest = max(highest, ?1), highest_expired = max(highest_expired, ?1 * ?2)
-"""
-_RELEASE_KEYS = """
-    DELETE FROM holders WHERE run_id = ? AND node_id NOT IN (SELECT value FROM json_each(?))
-"""
+_ADD_RECEIPT = "INSERT OR IGNORE INTO receipts VALUES"
 _ROWS_PER_STATEMENT = 64
 
 
@@ -48,12 +43,8 @@ class LogWriter:
                 if earlier or (resend and _find_landed(db, append)):
                     continue
                 run_id = append.run_id
-                if record := append.record:
-                    labels = encode(record.labels).decode()
-                    times = record.start_time, record.end_time, record.wake_time
-                    runs.append(
-                        (run_id, record.name, labels, record.status, record.node_count, *times)
-                    )
+                if append.record:
+                    runs.append(run_row(append.record))
                 if append.plan:
                     self._position += 1
                     log.append((self._position, run_id, 0, 0, False, append.plan))
@@ -66,41 +57,34 @@ class LogWriter:
                 if append.approvals:
                     _change_inbox(db, append)
                 if append.holding is not None:
-                    db.execute(_RELEASE_KEYS, (run_id, encode([*append.holding]).decode()))
+                    _release_keys(db, run_id, append.holding)
             _insert(db, _SAVE_RUN, runs)
             _insert(db, _ADD_ENTRY, log)
         return outcomes
 
 
-def delete_runs(db: sqlite3.Connection, run_ids: Sequence[str], expired: bool) -> None:
-    ids = f"({','.join('?' * len(run_ids))})"
-    query = f"SELECT coalesce(max(position), 0) FROM log WHERE run_id IN {ids}"
-    ((highest,),) = db.execute(query, run_ids)
-    db.execute(_NOTE_DELETION, (highest, expired))
-    for table in ("runs", "log", "large_values"):
-        db.execute(f"DELETE FROM {table} WHERE run_id IN {ids}", run_ids)
-    db.execute(f"DELETE FROM receipts WHERE subject IN {ids}", run_ids)
+def _release_keys(db: sqlite3.Connection, run_id: str, holding: Collection[str]) -> None:
+    held = db.execute("SELECT run_id, node_id FROM holders WHERE run_id = ?", (run_id,)).fetchall()
+    released = set(held).difference((run_id, node_id) for node_id in holding)
+    db.executemany("DELETE FROM holders WHERE run_id = ? AND node_id = ?", released)
 
 
 def _change_inbox(db: sqlite3.Connection, append: Append) -> None:
-    for node_id, event in append.approvals.items():
-        key = append.run_id, node_id
-        for table in ("approvals", "approvers"):
-            db.execute(f"DELETE FROM {table} WHERE run_id = ? AND node_id = ?", key)
-        if event is not None:
-            names = set(event.human_approval_request.approvers) or {""}
-            _insert(db, "INSERT INTO approvals VALUES", [(*key, event.SerializeToString())])
-            _insert(db, "INSERT INTO approvers VALUES", [(name, *key) for name in names])
+    keys = [(append.run_id, node_id) for node_id in append.approvals]
+    for table, rows in zip(("approvals", "approvers"), inbox_rows(append), strict=True):
+        db.executemany(f"DELETE FROM {table} WHERE run_id = ? AND node_id = ?", keys)
+        _insert(db, f"INSERT INTO {table} VALUES", rows)
 
 
 def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[Outcome]:
     receipts = [receipt for append in appends for receipt in append.receipts]
     outcomes: list[Outcome] = [None] * len(appends)
-    if _insert(db, ADD_RECEIPT, receipts) < len(receipts):
+    if _insert(db, _ADD_RECEIPT, receipts) < len(receipts):
         for index, append in enumerate(appends):
             if append.plan and append.receipts:
-                holder = find_receipt(db, append.receipts[0].request_id)
-                if holder and holder.subject != append.run_id:
+                request_id = append.receipts[0].request_id
+                holder = Receipt(*db.execute(translate(FIND_RECEIPT), (request_id,)).fetchall()[0])
+                if holder.subject != append.run_id:
                     outcomes[index] = holder
     return outcomes
 
@@ -108,7 +92,7 @@ def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[O
 def _find_landed(db: sqlite3.Connection, append: Append) -> bool:
     for entry in append.entries:
         rows = db.execute(
-            _FIND_POSITION, (append.run_id, entry.last_sequence, entry.events)
+            translate(FIND_POSITION), (append.run_id, entry.last_sequence, entry.events)
         ).fetchall()
         if not rows:
             return False

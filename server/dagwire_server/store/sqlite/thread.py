@@ -27,9 +27,6 @@ class ConnectionThread:
         self._jobs.put((work, future))
         return future
 
-    async def rows(self, query: str, *arguments: Any) -> list[Any]:
-        return await self.run(lambda db: db.execute(query, arguments).fetchall())
-
     async def stop(self) -> None:
         last = self.run(lambda _: None)
         self._jobs.put(None)

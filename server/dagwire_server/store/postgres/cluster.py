@@ -1,0 +1,140 @@
+"""Leases and the ownership of runs."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from nacl.public import PrivateKey
+
+from dagwire_server.errors import UnavailableError
+from dagwire_server.store.cluster import MAIL, LeaseLostError, Letter
+from dagwire_server.store.postgres.dialect import PostgresDialect
+from dagwire_server.store.postgres.listener import Hint
+from dagwire_server.store.postgres.post import Post
+from dagwire_server.store.postgres.schemas import MIGRATIONS
+
+_NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"
+_LEAVE = "DELETE FROM ns.leases WHERE replica = $1"
+_JOIN = f"""
+    WITH recovered AS ({_NOTE_RECOVERY}), left_behind AS ({_LEAVE})
+    INSERT INTO ns.leases (duration, public_key) VALUES ($2, $3) RETURNING replica
+"""
+# A lease that is locked has an append under way, and is ended by a later renewal.
+_RENEW = f"""
+    WITH recovered AS ({_NOTE_RECOVERY}),
+    renewal AS (
+        UPDATE ns.leases SET renewed = clock_timestamp(), notice = $2 WHERE replica = $1
+        RETURNING replica
+    ),
+    ended AS (
+        DELETE FROM ns.leases WHERE replica = ANY(ARRAY(
+            SELECT replica FROM ns.leases WHERE replica != (SELECT replica FROM renewal)
+                AND now() - duration > greatest(
+                    renewed, pg_postmaster_start_time(),
+                    coalesce((SELECT time FROM ns.recovery), now()))
+            FOR UPDATE SKIP LOCKED))
+        RETURNING replica
+    ),
+    undeliverable AS (
+        DELETE FROM ns.letters WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM ns.letters
+            WHERE addressee NOT IN (SELECT replica FROM ns.leases EXCEPT TABLE ended)
+            FOR UPDATE SKIP LOCKED))
+    )
+    SELECT replica, notice, public_key FROM ns.leases
+    WHERE EXISTS (TABLE renewal) AND replica NOT IN (TABLE ended)
+"""
+_HOLDER = "(SELECT replica FROM ns.leases WHERE replica = runs.owner AND runs.wake_time = 0)"
+# If the owner changes while the update waits for the row, this snapshot may lack the new owner's
+# lease. The update then does nothing, and the claim is made again.
+_CLAIM = f"""
+    WITH lease AS (SELECT FROM ns.leases WHERE replica = $2),
+    seen AS (SELECT owner, format, {_HOLDER} AS holder FROM ns.runs WHERE run_id = $1),
+    won AS (
+        UPDATE ns.runs SET owner = $2, wake_time = 0, format = $3
+        WHERE run_id = $1 AND owner = (SELECT owner FROM seen) AND format <= $3
+            AND {_HOLDER} IS NULL AND EXISTS (TABLE lease)
+        RETURNING owner
+    )
+    SELECT EXISTS (TABLE lease), (SELECT format FROM seen),
+        coalesce((TABLE won), (SELECT holder FROM seen))
+"""
+_CHANGES = """
+    SELECT position, ARRAY(SELECT DISTINCT run_id FROM ns.log WHERE position > $1) FROM ns.head
+"""
+
+
+def lease_lost() -> LeaseLostError:
+    return LeaseLostError("this replica has no lease")
+
+
+class PostgresCluster:
+    def __init__(self, sql: PostgresDialect, schema: str) -> None:
+        self.on_hint: Callable[[str], None] = lambda _: None
+        self.replica = 0
+        """The number of its latest lease."""
+        self.unanswered_claims: set[str] = set()
+        """Runs that it may have won without hearing so. No other replica would take them."""
+        self._sql = sql
+        self._post = Post(sql, schema)
+
+    async def join(self, lease_ms: int) -> int:
+        duration, key = timedelta(milliseconds=lease_ms), PrivateKey.generate()
+        rows = await self._sql.rows(_JOIN, self.replica, duration, bytes(key.public_key))
+        self.replica, self._post.private_key = rows[0][0], key
+        return self.replica
+
+    async def renew(self, notice: bytes) -> dict[int, bytes]:
+        mine = self.replica
+        leases = await self._sql.rows(_RENEW, mine, notice)
+        if not leases:
+            raise lease_lost()
+        self._post.public_keys = {replica: key for replica, _, key in leases}
+        return {replica: theirs for replica, theirs, _ in leases if replica != mine}
+
+    async def leave(self) -> None:
+        await self._sql.rows(_LEAVE, self.replica)
+
+    async def claim(self, run_id: str) -> int | None:
+        while True:
+            try:
+                rows = await self._sql.rows(_CLAIM, run_id, self.replica, len(MIGRATIONS))
+            except BaseException:
+                self.unanswered_claims.add(run_id)
+                raise
+            self.unanswered_claims.discard(run_id)
+            owner: int | None
+            ((has_lease, run_format, owner),) = rows
+            if not has_lease:
+                raise lease_lost()
+            if owner or run_format is None:
+                return owner
+            if run_format > len(MIGRATIONS):
+                raise UnavailableError("the run was written by a later Dagwire than this replica")
+
+    async def owner(self, run_id: str) -> int | None:
+        rows = await self._sql.rows(f"SELECT {_HOLDER} FROM ns.runs WHERE run_id = $1", run_id)
+        return rows[0][0] if rows else None
+
+    async def changes(self, after_position: int) -> tuple[int, set[str]]:
+        ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)
+        return head, set(run_ids)
+
+    async def send(self, letters: Sequence[Letter]) -> None:
+        if not await self._post.send(self.replica, letters):
+            raise lease_lost()
+
+    async def receive(self) -> list[Letter]:
+        letters, more = await self._post.receive(self.replica)
+        if more:
+            self.on_hint(MAIL)
+        return letters
+
+    def hint(self, topic: str) -> None:
+        self._post.hint(self.replica, topic)
+
+    def take_hint(self, hint: Hint) -> None:
+        if hint.addressee == self.replica if hint.addressee else hint.sender != self.replica:
+            self.on_hint(hint.topic)
+
+    async def close(self) -> None:
+        await self._post.close()

@@ -1,0 +1,172 @@
+"""A group of appends as one statement, so that a replica that freezes holds no lock.
+
+Each kind of row is sent as arrays, one for each column. Locks are taken in one order: the lease,
+the runs, the request ids, and last the head, for which the appends of all replicas queue.
+"""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
+from dagwire_server.store.interface import Append, RunRecord
+from dagwire_server.store.sql.dialect import Row
+from dagwire_server.store.sql.rows import RUN_COLUMNS, inbox_rows, run_row
+from dagwire_server.values import encode
+
+_INPUTS = {
+    "appends": "run_id text, is_new bool, request_id text",
+    "requests": "run_id text, request_id text, fingerprint bytea, subject text",
+    "entries": "place int8, run_id text, first int8, last int8, ends_run bool, body bytea",
+    "records": "run_id text, name text, labels text, status int8, node_count int8, "
+    "start_time int8, end_time int8, wake_time int8, owner int8, format int8, types text",
+    "large": "run_id text, value_id text, body bytea",
+    "inbox": "run_id text, node_id text",
+    "questions": "run_id text, node_id text, event bytea",
+    "askees": "approver text, run_id text, node_id text",
+    "holding": "run_id text, node_id text",
+}
+_ALWAYS = {"appends", "requests", "entries"}
+# `IS TRUE` makes it a look-up in a hash table. As a join it would be a loop within a loop.
+_LANDS = "(run_id IN (TABLE accepted)) IS TRUE"
+
+_DECIDE = f"""
+    lease AS (SELECT FROM ns.leases WHERE replica = $1 AND fence = $2 FOR KEY SHARE),
+    owned AS (
+        SELECT run_id FROM ns.runs
+        WHERE run_id = ANY(ARRAY(SELECT run_id FROM appends WHERE NOT is_new)) AND owner = $1
+            AND EXISTS (TABLE lease)
+        ORDER BY run_id FOR NO KEY UPDATE
+    ),
+    permitted AS (
+        SELECT * FROM appends WHERE EXISTS (TABLE lease) AND (is_new OR run_id IN (TABLE owned))
+    ),
+    claimed AS (
+        INSERT INTO ns.receipts
+        SELECT DISTINCT ON (request_id) request_id, fingerprint, subject FROM requests
+        WHERE (run_id IN (SELECT run_id FROM permitted)) IS TRUE ORDER BY request_id, ordinality
+        ON CONFLICT (request_id) DO UPDATE SET subject = receipts.subject
+        RETURNING request_id, fingerprint, subject
+    ),
+    accepted AS (
+        SELECT run_id FROM permitted
+        WHERE request_id IS NULL OR (request_id, run_id) IN (SELECT request_id, subject FROM claimed)
+    ),
+    span AS (SELECT max(place) AS places FROM entries WHERE {_LANDS}),
+    moved AS (
+        UPDATE ns.head SET position = position + (TABLE span) WHERE (TABLE span) > 0
+        RETURNING position - (TABLE span) AS base
+    ),
+    logged AS (
+        INSERT INTO ns.log SELECT (TABLE moved) + place, run_id, first, last, ends_run, body
+        FROM entries WHERE {_LANDS}
+    )
+"""
+# A row with no status stands for an append that leaves the record as it is.
+_SET_RECORD = ", ".join(
+    f"{column} = CASE excluded.status WHEN 0 THEN runs.{column} ELSE excluded.{column} END"
+    for column in RUN_COLUMNS.split(", ")[1:]
+)
+_TAKE_OUT = f"""
+    DELETE FROM ns.{{0}} WHERE ctid = ANY(ARRAY(
+        SELECT unnest(ARRAY(
+            SELECT ctid FROM ns.{{0}} WHERE run_id = inbox.run_id AND node_id = inbox.node_id))
+        FROM inbox WHERE {_LANDS}))
+"""
+_WRITES = {
+    "records": [
+        f"""INSERT INTO ns.runs SELECT {RUN_COLUMNS}, owner, format, types FROM records
+        WHERE {_LANDS} ON CONFLICT (run_id) DO UPDATE SET {_SET_RECORD},
+            owner = excluded.owner, types = coalesce(excluded.types, runs.types)"""
+    ],
+    "large": [
+        f"""INSERT INTO ns.large_values SELECT run_id, value_id, body FROM large WHERE {_LANDS}
+        ON CONFLICT DO NOTHING"""
+    ],
+    "inbox": [_TAKE_OUT.format("approvals"), _TAKE_OUT.format("approvers")],
+    "questions": [
+        f"INSERT INTO ns.approvals SELECT run_id, node_id, event FROM questions WHERE {_LANDS}"
+    ],
+    "askees": [
+        f"INSERT INTO ns.approvers SELECT approver, run_id, node_id FROM askees WHERE {_LANDS}"
+    ],
+    "holding": [
+        f"""DELETE FROM ns.holders
+        WHERE run_id = ANY(ARRAY(SELECT run_id FROM holding WHERE node_id = '' AND {_LANDS}))
+            AND (run_id, node_id) NOT IN (SELECT run_id, node_id FROM holding)"""
+    ],
+}
+_REPORT = f"""
+    SELECT EXISTS (TABLE lease), ARRAY(SELECT run_id FROM appends WHERE NOT {_LANDS}),
+        ARRAY(SELECT (request_id, fingerprint, subject) FROM claimed WHERE (request_id IN (
+            SELECT request_id FROM permitted WHERE NOT {_LANDS})) IS TRUE),
+        (TABLE moved)
+"""
+
+
+def type_lines(types: Collection[str]) -> list[str]:
+    return [encode(name).decode() for name in types]
+
+
+class AppendStatement:
+    """Its one row has: whether the lease holds, the runs that it refused, the receipts that beat
+    theirs, and the position from which `places` count.
+    """
+
+    def __init__(self, appends: Sequence[Append], replica: int, fence: int, format: int) -> None:
+        self.places: list[int] = []
+        """Of each append's first entry."""
+        self._rows: defaultdict[str, list[Row]] = defaultdict(list)
+        for append in appends:
+            self._add_log(append)
+            self._add_state(append, replica, format)
+        used = tuple(name for name in _INPUTS if name in _ALWAYS or self._rows[name])
+        self.text = _text(used)
+        self.arguments: list[Any] = [replica, fence]
+        for name in used:
+            columns = [*zip(*self._rows[name], strict=True)]
+            self.arguments += columns or [()] * len(_INPUTS[name].split(","))
+
+    def _add_log(self, append: Append) -> None:
+        run_id, receipts, log = append.run_id, append.receipts, self._rows["entries"]
+        request_id = receipts[0].request_id if append.plan and receipts else None
+        self._rows["appends"].append((run_id, bool(append.plan), request_id))
+        self._rows["requests"] += [(run_id, *receipt) for receipt in receipts]
+        if append.plan:
+            log.append((len(log) + 1, run_id, 0, 0, False, append.plan))
+        self.places.append(len(log) + 1)
+        for entry in append.entries:
+            sequences = entry.first_sequence, entry.last_sequence
+            log.append((len(log) + 1, run_id, *sequences, entry.ends_run, entry.events))
+        self._rows["large"] += [(run_id, *value) for value in append.values.items()]
+
+    def _add_state(self, append: Append, replica: int, format: int) -> None:
+        run_id, rows = append.run_id, self._rows
+        if append.record or append.types is not None or append.hands_over:
+            record = append.record or RunRecord(run_id, "", {}, RUN_STATUS_UNSPECIFIED, 0, 0, 0, 0)
+            types = None if append.types is None else "\n".join(type_lines(append.types))
+            owner = 0 if append.hands_over else replica
+            rows["records"].append((*run_row(record), owner, format, types))
+        if append.approvals:
+            questions, askees = inbox_rows(append)
+            rows["inbox"] += [(run_id, node_id) for node_id in append.approvals]
+            rows["questions"] += questions
+            rows["askees"] += askees
+        if append.holding is not None:
+            # The row with no node names the run even if it holds nothing.
+            rows["holding"] += [(run_id, node_id) for node_id in ("", *append.holding)]
+
+
+@functools.cache
+def _text(used: tuple[str, ...]) -> str:
+    numbers, inputs = itertools.count(3), []
+    for name in used:
+        columns = [column.split() for column in _INPUTS[name].split(",")]
+        arrays = ", ".join(f"${next(numbers)}::{kind}[]" for _, kind in columns)
+        names = ", ".join(column for column, _ in columns)
+        inputs.append(f"{name} ({names}) AS (SELECT * FROM unnest({arrays}) WITH ORDINALITY)")
+    writes = [write for name in used for write in _WRITES.get(name, ())]
+    steps = [f"write_{number} AS ({write})" for number, write in enumerate(writes)]
+    return f"WITH {', '.join([*inputs, _DECIDE, *steps])} {_REPORT}"

@@ -1,0 +1,45 @@
+"""How runs, and the parts of an append, are laid out in rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from dagwire_server.store.interface import Append, RunRecord
+from dagwire_server.store.sql.dialect import Row
+from dagwire_server.values import decode, encode
+
+RUN_COLUMNS = "run_id, name, labels, status, node_count, start_time, end_time, wake_time"
+FIND_POSITION = "SELECT position FROM ns.log WHERE run_id = $1 AND last_sequence = $2 AND body = $3"
+
+
+def run_row(record: RunRecord) -> Row:
+    labels, times = _labels_text(record.labels), (record.start_time, record.end_time)
+    counts = record.status, record.node_count
+    return record.run_id, record.name, labels, *counts, *times, record.wake_time
+
+
+def run_record(run_id: str, name: str, labels: str, *rest: Any) -> RunRecord:
+    return RunRecord(run_id, name, decode(labels), *rest)
+
+
+def label_line(key: str, value: str) -> str:
+    """What the `labels` column contains if, and only if, the run has this label."""
+    return _labels_text({key: value}).removeprefix("{").removesuffix("\n}")
+
+
+def inbox_rows(append: Append) -> tuple[list[Row], list[Row]]:
+    """What it adds to `approvals` and to `approvers`."""
+    approvals: list[Row] = []
+    approvers: list[Row] = []
+    for node_id, event in append.approvals.items():
+        if event is not None:
+            approvals.append((append.run_id, node_id, event.SerializeToString()))
+            names = set(event.human_approval_request.approvers) or {""}
+            approvers += [(name, append.run_id, node_id) for name in names]
+    return approvals, approvers
+
+
+def _labels_text(labels: Mapping[str, str]) -> str:
+    """A line for each, to be searched as text: neither database's JSON functions can take NUL."""
+    return msgspec.json.format(encode(labels), indent=1).decode() if labels else "{}"

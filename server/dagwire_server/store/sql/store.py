@@ -1,0 +1,151 @@
+"""Reads and deletes runs. Each database adds its own way to append and to admit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dagwire.v1.engine_pb2 import RUN_STATUS_COMPLETED
+from dagwire.v1.events_pb2 import WorkflowEvent
+from dagwire_server.errors import WrongStateError
+from dagwire_server.store.interface import (
+    LogEntry,
+    Page,
+    Receipt,
+    RunFilter,
+    RunRecord,
+    run_id_prefix,
+)
+from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
+from dagwire_server.store.sql.library import SqlLibrary
+from dagwire_server.store.sql.receipts import FIND_RECEIPT, once
+from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, run_record
+from dagwire_server.values import decode
+
+# Every entry has its run. A LEFT JOIN only keeps the planner from starting with the runs.
+_ENTRIES = """
+    SELECT body, log.run_id, first_sequence, last_sequence, ends_run, name, labels, position
+    FROM ns.log LEFT JOIN ns.runs ON runs.run_id = log.run_id
+"""
+_RUNS = f"SELECT {RUN_COLUMNS} FROM ns.runs"
+_IN_RANGE = "(run_id, node_id) > ($1, $2) AND run_id <= $3 ORDER BY run_id, node_id LIMIT $4"
+_ANYONES = f"SELECT run_id, node_id FROM ns.approvals WHERE {_IN_RANGE}"
+_SOMEONES = " UNION ".join(
+    "SELECT * FROM ("
+    f"SELECT run_id, node_id FROM ns.approvers WHERE approver = {name} AND {_IN_RANGE}) AS theirs"
+    for name in ("$5", "''")
+)
+_APPROVALS = """
+    SELECT (SELECT event FROM ns.approvals WHERE run_id = page.run_id AND node_id = page.node_id)
+        AS body, (SELECT name FROM ns.runs WHERE run_id = page.run_id)
+    FROM ({}) AS page ORDER BY page.run_id, page.node_id LIMIT $4
+"""
+_ENDED_RUNS = """
+    SELECT run_id FROM ns.runs WHERE run_id > $1 AND run_id < $2 AND end_time BETWEEN 1 AND $3
+    ORDER BY run_id LIMIT $4
+"""
+_AFTER_EVERY_ID = "\U0010ffff"
+
+
+class SqlStore:
+    def __init__(self, sql: Dialect) -> None:
+        self._sql = sql
+        self.library = SqlLibrary(sql)
+
+    async def horizon(self) -> int:
+        return int((await self._sql.rows("SELECT highest_expired FROM ns.deletions"))[0][0])
+
+    async def read_plan(self, run_id: str) -> bytes | None:
+        return await self._blob("ns.log WHERE run_id = $1 AND last_sequence = 0", run_id)
+
+    async def read_run(self, run_id: str, after_sequence: int) -> Page:
+        where = "log.run_id = $1 AND last_sequence > $2 ORDER BY last_sequence"
+        return await self._page(where, run_id, after_sequence)
+
+    async def read_all(self, after_position: int) -> Page:
+        where = "position > $1 AND last_sequence > 0 ORDER BY position"
+        return await self._page(where, after_position)
+
+    async def read_value(self, run_id: str, value_id: str) -> bytes | None:
+        source = "ns.large_values WHERE run_id = $1 AND value_id = $2"
+        return await self._blob(source, run_id, value_id)
+
+    async def read_record(self, run_id: str) -> RunRecord | None:
+        rows = await self._sql.rows(f"{_RUNS} WHERE run_id = $1", run_id)
+        return run_record(*rows[0]) if rows else None
+
+    async def last_entry(self, run_id: str) -> LogEntry | None:
+        page = await self._page("log.run_id = $1 ORDER BY last_sequence DESC LIMIT 1", run_id)
+        return page.entries[0] if page.entries else None
+
+    async def list_runs(self, matching: RunFilter, before_id: str, limit: int) -> list[RunRecord]:
+        tests: list[tuple[str, object]] = [("run_id < {}", before_id or _AFTER_EVERY_ID)]
+        if matching.status == RUN_STATUS_COMPLETED:
+            tests.append(("status = {}", matching.status))
+        elif matching.status:
+            # A partial index is used only if the query repeats the index's own test.
+            tests.append((f"status = {{}} AND status != {RUN_STATUS_COMPLETED}", matching.status))
+        if matching.name:
+            tests.append(("name = {}", matching.name))
+        for label in matching.labels.items():
+            tests.append(("replace(labels, {}, '') != labels", label_line(*label)))
+        where = " AND ".join(test.format(f"${n}") for n, (test, _) in enumerate(tests, start=2))
+        query = f"{_RUNS} WHERE {where} ORDER BY run_id DESC LIMIT $1"
+        rows = await self._sql.rows(query, limit, *(argument for _, argument in tests))
+        return [run_record(*row) for row in rows]
+
+    async def list_approvals(
+        self, run_id: str, approver: str, after: tuple[str, str], limit: int
+    ) -> tuple[list[tuple[str, WorkflowEvent]], bool]:
+        bounds = *max(after, (run_id, "")), run_id or _AFTER_EVERY_ID, limit + 1
+        keys, arguments = (_SOMEONES, (*bounds, approver)) if approver else (_ANYONES, bounds)
+        rows, more = await self._sql.page(_APPROVALS.format(keys), *arguments)
+        found = [(name, WorkflowEvent.FromString(event)) for event, name in rows[:limit]]
+        return found, more or len(rows) > limit
+
+    async def ended_runs(self, before_time: int, after_id: str, limit: int) -> list[str]:
+        bounds = after_id, run_id_prefix(before_time), before_time
+        return [run_id for (run_id,) in await self._sql.rows(_ENDED_RUNS, *bounds, limit)]
+
+    async def delete_runs(
+        self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool
+    ) -> Receipt:
+        def delete() -> Steps[None]:
+            query = f"SELECT run_id, end_time FROM ns.runs WHERE run_id IN {_list_of(run_ids)}"
+            found = yield from select(f"{query} ORDER BY run_id {self._sql.for_update}", *run_ids)
+            ended = [run_id for run_id, end_time in found if end_time]
+            if len(ended) < len(found) and not expired:
+                raise WrongStateError("the run was just retried: cancel it, or let it end, first")
+            yield from _erase(ended, expired)
+
+        return await once(self._sql, receipt, delete())
+
+    async def find_receipt(self, request_id: str) -> Receipt | None:
+        rows = await self._sql.rows(FIND_RECEIPT, request_id)
+        return Receipt(*rows[0]) if rows else None
+
+    async def _blob(self, source: str, *arguments: Any) -> bytes | None:
+        rows = await self._sql.rows(f"SELECT body FROM {source}", *arguments)
+        return rows[0][0] if rows else None
+
+    async def _page(self, where: str, *arguments: Any) -> Page:
+        rows, more = await self._sql.page(f"{_ENTRIES} WHERE {where}", *arguments)
+        entries = [
+            LogEntry(run_id, first, last, bool(ends_run), body, name, decode(labels), position)
+            for body, run_id, first, last, ends_run, name, labels, position in rows
+        ]
+        return Page(entries, more)
+
+
+def _erase(run_ids: Sequence[str], expired: bool) -> Steps[None]:
+    ids = _list_of(run_ids)
+    # The `+ 0` keeps the planner from walking the whole log backwards in search of the maximum.
+    query = f"SELECT coalesce(max(position + 0), 0) FROM ns.log WHERE run_id IN {ids}"
+    ((highest,),) = yield from select(query, *run_ids)
+    for mark in ("highest", "highest_expired") if expired else ("highest",):
+        yield from change(f"UPDATE ns.deletions SET {mark} = $1 WHERE {mark} < $1", highest)
+    for table in ("runs", "log", "large_values", "holders"):
+        yield from change(f"DELETE FROM ns.{table} WHERE run_id IN {ids}", *run_ids)
+    yield from change(f"DELETE FROM ns.receipts WHERE subject IN {ids}", *run_ids)
+
+
+def _list_of(items: Sequence[object]) -> str:
+    return f"({', '.join(f'${n + 1}' for n in range(len(items))) or 'NULL'})"

@@ -1,0 +1,49 @@
+"""One namespace's file, in WAL mode, with every commit fsynced."""
+
+import contextlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from dagwire_server.store.gates import Ticket, Verdict
+from dagwire_server.store.interface import Append, Outcome
+from dagwire_server.store.sql.keyring import SqlKeyring
+from dagwire_server.store.sql.store import SqlStore
+from dagwire_server.store.sqlite.append import LogWriter
+from dagwire_server.store.sqlite.dialect import SqliteDialect
+from dagwire_server.store.sqlite.file import open_exclusively
+from dagwire_server.store.sqlite.gates import admit
+from dagwire_server.store.sqlite.thread import ConnectionThread
+
+HEAD = "SELECT max(highest, coalesce((SELECT max(position) FROM log), 0)) FROM deletions"
+
+
+class SqliteStore(SqlStore):
+    cluster = None
+
+    def __init__(self, path: Path) -> None:
+        self._resources = contextlib.ExitStack()
+        writer, reader = self._resources.enter_context(open_exclusively(path))
+        ((head,),) = writer.execute(HEAD)
+        self._log = LogWriter(head)
+        self._writer = ConnectionThread(writer, "store-writer")
+        self._reader = ConnectionThread(reader, "store-reader")
+        super().__init__(SqliteDialect(self._writer, self._reader))
+        self.keyring = SqlKeyring(self._sql)
+
+    async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
+        return await self._writer.run(lambda db: self._log.append(db, appends, resend))
+
+    async def admit(self, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+        return await self._writer.run(lambda db: admit(db, tickets, now))
+
+    async def head(self) -> int:
+        return int((await self._sql.rows(HEAD))[0][0])
+
+    async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
+        rows = await self._sql.rows("SELECT run_id FROM runs WHERE wake_time <= $1", time)
+        return [run_id for (run_id,) in rows]
+
+    async def close(self) -> None:
+        await self._reader.stop()
+        await self._writer.stop()
+        self._resources.close()

@@ -1,0 +1,122 @@
+"""A real PostgreSQL on a private Unix socket, for tests and benchmarks to use, stop and kill."""
+
+import asyncio
+import atexit
+import functools
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import asyncpg
+
+_USUAL_PLACES = ["usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin"]
+_WAIT_SECONDS = 60
+
+
+@functools.cache
+def binaries():
+    """The folder that has initdb and postgres, or None."""
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    found = [path for place in _USUAL_PLACES for path in Path("/").glob(f"{place}/initdb")]
+    return max(found).parent if found else None
+
+
+def query(url, sql, *arguments):
+    """Rows as tuples. It blocks, and may be called with or without an event loop."""
+
+    async def fetch():
+        connection = await asyncpg.connect(url, server_settings={"search_path": "dagwire_default"})
+        try:
+            return [tuple(row) for row in await connection.fetch(sql, *arguments)]
+        finally:
+            await connection.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, fetch()).result()
+
+
+class PostgresServer:
+    def __init__(self, *, fsync=False):
+        """Without `fsync` it still loses nothing when it is killed, only when the machine is."""
+        self.folder = _private_folder()
+        self._settings = ["listen_addresses=", "max_connections=200", f"fsync={fsync}"]
+        self._numbers = itertools.count(1)
+        subprocess.run(["cp", "-R", _new_cluster(), self.folder], check=True, **_as_owner())
+        self.start()
+
+    def url(self, database):
+        return f"postgresql://dagwire@/{database}?host={self.folder}"
+
+    def new_database(self, options=""):
+        """Gives its URL."""
+        name = f"test_{next(self._numbers)}"
+        query(self.url("postgres"), f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def start(self):
+        log, settings = self.folder / "log", [f"--{setting}" for setting in self._settings]
+        command = [binaries() / "postgres", "-D", self.folder / "data", "-k", self.folder]
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                [*command, *settings], stdout=output, stderr=output, **_as_owner()
+            )
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while True:
+            try:
+                query(self.url("postgres"), "SELECT")
+                return
+            except (OSError, asyncpg.CannotConnectNowError):
+                assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.02)
+
+    def stop(self, how=signal.SIGINT):
+        self.process.send_signal(how)
+        self.process.wait(_WAIT_SECONDS)
+
+    def kill(self):
+        """All its processes exit at once and save nothing, so its next start is a recovery."""
+        self.stop(signal.SIGQUIT)
+
+    def finish(self):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+
+@functools.cache
+def shared_server():
+    """This process's, for the tests that never stop it."""
+    server = PostgresServer()
+    atexit.register(server.finish)
+    return server
+
+
+@functools.cache
+def _new_cluster():
+    folder = _private_folder()
+    atexit.register(shutil.rmtree, folder)
+    options = ["--username=dagwire", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
+    command = [binaries() / "initdb", *options, folder / "data"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **_as_owner())
+    return folder / "data"
+
+
+def _private_folder():
+    folder = Path(tempfile.mkdtemp(prefix="postgres-"))
+    os.chown(folder, _as_owner().get("user", -1), -1)
+    return folder
+
+
+def _as_owner():
+    """PostgreSQL refuses to run as root."""
+    if os.geteuid():
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "cwd": "/"}
