@@ -70,7 +70,7 @@ def lease_lost() -> LeaseLostError:
 class PostgresCluster:
     def __init__(self, sql: PostgresDialect, schema: str) -> None:
         self.on_hint: Callable[[str], None] = lambda _: None
-        self.replica = 0
+        self.replica: int = 0
         """The number of its latest lease."""
         self.unanswered_claims: set[str] = set()
         """Runs that it may have won without hearing so. No other replica would take them."""
@@ -80,7 +80,7 @@ class PostgresCluster:
     async def join(self, lease_ms: int) -> int:
         duration, key = timedelta(milliseconds=lease_ms), PrivateKey.generate()
         rows = await self._sql.rows(_JOIN, self.replica, duration, bytes(key.public_key))
-        self.replica, self._post.private_key = rows[0][0], key
+        self.replica, self._post.private_key = int(rows[0][0]), key
         return self.replica
 
     async def renew(self, notice: bytes) -> dict[int, bytes]:
@@ -113,7 +113,7 @@ class PostgresCluster:
 
     async def owner(self, run_id: str) -> int | None:
         rows = await self._sql.rows(f"SELECT {_HOLDER} FROM ns.runs WHERE run_id = $1", run_id)
-        return rows[0][0] if rows else None
+        return next((holder for (holder,) in rows), None)
 
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
         ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)

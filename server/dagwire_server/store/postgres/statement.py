@@ -52,7 +52,8 @@ _DECIDE = f"""
     ),
     accepted AS (
         SELECT run_id FROM permitted
-        WHERE request_id IS NULL OR (request_id, run_id) IN (SELECT request_id, subject FROM claimed)
+        WHERE request_id IS NULL
+            OR (request_id, run_id) IN (SELECT request_id, subject FROM claimed)
     ),
     span AS (SELECT max(place) AS places FROM entries WHERE {_LANDS}),
     moved AS (

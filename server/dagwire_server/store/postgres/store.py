@@ -22,7 +22,8 @@ _DUE = f"""
         SELECT run_id FROM ns.runs
         WHERE wake_time = 0 AND owner > below AND owner < above AND {_IS_KNOWN}))
     FROM (
-        SELECT replica AS below, coalesce(lead(replica) OVER (ORDER BY replica), {2**63 - 1}) AS above
+        SELECT replica AS below,
+            coalesce(lead(replica) OVER (ORDER BY replica), {2**63 - 1}) AS above
         FROM (SELECT replica FROM ns.leases UNION ALL SELECT -1) AS live
     ) AS gaps
 """
