@@ -2,6 +2,7 @@ import asyncio
 import base64
 import gzip
 import json
+from functools import partial
 
 import grpc
 import pytest
@@ -50,6 +51,10 @@ async def connect(request, http_server):
         yield connected
 
 
+async def joined(pages):
+    return b"".join([page.SerializeToString() async for page in pages])
+
+
 def reason_of(error):
     value = base64.b64decode(error["details"][0]["value"] + "==")
     return error_details_pb2.ErrorInfo.FromString(value).reason
@@ -70,8 +75,9 @@ async def test_a_run_looks_the_same_as_over_grpc(connect, http_server):
             run_id=run.run_id
         )
         for rpc, more in (("WatchEvents", {}), ("ReadOutput", {"node_id": "big"})):
-            ours = [page async for page in connect.call(rpc, run_id=run.run_id, **more)]
-            assert ours == [page async for page in getattr(raw, rpc)(run_id=run.run_id, **more)]
+            ours, theirs = partial(connect.call, rpc), getattr(raw, rpc)
+            fields = {"run_id": run.run_id, **more}
+            assert await joined(ours(**fields)) == await joined(theirs(**fields))
 
 
 async def test_an_error_has_the_code_message_and_details_that_grpc_gives(connect, http_server):
