@@ -65,6 +65,9 @@ def check_stream(graph, events):
             children[node_id].append(new.id)
         if not node_id or kind == "node_usage":
             continue
+        if kind == "node_queued":
+            assert last.get(node_id) in _MAY_FOLLOW["node_started"], f"misplaced: {event}"
+            continue
 
         assert last.get(node_id) in _MAY_FOLLOW[kind], f"{event} after {last.get(node_id)}"
         if kind in ("node_started", "node_skipped") and node_id not in last:
@@ -80,7 +83,8 @@ def check_stream(graph, events):
             attempts[node_id] += 1
             idempotent[node_id] = event.node_started.idempotent
         elif kind == "node_retrying":
-            excused = idempotent[node_id] and event.node_retrying.error.reason == "INTERRUPTED"
+            reason = event.node_retrying.error.reason
+            excused = reason == "NOT_STARTED" or (idempotent[node_id] and reason == "INTERRUPTED")
             retries_used[node_id] += not excused
             retry = nodes[node_id].get("retry", 0)
             allowed = retry.get("count", 0) if isinstance(retry, dict) else retry

@@ -36,6 +36,8 @@ def over_limit(what: str, size: int, limit: int, name: str) -> str:
 ID_CHARS = 200
 """Node ids, type names, graph names, request ids, label keys and label values."""
 LABEL_COUNT = 64
+KEY_CHARS = 2 * KIB
+"""A concurrency key or a rate key, once its templates are filled in."""
 MESSAGE_CHARS = 4 * KIB
 """Error, progress and fault messages are cut to this."""
 SHORTEST_SECRET_CHARS = 4
@@ -98,6 +100,13 @@ STATUS_MESSAGE_BYTES = 1 * KIB
 """Details and message travel encoded in trailers, which clients start to refuse at 8 KiB."""
 DEFAULT_PAGE_ITEMS = 100
 PAGE_ITEMS = 1000
+
+WORKER_CAPACITY = 100_000
+WORKER_TYPES = 1000
+TYPE_BYTES = 256 * KIB
+"""What a worker says of one type, with its schemas."""
+UNCLAIMED_UPDATE_BYTES = 1 * MIB
+"""What is kept of an attempt's updates while no replica has its run."""
 
 BUS_BATCHES = 256
 BUS_BYTES = 16 * MIB

@@ -64,7 +64,11 @@ class Simulator:
                 self._send(commands.Resume())
                 self._answer()
             self._send(commands.Advance())
-            self._send(commands.StartReady(self.random.randint(0, 3)))
+            for lane in [*self.machine.ready.lanes]:
+                if self.random.random() < 0.2:
+                    self._send(commands.Queue(lane, "no room"))
+                room = self.random.randint(0, 3)
+                self._send(commands.StartReady(self.machine.ready.first(lane, room)))
             if self.running and self.random.random() < 0.7:
                 self._report(self.running.pop(self.random.randrange(len(self.running))))
             self.now += self.random.choice([1, 1000, 20_000])

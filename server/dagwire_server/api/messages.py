@@ -70,6 +70,8 @@ def add_node(
         skip_reason=node.skip_reason,
         start_unix_micros=node.start_time,
         end_unix_micros=node.end_time,
+        wait_reason=node.wait_reason,
+        worker_id=node.assigned and node.assigned.worker_id,
     )
     set_result(message, node)
     _set_usage(message, node.usage)
@@ -140,6 +142,7 @@ def types_page(kinds: list[TypeInfo], token: str) -> engine_pb2.ListNodeTypesRes
             blocking=kind.blocking,
             idempotent=kind.idempotent,
             disabled_reason=kind.disabled_reason,
+            remote=kind.remote,
         )
 
     response.next_page_token = fill_page(kinds, add, token)

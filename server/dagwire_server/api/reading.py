@@ -81,6 +81,7 @@ class ReadingCalls:
             yield pb.ReadOutputResponse(chunk=text[start : start + PAGE_BYTES])
 
     async def list_node_types(self, request: pb.ListNodeTypesRequest) -> pb.ListNodeTypesResponse:
+        await self._engine.worker_types.refresh()
         catalogue = self._engine.compiler.catalogue
         kinds = [catalogue[name] for name in sorted(catalogue)]
         return messages.types_page(kinds, request.page_token)

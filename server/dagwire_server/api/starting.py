@@ -7,6 +7,7 @@ from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages
 from dagwire_server.api.caller import Caller
 from dagwire_server.api.paging import as_many_as_fit, fill_page
+from dagwire_server.core.transitions import RUN_RUNNING
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.limits import EXTENSION_BYTES
@@ -27,7 +28,7 @@ class StartingCalls:
 
     async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:
         intake, request_id = self._engine.intake, fields.request_id(request)
-        submission = _submission(request)
+        submission = Submission(fields.source(request), request.input_json, None, self._caller.name)
         if request.HasField("dry_run"):
             limits = self._engine.compiler.limits
             outputs = {
@@ -45,11 +46,11 @@ class StartingCalls:
         except InvalidGraphError as error:
             logger.warning("refused a graph", extra={"reason": error.reason, "fault": str(error)})
             raise
-        if request.wait:
-            run = await intake.at_rest(run)
-        nodes, standing = run.machine.state.spec.graph.nodes, run.standing
+        nodes, standing = run.spec.graph.nodes, run.standing
+        if request.wait and standing.status == RUN_RUNNING:
+            standing = await self._engine.waiting.at_rest(run.run_id)
         response = pb.SubmitGraphResponse(
-            run_id=run.id,
+            run_id=run.run_id,
             node_ids=as_many_as_fit([node.id for node in nodes]),
             node_count=standing.node_count,
             status=standing.status,
@@ -59,7 +60,7 @@ class StartingCalls:
         return response
 
     async def validate_graph(self, request: pb.ValidateGraphRequest) -> pb.ValidateGraphResponse:
-        submission = _submission(request)
+        submission = Submission(fields.source(request), request.input_json)
         if request.HasField("template"):
             template = await self._engine.templates.library.read_template(_template(request))
             submission = submission._replace(source=template.document)
@@ -95,13 +96,8 @@ class StartingCalls:
     async def fork_run(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
         run_id = fields.required(request.run_id, "run_id")
         fork = Fork(run_id, (*request.from_nodes,), dict(request.params_json), request.input_json)
-        run = await self._engine.intake.fork(fork, fields.request_id(request))
-        return pb.ForkRunResponse(run_id=run.id, status=run.standing.status)
-
-
-def _submission(request: _HasPlan) -> Submission:
-    source = fields.source(request)
-    return Submission(source, request.input_json)
+        run = await self._engine.intake.fork(fork, fields.request_id(request), self._caller.name)
+        return pb.ForkRunResponse(run_id=run.run_id, status=run.standing.status)
 
 
 def _template(request: _HasPlan) -> TemplateRef:

@@ -48,10 +48,10 @@ async def _watch_all(
     if request.resume_token:
         position, _, expired = request.resume_token.partition(".")
         after, horizon = (read_number(part, "resume_token") for part in (position, expired))
-        if after > engine.bus.head and after > await engine.store.head():
+        if after > await engine.store.head():
             raise CursorOutOfRangeError("resume_token is past the end of this store's log")
     else:
-        after = 0 if request.from_start else engine.bus.head
+        after = 0 if request.from_start else await engine.store.head()
         horizon = await engine.store.horizon()
     yield _token(after, horizon)
     last_sent = time.monotonic()

@@ -16,7 +16,8 @@ def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> N
         return
     context, schema = (encode(params[k]) if k in params else b"" for k in ("context", "schema"))
     due = journal.now + int(timeout_ms * 1000) if timeout_ms else 0
-    journal.asked(node, params["prompt"], context, schema, params.get("approvers", []), due)
+    approvers, bars_submitter = params.get("approvers", []), params.get("not_submitter", False)
+    journal.asked(node, params["prompt"], context, schema, approvers, bars_submitter, due)
 
 
 def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
@@ -44,6 +45,8 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
         raise NotPermittedError(
             f"{quote(answer.responder)} is not among the approvers: {approvers}"
         )
+    if answer.responder == approval.barred != "":
+        raise NotPermittedError(f"{quote(answer.responder)} submitted the run, so another must answer")
     if approval.schema_json and (answer.approved or answer.data_json):
         mismatches = Schema(decode(approval.schema_json)).mismatches(
             decode(answer.data_json or "{}")

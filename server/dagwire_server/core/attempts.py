@@ -5,7 +5,7 @@ import math
 import zlib
 
 from dagwire_server.core import approvals
-from dagwire_server.core.commands import Caching, Failure, Instruction, Launch
+from dagwire_server.core.commands import Adopt, Caching, Failure, Instruction, Launch
 from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Answer, Error, NodeState, lineage
@@ -21,6 +21,7 @@ from dagwire_server.limits import DURATION_MS, Limits, over_limit
 from dagwire_server.values import InvalidValueError, Json, encode, encode_checked
 
 _DEFAULT_MAX_DELAY_MS = 10_000
+_FREE_RETRY_MS = 10
 _JITTER = 0.25
 _NOT_KEPT = "(its output is not kept: the run's outputs have reached run_bytes)"
 
@@ -56,7 +57,7 @@ class Attempts:
         self._limits = limits
         self._timers: list[tuple[int, str]] = []
 
-    def start(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
+    def start(self, planned: PlannedNode, kind: TypeInfo, node: NodeState, worker_id: str) -> None:
         """A pure node ends at once, a parent or a timer waits, and any other is launched."""
         spec, journal = planned.spec, self._journal
         try:
@@ -86,7 +87,7 @@ class Attempts:
             idempotent = spec.idempotent
             if idempotent is None:
                 idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
-            journal.started(node, idempotent)
+            journal.started(node, idempotent, worker_id=worker_id)
             self._launch(planned, node, params, timeout_ms)
 
     def _launch(
@@ -98,7 +99,6 @@ class Attempts:
                 name = source.rpartition("/")[2] if planned.parent else source
                 inputs[name] = self._scope.output_json(upstream), upstream.metadata
         key, budget = self._scope.key(node.id), self._state.budget
-        self.launches += 1
         self.instructions.append(
             Launch(
                 node.id,
@@ -111,8 +111,10 @@ class Attempts:
                 key,
                 budget is not None and budget.cost is not None,
                 self._caching(planned, params) if spec.cache else None,
+                node.assigned.sequence if node.assigned else 0,
             )
         )
+        self.launches += 1
 
     def _caching(self, planned: PlannedNode, params: Json) -> Caching:
         assert planned.spec.cache and planned.type
@@ -190,6 +192,13 @@ class Attempts:
         retry = self._plan.nodes[node.id].spec.retry
         policy = RetrySpec(retry) if isinstance(retry, int) else retry
         error = Error(failure.reason, failure.message)
+        interrupted = failure.cut_off and failure.reason == "INTERRUPTED"
+        if failure.never_ran or (interrupted and node.idempotent):
+            # It is free, so nothing else slows a node that keeps killing whatever runs it.
+            delay_ms = min(_FREE_RETRY_MS * (node.attempts - 1) ** 2, _DEFAULT_MAX_DELAY_MS)
+            self._journal.retrying(node, error, self._journal.now + delay_ms * 1000, False)
+            self.set_timer(node)
+            return
         may_retry = failure.retryable and node.retries_used < policy.count
         if may_retry and failure.cut_off and self._never_resent(node):
             may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
@@ -203,16 +212,15 @@ class Attempts:
             self._output_bytes += len(output)
             self._journal.failed(node, error, output, metadata)
 
-    def interrupt(self, node: NodeState) -> None:
-        """The attempt's outcome will never be known."""
-        message = "the server stopped while the attempt was running"
-        failure = Failure("INTERRUPTED", message, cut_off=True)
-        if node.idempotent:
-            error = Error(failure.reason, failure.message)
-            self._journal.retrying(node, error, self._journal.now, False)
-            self.set_timer(node)
-        else:
-            self.fail(node, failure)
+    def adopt(self, planned: PlannedNode, node: NodeState) -> None:
+        assert node.assigned
+        worker_id, sequence, time = node.assigned
+        timeout_ms, kind = milliseconds(planned.spec.timeout), planned.spec.type
+        launch = Launch(
+            node.id, node.attempts, kind, b"", {}, timeout_ms, node.idempotent, "", False, None
+        )
+        launch.sequence = sequence
+        self.instructions.append(Adopt(node.id, worker_id, launch, (self._journal.now - time) / 1000))
 
     def set_timer(self, node: NodeState) -> None:
         if node.status == WAITING and node.due:

@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from dagwire_server.core.ready import Lane
 from dagwire_server.core.records import Answer, Error, Usage
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
 
@@ -17,9 +18,17 @@ class Advance(_Message):
 
 
 class StartReady(_Message):
-    """There are slots for this many ready nodes."""
+    """There is room for these nodes. Any that is no longer ready is passed over."""
 
-    count: int
+    node_ids: list[str]
+    worker_id: str = ""
+
+
+class Queue(_Message):
+    """Say why a lane's nodes wait."""
+
+    lane: Lane
+    message: str
 
 
 class Failure(_Message):
@@ -29,6 +38,11 @@ class Failure(_Message):
     retry_after_ms: float = 0
     cut_off: bool = False
     """The attempt was stopped from outside, so nobody knows how far it got."""
+    never_ran: bool = False
+
+
+def interrupted(message: str) -> Failure:
+    return Failure("INTERRUPTED", message, cut_off=True)
 
 
 class AttemptEnded(_Message):
@@ -125,7 +139,7 @@ class Abandon(_Message):
 
 Report: TypeAlias = AttemptEnded | AttemptProgressed | AttemptStreamed | AttemptSpent
 Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry | Extend
-Command: TypeAlias = Advance | StartReady | Report | Request | Inherit | Abandon
+Command: TypeAlias = Advance | StartReady | Queue | Report | Request | Inherit | Abandon
 
 
 class Caching(_Message):
@@ -150,6 +164,19 @@ class Launch(_Message):
     key: str
     has_cost_budget: bool
     caching: Caching | None
+    sequence: int = 0
+    """Of its NodeStarted, if a worker runs it."""
+    traceparent: str = ""
+
+
+class Adopt(_Message):
+    """Look after an attempt that a worker was given before this machine was made."""
+
+    node_id: str
+    worker_id: str
+    launch: Launch
+    """Without its params and inputs."""
+    elapsed_ms: float
 
 
 class Abort(_Message):
@@ -158,4 +185,4 @@ class Abort(_Message):
     node_id: str
 
 
-Instruction: TypeAlias = Launch | Abort
+Instruction: TypeAlias = Launch | Adopt | Abort

@@ -12,7 +12,7 @@ from dagwire_server.core.records import Answer, Error, NodeState, Stop, Usage
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import PENDING
 from dagwire_server.graph.plan import PlannedNode
-from dagwire_server.graph.spec import BudgetSpec
+from dagwire_server.graph.spec import SUBMITTER, BudgetSpec
 from dagwire_server.limits import (
     BATCH_BYTES,
     CHILDREN_PER_EVENT,
@@ -138,11 +138,19 @@ class Journal:
         event.workflow_cancelled.message = self._text(message)
         self._state.apply("workflow_cancelled", "", self.now, event)
 
-    def started(self, node: NodeState, idempotent: bool, due: int = 0) -> None:
+    def queued(self, node: NodeState, message: str) -> None:
+        event = self._begin(node.id, node.attempts)
+        event.node_queued.message = self._text(message)
+        self._state.apply("node_queued", node.id, self.now, event)
+
+    def started(self, node: NodeState, idempotent: bool, due: int = 0, worker_id: str = "") -> None:
         event = self._begin(node.id, node.attempts + 1)
         event.node_started.idempotent = idempotent
         if due:
             event.node_started.due_unix_micros = due
+        if worker_id:
+            event.node_started.worker_id = worker_id
+            self._size += 4 * len(worker_id)
         self._state.apply("node_started", node.id, self.now, event)
 
     def progressed(self, node: NodeState, fraction: float | None, message: str) -> None:
@@ -212,6 +220,7 @@ class Journal:
         context: bytes,
         schema: bytes,
         approvers: list[str],
+        bars_submitter: bool,
         due: int,
     ) -> None:
         event = self._begin(node.id, node.attempts)
@@ -220,6 +229,8 @@ class Journal:
         request.prompt = self._text(prompt, QUESTION_BYTES)
         request.schema_json = self._small_json(schema)
         request.approvers.extend(map(self._text, approvers))
+        if bars_submitter:
+            request.barred = self._state.spec.origin.get(SUBMITTER, "")
         request.context_json = self._place(context, request.stored_context)
         self._state.apply("human_approval_request", node.id, self.now, event)
         self._inbox[node.id] = event

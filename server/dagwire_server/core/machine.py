@@ -1,6 +1,5 @@
 """One run's state machine: which command does what, and when one is refused."""
 
-from collections import OrderedDict
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -10,6 +9,7 @@ from dagwire_server.core import alarms, approvals, commands
 from dagwire_server.core.ending import end_run
 from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
+from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Error, NodeState, Stop
 from dagwire_server.core.rework import find_node, nodes_to_reset
 from dagwire_server.core.scope import RunScope
@@ -26,6 +26,7 @@ from dagwire_server.core.transitions import (
     RUN_STATUS_NAMES,
     RUNNING,
     SETTLED,
+    WAITING,
     IllegalTransitionError,
 )
 from dagwire_server.core.walk import Walk
@@ -33,6 +34,7 @@ from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import RunSpec, decode_run_spec, milliseconds
+from dagwire_server.graph.tools import types_named
 from dagwire_server.limits import over_limit
 from dagwire_server.masking import Secrets
 from dagwire_server.values import encode, quote
@@ -74,8 +76,7 @@ class Machine:
         self._has_alarm = bool(state.spec.graph.deadline or state.spec.graph.open)
 
     @property
-    def ready(self) -> OrderedDict[str, None]:
-        """The nodes that wait only for a slot."""
+    def ready(self) -> Ready:
         return self._walk.ready
 
     @property
@@ -95,6 +96,30 @@ class Machine:
     def lacks_types(self) -> set[str]:
         """The types of its stored nodes that the catalogue does not have."""
         return {node.spec.type for node in self._plan.nodes.values() if not node.type}
+
+    @cached_property
+    def _planned_types(self) -> set[str]:
+        return types_named(self._plan.spec)
+
+    @property
+    def types(self) -> set[str]:
+        """What a server must know in order to go on with the run."""
+        return self._planned_types | self.state.added_types
+
+    def running(self, report: commands.Report) -> NodeState | None:
+        """The report's node, if that is still in the report's attempt."""
+        node = self.state.nodes.get(report.node_id)
+        return node if node and node.status == RUNNING and node.attempts == report.attempt else None
+
+    def keyed_nodes(self) -> list[str]:
+        return [node.id for node in self._plan.nodes.values() if node.spec.concurrency]
+
+    def holds_key(self, node_id: str) -> bool:
+        """Whether an attempt with a concurrency key is under way, be it as a timer or a parent."""
+        planned, node = self._plan.nodes.get(node_id), self.state.nodes.get(node_id)
+        if not (planned and node and planned.spec.concurrency):
+            return False
+        return node.status == RUNNING or (node.status == WAITING and not node.error)
 
     def next_due(self) -> int | None:
         """When an `Advance` is next needed, in microseconds."""
@@ -119,17 +144,20 @@ class Machine:
             self._ring_if_due(now)
         match command:
             case commands.AttemptEnded():
-                if node := self._running(command):
+                if node := self.running(command):
                     self._walk.end_attempt(node, command)
             case commands.Advance():
                 self._walk.advance(now)
             case commands.StartReady():
-                self._walk.start_ready(command.count)
+                self._walk.start_ready(command.node_ids, command.worker_id)
+            case commands.Queue():
+                for node_id in self.ready.unexplained(command.lane, command.message):
+                    self._journal.queued(self.state.nodes[node_id], command.message)
             case commands.AttemptStreamed():
-                if node := self._running(command):
+                if node := self.running(command):
                     self._journal.streamed(node, command.channel, command.text)
             case commands.AttemptProgressed():
-                if node := self._running(command):
+                if node := self.running(command):
                     self._journal.progressed(node, command.fraction, command.message)
             case commands.AttemptSpent():
                 node = self.state.nodes.get(command.node_id)
@@ -219,10 +247,6 @@ class Machine:
             self._abandon(str(self._unusable))
         elif self.state.status not in RUN_ENDED:
             self._walk.pick_up()
-
-    def _running(self, report: commands.Report) -> NodeState | None:
-        node = self.state.nodes.get(report.node_id)
-        return node if node and node.status == RUNNING and node.attempts == report.attempt else None
 
     def _check_unended(self) -> None:
         if self.state.status in RUN_ENDED:

@@ -62,7 +62,17 @@ class Approval(NamedTuple):
     approval_id: str
     schema_json: str = ""
     approvers: tuple[str, ...] = ()
+    barred: str = ""
     answer: Answer | None = None
+
+
+class Assigned(NamedTuple):
+    """An attempt that a worker was given."""
+
+    worker_id: str
+    sequence: int
+    """Of its NodeStarted."""
+    time: int
 
 
 class NodeState(msgspec.Struct, gc=False):
@@ -93,3 +103,5 @@ class NodeState(msgspec.Struct, gc=False):
     stop: Stop | None = None
     """Set while it, and its children, are ending early."""
     failed_items: Value = ""
+    assigned: Assigned | None = None
+    wait_reason: str = ""

@@ -4,6 +4,7 @@ from dagwire.v1 import engine_pb2, events_pb2
 from dagwire_server.core.records import (
     Answer,
     Approval,
+    Assigned,
     Error,
     NodeState,
     Stop,
@@ -53,6 +54,7 @@ class RunState:
         self.is_open = spec.graph.open
         self.extensions: list[Value] = []
         """What an open run was sent, each a RunSpec."""
+        self.added_types: set[str] = set()
         self.stopping = False
         """Whether the run, or any node, has had a stop."""
         self.last_time = 0
@@ -101,7 +103,10 @@ class RunState:
         ):
             status = NODE_STATUS_NAMES[before]
             raise IllegalTransitionError(f"{kind} cannot follow {status} in node {node_id!r}")
-        node.status = after
+        if kind == "node_queued":
+            node.wait_reason = event.node_queued.message
+            return
+        node.status, node.wait_reason = after, ""
         if before == WAITING:
             self.asking.discard(node_id)
             self.parents.discard(node_id)
@@ -109,7 +114,8 @@ class RunState:
             started = event.node_started
             node.attempts += 1
             node.error = node.approval = None
-            node.idempotent = started.idempotent
+            node.idempotent, worker_id = started.idempotent, started.worker_id
+            node.assigned = Assigned(worker_id, self.sequence + 1, time) if worker_id else None
             if before == PENDING:
                 node.start_time = time
                 self.active += 1
@@ -154,6 +160,7 @@ class RunState:
             raise IllegalTransitionError("a node is added twice")
         self.nodes |= added
         self.unsettled += len(added)
+        self.added_types.update(node.type for node in added.values())
         return [*added]
 
     def _apply_detour(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
@@ -173,7 +180,8 @@ class RunState:
             node.failed_upstream = event.node_skipped.failed_node
         elif kind == "human_approval_request":
             asked = event.human_approval_request
-            node.approval = Approval(asked.approval_id, asked.schema_json, (*asked.approvers,))
+            approvers = (*asked.approvers,)
+            node.approval = Approval(asked.approval_id, asked.schema_json, approvers, asked.barred)
             node.due = asked.due_unix_micros
             self.asking.add(node.id)
         elif kind == "human_approval_response":

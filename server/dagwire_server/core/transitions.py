@@ -38,6 +38,7 @@ RUN_STATUS_NAMES: Final = {
 # event: (the statuses that it may follow, the status that it leaves)
 NODE_TRANSITIONS: Final[dict[str, tuple[Set[NodeStatus], NodeStatus]]] = {
     "node_started": ({PENDING, WAITING}, RUNNING),  # A timer or a parent is left WAITING.
+    "node_queued": ({PENDING, WAITING}, PENDING),  # One that waits for a retry stays WAITING.
     "node_progress": ({RUNNING}, RUNNING),
     "node_output": ({RUNNING}, RUNNING),
     "graph_extended": ({RUNNING, WAITING}, WAITING),

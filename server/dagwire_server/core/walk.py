@@ -4,15 +4,16 @@ A new run, a recovered one and a retried one start alike: from a state, with a w
 roots that passes over whatever has already settled. So the log need hold nothing about scheduling.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
-from dagwire_server.core.commands import Abort, AttemptEnded, Failure, Instruction
+from dagwire_server.core.commands import Abort, AttemptEnded, Failure, Instruction, interrupted
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.families import Family
 from dagwire_server.core.growth import Grower, Result
 from dagwire_server.core.journal import Journal
+from dagwire_server.core.ready import Ready, lane_of
 from dagwire_server.core.records import Answer, Error, NodeState, Stop
 from dagwire_server.core.routing import Router
 from dagwire_server.core.stops import affordable_calls, doom_of, over_budget
@@ -36,8 +37,7 @@ class Walk:
         self, plan: Plan, grower: Grower, journal: Journal, instructions: list[Instruction]
     ) -> None:
         state, limits = grower.state, grower.compiler.limits
-        self.ready: OrderedDict[str, None] = OrderedDict()
-        """Nodes that wait only for a slot."""
+        self.ready = Ready()
         self.failed_node = ""
         self.router = Router(plan, state, grower.scope)
         self.attempts = Attempts(plan, state, journal, grower.scope, limits, instructions)
@@ -65,8 +65,11 @@ class Walk:
             elif node.status == RUNNING and node.approval and node.approval.answer:
                 approvals.conclude(self._journal, node, node.approval.answer)
                 self._follow_up(node)
+            elif node.status == RUNNING and node.assigned:
+                self.attempts.adopt(self._planned[node.id], node)
             elif node.status == RUNNING and not self._planned[node.id].grows:
-                self.attempts.interrupt(node)
+                message = "the server stopped while the attempt was running"
+                self.attempts.fail(node, interrupted(message))
                 self._follow_up(node)
 
     def advance(self, now: int) -> None:
@@ -85,11 +88,10 @@ class Walk:
             if node.evaluates:
                 return
 
-    def start_ready(self, count: int) -> None:
-        for _ in range(min(count, len(self.ready))):
-            self._start(node := self._planned[self.ready.popitem(last=False)[0]])
-            if node.evaluates:
-                return
+    def start_ready(self, node_ids: list[str], worker_id: str) -> None:
+        for node_id in node_ids:
+            if self.ready.remove(node_id):
+                self._start(self._planned[node_id], worker_id)
 
     def end_attempt(self, node: NodeState, ended: AttemptEnded) -> None:
         if ended.failure:
@@ -111,7 +113,7 @@ class Walk:
             return
         if node.status == RUNNING:
             self.attempts.instructions.append(Abort(node.id))
-        self.ready.pop(node.id, None)
+        self.ready.remove(node.id)
         self._journal.cancelled(node, message)
         self._follow_up(node)
 
@@ -160,13 +162,13 @@ class Walk:
             try:
                 skip = self.router.decide(planned)
             except EvaluationError as error:
-                self.attempts.fail(node, Failure(error.reason, str(error), retryable=False))
-            else:
-                if not skip:
-                    self._offer(planned)
-                    return
+                self._fail_to_evaluate(node, error)
+                return
+            if skip:
                 self._journal.skipped(node, *skip)
-            self._follow_up(node)
+                self._follow_up(node)
+            else:
+                self._offer(planned)
         elif node.status == WAITING and node.error and node.due <= self._journal.now:
             self._offer(planned)
 
@@ -183,14 +185,23 @@ class Walk:
 
     def _offer(self, planned: PlannedNode) -> None:
         # What is not offered stays as it is: for a resume, or for a server that has its plugin.
-        if planned.type and self._state.status != RUN_PAUSED:
-            if planned.type.needs_slot and not (planned.grows or self.attempts.is_dry):
-                self.stir()
-                self.ready[planned.id] = None
-            else:
-                self._start(planned)
+        if not planned.type or self._state.status == RUN_PAUSED:
+            return
+        takes_slot = planned.type.needs_slot and not planned.grows
+        if self.attempts.is_dry or not (takes_slot or planned.keys):
+            self._start(planned)
+            return
+        self.stir()
+        try:
+            self.ready.add(planned, lane_of(planned, takes_slot, self._grower.scope))
+        except EvaluationError as error:
+            self._fail_to_evaluate(self._state.nodes[planned.id], error)
 
-    def _start(self, planned: PlannedNode) -> None:
+    def _fail_to_evaluate(self, node: NodeState, error: EvaluationError) -> None:
+        self.attempts.fail(node, Failure(error.reason, str(error), retryable=False))
+        self._follow_up(node)
+
+    def _start(self, planned: PlannedNode, worker_id: str = "") -> None:
         state, node = self._state, self._state.nodes[planned.id]
         if state.stopping and self.doom(node):
             self.unblocked.append(node.id)
@@ -203,7 +214,7 @@ class Walk:
         ):
             self._unaffordable.append(node.id)
         elif planned.type:
-            self.attempts.start(planned, planned.type, node)
+            self.attempts.start(planned, planned.type, node, worker_id)
             if state.budget and node.status == RUNNING and self._spends(planned):
                 self._spending.add(node.id)
             if planned.grows and node.status not in SETTLED:
@@ -354,6 +365,7 @@ class Walk:
                 planned, family.rules.failed_node if family else self.failed_node
             )
         if skip:
+            self.ready.remove(node.id)
             self._journal.skipped(node, *skip)
             self._release(planned)
         else:

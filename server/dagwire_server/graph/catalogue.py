@@ -82,3 +82,4 @@ UNKNOWN: Json = object()
 """Stands for a param whose value depends on a template that is not filled in yet."""
 
 Catalogue: TypeAlias = Mapping[str, TypeInfo]
+"""Workers add to it while other threads plan, so copy it before going through it."""

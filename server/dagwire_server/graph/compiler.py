@@ -56,7 +56,7 @@ class Compiler:
             return self
         catalogue = {
             name: replace(kind, disabled_reason="", review=None) if kind.needs_slot else kind
-            for name, kind in self.catalogue.items()
+            for name, kind in [*self.catalogue.items()]
         }
         return replace(self, catalogue=catalogue)
 
@@ -67,7 +67,7 @@ class Compiler:
                 name: kind
                 if name in grants.types or kind.evaluate or kind.grows == "graph"
                 else replace(kind, disabled_reason=_NOT_GRANTED)
-                for name, kind in catalogue.items()
+                for name, kind in [*catalogue.items()]
             }
         if grants.secrets is not None:
             secret_names = grants.secrets.intersection(secret_names)

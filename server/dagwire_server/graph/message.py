@@ -31,7 +31,7 @@ def to_document(message: Message, limits: Limits, path: str = "") -> dict[str, J
             value = parse_json_field(value, path + name, limits)
         elif name in ("nodes", "edges"):
             value = [to_document(part, limits, f"{name}[{at}].") for at, part in enumerate(value)]
-        elif name in ("retry", "cache", "budget"):
+        elif name in ("retry", "cache", "budget", "concurrency", "rate"):
             value = to_document(value, limits)
         elif name == "complete_on_max":
             name, value = "on_max", "complete"

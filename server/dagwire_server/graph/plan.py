@@ -73,6 +73,8 @@ class PlannedNode(msgspec.Struct, gc=False):
     condition: Expression | None = None
     template: Template | None = None
     """None if the params hold no template, and so are used as they are."""
+    keys: Template | None = None
+    """Gives `{concurrency: {key}, rate: {key}}`, with those that it has."""
     evaluates: bool = False
     """Whether it, or an edge into it, has any expression."""
     judged: bool = False

@@ -188,6 +188,10 @@ class Planner:
             check_value(spec.annotations, (*location, "annotations"), self._limits, self._faults)
         for field, message, hint in misplaced_options(node):
             self._refuse(node, "NOT_ALLOWED", (*location, field), message, hint)
+        if spec.concurrency or spec.rate:
+            gates = {"concurrency": spec.concurrency, "rate": spec.rate}
+            keys = {name: {"key": gate.key or spec.type} for name, gate in gates.items() if gate}
+            node.keys = self._plan_template(keys, child_roots(spec), node, location)
         if spec.until is not None:
             roots = child_roots(spec) | {"$"}
             until = self._plan_condition(spec.until, roots, node, (*location, "until"))
@@ -237,9 +241,9 @@ class Planner:
 
     def _report_unknown_type(self, name: str, index: int) -> None:
         if name:
-            available = ", ".join(sorted(self._catalogue))
+            available = ", ".join(known := sorted(self._catalogue))
             message = f"unknown task type: {quote(name)} (available: {available})"
-            hint = self._faults.suggest(name, self._catalogue, "use one of the available types")
+            hint = self._faults.suggest(name, known, "use one of the available types")
             self._faults.add("UNKNOWN_TYPE", ("nodes", index, "type"), message, hint)
 
     def _report_syntax(

@@ -11,9 +11,11 @@ from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.spec import (
     BudgetSpec,
     CacheSpec,
+    ConcurrencySpec,
     EdgeSpec,
     GraphSpec,
     NodeSpec,
+    RateSpec,
     RetrySpec,
 )
 from dagwire_server.graph.spellings import respell, written_nodes
@@ -30,6 +32,8 @@ _NOUNS: dict[type[msgspec.Struct], str] = {
 _OBJECT_FIELDS: dict[str, type[msgspec.Struct]] = {
     "retry": RetrySpec,
     "cache": CacheSpec,
+    "concurrency": ConcurrencySpec,
+    "rate": RateSpec,
     "budget": BudgetSpec,
 }
 _NOUNS |= {spec: name for name, spec in _OBJECT_FIELDS.items()}

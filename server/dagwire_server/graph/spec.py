@@ -12,6 +12,9 @@ from msgspec.structs import replace
 
 from dagwire_server.limits import DURATION_MS, ID_CHARS, ITERATIONS, LABEL_COUNT
 
+SUBMITTER = "dagwire.submitter"
+"""The label with the name of the token that started a run."""
+
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 
@@ -51,6 +54,27 @@ class CacheSpec(_Spec):
     """Reuse the result of an earlier node with the same type and filled-in params."""
 
     ttl: Annotated[Duration, Meta(description=f"Its greatest age: {_DURATION_FORMS}.")] = "1h"
+
+
+_Key: TypeAlias = Annotated[
+    str, Meta(description="Text with ${{ }} templates. By default it is the node's type.")
+]
+
+
+class ConcurrencySpec(_Spec):
+    """Limits how many attempts with one key are under way at once, across runs."""
+
+    key: _Key = ""
+    limit: Annotated[int, Meta(ge=1, le=10**6, description="How many, from 1.")] = 1
+
+
+class RateSpec(_Spec):
+    """Limits how often attempts with one key start, across runs."""
+
+    key: _Key = ""
+    per_second: Annotated[
+        float, Meta(ge=1e-9, le=10**6, description="Starts in a second: 0.5 is one in two seconds.")
+    ] = 0
 
 
 class BudgetSpec(_Spec):
@@ -127,6 +151,15 @@ class NodeSpec(_Spec):
     cache: Annotated[CacheSpec | None, Meta(description="{ttl}, to reuse an earlier result.")] = (
         None
     )
+    concurrency: Annotated[
+        ConcurrencySpec | None, Meta(description="{key, limit}, to limit attempts across runs.")
+    ] = None
+    rate: Annotated[
+        RateSpec | None, Meta(description="{key, per_second}, to space out starts across runs.")
+    ] = None
+    priority: Annotated[
+        int, Meta(ge=-(10**9), le=10**9, description="A whole number; the higher goes first.")
+    ] = 0
 
     @property
     def is_plain(self) -> bool:
@@ -137,6 +170,8 @@ class NodeSpec(_Spec):
             self.allow_failure
             or self.retry
             or self.cache
+            or self.concurrency
+            or self.rate
             or self.annotations
             or self.max_parallel
             or self.max_iterations

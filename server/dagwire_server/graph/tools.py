@@ -8,6 +8,7 @@ from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.graph.options import NODE_ROOTS
 from dagwire_server.graph.params import ParamsProblem, params_problems
+from dagwire_server.graph.spec import RunSpec
 from dagwire_server.limits import Limits
 from dagwire_server.values import Json, Location, quote
 
@@ -68,6 +69,21 @@ def may_ask(node_type: str, params: Json, templates: Mapping[str, Json]) -> bool
             elif {"human", "agent"}.intersection(map(str, params.get("allow_types", ()))):
                 return True
     return False
+
+
+def types_named(spec: RunSpec) -> set[str]:
+    """The types of a run's nodes, and of the children that its text already shows."""
+    found: set[str] = set()
+    pending = [(node.type, node.params) for node in spec.graph.nodes]
+    pending += [("graph", {"graph": body}) for body in spec.templates.values()]
+    while pending:
+        node_type, params = pending.pop()
+        found.add(node_type)
+        if node_type == "agent" and isinstance(params, dict):
+            found.update(type_of(tool) for tool in tools_of(params) if isinstance(tool, dict))
+        elif node_type == "graph" and isinstance(body := (params or {}).get("graph"), dict):
+            pending += [(node["type"], node.get("params")) for node in body.get("nodes", ())]
+    return found - {"$literal"}
 
 
 def agent_problems(

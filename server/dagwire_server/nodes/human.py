@@ -45,6 +45,7 @@ HUMAN = Builtin(
                 minItems=1,
                 maxItems=APPROVER_COUNT,
             ),
+            not_submitter=described("boolean", "If true, the run's submitter may not answer."),
             auto_approve=described("boolean", "If true, the node passes without asking."),
         ),
         output_schema=object_schema(

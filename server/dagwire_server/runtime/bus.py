@@ -2,37 +2,80 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable
 from itertools import takewhile
+from typing import NoReturn
 
 from dagwire_server.errors import CursorOutOfRangeError, NotFoundError, UnavailableError
 from dagwire_server.limits import BUS_BATCHES, BUS_BYTES, PAGE_BYTES
-from dagwire_server.store.interface import LogEntry, Page, Store
+from dagwire_server.runtime.replica import Replica, nap
+from dagwire_server.store.cluster import Cluster
+from dagwire_server.store.interface import LogEntry, Page, Store, StoreError
 from dagwire_server.values import quote
 
 _ALL_RUNS = ""
+_LOG = "log"
+_POLL_SECONDS = 0.1
+_WATCHED_SECONDS = 30
+"""Other replicas hint at their commits for this long after a watch began."""
 
 
 def unknown_run(run_id: str) -> NotFoundError:
     return NotFoundError(f"there is no run {quote(run_id)}")
 
 
+class Subscription:
+    def __init__(self, bus: "Bus", topic: str) -> None:
+        self.changed = asyncio.Event()
+        self._bus = bus
+        self._topic = topic
+
+    async def wait(self) -> None:
+        """Until there may be news since the last wait."""
+        if self._bus.is_closed and not self.changed.is_set():
+            raise UnavailableError("the server is shutting down: ask again once it is back")
+        await self.changed.wait()
+        self.changed.clear()
+
+    def close(self) -> None:
+        subscribers = self._bus.subscribers
+        subscribers[self._topic].remove(self)
+        if not subscribers[self._topic]:
+            del subscribers[self._topic]
+
+
 class Bus:
     """Nothing is queued for a watcher. It is only woken, and then reads from where it stands:
-    here if it has kept up, and from the store if it has not.
+    here if it has kept up, and from the store if it has not, or if other replicas write too.
     """
 
-    def __init__(self, store: Store, head: int) -> None:
-        self.head = head
+    def __init__(self, store: Store, head: int, replica: Replica) -> None:
+        self.subscribers: dict[str, set[Subscription]] = {}
+        self.is_closed = False
+        self.has_far_watchers = False
         self._store = store
+        self._replica = replica
         self._recent: deque[LogEntry] = deque()
         self._recent_by_run: dict[str, deque[LogEntry]] = {}
         self._bytes = 0
         self._floor = head
-        """Every entry after this position is in `_recent`."""
-        self._wakers: dict[str, set[asyncio.Event]] = {}
-        self._closed = False
+        """Every entry of this server's after this position is in `_recent`."""
+        self._last_watched = -math.inf
+        self._woken = asyncio.Event()
+        replica.listen(_LOG, lambda _: self._woken.set())
+
+    def subscribe(self, topic: str) -> Subscription:
+        if not self.subscribers:
+            self._woken.set()
+        self.subscribers.setdefault(topic, set()).add(news := Subscription(self, topic))
+        self._last_watched = time.monotonic()
+        return news
+
+    def was_watched(self) -> bool:
+        return bool(self.subscribers) or time.monotonic() < self._last_watched + _WATCHED_SECONDS
 
     def publish(self, entries: list[LogEntry]) -> None:
         """Add one run's entries, which have been committed."""
@@ -41,13 +84,33 @@ class Bus:
         self._recent_by_run.setdefault(run_id, deque()).extend(entries)
         for entry in entries:
             self._bytes += len(entry.events)
-        self.head = entries[-1].position
         while len(self._recent) > BUS_BATCHES or self._bytes > BUS_BYTES:
             self._drop_oldest()
-        if self._wakers:
-            for topic in (run_id, _ALL_RUNS):
-                for waker in self._wakers.get(topic, ()):
-                    waker.set()
+        if self.subscribers:
+            self._wake((run_id, _ALL_RUNS))
+        if self.has_far_watchers:
+            self._replica.hint(_LOG)
+
+    def let_go(self, run_id: str) -> None:
+        """The run has left memory, so another replica may add to it."""
+        if self._replica.cluster:
+            self._recent_by_run.pop(run_id, None)
+            self._wake((run_id,))
+
+    async def follow_others(self, cluster: Cluster) -> NoReturn:
+        """Wake the watchers of what other replicas commit."""
+        seen = None
+        while True:
+            await nap(self._woken, _POLL_SECONDS if self.subscribers else _WATCHED_SECONDS)
+            with contextlib.suppress(StoreError):
+                if not self.subscribers:
+                    seen = None
+                elif seen is None:
+                    seen = await self._store.head()
+                    self._wake(self.subscribers)
+                else:
+                    seen, run_ids = await cluster.changes(seen)
+                    self._wake([*run_ids - self._recent_by_run.keys(), _ALL_RUNS] if run_ids else ())
 
     def forget(self, run_id: str) -> None:
         """The run has been deleted. Cursors that had yet to read it here go to the store."""
@@ -55,19 +118,16 @@ class Bus:
             newest = recent[-1].position
             while self._floor < newest:
                 self._drop_oldest()
-        for waker in self._wakers.get(run_id, ()):
-            waker.set()
+        self._wake((run_id,))
 
     def close(self) -> None:
         """End every stream once it has caught up."""
-        self._closed = True
-        for wakers in self._wakers.values():
-            for waker in wakers:
-                waker.set()
+        self.is_closed = True
+        self._wake(self.subscribers)
 
     async def follow_run(self, run_id: str, after: int) -> AsyncGenerator[list[LogEntry], None]:
         """Pages of a run's log, to its end. The first entry may begin at or before `after`."""
-        with self._subscription(run_id) as changed:
+        with contextlib.closing(self.subscribe(run_id)) as news:
             recent = self._recent_by_run.get(run_id)
             last = recent[-1] if recent else None
             # A read may have shown the caller a commit that has yet to be published here.
@@ -81,7 +141,7 @@ class Bus:
                 )
             ended = last.ends_run and after == last.last_sequence
             while True:
-                changed.clear()
+                news.changed.clear()
                 page = self._recent_of_run(run_id, after)
                 entries, more = page or await self._store.read_run(run_id, after)
                 if entries:
@@ -90,20 +150,20 @@ class Bus:
                 elif not (page or ended or await self._store.last_entry(run_id)):
                     raise CursorOutOfRangeError("the run was deleted before the watch had its end")
                 # An ending is the end only if no retry has followed it.
-                if not (more or changed.is_set()) and ended:
+                if not (more or news.changed.is_set()) and ended:
                     return
                 if not more:
-                    await self._wait(changed)
+                    await news.wait()
 
     async def follow_all(self, after: int, horizon: int) -> AsyncGenerator[list[LogEntry], None]:
         """Pages of every run's entries after a position, without end.
 
         `horizon` is how far the log had expired when the cursor was made, and so is not missed.
         """
-        with self._subscription(_ALL_RUNS) as changed:
+        with contextlib.closing(self.subscribe(_ALL_RUNS)) as news:
             while True:
-                changed.clear()
-                if after >= self._floor:
+                news.changed.clear()
+                if after >= self._floor and not self._replica.cluster:
                     newer = takewhile(lambda entry: entry.position > after, reversed(self._recent))  # noqa: B023
                     entries, more = _first_page([*newer])
                 else:
@@ -114,7 +174,7 @@ class Bus:
                     yield entries
                     after = entries[-1].position
                 if not more:
-                    await self._wait(changed)
+                    await news.wait()
 
     def _recent_of_run(self, run_id: str, after: int) -> Page | None:
         recent = self._recent_by_run.get(run_id)
@@ -122,30 +182,19 @@ class Bus:
             return None
         return _first_page([*takewhile(lambda e: e.last_sequence > after, reversed(recent))])
 
-    async def _wait(self, changed: asyncio.Event) -> None:
-        if self._closed and not changed.is_set():
-            raise UnavailableError("the server is shutting down: resume the watch once it is back")
-        await changed.wait()
-
-    @contextlib.contextmanager
-    def _subscription(self, topic: str) -> Iterator[asyncio.Event]:
-        changed = asyncio.Event()
-        self._wakers.setdefault(topic, set()).add(changed)
-        try:
-            yield changed
-        finally:
-            self._wakers[topic].remove(changed)
-            if not self._wakers[topic]:
-                del self._wakers[topic]
+    def _wake(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            for news in self.subscribers.get(topic, ()):
+                news.changed.set()
 
     def _drop_oldest(self) -> None:
         entry = self._recent.popleft()
         self._bytes -= len(entry.events)
         self._floor = entry.position
-        of_run = self._recent_by_run[entry.run_id]
-        of_run.popleft()
-        if not of_run:
-            del self._recent_by_run[entry.run_id]
+        if (of_run := self._recent_by_run.get(entry.run_id)) and of_run[0] is entry:
+            of_run.popleft()
+            if not of_run:
+                del self._recent_by_run[entry.run_id]
 
 
 def _first_page(newest_first: list[LogEntry]) -> Page:

@@ -1,4 +1,4 @@
-"""`cache`: an executor that answers from an earlier result where it can, and keeps new ones."""
+"""`cache`: answers from an earlier result where it can, and keeps new ones."""
 
 import asyncio
 import contextlib
@@ -14,16 +14,15 @@ from dagwire_server.store.library import Library
 from dagwire_server.values import decode, encode
 
 
-class CachingExecutor:
-    def __init__(self, inner: Executor, library: Library, secrets: Secrets) -> None:
-        self.inner = inner
+class Cache:
+    def __init__(self, library: Library, secrets: Secrets) -> None:
         self.library = library
         self.secrets = secrets
 
-    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
-        if launch.caching:
-            return _CachedExecution(self, run_id, launch, launch.caching, report)
-        return self.inner.launch(run_id, launch, report)
+    def launch(
+        self, inner: Executor, run_id: str, launch: Launch, report: Callable[[Report], None]
+    ) -> Execution:
+        return _CachedExecution(self, inner, run_id, launch, report)
 
 
 class _CachedExecution:
@@ -31,24 +30,26 @@ class _CachedExecution:
 
     def __init__(
         self,
-        cache: CachingExecutor,
+        cache: Cache,
+        inner: Executor,
         run_id: str,
         launch: Launch,
-        caching: Caching,
         report: Callable[[Report], None],
     ) -> None:
         self._cache = cache
         self._launch = launch
         self._report = report
         self._execution: Execution | None = None
-        self._task = asyncio.create_task(self._run(run_id, caching))
+        self._task = asyncio.create_task(self._run(inner, run_id))
 
     def abort(self) -> None:
         self._task.cancel()
         if self._execution:
             self._execution.abort()
 
-    async def _run(self, run_id: str, caching: Caching) -> None:
+    async def _run(self, inner: Executor, run_id: str) -> None:
+        caching = self._launch.caching
+        assert caching
         launch, library, mask = self._launch, self._cache.library, self._cache.secrets.mask_json
         key, ttl = (
             fingerprint((launch.type, caching.variant, decode(launch.params_json))),
@@ -69,7 +70,7 @@ class _CachedExecution:
             else:
                 self._report(report)
 
-        self._execution = self._cache.inner.launch(run_id, launch, intercept)
+        self._execution = inner.launch(run_id, launch, intercept)
         ended = await ending
         if not ended.failure:
             result = mask(ended.output_json), mask(ended.metadata_json)

@@ -4,17 +4,18 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NoReturn
 
 from dagwire_server.core.commands import Advance
-from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING
-from dagwire_server.errors import UnavailableError
+from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.bus import Bus
 from dagwire_server.runtime.dispatcher import Dispatcher
-from dagwire_server.runtime.executor import Executor
-from dagwire_server.runtime.run import Flush, Run
+from dagwire_server.runtime.launcher import Launcher
+from dagwire_server.runtime.replica import Replica
+from dagwire_server.runtime.residents import Residents
+from dagwire_server.runtime.run import Flush, Run, fail_waiters
 from dagwire_server.store.interface import Outcome, Receipt, Store, StoreError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,25 @@ logger = logging.getLogger(__name__)
 _ADVANCE = Advance()
 _TURN_SECONDS = 0.02
 """Work that a turn has not reached by then waits for the next, so that requests are served."""
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 2.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 1.0
+
+
+class Agenda:
+    """What the commit loop has to look at."""
+
+    def __init__(self) -> None:
+        self.changed: dict[str, Run] = {}
+        self.woken = asyncio.Event()
+        self.wake = self.woken.set
+        self.settled = asyncio.Event()
+        """Set while nothing waits to be committed."""
+        self.settled.set()
+
+    def note_change(self, run: Run) -> None:
+        if not run.retired:
+            self.changed[run.id] = run
+            self.settled.clear()
+            self.wake()
 
 
 class Committer:
@@ -30,76 +49,84 @@ class Committer:
 
     def __init__(
         self,
+        agenda: Agenda,
         store: Store,
+        replica: Replica,
+        residents: Residents,
+        dispatcher: Dispatcher,
+        launcher: Launcher,
         bus: Bus,
-        executor: Executor,
-        slots: int,
         *,
         may_sleep: bool,
-        on_commit: Callable[[Run], None],
-        on_unload: Callable[[Run], None],
         on_store_health: Callable[[bool], None],
     ) -> None:
-        self._wake = asyncio.Event()
-        self.dispatcher = Dispatcher(executor, slots, self._wake.set)
         self.starts_nodes = True
-        self.settled = asyncio.Event()
-        """Set while nothing waits to be committed."""
-        self.settled.set()
+        self.turn = asyncio.Lock()
+        """Held from the start of a turn until all that follows from its commit is done."""
+        self._agenda = agenda
+        self._changed = agenda.changed
         self._store = store
+        self._replica = replica
+        self._residents = residents
+        self._dispatcher = dispatcher
+        self._launcher = launcher
         self._bus = bus
         self._may_sleep = may_sleep
-        self._on_commit = on_commit
-        self._on_unload = on_unload
         self._on_store_health = on_store_health
-        self._changed: dict[str, Run] = {}
-
-    def note_change(self, run: Run) -> None:
-        if not run.retired:
-            self._changed[run.id] = run
-            self.settled.clear()
-            self._wake.set()
 
     async def run_forever(self) -> NoReturn:
+        agenda = self._agenda
         while True:
-            await self._wake.wait()
-            self._wake.clear()
-            flushes = self._take_turn()
-            for flush, outcome in zip(flushes, await self._write(flushes), strict=True):
-                self._act_on(flush, outcome)
+            await agenda.woken.wait()
+            async with self.turn:
+                agenda.woken.clear()
+                flushes = self._take_turn()
+                outcomes = await self._write(flushes)
+                if not (self._replica.is_sure_of_lease or await self._replica.confirm_lease()):
+                    outcomes = [StoreError("this replica has lost its lease")] * len(flushes)
+                for flush, outcome in zip(flushes, outcomes, strict=True):
+                    self._act_on(flush, outcome)
+                if self._dispatcher.tickets:
+                    await self._dispatcher.judge_tickets()
             if not self._changed:
-                self.settled.set()
+                agenda.settled.set()
+
+    def drop_all(self, message: str) -> None:
+        for run in [*self._residents.runs.values()]:
+            self._drop(run, message)
 
     def _take_turn(self) -> list[Flush]:
-        now, ends = clock.now(), time.monotonic() + _TURN_SECONDS
-        moved: dict[str, Run] = {}
+        now, dispatcher = clock.now(), self._dispatcher
+        moved = {run.id: run for run in dispatcher.follow_verdicts(now, self.starts_nodes)}
+        ends = time.monotonic() + _TURN_SECONDS
         for run in self._changed.values():
             moved[run.id] = run
             run.apply(_ADVANCE, now)
             while run.machine.owes_work and time.monotonic() < ends:
                 run.apply(_ADVANCE, now)
             if run.machine.ready:
-                self.dispatcher.enqueue(run)
+                dispatcher.enqueue(run, now)
             if time.monotonic() > ends:
-                self._wake.set()
+                self._agenda.wake()
                 break
         if self.starts_nodes:
             ends = time.monotonic() + _TURN_SECONDS
-            for run in self.dispatcher.start_ready(now):
+            for run in dispatcher.start_ready(now):
                 moved[run.id] = run
                 if time.monotonic() > ends:
-                    self._wake.set()
+                    self._agenda.wake()
                     break
+        dispatcher.end_turn(starts_nodes=self.starts_nodes)
         for run in moved.values():
             self._changed.pop(run.id, None)
             if run.machine.owes_work:
-                self.note_change(run)
+                self._agenda.note_change(run)
         return [run.flush(now, self._may_sleep) for run in moved.values()]
 
     async def _write(self, flushes: list[Flush]) -> list[Outcome]:
         """Until it succeeds nothing starts, and results gather in their machines."""
         appends = [flush.append for flush in flushes]
-        if not any(append.entries or append.record or append.receipts for append in appends):
+        if not any(append.writes for append in appends):
             await asyncio.sleep(0)
             return [None] * len(flushes)
         for failures in itertools.count():
@@ -121,47 +148,43 @@ class Committer:
         return outcomes
 
     def _act_on(self, flush: Flush, outcome: Outcome) -> None:
-        run, waiters = flush.run, flush.waiters
-        if outcome:
-            # The store has none of this flush, so the machine is wrong. If the run is in the log
-            # at all, it goes on from there, as after a crash.
-            self.dispatcher.abort(run)
-            self._unload(run)
-            if isinstance(outcome, StoreError):
-                logger.error(
-                    "the store refused a run", extra={"run_id": run.id, "error": str(outcome)}
-                )
-                everyone = waiters + run.all_waiters()
-                fail_waiters(everyone, f"the store refused the run: {outcome}")
-                flush.callbacks += run.after_commit
+        run = flush.run
+        # With an outcome the store has none of this flush, so the machine is wrong. If the run is
+        # in the log at all, it goes on from there, as after a crash.
+        if isinstance(outcome, StoreError):
+            logger.error("the store refused a run", extra={"run_id": run.id, "error": str(outcome)})
+            fail_waiters(flush.waiters, message := f"the store refused the run: {outcome}")
+            self._drop(run, message, was_refused=True)
+        elif outcome:
+            self._drop(run, "the request id was taken")
         else:
-            run.standing = flush.standing
-            self._on_commit(run)
-            if flush.append.entries:
-                self._bus.publish(flush.append.entries)
-            if flush.instructions:
-                self.dispatcher.carry_out(flush)
-            if at_rest := run.standing.status != RUN_RUNNING:
-                waiters += run.rest_waiters
-            awaited = (run.rest_waiters or run.probes) and not at_rest
-            idle = run.standing.status in RUN_ENDED or (run.dormant and not awaited)
-            if idle and run.id not in self._changed:
-                self._unload(run)
-        for waiter in waiters:
+            self._follow_commit(flush)
+        for waiter in flush.waiters:
             if not waiter.done():
                 waiter.set_result(outcome if isinstance(outcome, Receipt) else None)
         for callback in flush.callbacks:
             callback()
 
-    def _unload(self, run: Run) -> None:
-        run.retired = True
-        run.set_timer(None, 0)
+    def _follow_commit(self, flush: Flush) -> None:
+        run = flush.run
+        run.standing = flush.standing
+        self._residents.weigh(run)
+        if flush.append.entries:
+            self._bus.publish(flush.append.entries)
+        if flush.instructions:
+            self._launcher.carry_out(flush)
+        for callback in flush.on_landing:
+            callback()
+        self._dispatcher.release(flush.released_keys)
+        is_idle = run.standing.status in RUN_ENDED or run.dormant
+        if flush.append.hands_over or (is_idle and not (run.visitors or run.id in self._changed)):
+            self._drop(run, "the run is moving to another replica")
+        elif run.leaving and flush.instructions:
+            self._agenda.note_change(run)
+
+    def _drop(self, run: Run, message: str, *, was_refused: bool = False) -> None:
+        run.retire(message)
         self._changed.pop(run.id, None)
-        self.dispatcher.forget(run)
-        self._on_unload(run)
-
-
-def fail_waiters(waiters: Iterable[asyncio.Future[Receipt | None]], message: str) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_exception(UnavailableError(message))
+        self._launcher.let_go(run)
+        self._residents.unload(run, was_refused=was_refused)
+        self._bus.let_go(run.id)

@@ -1,4 +1,4 @@
-"""The NodeContext of an attempt that runs in this process."""
+"""An attempt's NodeContext, which checks, masks and reports what its handler says."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from dagwire_server.core.commands import (
     Report,
 )
 from dagwire_server.core.records import Usage
-from dagwire_server.limits import CHUNK_CHARS, Limits, over_limit
+from dagwire_server.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
 from dagwire_server.masking import Secrets, StreamMask
 from dagwire_server.values import decode
 
@@ -36,6 +36,7 @@ class LocalContext(NodeContext):
     ) -> None:
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
         self.idempotent, self.has_cost_budget = launch.idempotent, launch.has_cost_budget
+        self.traceparent = launch.traceparent
         self.metadata: dict[str, Any] = {}
         self.cancelled = False
         self.closed = False
@@ -67,7 +68,7 @@ class LocalContext(NodeContext):
         self._on_loop(self._tell, progressed)
 
     def stream(self, text: str, channel: str = "output") -> None:
-        self._on_loop(self._send_masked, str(channel), self._count(text))
+        self._on_loop(self._send_masked, str(channel)[: 2 * ID_CHARS], self._count(text))
 
     def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
         usage = Usage(int(input_tokens), int(output_tokens), float(cost))

@@ -1,33 +1,46 @@
-"""The runtime as a whole: its parts, its loops, and the one door for commands."""
+"""One namespace's runtime as a whole: its parts, its loops, and its shutdown."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from copy import copy
-from typing import Self
+from typing import Any, NoReturn, Self
 
+from dagwire.v1.worker_pb2 import Hello
 from dagwire_server.config import Config
-from dagwire_server.core.commands import Extend, Request, Retry
+from dagwire_server.core.commands import Extend, Request
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING, SETTLED, RunStatus
-from dagwire_server.errors import RefusedError, UnavailableError
+from dagwire_server.errors import UnavailableError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.bus import Bus
-from dagwire_server.runtime.cache import CachingExecutor
-from dagwire_server.runtime.committer import Committer, fail_waiters
+from dagwire_server.runtime.cache import Cache
+from dagwire_server.runtime.committer import Agenda, Committer
+from dagwire_server.runtime.dispatcher import Dispatcher
 from dagwire_server.runtime.executor import LocalExecutor
 from dagwire_server.runtime.history import History
 from dagwire_server.runtime.intake import Intake
-from dagwire_server.runtime.receipts import Claims, check_same, receipt_for
+from dagwire_server.runtime.launcher import Launcher
+from dagwire_server.runtime.membership import Membership
+from dagwire_server.runtime.pools import ServerSlots
+from dagwire_server.runtime.post import Post
+from dagwire_server.runtime.queues import Queues
+from dagwire_server.runtime.receipts import receipt_for
 from dagwire_server.runtime.removal import Removal
+from dagwire_server.runtime.replica import Replica
 from dagwire_server.runtime.residents import Residents
-from dagwire_server.runtime.run import Run
+from dagwire_server.runtime.sender import Sender
 from dagwire_server.runtime.templates import Templates
+from dagwire_server.runtime.waiting import Waiting
+from dagwire_server.runtime.workers.desk import Desk
+from dagwire_server.runtime.workers.fleet import Fleet
+from dagwire_server.runtime.workers.session import Session
+from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.interface import Store
 
 _SHUTTING_DOWN = "the server is shutting down"
@@ -35,73 +48,76 @@ _UNWIND_SECONDS = 1
 
 
 class Engine:
-    """One namespace's."""
-
     @classmethod
     async def open(cls, store: Store, registry: Registry, secrets: Secrets, config: Config) -> Self:
-        return cls(store, await store.head(), registry, secrets, config)
+        engine = cls(store, await store.head(), registry, secrets, config)
+        await engine.worker_types.refresh()
+        await engine._replica.join()
+        engine.loops = [asyncio.create_task(loop) for loop in engine._loops(config)]
+        return engine
 
     def __init__(
-        self,
-        store: Store,
-        head: int,
-        registry: Registry,
-        secrets: Secrets,
-        config: Config,
+        self, store: Store, head: int, registry: Registry, secrets: Secrets, config: Config
     ) -> None:
-        self.store, library = store, store.library
-        self.bus = Bus(store, head)
-        self.history = history = History(store)
-        self.compiler = compiler = Compiler(
-            registry.catalogue, secrets.values.keys(), config.limits
-        )
-        self._executor = LocalExecutor(registry, secrets, config.limits)
-        self._committer = Committer(
-            store,
-            self.bus,
-            CachingExecutor(self._executor, library, secrets),
-            config.limits.running_nodes,
-            may_sleep=config.resume,
-            on_commit=lambda run: self.residents.weigh(run),
-            on_unload=lambda run: self.residents.unload(run),
-            on_store_health=self._set_store_health,
-        )
-        self.residents: Residents = Residents(
-            store, history, compiler, secrets, self._committer.note_change, self._check_available
-        )
-        self.intake = Intake(store, library, history, self.residents, compiler, secrets)
-        self.templates = Templates(store, library, self.intake, compiler)
-        self.removal = Removal(store, self.bus, history, self.residents)
+        self.loops: list[asyncio.Task[NoReturn]] = []
+        """None of them ends before a shutdown, except by a bug."""
         self.on_readiness: Callable[[bool], None] = lambda _: None
-        self._claims = Claims()
         self._store_works = True
         self._draining = False
 
-        loops = [self._committer.run_forever()]
-        if config.resume:
-            loops += [self.residents.wake_due_runs(), self.templates.fire_forever()]
-        if config.retention_ms:
-            loops.append(self.removal.expire_forever(config.retention_ms))
-        self.loops = [asyncio.create_task(loop) for loop in loops]
-        """None of them ends before a shutdown, except by a bug."""
+        limits, catalogue = config.limits, dict(registry.catalogue)
+        self.store = store
+        self.history = history = History(store)
+        self.compiler = compiler = Compiler(catalogue, secrets.values.keys(), limits)
+        self._agenda = agenda = Agenda()
+        self._replica = replica = Replica(store.cluster, limits.replica_lease_ms)
+        self._post = post = Post(replica)
+        self.bus = bus = Bus(store, head, replica)
+        self.residents = residents = Residents(
+            store, replica, history, compiler, secrets, agenda.note_change, self._check_available
+        )
+        self.worker_types = WorkerTypes(
+            store.library, replica, catalogue, residents.reload_for_new_types
+        )
+        self.waiting = Waiting(residents, history, bus)
+        self.intake = Intake(store, history, residents, self.worker_types, compiler, secrets)
+        self.templates = Templates(store, self.intake, compiler)
+        self.removal = Removal(store, bus, history, residents)
+        self._sender = Sender(store, residents, post)
+
+        self._executor = LocalExecutor(registry, secrets, limits)
+        self._queues = queues = Queues(agenda.wake)
+        self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
+        self.desk = desk = Desk(post, history, limits)
+        self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, secrets, limits)
+        self._committer = Committer(
+            agenda,
+            store,
+            replica,
+            residents,
+            Dispatcher(store, replica, slots, fleet, queues, agenda.wake),
+            Launcher(slots, fleet, Cache(store.library, secrets)),
+            bus,
+            may_sleep=config.resume,
+            on_store_health=self._set_store_health,
+        )
 
     async def send(self, run_id: str, command: Request, request_id: str) -> RunStatus:
-        """Answers once the command is committed. Even a refusal waits for what it was based on."""
-        return (await self._send(run_id, command, request_id, command)).standing.status
+        """Answers once the command is committed."""
+        return await self._sender.send(command, receipt_for(request_id, (run_id, command), run_id))
 
     async def extend(
         self, run_id: str, graph: GraphSpec | None, request_id: str, *, close: bool, wait: bool
     ) -> tuple[RunStatus, list[NodeState]]:
         """With `wait`, it also gives the new nodes as they then stand."""
         extension = RunSpec(graph, {}) if graph else None
-        content = ("extend", graph, close)
+        receipt = receipt_for(request_id, (run_id, ("extend", graph, close)), run_id)
         if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
-            run = await self.residents.get(run_id)
-            extension.dry_outputs = run.machine.state.spec.dry_outputs
+            extension.dry_outputs = (await self.history.view(run_id)).spec.dry_outputs
             await self.intake.pin_templates(self.compiler.lenient().plan(extension))
-        run = await self._send(run_id, Extend(extension, close), request_id, content)
+        status = await self._sender.send(Extend(extension, close), receipt)
         if not wait:
-            return run.standing.status, []
+            return status, []
         node_ids = [node.id for node in graph.nodes] if graph else []
         unsettled = node_ids.copy()
 
@@ -112,64 +128,84 @@ class Engine:
                 return None
             return state.status, [copy(state.nodes[node_id]) for node_id in node_ids]
 
-        return await (await self.residents.get(run_id)).when(probe)
+        return await self.waiting.until(run_id, probe)
 
-    async def _send(self, run_id: str, command: Request, request_id: str, content: object) -> Run:
-        receipt = receipt_for(request_id, (run_id, content), run_id)
-        release = await self._claims.take(request_id, self._check_available)
-        try:
-            if earlier := await self.store.find_receipt(request_id):
-                check_same(earlier, receipt)
-            applied = bool(earlier)
-            # A retry goes through the whole graph in one step.
-            if isinstance(command, Retry) and not applied:
-                applied = await self.residents.load_with(run_id, command)
-            run = await self.residents.get(run_id)
-        except BaseException:
-            release()
-            raise
-        run.after_commit.append(release)
-        try:
-            if not applied:
-                run.send(command)
-        except RefusedError:
-            await run.next_commit()
-            raise
-        await run.next_commit(receipt if request_id else None)
-        return run
+    async def greet(self, hello: Hello) -> Session:
+        self._check_available()
+        await self.worker_types.announce(hello.types)
+        self._check_available()
+        return self.desk.open(hello)
 
     async def shut_down(self, grace_seconds: float) -> None:
-        """Start nothing more, let running nodes finish, commit, and end every wait."""
-        committer, (commit_loop, *other_loops) = self._committer, self.loops
-        self._draining, committer.starts_nodes = True, False
+        """Start nothing more, let running nodes finish, commit, and end every wait.
+
+        Workers' attempts are not waited for, since each run's next owner adopts them.
+        """
+        self._draining, self._committer.starts_nodes = True, False
         self.on_readiness(False)
-        for loop in other_loops:
-            loop.cancel()
+        for run in self.residents.runs.values() if self._replica.cluster else ():
+            run.leave()
         ends = time.monotonic() + grace_seconds
-        if not commit_loop.done():
+        if not any(loop.done() for loop in self.loops):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(committer.dispatcher.idle.wait(), grace_seconds)
+                await asyncio.wait_for(self._slots.idle.wait(), grace_seconds)
             with contextlib.suppress(TimeoutError):
                 patience = max(ends - time.monotonic(), _UNWIND_SECONDS)
-                await asyncio.wait_for(committer.settled.wait(), patience)
-        commit_loop.cancel()
-        committer.dispatcher.abort_all()
-        for run in self.residents.runs.values():
-            fail_waiters(run.all_waiters(), _SHUTTING_DOWN)
+                await asyncio.wait_for(self._agenda.settled.wait(), patience)
+        for loop in self.loops:
+            loop.cancel()
+        self._committer.drop_all(_SHUTTING_DOWN)
+        self._sender.give_up_on(None)
         self.bus.close()
+        for session in [*self.desk.sessions.values()]:
+            self.desk.close(session, UnavailableError(_SHUTTING_DOWN))
         if self._executor.tasks:
             await asyncio.wait(self._executor.tasks, timeout=_UNWIND_SECONDS)
+        if cluster := self._replica.cluster:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._post.flush(cluster), _UNWIND_SECONDS)
+            await self._replica.leave()
 
     def stop_waiting(self) -> None:
         """Cut short the grace period of a shutdown."""
-        self._committer.dispatcher.idle.set()
+        self._slots.idle.set()
+
+    def _loops(self, config: Config) -> list[Coroutine[Any, Any, NoReturn]]:
+        loops = [self._committer.run_forever(), self.fleet.tick_forever(), self.desk.vet_forever()]
+        if config.resume:
+            loops += [self.residents.wake_due_runs(), self.templates.fire_forever()]
+        if config.retention_ms:
+            loops.append(self.removal.expire_forever(config.retention_ms))
+        if cluster := self._replica.cluster:
+            membership = Membership(
+                self._replica,
+                self._committer,
+                self.residents,
+                self._sender,
+                self.fleet,
+                self.desk,
+                self.bus,
+                self._tell_readiness,
+            )
+            loops += [
+                membership.keep_forever(cluster),
+                self._post.send_forever(cluster),
+                self._post.receive_forever(cluster),
+                self.bus.follow_others(cluster),
+                self._queues.poll_forever(),
+                self.worker_types.poll_forever(),
+            ]
+        return loops
 
     def _set_store_health(self, works: bool) -> None:
         self._store_works = works
-        self.on_readiness(works and not self._draining)
+        self._tell_readiness()
+
+    def _tell_readiness(self) -> None:
+        self.on_readiness(self._store_works and self._replica.is_in_touch and not self._draining)
 
     def _check_available(self) -> None:
         if self._draining:
             raise UnavailableError(_SHUTTING_DOWN)
-        if not self._store_works:
+        if not (self._store_works and self._replica.is_in_touch):
             raise UnavailableError("the store is failing")

@@ -6,9 +6,10 @@ import traceback
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from dagwire.authoring import NodeError
+from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.core.attempts import timed_out
 from dagwire_server.core.commands import AttemptEnded, Failure, Launch, Report
+from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
@@ -108,39 +109,50 @@ class _LocalExecution:
             self._timer.cancel()
 
     def _end(self, output: Any, failure: Failure | None) -> None:
-        context, limits = self._context, self._executor.limits
+        context, executor = self._context, self._executor
         if context.closed:
             return
         context.end_streams()
         self._close()
         if context.cancelled:
             failure = timed_out(self._launch.timeout_ms)
-        output_json = metadata_json = b""
-        try:
-            if output is not None or not failure:
-                output_json = encode_checked(output, "the output", limits)
-            if context.metadata:
-                metadata_json = _encode_metadata(context.metadata, limits)
-            failure = failure or self._schema_failure(output_json)
-        except Exception as error:  # Writing a value can run its own code.
-            if not isinstance(error, InvalidValueError):
-                error = InvalidValueError(f"the output cannot be written: {_describe(error)}")
-            failure = failure or Failure(error.reason, str(error), retryable=False)
-        self._report(
-            AttemptEnded(context.node_id, context.attempt, output_json, metadata_json, failure)
-        )
+        kind = executor.registry.catalogue[self._launch.type]
+        self._report(ending_of(context, kind, executor.limits, output, failure))
 
-    def _schema_failure(self, output_json: bytes) -> Failure | None:
-        kind = self._executor.registry.catalogue[self._launch.type]
-        if kind.checks_output and (check := kind.output_check):
-            for mismatch in check.mismatches(decode(output_json)):
-                return Failure("INVALID_OUTPUT", mismatch.describe("output"))
-        return None
+
+def ending_of(
+    context: NodeContext,
+    kind: TypeInfo | None,
+    limits: Limits,
+    output: Any,
+    failure: Failure | None,
+) -> AttemptEnded:
+    """What a handler left, once it has been held to the limits and to its type's schema."""
+    output_json = metadata_json = b""
+    try:
+        if output is not None or not failure:
+            output_json = encode_checked(output, "the output", limits)
+        if context.metadata:
+            metadata_json = _encode_metadata(context.metadata, limits)
+        if kind and not failure:
+            failure = _schema_failure(kind, output_json)
+    except Exception as error:  # Writing a value can run its own code.
+        if not isinstance(error, InvalidValueError):
+            error = InvalidValueError(f"the output cannot be written: {_describe(error)}")
+        failure = failure or Failure(error.reason, str(error), retryable=False)
+    return AttemptEnded(context.node_id, context.attempt, output_json, metadata_json, failure)
+
+
+def _schema_failure(kind: TypeInfo, output_json: bytes) -> Failure | None:
+    if kind.checks_output and (check := kind.output_check):
+        for mismatch in check.mismatches(decode(output_json)):
+            return Failure("INVALID_OUTPUT", mismatch.describe("output"))
+    return None
 
 
 def _encode_metadata(metadata: Any, limits: Limits) -> bytes:
     if not isinstance(metadata, dict):
-        raise InvalidValueError("the metadata must be a dict")
+        raise InvalidValueError("the metadata must be an object")
     text = encode_checked(metadata, "the metadata", limits)
     if len(text) > METADATA_BYTES:
         raise ValueTooLargeError(

@@ -23,7 +23,7 @@ class History:
 
     async def view(self, run_id: str) -> RunState:
         """A shared state, to be read at once. It is kept, so paging or polling folds only news."""
-        state = self._views[run_id] = await self._fold(run_id, self._views.get(run_id))
+        state = self._views[run_id] = await self.catch_up(run_id, self._views.get(run_id))
         self._views.move_to_end(run_id)
         if len(self._views) > CACHED_VIEWS:
             self._views.popitem(last=False)
@@ -34,7 +34,7 @@ class History:
 
     async def load(self, run_id: str) -> tuple[RunState, dict[str, bytes]]:
         """A state for a machine to own, and the large values that it refers to."""
-        state = await self._fold(run_id, None)
+        state = await self.catch_up(run_id, None)
         held = (
             value for node in state.nodes.values() for value in (node.output, node.failed_items)
         )
@@ -52,15 +52,7 @@ class History:
             raise NotFoundError(f"run {quote(run_id)} has no value {quote(value.value_id)}")
         return text
 
-    async def _begin(self, run_id: str) -> RunState:
-        plan = await self._store.read_plan(run_id)
-        if plan is None:
-            raise unknown_run(run_id)
-        if len(plan) <= INLINE_PARSE_BYTES:
-            return RunState(run_id, decode_run_spec(plan))
-        return await asyncio.to_thread(lambda: RunState(run_id, decode_run_spec(plan)))
-
-    async def _fold(self, run_id: str, state: RunState | None) -> RunState:
+    async def catch_up(self, run_id: str, state: RunState | None) -> RunState:
         state, more = state or await self._begin(run_id), True
         while more:
             entries, more = await self._store.read_run(run_id, state.sequence)
@@ -70,6 +62,14 @@ class History:
         if not entries and not await self._store.read_record(run_id):
             raise unknown_run(run_id)
         return state
+
+    async def _begin(self, run_id: str) -> RunState:
+        plan = await self._store.read_plan(run_id)
+        if plan is None:
+            raise unknown_run(run_id)
+        if len(plan) <= INLINE_PARSE_BYTES:
+            return RunState(run_id, decode_run_spec(plan))
+        return await asyncio.to_thread(lambda: RunState(run_id, decode_run_spec(plan)))
 
     async def _read_all(self, run_id: str, values: list[Value]) -> dict[str, bytes]:
         stored = {value for value in values if isinstance(value, Stored)}

@@ -17,7 +17,7 @@ from dagwire_server.errors import InvalidRequestError, NotFoundError, Overloaded
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Plan
-from dagwire_server.graph.spec import RunSpec
+from dagwire_server.graph.spec import SUBMITTER, RunSpec
 from dagwire_server.graph.text import parse_json_field
 from dagwire_server.limits import INLINE_PARSE_BYTES, over_limit
 from dagwire_server.masking import Secrets
@@ -25,9 +25,10 @@ from dagwire_server.runtime import clock
 from dagwire_server.runtime.history import History
 from dagwire_server.runtime.receipts import check_same, receipt_for
 from dagwire_server.runtime.residents import Residents
-from dagwire_server.runtime.run import Run
+from dagwire_server.runtime.run import Standing
+from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.interface import Receipt, Store
-from dagwire_server.store.library import Library, TemplateRef
+from dagwire_server.store.library import TemplateRef
 from dagwire_server.values import Json, decode, encode, quote
 
 _Result = TypeVar("_Result")
@@ -38,6 +39,7 @@ class Submission(NamedTuple):
     source: str | TaskGraph
     input_json: str = ""
     dry_outputs: dict[str, Json] | None = None
+    submitter: str = ""
 
     async def read(self, reader: Callable[[], _Result]) -> _Result:
         """Call a function that reads this submission: off the event loop, if it is large."""
@@ -56,26 +58,33 @@ class Fork(NamedTuple):
     input_json: str
 
 
-class Intake:
-    """Each method gives the run once it is on disk. Only its `standing` may be shown."""
+class Started(NamedTuple):
+    """A run that is on disk."""
 
+    run_id: str
+    spec: RunSpec
+    standing: Standing
+
+
+class Intake:
     def __init__(
         self,
         store: Store,
-        library: Library,
         history: History,
         residents: Residents,
+        worker_types: WorkerTypes,
         compiler: Compiler,
         secrets: Secrets,
     ) -> None:
         self._store = store
-        self._library = library
+        self._library = store.library
+        self._worker_types = worker_types
         self._history = history
         self._residents = residents
         self._compiler = compiler
         self._secrets = secrets
 
-    async def submit(self, submission: Submission, request_id: str) -> Run:
+    async def submit(self, submission: Submission, request_id: str) -> Started:
         self._residents.check_available()
         plan = await self.check(submission)
 
@@ -88,7 +97,7 @@ class Intake:
 
     async def submit_template(
         self, wanted: TemplateRef, submission: Submission, request_id: str, schedule: str = ""
-    ) -> Run:
+    ) -> Started:
         """`submission` has all but the source."""
 
         async def prepare() -> _Prepared:
@@ -106,27 +115,37 @@ class Intake:
         content = schedule or ("template", wanted, given, submission.dry_outputs)
         return await self._start_once(prepare, receipt_for(request_id, content))
 
-    async def fork(self, fork: Fork, request_id: str) -> Run:
+    async def fork(self, fork: Fork, request_id: str, submitter: str) -> Started:
         async def prepare() -> _Prepared:
             earlier, values = await self._history.load(fork.run_id)
             spec = whole_spec(earlier, values)
             plan = await asyncio.to_thread(self._plan_fork, fork, earlier, spec)
+            plan.spec.origin |= _label_for(submitter)
             await self.pin_templates(plan)
             return await asyncio.to_thread(self._begin_fork, plan, fork, earlier, spec, values)
 
         return await self._start_once(prepare, receipt_for(request_id, ("fork", fork)))
 
     async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
-        source, input_json, dry_outputs = submission
-        compiler = self._compiler.for_run(dry=dry_outputs is not None)
-        plan = await submission.read(
-            lambda: compiler.compile(source, input_json, input_is_complete=input_is_complete)
-        )
+        source, input_json, dry_outputs, submitter = submission
+
+        def compile_source() -> Plan:
+            compiler = self._compiler.for_run(dry=dry_outputs is not None)
+            return compiler.compile(source, input_json, input_is_complete=input_is_complete)
+
+        try:
+            plan = await submission.read(compile_source)
+        except InvalidGraphError:
+            # A worker may have just announced its types to another replica.
+            if not (self._store.cluster and await self._worker_types.refresh()):
+                raise
+            plan = await submission.read(compile_source)
         if dry_outputs is not None:
             for node_id in dry_outputs:
                 if node_id.partition("/")[0] not in plan.nodes and not plan.spec.graph.open:
                     raise InvalidRequestError(f"dry_run: the graph has no node {quote(node_id)}")
             plan.spec.dry_outputs, plan.spec.origin = dry_outputs, {"dagwire.dry_run": "true"}
+        plan.spec.origin |= _label_for(submitter)
         if plan.templates:
             await self.pin_templates(plan)
         return plan
@@ -151,23 +170,16 @@ class Intake:
             pinned[name] = decode(encode(body.spec.graph))
             wanted += body.templates
 
-    async def at_rest(self, run: Run) -> Run:
-        """Wait until the run has ended, or needs a person."""
-        if run.retired and run.standing.status == RUN_RUNNING:
-            run = await self._residents.get(run.id)
-        await run.wait_until_at_rest()
-        return run
-
     async def _start_once(
         self, prepare: Callable[[], Awaitable[_Prepared]], receipt: Receipt
-    ) -> Run:
+    ) -> Started:
         """For a plan that is looked up, and may have changed or gone by the time of a resend."""
         self._residents.check_available()
         if earlier := await self._store.find_receipt(receipt.request_id):
             return await self._rejoin(earlier, receipt)
         return await self._admit(*await prepare(), receipt if receipt.request_id else None)
 
-    async def _admit(self, machine: Machine, plan: bytes, receipt: Receipt | None) -> Run:
+    async def _admit(self, machine: Machine, plan: bytes, receipt: Receipt | None) -> Started:
         residents, limit = self._residents, self._compiler.limits.unfinished_nodes
         residents.check_available()
         run = residents.wrap(machine, plan)
@@ -179,12 +191,13 @@ class Intake:
         else:
             residents.keep(run)
             earlier = await run.next_commit(receipt and Receipt(*receipt[:2], run.id))
-        return await self._rejoin(earlier, receipt) if earlier and receipt else run
+        if earlier and receipt:
+            return await self._rejoin(earlier, receipt)
+        return Started(run.id, machine.state.spec, run.standing)
 
-    async def _rejoin(self, earlier: Receipt, receipt: Receipt) -> Run:
-        run = await self._residents.get(check_same(earlier, receipt).subject)
-        await run.next_commit()
-        return run
+    async def _rejoin(self, earlier: Receipt, receipt: Receipt) -> Started:
+        state = await self._history.view(check_same(earlier, receipt).subject)
+        return Started(state.run_id, state.spec, Standing.of(state))
 
     def _begin(self, plan: Plan) -> _Prepared:
         state = RunState(clock.new_run_id(), plan.spec)
@@ -219,6 +232,10 @@ class Intake:
         if spec.graph.open and not earlier.is_open:
             machine.handle(Extend(None, close=True), clock.now())
         return machine, stored
+
+
+def _label_for(submitter: str) -> dict[str, str]:
+    return {SUBMITTER: submitter} if submitter else {}
 
 
 def _override(old: Json, new: Json) -> Json:

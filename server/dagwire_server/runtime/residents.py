@@ -3,31 +3,43 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+import random
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
-from dagwire_server.core.commands import Command
 from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
-from dagwire_server.errors import UnavailableError
+from dagwire_server.errors import NotFoundError, UnavailableError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.limits import DORMANT_SECONDS
 from dagwire_server.masking import Secrets
 from dagwire_server.runtime import clock
+from dagwire_server.runtime.bus import unknown_run
 from dagwire_server.runtime.history import History
+from dagwire_server.runtime.replica import Replica, nap
 from dagwire_server.runtime.run import Run
 from dagwire_server.store.interface import Store, StoreError
 
 logger = logging.getLogger(__name__)
+
+_FREE_RUNS = "runs"
+_LOADS_AT_ONCE = 8
+_POLL_SECONDS = 1
+
+
+class OwnedElsewhereError(Exception):
+    def __init__(self, owner: int) -> None:
+        self.owner = owner
 
 
 class Residents:
     def __init__(
         self,
         store: Store,
+        replica: Replica,
         history: History,
         compiler: Compiler,
         secrets: Secrets,
@@ -39,11 +51,17 @@ class Residents:
         self._weights: dict[str, int] = {}
         self.check_available = check_available
         self._store = store
+        self._replica = replica
         self._history = history
         self._compiler = compiler
         self._secrets = secrets
         self._on_change = on_change
         self._doors: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._strays: set[str] = set()
+        """Runs that may be this replica's although they are not in memory, so no other looks."""
+        self._damaged: set[str] = set()
+        self._woken = asyncio.Event()
+        replica.listen(_FREE_RUNS, lambda _: self._woken.set())
 
     def machine(self, plan: Plan, state: RunState, values: dict[str, bytes]) -> Machine:
         return Machine(
@@ -51,7 +69,7 @@ class Residents:
         )
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
-        return Run(machine, self._on_change, plan)
+        return Run(machine, self._on_change, plan, is_shared=bool(self._replica.cluster))
 
     def keep(self, run: Run) -> None:
         self.runs[run.id] = run
@@ -63,29 +81,45 @@ class Residents:
         self.weight += (weight := run.weight) - self._weights.get(run.id, 0)
         self._weights[run.id] = weight
 
-    def unload(self, run: Run) -> None:
+    def unload(self, run: Run, *, was_refused: bool) -> None:
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
             self.weight -= self._weights.pop(run.id)
+        if was_refused:
+            self._strays.add(run.id)
+        elif run.leaving:
+            self._replica.hint(_FREE_RUNS)
+            self._woken.set()
 
-    async def get(self, run_id: str) -> Run:
-        """Use the run before the next `await`, after which it may have left again."""
-        if run_id not in self.runs:
-            async with self.door(run_id) as resident:
-                if not resident:
-                    self.keep(await self._load(run_id))
-        self.check_available()
-        return self.runs[run_id]
+    def look_for_runs(self) -> None:
+        self._woken.set()
 
-    async def load_with(self, run_id: str, command: Command) -> bool:
-        """Apply a command off the event loop, which is possible only as a run is being loaded."""
+    def reload_for_new_types(self) -> None:
+        for run in self.runs.values():
+            if not run.machine.lacks_types.isdisjoint(self._compiler.catalogue):
+                run.leave()
+        self._woken.set()
+
+    @contextlib.asynccontextmanager
+    async def visit(self, run_id: str) -> AsyncIterator[tuple[Run, bool]]:
+        """Gives the run, which stays meanwhile, and whether it is fresh: not yet in use by the loop.
+
+        Raises OwnedElsewhereError.
+        """
         async with self.door(run_id) as resident:
+            self.check_available()
+            run = resident or await self._load(run_id)
+            run.visitors += 1
+            try:
+                yield run, not resident
+            finally:
+                run.visitors -= 1
+                if resident:
+                    self._on_change(run)
+            self.check_available()
             if not resident:
-                run = await self._load(run_id)
-                await asyncio.to_thread(run.apply, command, clock.now())
-                self.check_available()
                 self.keep(run)
-            return not resident
+                self._strays.discard(run_id)
 
     @contextlib.asynccontextmanager
     async def door(self, run_id: str) -> AsyncIterator[Run | None]:
@@ -94,34 +128,46 @@ class Residents:
             yield self.runs.get(run_id)
 
     async def wake_due_runs(self) -> NoReturn:
-        """Recovers runs at the start, and from then on brings back dormant ones in time."""
-        damaged: set[str] = set()
+        """Recovers runs that have no owner, and brings back dormant ones in time."""
         while True:
-            with contextlib.suppress(StoreError, UnavailableError):
-                soon = clock.now() + DORMANT_SECONDS * 10**6
-                for run_id in await self._store.due_runs(soon, ()):
-                    try:
-                        await self.get(run_id)
-                    except (StoreError, UnavailableError):
-                        raise
-                    except Exception:
-                        if run_id not in damaged and await self._store.read_record(run_id):
-                            logger.exception("cannot resume a run", extra={"run_id": run_id})
-                        damaged.add(run_id)
-            await asyncio.sleep(DORMANT_SECONDS / 2)
+            with contextlib.suppress(StoreError):
+                soon, types = clock.now() + DORMANT_SECONDS * 10**6, [*self._compiler.catalogue]
+                due = {*await self._store.due_runs(soon, types), *self._strays} - self.runs.keys()
+                # Replicas that go through them in different orders share them out.
+                order = random.sample([*due], len(due)) if self._replica.peers else sorted(due)
+                run_ids = iter(order)
+                await asyncio.gather(*(self._wake(run_ids) for _ in order[:_LOADS_AT_ONCE]))
+            await nap(self._woken, _POLL_SECONDS if self._replica.cluster else DORMANT_SECONDS / 2)
+
+    async def _wake(self, run_ids: Iterator[str]) -> None:
+        for run_id in run_ids:
+            try:
+                if run_id not in self._damaged:
+                    async with self.visit(run_id):
+                        pass
+            except (OwnedElsewhereError, NotFoundError):
+                self._strays.discard(run_id)
+            except (StoreError, UnavailableError):
+                pass
+            except Exception:
+                logger.exception("cannot resume a run", extra={"run_id": run_id})
+                self._damaged.add(run_id)
 
     async def _load(self, run_id: str) -> Run:
+        if cluster := self._replica.cluster:
+            self._strays.add(run_id)
+            owner = await cluster.claim(run_id)
+            if owner != self._replica.number:
+                self._strays.discard(run_id)
+                raise unknown_run(run_id) if owner is None else OwnedElsewhereError(owner)
         state, values = await self._history.load(run_id)
+        compiler = self._compiler.for_run(dry=state.spec.is_dry).lenient()
         machine = await asyncio.to_thread(
-            lambda: self.machine(
-                self._compiler.for_run(dry=state.spec.is_dry)
-                .lenient()
-                .plan(whole_spec(state, values)),
-                state,
-                values,
-            )
+            lambda: self.machine(compiler.plan(whole_spec(state, values)), state, values)
         )
+        run = self.wrap(machine, None)
         if machine.lacks_types and state.status not in RUN_ENDED:
             where = {"run_id": run_id, "types": sorted(machine.lacks_types)}
             logger.warning("a run waits for node types that no plugin provides", extra=where)
-        return self.wrap(machine, None)
+            run.leaving = bool(cluster)
+        return run

@@ -2,21 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
 from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.machine import Machine
+from dagwire_server.core.ready import Lane
 from dagwire_server.core.records import Error, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING, RunStatus
-from dagwire_server.errors import RefusedError
+from dagwire_server.errors import RefusedError, UnavailableError
 from dagwire_server.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
 from dagwire_server.runtime import clock
 from dagwire_server.store.interface import Append, LogEntry, Receipt, RunRecord
+
+if TYPE_CHECKING:
+    from dagwire_server.runtime.pools import Seat
+    from dagwire_server.runtime.queues import Place
 
 logger = logging.getLogger(__name__)
 
@@ -52,32 +58,55 @@ class Flush(msgspec.Struct):
     append: Append
     standing: Standing
     instructions: list[Instruction]
+    released_keys: Collection[bytes]
     waiters: list[_Waiter]
     callbacks: list[Callable[[], None]]
+    on_landing: list[Callable[[], None]]
 
 
 class Run:
-    def __init__(self, machine: Machine, on_change: Callable[["Run"], None], plan: bytes | None):
+    def __init__(
+        self,
+        machine: Machine,
+        on_change: Callable[["Run"], None],
+        plan: bytes | None,
+        *,
+        is_shared: bool,
+    ) -> None:
         """`plan` is given for a run that the store does not have yet."""
         self.machine = machine
         self.id = machine.state.run_id
         self.standing = Standing.of(machine.state)
         """As of the last commit. The machine may be further."""
-        self._plan_kib = len(plan or b"") // KIB
+        self.places: dict[Lane, Place] = {}
+        self.round = 0
+        """The last one in which it has a place."""
+        self.seats: deque[Seat] = deque()
+        """For the launches that are being committed, in their order."""
+        self.attempts = 0
         self.busy_slots = 0
+        """How many of its seats and attempts are in this server."""
+        self.keys: dict[str, bytes] = {} if plan else dict.fromkeys(machine.keyed_nodes(), b"")
+        """By node: the concurrency key that the store may say it holds, or b"" if it is unknown."""
+        self.visitors = 0
         self.dormant = False
         """As of the last flush: it has nothing to do for long enough to leave memory."""
-        self.commit_waiters: list[_Waiter] = []
-        self.rest_waiters: list[_Waiter] = []
-        self.probes: list[tuple[Callable[[RunState], Any], asyncio.Future[Any]]] = []
-        self.after_commit: list[Callable[[], None]] = []
-        """Unlike waiters, these are not told of a commit that is late."""
+        self.leaving = False
+        """It starts nothing, and is handed over once nothing of it runs in this server."""
         self.retired = False
         """It has left memory, and another object may by now stand for the same run."""
+        self.commit_waiters: list[_Waiter] = []
+        self.after_commit: list[Callable[[], None]] = []
+        """Called however the commit goes. Unlike waiters, they are not told of one that is late."""
+        self.on_landing: list[Callable[[], None]] = []
+        """Called only if it lands."""
+        self._probes: list[tuple[Callable[[RunState], Any], asyncio.Future[Any]]] = []
         self._on_change = on_change
         self._plan = plan
+        self._plan_kib = len(plan or b"") // KIB
         self._receipts: list[Receipt] = []
         self._saved: tuple[RunStatus, int, int | None] | None = None
+        self._saved_types = -1 if is_shared else None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
 
@@ -102,6 +131,8 @@ class Run:
 
     def next_commit(self, receipt: Receipt | None = None) -> _Waiter:
         """Resolves once all that has happened so far is on disk, the receipt with it."""
+        if self.retired:
+            raise UnavailableError("the run has left this server")
         if receipt:
             self._receipts.append(receipt)
         waiter: _Waiter = asyncio.get_running_loop().create_future()
@@ -109,28 +140,32 @@ class Run:
         self._on_change(self)
         return waiter
 
-    async def wait_until_at_rest(self) -> None:
-        """Until it has ended, or needs a person."""
-        if self.standing.status == RUN_RUNNING:
-            waiter: _Waiter = asyncio.get_running_loop().create_future()
-            self.rest_waiters.append(waiter)
-            try:
-                await waiter
-            finally:
-                self.rest_waiters.remove(waiter)
+    async def when(self, probe: Callable[[RunState], _Found | None]) -> _Found | None:
+        """What `probe` first finds in a state that is about to be committed, once it has been.
 
-    async def when(self, probe: Callable[[RunState], _Found | None]) -> _Found:
-        """What `probe` first finds in a state that is about to be committed, once it has been."""
-        answer: asyncio.Future[_Found] = asyncio.get_running_loop().create_future()
-        self.probes.append((probe, answer))
-        self._on_change(self)
+        It is None if the run leaves memory first.
+        """
+        answer: asyncio.Future[_Found | None] = asyncio.get_running_loop().create_future()
+        if probe(self.machine.state) is not None:
+            self._on_change(self)
+        self._probes.append((probe, answer))
         try:
             return await answer
         finally:
-            self.probes.remove((probe, answer))
+            self._probes.remove((probe, answer))
 
-    def all_waiters(self) -> list[asyncio.Future[Any]]:
-        return [*self.commit_waiters, *self.rest_waiters, *(answer for _, answer in self.probes)]
+    def leave(self) -> None:
+        self.leaving = True
+        self._on_change(self)
+
+    def retire(self, message: str) -> None:
+        self.retired = True
+        self.set_timer(None, 0)
+        fail_waiters(self.commit_waiters, message)
+        for _, answer in self._probes:
+            _resolve(answer, None)
+        while self.after_commit:
+            self.after_commit.pop()()
 
     def flush(self, now: int, may_sleep: bool) -> Flush:
         machine, state = self.machine, self.machine.state
@@ -163,16 +198,31 @@ class Run:
         append = Append(
             self.id, entries, step.values, record, self._plan, self._receipts, step.inbox
         )
+        released = self._release_keys(append) if self.keys else ()
+        if self._saved_types not in (None, len(state.added_types)):
+            append.types, self._saved_types = machine.types, len(state.added_types)
+        if self.leaving:
+            busy = self.busy_slots or self.visitors or step.instructions or machine.owes_work
+            append.hands_over = not busy
         waiters, self.commit_waiters = self.commit_waiters, []
         callbacks, self.after_commit = self.after_commit, []
-        for probe, answer in self.probes:
+        on_landing, self.on_landing = self.on_landing, []
+        for probe, answer in self._probes:
             try:
                 if not answer.done() and (found := probe(state)) is not None:
-                    callbacks.append(partial(_resolve, answer, found))
+                    on_landing.append(partial(_resolve, answer, found))
             except Exception as error:  # It is one caller's trouble, not the commit loop's.
                 answer.set_exception(error)
         self._plan, self._receipts = None, []
-        return Flush(self, append, Standing.of(state), step.instructions, waiters, callbacks)
+        standing, instructions = Standing.of(state), step.instructions
+        return Flush(self, append, standing, instructions, released, waiters, callbacks, on_landing)
+
+    def _release_keys(self, append: Append) -> set[bytes]:
+        done = [node_id for node_id in self.keys if not self.machine.holds_key(node_id)]
+        released = {self.keys.pop(node_id) for node_id in done}
+        if released:
+            append.holding = [*self.keys]
+        return released
 
     def set_timer(self, due: int | None, now: int) -> None:
         if due == self._timer_due:
@@ -192,10 +242,16 @@ class Run:
     def _can_sleep(self, due: int | None, now: int) -> bool:
         machine = self.machine
         return (
-            not (self.busy_slots or machine.ready or machine.owes_work)
+            not (self.attempts or self.seats or machine.ready or machine.owes_work)
             and (due is None or due - now > 2 * DORMANT_SECONDS * 1_000_000)
             and not machine.lacks_types
         )
+
+
+def fail_waiters(waiters: Iterable[_Waiter], message: str) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_exception(UnavailableError(message))
 
 
 def _resolve(answer: asyncio.Future[_Found], found: _Found) -> None:

@@ -18,8 +18,9 @@ from dagwire_server.limits import TEMPLATE_BYTES
 from dagwire_server.runtime import clock, cron
 from dagwire_server.runtime.intake import Intake, Submission
 from dagwire_server.runtime.receipts import check_same, receipt_for
+from dagwire_server.runtime.replica import nap
 from dagwire_server.store.interface import Store, StoreError
-from dagwire_server.store.library import Library, ScheduleRecord, TemplateRef
+from dagwire_server.store.library import ScheduleRecord, TemplateRef
 from dagwire_server.values import encode, quote, shorten
 
 logger = logging.getLogger(__name__)
@@ -30,8 +31,8 @@ _RETRY_SECONDS = 1
 
 
 class Templates:
-    def __init__(self, store: Store, library: Library, intake: Intake, compiler: Compiler) -> None:
-        self.library = library
+    def __init__(self, store: Store, intake: Intake, compiler: Compiler) -> None:
+        self.library = store.library
         self._store = store
         self._intake = intake
         self._compiler = compiler
@@ -82,14 +83,13 @@ class Templates:
 
     async def fire_forever(self) -> NoReturn:
         while True:
-            self._schedules_changed.clear()
             try:
                 async with self._firing:
                     seconds = await self._fire_first()
             except (StoreError, UnavailableError):
                 seconds = _RETRY_SECONDS
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._schedules_changed.wait(), seconds)
+            # Another replica may save a schedule, and then die.
+            await nap(self._schedules_changed, min(seconds, 1) if self._store.cluster else seconds)
 
     async def _fire_first(self) -> float:
         """Fire the schedule that is due soonest, if it is due. Gives the seconds to wait."""
@@ -121,7 +121,7 @@ class Templates:
         # one like it, since theirs hold no line break.
         request_id = f"schedule\n{schedule.name}\n{due_time}"
         template = TemplateRef(schedule.template, schedule.version)
-        run = await self._intake.submit_template(
+        started = await self._intake.submit_template(
             template, Submission("", schedule.input_json), request_id, schedule.name
         )
-        return schedule._replace(last_run_id=run.id)
+        return schedule._replace(last_run_id=started.run_id)

@@ -1,0 +1,77 @@
+"""Carries out what machines have decided, once it is committed."""
+
+from functools import partial
+
+import msgspec
+
+from dagwire_server.core.commands import Adopt, AttemptEnded, Launch, Report
+from dagwire_server.runtime.cache import Cache
+from dagwire_server.runtime.executor import Execution
+from dagwire_server.runtime.pools import Seat, ServerSlots
+from dagwire_server.runtime.run import Flush, Run
+from dagwire_server.runtime.workers.fleet import Fleet
+
+
+class _Attempt(msgspec.Struct):
+    seat: Seat
+    execution: Execution | None = None
+
+
+class Launcher:
+    def __init__(self, slots: ServerSlots, fleet: Fleet, cache: Cache) -> None:
+        self._slots = slots
+        self._fleet = fleet
+        self._cache = cache
+        self._attempts: dict[str, dict[str, _Attempt]] = {}
+
+    def carry_out(self, flush: Flush) -> None:
+        run = flush.run
+        report = partial(self._on_report, run)
+        for instruction in flush.instructions:
+            if isinstance(instruction, Launch):
+                attempt = self._begin(run, instruction.node_id, seat := run.seats.popleft())
+                if instruction.caching:
+                    attempt.execution = self._cache.launch(seat, run.id, instruction, report)
+                else:
+                    attempt.execution = seat.launch(run.id, instruction, report)
+            elif isinstance(instruction, Adopt):
+                adopted = self._fleet.adopt(run.id, instruction, report)
+                self._begin(run, instruction.node_id, adopted).execution = adopted
+            elif instruction.node_id in self._attempts.get(run.id, ()):
+                self._abort(run, instruction.node_id).settle(refused=True)
+
+    def let_go(self, run: Run) -> None:
+        """Take back all that a run holds. Its nodes stay running in the log, so its next owner
+        finds those of this server interrupted, and adopts those of workers.
+        """
+        for node_id in [*self._attempts.get(run.id, ())]:
+            self._abort(run, node_id)
+        while run.seats:
+            run.seats.pop().vacate()
+
+    def _begin(self, run: Run, node_id: str, seat: Seat) -> _Attempt:
+        self._attempts.setdefault(run.id, {})[node_id] = attempt = _Attempt(seat)
+        run.attempts += 1
+        return attempt
+
+    def _end(self, run: Run, node_id: str) -> _Attempt:
+        attempt = self._attempts[run.id].pop(node_id)
+        run.attempts -= 1
+        if not run.attempts:
+            del self._attempts[run.id]
+        run.busy_slots -= attempt.seat is self._slots
+        attempt.seat.vacate()
+        return attempt
+
+    def _abort(self, run: Run, node_id: str) -> Seat:
+        attempt = self._end(run, node_id)
+        if attempt.execution:
+            attempt.execution.abort()
+        return attempt.seat
+
+    def _on_report(self, run: Run, report: Report) -> None:
+        if isinstance(report, AttemptEnded):
+            seat = self._end(run, report.node_id).seat
+            if seat is not self._slots:
+                run.on_landing.append(partial(seat.settle, refused=not run.machine.running(report)))
+        run.send(report)

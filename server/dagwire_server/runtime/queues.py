@@ -1,0 +1,148 @@
+"""The order in which lanes of ready nodes are served: by priority, and then each run in turn."""
+
+import asyncio
+import hashlib
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NoReturn, TypeAlias
+
+from dagwire_server.core.ready import Lane
+from dagwire_server.runtime.run import Run
+
+_DEMAND_PLACES = 256
+_POLL_SECONDS = 0.5
+
+Barrier: TypeAlias = bytes | str
+"""The hash of a concurrency key or a rate key, or the name of a type that has no worker."""
+
+
+class Place:
+    """One lane of one run. It is in its pool's queue, in a barrier's line, or being judged."""
+
+    __slots__ = ("concurrency_key", "lane", "message", "order", "rate_key", "run", "scouts")
+
+    def __init__(self, run: Run, lane: Lane) -> None:
+        self.run, self.lane = run, lane
+        self.order = 0, 0, 0
+        self.concurrency_key = _hashed("concurrency", lane.concurrency_key) if lane.limit else b""
+        self.rate_key = _hashed("rate", lane.rate_key) if lane.per_second else b""
+        self.message = ""
+        """Why it waits, while it is in a line."""
+        self.scouts: Barrier = ""
+        """The barrier that it has been let out to try."""
+
+    def __lt__(self, other: "Place") -> bool:
+        return self.order < other.order
+
+    @property
+    def waiting(self) -> int:
+        run = self.run
+        return 0 if run.retired or run.leaving else len(run.machine.ready.lanes.get(self.lane, ()))
+
+
+class _Line:
+    """Those who wait at one barrier. Few are let out at a time, since most would be sent back."""
+
+    def __init__(self) -> None:
+        self.places: list[Place] = []
+        self.scouts = 0
+        self.batch = 1
+        self.was_closed = False
+        self.timer: asyncio.TimerHandle | None = None
+
+
+class Queues:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.by_pool: dict[str | None, list[Place]] = {}
+        self._lines: dict[Barrier, _Line] = {}
+        self._on_change = on_change
+        self._round = 0
+        self._arrivals = itertools.count()
+
+    def add(self, place: Place) -> None:
+        self.send_to_back(place)
+        self.put(place)
+
+    def send_to_back(self, place: Place) -> None:
+        """A run gets one place in each round, so its many lanes cannot crowd out another's few."""
+        run = place.run
+        run.round = max(run.round, self._round) + 1
+        place.order = -place.lane.priority, run.round, next(self._arrivals)
+
+    def put(self, place: Place) -> None:
+        place.message = ""
+        heapq.heappush(self.by_pool.setdefault(place.lane.pool, []), place)
+
+    def take(self, pool: str | None) -> Place:
+        place = heapq.heappop(queue := self.by_pool[pool])
+        if not queue:
+            del self.by_pool[pool]
+        self._round = max(self._round, place.order[1])
+        return place
+
+    def demand(self) -> Iterator[tuple[str, int, int]]:
+        """For each pool of workers: its highest priority, and roughly how many nodes wait."""
+        for pool, queue in self.by_pool.items():
+            if pool and (count := sum(place.waiting for place in queue[:_DEMAND_PLACES])):
+                yield pool, queue[0].lane.priority, count
+
+    def line_ahead_of(self, place: Place) -> Barrier:
+        keys = () if place.scouts else (place.concurrency_key, place.rate_key)
+        return next((key for key in keys if key in self._lines), "")
+
+    def hold(self, place: Place, barrier: Barrier, message: str, seconds: float = 0) -> None:
+        """Put it in line until a nudge, which comes by itself if there are `seconds`."""
+        line = self._lines.get(barrier) or self._lines.setdefault(barrier, _Line())
+        place.message = message
+        heapq.heappush(line.places, place)
+        if seconds:
+            if line.timer:
+                line.timer.cancel()
+            line.timer = asyncio.get_running_loop().call_later(seconds, self.nudge, barrier)
+        self.report_back(place, closed=place.scouts == barrier)
+
+    def report_back(self, place: Place, *, closed: bool = False) -> None:
+        """It has had its try. Unless the barrier was closed, twice as many are let out next."""
+        barrier, place.scouts = place.scouts, ""
+        if line := self._lines.get(barrier):
+            line.scouts -= 1
+            line.was_closed |= closed
+            if not line.scouts:
+                line.batch = 1 if line.was_closed else 2 * line.batch
+                if not line.was_closed:
+                    self.nudge(barrier)
+
+    def nudge(self, barrier: Barrier) -> None:
+        """The barrier may have opened."""
+        line = self._lines.get(barrier)
+        if not line or line.scouts:
+            return
+        line.was_closed = False
+        if isinstance(barrier, str) or not line.places:
+            for place in self._lines.pop(barrier).places:
+                self.put(place)
+        else:
+            line.scouts = min(line.batch, len(line.places))
+            for _ in range(line.scouts):
+                (place := heapq.heappop(line.places)).scouts = barrier
+                self.put(place)
+        self._on_change()
+
+    def note_room(self) -> None:
+        if self.by_pool:
+            self._on_change()
+
+    async def poll_forever(self) -> NoReturn:
+        """Another replica's hint that it has given back a key may be lost."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            self.nudge_keys()
+
+    def nudge_keys(self) -> None:
+        for barrier in [key for key in self._lines if isinstance(key, bytes)]:
+            self.nudge(barrier)
+
+
+def _hashed(kind: str, key: str) -> bytes:
+    return hashlib.sha256(f"{kind}:{key}".encode()).digest()[:16]
