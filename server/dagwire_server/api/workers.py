@@ -75,7 +75,9 @@ def _check_hello(request: pb.WorkRequest) -> None:
     hello = request.hello
     fields.name(fields.required(hello.worker_id, "worker_id"), "worker_id")
     fields.name(hello.name, "name")
-    names = [fields.name(fields.required(t.name, "a type's name"), "a type's name") for t in hello.types]
+    names = [
+        fields.name(fields.required(t.name, "a type's name"), "a type's name") for t in hello.types
+    ]
     if len(set(names)) < len(names):
         raise InvalidRequestError("a type is announced twice")
     for what, count, most in (

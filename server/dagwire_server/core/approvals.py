@@ -46,7 +46,9 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
             f"{quote(answer.responder)} is not among the approvers: {approvers}"
         )
     if answer.responder == approval.barred != "":
-        raise NotPermittedError(f"{quote(answer.responder)} submitted the run, so another must answer")
+        raise NotPermittedError(
+            f"{quote(answer.responder)} submitted the run, so another must answer"
+        )
     if approval.schema_json and (answer.approved or answer.data_json):
         mismatches = Schema(decode(approval.schema_json)).mismatches(
             decode(answer.data_json or "{}")

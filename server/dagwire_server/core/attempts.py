@@ -195,8 +195,8 @@ class Attempts:
         interrupted = failure.cut_off and failure.reason == "INTERRUPTED"
         if failure.never_ran or (interrupted and node.idempotent):
             # It is free, so nothing else slows a node that keeps killing whatever runs it.
-            delay_ms = min(_FREE_RETRY_MS * (node.attempts - 1) ** 2, _DEFAULT_MAX_DELAY_MS)
-            self._journal.retrying(node, error, self._journal.now + delay_ms * 1000, False)
+            pause_ms = min(_FREE_RETRY_MS * (node.attempts - 1) ** 2, _DEFAULT_MAX_DELAY_MS)
+            self._journal.retrying(node, error, self._journal.now + pause_ms * 1000, False)
             self.set_timer(node)
             return
         may_retry = failure.retryable and node.retries_used < policy.count
@@ -220,7 +220,9 @@ class Attempts:
             node.id, node.attempts, kind, b"", {}, timeout_ms, node.idempotent, "", False, None
         )
         launch.sequence = sequence
-        self.instructions.append(Adopt(node.id, worker_id, launch, (self._journal.now - time) / 1000))
+        self.instructions.append(
+            Adopt(node.id, worker_id, launch, (self._journal.now - time) / 1000)
+        )
 
     def set_timer(self, node: NodeState) -> None:
         if node.status == WAITING and node.due:

@@ -110,7 +110,9 @@ class Bus:
                     self._wake(self.subscribers)
                 else:
                     seen, run_ids = await cluster.changes(seen)
-                    self._wake([*run_ids - self._recent_by_run.keys(), _ALL_RUNS] if run_ids else ())
+                    self._wake(
+                        [*run_ids - self._recent_by_run.keys(), _ALL_RUNS] if run_ids else ()
+                    )
 
     def forget(self, run_id: str) -> None:
         """The run has been deleted. Cursors that had yet to read it here go to the store."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from dagwire_server.core.commands import AttemptEnded, Caching, Launch, Report
+from dagwire_server.core.commands import AttemptEnded, Launch, Report
 from dagwire_server.masking import Secrets
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.executor import Execution, Executor

@@ -12,7 +12,6 @@ from dagwire_server.core.commands import Extend
 from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.rework import find_node, inheritance
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import RUN_RUNNING
 from dagwire_server.errors import InvalidRequestError, NotFoundError, OverloadedError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import Fault, InvalidGraphError

@@ -102,7 +102,7 @@ class Residents:
 
     @contextlib.asynccontextmanager
     async def visit(self, run_id: str) -> AsyncIterator[tuple[Run, bool]]:
-        """Gives the run, which stays meanwhile, and whether it is fresh: not yet in use by the loop.
+        """Gives the run, which stays meanwhile, and whether it is fresh: unknown to the loop.
 
         Raises OwnedElsewhereError.
         """
@@ -116,8 +116,8 @@ class Residents:
                 run.visitors -= 1
                 if resident:
                     self._on_change(run)
-            self.check_available()
             if not resident:
+                self.check_available()
                 self.keep(run)
                 self._strays.discard(run_id)
 

@@ -14,7 +14,7 @@ from dagwire_server.core.machine import Machine
 from dagwire_server.core.ready import Lane
 from dagwire_server.core.records import Error, Value
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import RUN_ENDED, RUN_RUNNING, RunStatus
+from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.errors import RefusedError, UnavailableError
 from dagwire_server.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
 from dagwire_server.runtime import clock

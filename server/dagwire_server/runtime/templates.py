@@ -1,7 +1,6 @@
 """Saved graphs, and the schedules that submit them."""
 
 import asyncio
-import contextlib
 import logging
 from typing import NoReturn
 

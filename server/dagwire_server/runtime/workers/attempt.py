@@ -38,7 +38,9 @@ class RemoteAttempt:
         self._timer: asyncio.TimerHandle | None = None
         self._used_result = False
 
-    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> "RemoteAttempt":
+    def launch(
+        self, run_id: str, launch: Launch, report: Callable[[Report], None]
+    ) -> "RemoteAttempt":
         assert self._loan
         key, (address, stream), self._loan = self.watch(run_id, launch, report, 0), self._loan, None
         self._fleet.post.send(address, Assign(stream, key, _assignment(key, launch)))

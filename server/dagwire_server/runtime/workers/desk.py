@@ -73,7 +73,9 @@ class Desk:
         for name in session.types:
             self.by_type.setdefault(name, {})[hello.worker_id] = session
         session.welcome(self._terms)
-        logger.info("a worker connected", extra={"worker_id": hello.worker_id, "worker": hello.name})
+        logger.info(
+            "a worker connected", extra={"worker_id": hello.worker_id, "worker": hello.name}
+        )
         self.on_arrival(session)
         if session.held:
             self._has_doubts.set()

@@ -1,0 +1,278 @@
+import asyncio
+import json
+
+import grpc
+import pytest
+
+import dagwire
+from dagwire.v1 import worker_pb2 as pb
+from tests.graphs import events_of, finish, graph, node, statuses
+from tests.harness import until
+
+SHORT_LEASE = ("--limit", "worker_lease_ms=1500")
+
+
+async def outcome(client, run_id):
+    await events_of(client, run_id)
+    return await client.get(run_id)
+
+
+async def test_a_worker_gets_params_and_inputs_and_its_news_reaches_watchers(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique)
+    first = node("first", "value", {"n": 10**30})
+    run = await client.submit(graph(first, node("a", unique, {"m": "${{ nodes.first.output.n }}"})))
+    given = await worker.assignment()
+    assert json.loads(given.params_json) == {"m": 10**30}
+    assert json.loads(given.inputs["first"].output_json) == {"n": 10**30}
+    assert (given.id.run_id, given.id.node_id, given.id.attempt) == (run.id, "a", 1)
+
+    updates = [{"progress": {"fraction": 0.5}}, {"output": {"text": "héllo"}}]
+    await worker.send(updates=[pb.Update(id=given.id, **each) for each in updates])
+    await worker.finish(given, [1], metadata_json=b'{"k": 1}', usage={"input_tokens": 7})
+    assert not (await worker.acknowledgement()).refused
+    done = (await client.get(run.id)).nodes["a"]
+    assert (done.status, done.output, done.metadata) == ("completed", [1], {"k": 1})
+    assert (done.worker_id, done.usage.input_tokens) == (worker.id, 7)
+    kinds = [event.kind for event in await events_of(client, run.id) if event.node_id == "a"]
+    assert kinds == ["node_started", "node_progress", "node_output", "node_usage", "node_completed"]
+
+
+async def test_work_is_spread_over_workers_and_none_gets_more_than_its_capacity(
+    server, client, connect_worker, unique
+):
+    workers = [await connect_worker(server, unique, capacity=2) for _ in range(2)]
+    run = await client.submit(graph(*(node(f"n{at}", unique) for at in range(5))))
+    given = [(worker, await worker.assignment()) for worker in workers * 2]
+    assert [*statuses(await client.get(run.id)).values()].count("pending") == 1
+    await workers[1].finish(given.pop()[1])
+    given.append((workers[1], await workers[1].assignment()))
+    for worker, assignment in given:
+        await worker.finish(assignment)
+    assert (await outcome(client, run.id)).status == "completed"
+
+
+async def test_a_type_stays_known_across_a_restart_and_its_nodes_say_why_they_wait(
+    start_server, connect_worker
+):
+    own = start_server()
+    schema = json.dumps({"type": "object", "required": ["x"]})
+    worker = await connect_worker(own, pb.ServedType(name="far", params_schema_json=schema))
+    await worker.hang_up()
+    own.restart()
+    async with own.client() as client, own.raw() as raw:
+        with pytest.raises(dagwire.InvalidGraphError, match='"x" is a required'):
+            await client.submit(graph(node("a", "far")))
+        run = await client.submit(graph(node("a", "far", {"x": 1})))
+        await until(client.watch(run.id), "node_queued")
+        waiting = (await client.get(run.id)).nodes["a"]
+        assert waiting.status == "pending"
+        assert waiting.wait_reason == 'it waits for a worker of type "far"'
+
+        await worker.connect(own)
+        await worker.finish(await worker.assignment())
+        assert (await outcome(client, run.id)).nodes["a"].wait_reason is None
+        with pytest.raises(grpc.RpcError, match="a worker still serves"):
+            await raw.DeleteNodeType(name="far")
+        await worker.send(draining=True)
+        assert await worker.call.code() == grpc.StatusCode.OK
+        await raw.DeleteNodeType(name="far")
+        with pytest.raises(dagwire.InvalidGraphError, match="unknown task type"):
+            await client.submit(graph(node("a", "far", {"x": 1})))
+
+
+@pytest.mark.parametrize(
+    ("types", "capacity", "words"),
+    [
+        (["http"], 1, 'itself runs the type "http"'),
+        (["echo"], 1, 'itself runs the type "echo"'),
+        (["shell"], 1, "--delegate shell"),
+        (["a", "a"], 1, "announced twice"),
+        ([], 1, "the number of types is 0"),
+        (["a"], 0, "capacity is 0"),
+        ([pb.ServedType(name="a", params_schema_json="{")], 1, "invalid params schema"),
+        ([pb.ServedType(name="a", output_schema_json='{"type": 3}')], 1, "invalid output schema"),
+    ],
+)
+async def test_a_bad_hello_is_refused_with_its_cause(server, connect_worker, types, capacity, words):
+    with pytest.raises(grpc.RpcError) as refusal:
+        await connect_worker(server, *types, capacity=capacity)
+    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert words in refusal.value.details()
+
+
+async def test_each_bad_result_fails_its_own_node_and_the_stream_lives_on(
+    server, client, connect_worker, unique
+):
+    schema = json.dumps({"not": {"const": "forbidden"}})
+    worker = await connect_worker(server, pb.ServedType(name=unique, output_schema_json=schema))
+    cases = [
+        ({"output_json": b"{"}, "INVALID_OUTPUT", "not JSON"),
+        ({"output_json": b'"\xff"'}, "INVALID_OUTPUT", "not JSON"),
+        ({"output_json": b'"forbidden"'}, "INVALID_OUTPUT", "output"),
+        ({"output_json": b"[" * 100_000}, "LIMIT_EXCEEDED", "nested too deeply"),
+        ({"output_json": b"[" * 300 + b"]" * 300}, "LIMIT_EXCEEDED", "json_depth"),
+        ({"output_json": b" " * (2**25 + 1)}, "LIMIT_EXCEEDED", "33,554,433"),
+        ({"metadata_json": b"[1]"}, "INVALID_OUTPUT", "must be an object"),
+        ({"usage": {"cost": float("nan")}}, "INVALID_OUTPUT", "spent"),
+        ({"failure": {"message": "no", "retry_after_ms": float("inf")}}, "FAILED", "no"),
+    ]
+    for fields, reason, words in cases:
+        run = await client.submit(graph(node("a", unique)))
+        await worker.finish(await worker.assignment(), **fields)
+        error = (await outcome(client, run.id)).nodes["a"].error
+        assert (error.reason, words in error.message) == (reason, True), error
+
+
+async def test_a_bad_update_fails_its_node_and_cancels_the_handler(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique)
+    run = await client.submit(graph(node("a", unique)))
+    given = await worker.assignment()
+    await worker.send(updates=[pb.Update(id=given.id, progress={"fraction": 2})])
+    assert await worker.cancel() == given.id
+    assert "from 0 to 1" in (await client.get(run.id)).nodes["a"].error.message
+
+
+async def test_a_cancelled_handler_keeps_its_place_until_it_has_returned(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique, capacity=1)
+    run = await client.submit(graph(node("a", unique)))
+    given = await worker.assignment()
+    await client.cancel(run.id)
+    assert await worker.cancel() == given.id
+    later = await client.submit(graph(node("a", unique)))
+    assert statuses(await client.get(later.id)) == {"a": "pending"}
+
+    await worker.finish(given, "too late")
+    assert (await worker.acknowledgement()).refused
+    assert (await worker.assignment()).id.run_id == later.id
+    assert (await client.get(run.id)).nodes["a"].output is None
+    await client.cancel(later.id)
+
+
+async def test_the_server_times_out_a_worker_that_does_not(server, client, connect_worker, unique):
+    worker = await connect_worker(server, unique)
+    run = await client.submit(graph(node("a", unique, timeout=1)))
+    assert (await worker.assignment()).timeout_ms == 1
+    await worker.cancel()
+    assert (await client.get(run.id)).nodes["a"].error.reason == "TIMEOUT"
+
+
+async def test_a_lost_workers_attempts_are_interrupted_and_its_late_results_refused(
+    start_server, connect_worker
+):
+    own = start_server(*SHORT_LEASE)
+    lost = await connect_worker(own, "far")
+    async with own.client() as client, own.raw() as raw:
+        run = await client.submit(graph(node("once", "far"), node("safe", "far", idempotent=True)))
+        stale = [await lost.assignment(), await lost.assignment()]
+        lost.fall_silent()
+        assert await lost.call.code() == grpc.StatusCode.UNAVAILABLE
+
+        other = await connect_worker(own, "far")
+        await other.finish(await other.assignment(), "fresh")
+        before = await outcome(client, run.id)
+        assert before.nodes["once"].error.reason == "INTERRUPTED"
+        assert (before.nodes["safe"].output, before.nodes["safe"].attempts) == ("fresh", 2)
+        assert [each.worker_id for each in (await raw.ListWorkers()).workers] == [other.id]
+
+        await lost.connect(own)
+        for assignment in stale:
+            await lost.finish(assignment, "stale")
+            assert (await lost.acknowledgement()).refused
+        assert await client.get(run.id) == before
+
+
+async def test_a_worker_keeps_its_work_across_a_crash_and_what_it_never_got_starts_afresh(
+    start_server, connect_worker
+):
+    own = start_server()
+    worker = await connect_worker(own, "far")
+    async with own.client() as client:
+        run = await client.submit(graph(node("kept", "far"), node("missed", "far")))
+        kept, _ = await worker.assignment(), await worker.assignment()
+        own.restart()
+        await worker.connect(own, held=[kept.id])
+        await worker.send(updates=[pb.Update(id=kept.id, output={"text": "still here"})])
+        await worker.finish(kept, "kept")
+        again = await worker.assignment()
+        await worker.finish(again, "afresh")
+        nodes = (await outcome(client, run.id)).nodes
+        assert [(each.output, each.attempts) for each in nodes.values()] == [
+            ("kept", 1),
+            ("afresh", 2),
+        ]
+        assert (await until(client.watch(run.id), "node_output")).text == "still here"
+
+
+async def test_a_result_from_another_worker_or_sent_twice_changes_nothing(
+    server, client, connect_worker, unique
+):
+    worker, other = [await connect_worker(server, name) for name in (unique, f"{unique}2")]
+    run = await client.submit(graph(node("a", unique)))
+    given = await worker.assignment()
+    for sender, output, refused in (other, "theirs", True), (worker, 1, False), (worker, 2, True):
+        await sender.finish(given, output)
+        assert (await sender.acknowledgement()).refused == refused
+    assert (await client.get(run.id)).output == {"a": 1}
+
+
+async def test_a_draining_worker_finishes_its_work_and_gets_no_more(
+    server, client, raw, connect_worker, unique
+):
+    worker = await connect_worker(server, unique)
+    run = await client.submit(graph(node("a", unique), node("b", unique, depends_on="a")))
+    given = await worker.assignment()
+    (listed,) = [each for each in (await raw.ListWorkers()).workers if each.worker_id == worker.id]
+    assert (listed.running, listed.connected, listed.types) == (1, True, [unique])
+    await worker.send(draining=True)
+    await worker.finish(given)
+    assert await worker.call.code() == grpc.StatusCode.OK
+    await until(client.watch(run.id), "node_queued", "b")
+    assert worker.id not in [each.worker_id for each in (await raw.ListWorkers()).workers]
+    await client.cancel(run.id)
+
+
+async def test_secrets_reach_a_worker_and_are_masked_in_all_that_it_says(
+    start_server, connect_worker
+):
+    own = start_server(env={"DAGWIRE_SECRET_KEY": "hunter2-hunter2"})
+    worker = await connect_worker(own, "far")
+    async with own.client() as client:
+        run = await client.submit(graph(node("a", "far", {"key": "${{ secrets.KEY }}"})))
+        given = await worker.assignment()
+        assert json.loads(given.params_json) == {"key": "hunter2-hunter2"}
+        for half in ("hunter2-", "hunter2"):
+            await worker.send(updates=[pb.Update(id=given.id, output={"text": half})])
+        await worker.finish(given, "hunter2-hunter2", failure={"message": "hunter2-hunter2"})
+        assert "hunter2" not in repr(await events_of(client, run.id))
+
+
+async def test_a_cached_result_gives_the_workers_place_back(server, client, connect_worker, unique):
+    worker = await connect_worker(server, unique, capacity=1)
+    echoing = asyncio.create_task(worker.echo_forever())
+    for params, cached in ({"n": 1}, False), ({"n": 1}, True), ({"n": 2}, False):
+        done = (await finish(client, graph(node("a", unique, params, cache={})))).nodes["a"]
+        assert (done.output, "cached" in done.metadata) == (params, cached)
+    echoing.cancel()
+
+
+async def test_a_run_whose_plugin_has_gone_goes_on_once_a_worker_serves_the_type(
+    start_server, connect_worker, tmp_path
+):
+    plugin = tmp_path / "moving.py"
+    plugin.write_text("import dagwire\n@dagwire.node('moving')\ndef moving(ctx): pass")
+    own = start_server("--plugin", plugin)
+    async with own.client() as client:
+        ask = node("ask", "human", {"prompt": "?"})
+        run = await client.run(graph(ask, node("a", "moving", depends_on="ask")))
+        own.flags = []
+        own.restart()
+        await client.approve(run.id, "ask")
+        worker = await connect_worker(own, "moving")
+        await worker.finish(await worker.assignment(), "moved")
+        assert (await outcome(client, run.id)).output == {"a": "moved"}
