@@ -157,6 +157,7 @@ async def test_events_arrive_while_the_run_goes_on(http):
         (b'{"graph": {"nodes": [{"depends_on": ["a"], "dependsOn": []}]}}', "the same field"),
         (b'{"wait": true, "wait": false}', 'the key "wait" is repeated'),
         (b'{"graph": {"nodes": [{"retry": []}]}}', "must be a JSON object"),
+        (b'{"graph": {"edges": [{"on": true}]}}', "does not take true or false"),
         (b"[]", "must be a JSON object"),
         (b'{"wait": 3}', "Expected true or false"),
         (b'{"graph": {"edges": [{"on": 1e999}]}}', "infinity"),

@@ -166,6 +166,17 @@ async def test_tasks_and_deletions_outlive_a_crash(start_server):
     assert (await http.get("/metrics")).json["tasks_total"] == 114
 
 
+async def test_a_replica_sees_at_once_what_another_has_accepted(start_server, postgres_url):
+    one, other = (Http(start_server(*HTTP, store=postgres_url)) for _ in range(2))
+
+    for turn, (writer, reader) in enumerate([(one, other), (other, one)] * 2):
+        task = {"id": "a", "type": "value", "params": turn}
+        await writer.request("POST", "/tasks", json={"tasks": [task]})
+        assert (await reader.get("/tasks/a")).json["params"] == turn
+    assert (await one.request("DELETE", "/tasks/a")).status == 204
+    assert (await other.get("/tasks/a")).status == 404
+
+
 async def test_tokens_roles_and_namespaces_apply(http, alone):
     await post(http, value("ours", 1))
     callers = [Http(http.server, ""), await http.with_role("WORK"), await http.with_role("WATCH")]

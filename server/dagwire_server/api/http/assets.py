@@ -10,6 +10,7 @@ from dagwire_server.api.http.asgi import Request, Response
 _FOLDER = Path(__file__).with_name("page")
 # Python's own table: the machine's may call a script plain text, which browsers refuse.
 _TYPES = mimetypes.MimeTypes()
+_TYPES.add_type("font/woff2", ".woff2")
 _POLICY = (
     "default-src 'self'; style-src-attr 'unsafe-inline'; img-src 'self' data:; object-src 'none'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

@@ -90,7 +90,10 @@ async def _convert(converter: Callable[[], _Result], size: int) -> _Result:
 
 
 def _check_members(value: Json, described: Any) -> None:
-    """Protobuf's parser takes `[]` for a message, and lets `dependsOn` replace `depends_on`."""
+    """Refuse what protobuf's parser would guess at.
+
+    It takes `[]` for a message and `true` for an enum, and lets `dependsOn` replace `depends_on`.
+    """
     if not isinstance(value, dict):
         raise InvalidRequestError(f"a {described.name} must be a JSON object")
     for key, member in value.items():
@@ -99,6 +102,8 @@ def _check_members(value: Json, described: Any) -> None:
             continue
         if key != field.name and field.name in value:
             raise InvalidRequestError(f"{quote(key)} and {quote(field.name)} are the same field")
+        if isinstance(member, bool) and field.type != field.TYPE_BOOL:
+            raise InvalidRequestError(f"{quote(key)} does not take true or false")
         inner = field.message_type
         if inner and member is not None and not inner.GetOptions().map_entry:
             for item in member if field.is_repeated and isinstance(member, list) else [member]:

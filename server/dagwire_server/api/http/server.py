@@ -17,6 +17,8 @@ from dagwire_server.api.service import Service
 from dagwire_server.config import Config
 
 _CLOSING_SECONDS = 1
+_CANCELLING_SECONDS = 3
+"""For a handler that goes on after its connection was closed."""
 _IDLE_SECONDS = 75
 """Longer than the minute for which proxies keep a connection, lest they reuse one as it closes."""
 
@@ -55,7 +57,7 @@ class HttpServer:
             server_header=False,
             headers=[("x-content-type-options", "nosniff")],
             timeout_keep_alive=_IDLE_SECONDS,
-            timeout_graceful_shutdown=_CLOSING_SECONDS,
+            timeout_graceful_shutdown=_CANCELLING_SECONDS,
             ssl_context_factory=(lambda *_: certificates.context) if certificates else None,
         )
         server = _Uvicorn(settings)
@@ -68,5 +70,9 @@ class HttpServer:
         if self._running:
             server, serving = self._running
             server.should_exit = True
+            await asyncio.wait([serving], timeout=_CLOSING_SECONDS)
+            # A client that has stopped reading would hold its handler for ever.
+            for connection in [*server.server_state.connections]:
+                connection.transport.abort()
             await serving
         self._socket.close()
