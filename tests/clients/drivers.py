@@ -43,9 +43,7 @@ class Driver:
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
-        self.process.stdin.close()
-        self.process.stdout.close()
+        self.process.communicate()
 
 
 class Client(Driver):

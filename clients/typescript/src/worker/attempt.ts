@@ -1,0 +1,103 @@
+/** Runs one handler. Whatever that does, its attempt ends in exactly one result. */
+
+import { inspect } from "node:util";
+import type { Assignment, Failure, Welcome } from "../generated/dagwire/v1/worker.js";
+import { stringifyJson } from "../json.js";
+import { type NodeContext, NodeError, type NodeType } from "./authoring.js";
+import { AttemptContext, checkSize } from "./context.js";
+import type { ToStream } from "./messages.js";
+
+/** How long a handler that is told to stop has to unwind, before it is left behind. */
+export const UNWIND_MS = 1000;
+/** Node fires a longer timer at once. The server times such an attempt out by itself. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const METADATA_BYTES = 64 * 1024;
+const MESSAGE_CHARS = 4096;
+const NOTHING = new Uint8Array();
+const utf8 = new TextEncoder();
+
+export class Attempt {
+  readonly #assignment: Assignment;
+  readonly #valueBytes: number;
+  readonly #send: (message: ToStream) => void;
+  readonly #context: AttemptContext;
+  #timer: NodeJS.Timeout | undefined;
+  #stoppedBy: NodeError | undefined;
+  #ended = false;
+
+  constructor(assignment: Assignment, terms: Welcome, send: (message: ToStream) => void) {
+    this.#assignment = assignment;
+    this.#valueBytes = terms.valueBytes;
+    this.#send = send;
+    this.#context = new AttemptContext(assignment, terms.streamBytes, (kind) => {
+      if (!this.#ended) send({ kind: "update", update: { id: assignment.id, kind } });
+    });
+  }
+
+  async run(handler: NodeType["handler"], onError: (error: Error) => void): Promise<void> {
+    if (this.#stoppedBy) return this.#end(undefined);
+    const { timeoutMs } = this.#assignment;
+    if (timeoutMs > 0 && timeoutMs <= LONGEST_TIMER_MS) {
+      const timeOut = () => this.stop("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`);
+      this.#timer = setTimeout(timeOut, timeoutMs);
+    }
+    try {
+      this.#end(await handler(this.#context as NodeContext as NodeContext<never>));
+    } catch (thrown) {
+      const error = thrown instanceof NodeError ? thrown : new NodeError(describe(thrown));
+      this.#end(error.output, error);
+      if (error !== thrown && !this.#stoppedBy) {
+        const { nodeId, runId } = this.#context;
+        onError(new Error(`the handler of "${nodeId}" in run ${runId} threw`, { cause: thrown }));
+      }
+    }
+  }
+
+  stop(reason: string, message: string): void {
+    if (this.#stoppedBy) return;
+    this.#stoppedBy = new NodeError(message, { reason });
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#end(undefined), UNWIND_MS);
+    this.#context.controller.abort(this.#stoppedBy);
+  }
+
+  #end(output: unknown, thrown?: NodeError): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    clearTimeout(this.#timer);
+    const { metadata, usage } = this.#context;
+    let error = this.#stoppedBy ?? thrown;
+    let [outputJson, metadataJson] = [NOTHING, NOTHING];
+    try {
+      if (output !== undefined) outputJson = encode("the output", output, this.#valueBytes);
+      if (Object.keys(metadata).length > 0) {
+        metadataJson = encode("the metadata", metadata, METADATA_BYTES);
+      }
+    } catch (unwritable) {
+      error ??= unwritable as NodeError;
+    }
+    const { id } = this.#assignment;
+    const failure = error && failureOf(error);
+    this.#send({ kind: "result", result: { id, outputJson, metadataJson, failure, usage } });
+  }
+}
+
+function encode(what: string, value: unknown, limit: number): Uint8Array<ArrayBuffer> {
+  let text: string;
+  try {
+    text = stringifyJson(value);
+  } catch (error) {
+    const message = `${what} cannot be written as JSON: ${describe(error)}`;
+    throw new NodeError(message, { reason: "INVALID_OUTPUT", retryable: false });
+  }
+  checkSize(what, Buffer.byteLength(text), limit);
+  return utf8.encode(text);
+}
+
+function failureOf({ reason, message, retryable, retryAfterMs }: NodeError): Failure {
+  return { reason, message: message.slice(0, MESSAGE_CHARS), permanent: !retryable, retryAfterMs };
+}
+
+function describe(thrown: unknown): string {
+  return thrown instanceof Error ? `${thrown.name}: ${thrown.message}` : inspect(thrown);
+}

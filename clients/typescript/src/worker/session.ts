@@ -1,0 +1,100 @@
+/** One stream to the server, on a channel of its own, since the last one's connection may be dead. */
+
+import { type ClientDuplexStream, status as Code } from "@grpc/grpc-js";
+import { type Endpoint, openChannel, readCredentials } from "../endpoint.js";
+import {
+  type Hello,
+  WorkerServiceDefinition,
+  WorkRequest,
+  type WorkResponse,
+} from "../generated/dagwire/v1/worker.js";
+import { type Refusal, refusalOf } from "../status.js";
+import { wire } from "../wire.js";
+import type { Ledger } from "./ledger.js";
+
+const WELCOME_MS = 10_000;
+
+export class Session {
+  readonly ended: Promise<Refusal>;
+  readonly #ledger: Ledger;
+  readonly #call: ClientDuplexStream<WorkRequest, WorkResponse>;
+  #state: "greeting" | "idle" | "writing" | "over" = "greeting";
+  #saidDraining: boolean;
+  #silence: NodeJS.Timeout;
+  #heartbeat: NodeJS.Timeout | undefined;
+  #end!: (refusal: Refusal) => void;
+
+  constructor(
+    endpoint: Endpoint,
+    hello: Hello,
+    ledger: Ledger,
+    onResponse: (response: WorkResponse) => void,
+  ) {
+    const credentials = readCredentials(endpoint);
+    const channel = openChannel(endpoint);
+    const work = wire(WorkerServiceDefinition, WorkerServiceDefinition.methods.work);
+    this.#ledger = ledger;
+    this.#call = channel.makeBidiStreamRequest(...work, credentials);
+    this.ended = new Promise((resolve) => {
+      this.#end = (refusal) => {
+        this.#state = "over";
+        clearTimeout(this.#silence);
+        clearInterval(this.#heartbeat);
+        this.#call.cancel();
+        channel.close();
+        resolve(refusal);
+      };
+    });
+    this.#call.on("data", (response: WorkResponse) => {
+      if (this.#state === "over") return;
+      this.#read(response);
+      onResponse(response);
+    });
+    this.#call.on("error", () => {}); // The status says the same.
+    // The responses that came before the status are read first.
+    this.#call.on("status", (status) => setImmediate(this.#end, refusalOf(status)));
+    this.#silence = this.#endAfter(WELCOME_MS);
+    this.#saidDraining = ledger.draining;
+    this.#call.write(WorkRequest.create({ hello, draining: ledger.draining }));
+  }
+
+  /** One write at a time, so that all that comes up meanwhile shares the next. */
+  flush(): void {
+    const hasNews = this.#ledger.hasUnsent || this.#ledger.draining !== this.#saidDraining;
+    if (this.#state !== "idle" || !hasNews) return;
+    this.#state = "writing";
+    setImmediate(() => this.#write());
+  }
+
+  #write(): void {
+    if (this.#state === "over") return;
+    const request = this.#ledger.nextRequest();
+    this.#saidDraining = request.draining;
+    this.#call.write(request, () => this.#becomeIdle());
+  }
+
+  #becomeIdle(): void {
+    if (this.#state !== "over") this.#state = "idle";
+    this.flush();
+  }
+
+  #read(response: WorkResponse): void {
+    this.#silence.refresh();
+    this.#ledger.take(response);
+    if (!response.welcome) return;
+    const { heartbeatMs } = response.welcome;
+    clearTimeout(this.#silence);
+    this.#silence = this.#endAfter(2 * heartbeatMs);
+    this.#heartbeat = setInterval(() => this.#call.write(WorkRequest.create()), heartbeatMs);
+    this.#ledger.rewind();
+    this.#becomeIdle();
+  }
+
+  #endAfter(silentMs: number): NodeJS.Timeout {
+    return setTimeout(this.#end, silentMs, outage(`nothing came for ${silentMs} ms`));
+  }
+}
+
+export function outage(message: string): Refusal {
+  return { code: Code.UNAVAILABLE, message, details: new Uint8Array() };
+}

@@ -1,0 +1,145 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+import { Worker as Thread } from "node:worker_threads";
+import {
+  type EndpointOptions,
+  openChannel,
+  readCredentials,
+  resolveEndpoint,
+} from "../endpoint.js";
+import { type ServedType, Welcome } from "../generated/dagwire/v1/worker.js";
+import { stringifyJson } from "../json.js";
+import { errorOf } from "../status.js";
+import { Attempt, UNWIND_MS } from "./attempt.js";
+import type { NodeType } from "./authoring.js";
+import { type FromStream, keyOf, type Setup, type ToStream } from "./messages.js";
+
+const CAPACITY = 64;
+/** How long a worker that is aborted goes on trying to report its attempts. */
+const FAREWELL_MS = UNWIND_MS + 4000;
+
+export interface WorkerOptions extends EndpointOptions {
+  /** How many attempts it runs at once. */
+  capacity?: number;
+  /** For people. Defaults to the host's name. */
+  name?: string;
+  /** Told of what the worker outlives: a lost connection, a handler's bug. Defaults to stderr. */
+  onError?: (error: Error) => void;
+}
+
+/** Serves node types for a Dagwire server. Handlers run on the thread that calls `run`. */
+export class Worker {
+  /** Resolves once the server knows the types, so that graphs may use them. */
+  readonly ready: Promise<void>;
+  #becomeReady!: () => void;
+  readonly #handlers = new Map<string, NodeType["handler"]>();
+  readonly #setup: Setup;
+  readonly #onError: (error: Error) => void;
+  readonly #attempts = new Map<string, Attempt>();
+  #thread: Thread | undefined;
+  #terms = Welcome.create();
+  #draining = false;
+  #interrupted = false;
+
+  constructor(types: readonly NodeType[], options: WorkerOptions = {}) {
+    const { capacity = CAPACITY, name = hostname(), onError = console.error } = options;
+    if (!Number.isInteger(capacity) || capacity < 1) {
+      throw new RangeError(`capacity must be a whole number from 1 up, not ${capacity}`);
+    }
+    for (const type of types) {
+      if (this.#handlers.has(type.name)) throw new TypeError(`"${type.name}" is defined twice`);
+      this.#handlers.set(type.name, type.handler);
+    }
+    const hello = { workerId: randomUUID(), name, capacity, types: types.map(servedType) };
+    this.#setup = { endpoint: resolveEndpoint(options), hello };
+    this.#onError = onError;
+    this.ready = new Promise((resolve) => {
+      this.#becomeReady = resolve;
+    });
+  }
+
+  /**
+   * Serves until it has drained, through any outage. It throws if the server refuses its token or
+   * its types. Aborting `signal` is a drain that stops the handlers and reports INTERRUPTED.
+   */
+  async run({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
+    if (this.#thread) throw new Error("a worker runs only once");
+    signal?.throwIfAborted();
+    // A bad token or certificate is refused here. The thread takes one for a renewal under way.
+    readCredentials(this.#setup.endpoint);
+    openChannel(this.#setup.endpoint).close();
+    const script = new URL("./thread.js", import.meta.url);
+    const thread = new Thread(script, { workerData: this.#setup, execArgv: [] });
+    this.#thread = thread;
+    if (this.#draining) this.drain();
+
+    let farewell: NodeJS.Timeout | undefined;
+    const abort = () => {
+      this.drain();
+      this.#interrupt();
+      farewell = setTimeout(() => thread.terminate(), FAREWELL_MS);
+    };
+    signal?.addEventListener("abort", abort);
+    try {
+      await new Promise<void>((resolve, reject) => {
+        const { address } = this.#setup.endpoint;
+        thread.on("error", reject).on("exit", () => resolve());
+        thread.on("message", (message: FromStream) => {
+          if (message.kind === "work") this.#take(message.response);
+          else if (message.kind === "drained") resolve();
+          else if (message.kind === "outage") this.#onError(errorOf(message.refusal, address));
+          else reject(errorOf(message.refusal, address));
+        });
+      });
+    } finally {
+      signal?.removeEventListener("abort", abort);
+      clearTimeout(farewell);
+      this.#interrupt();
+      await thread.terminate();
+    }
+  }
+
+  /** Takes no more work. `run` returns once the server has the results of what is running. */
+  drain(): void {
+    this.#draining = true;
+    this.#thread?.postMessage({ kind: "drain" } satisfies ToStream);
+  }
+
+  #take({ welcome, assignments, cancels }: Extract<FromStream, { kind: "work" }>["response"]) {
+    if (welcome) {
+      this.#terms = welcome;
+      this.#becomeReady();
+    }
+    for (const assignment of assignments) {
+      const key = keyOf(assignment.id);
+      const attempt = new Attempt(assignment, this.#terms, (message) => {
+        if (message.kind === "result") this.#attempts.delete(key);
+        this.#thread?.postMessage(message);
+      });
+      this.#attempts.set(key, attempt);
+      if (this.#interrupted) this.#interrupt();
+      void attempt.run(this.#handlers.get(assignment.type) as NodeType["handler"], this.#onError);
+    }
+    for (const id of cancels) {
+      this.#attempts.get(keyOf(id))?.stop("CANCELLED", "the attempt was cancelled");
+    }
+  }
+
+  #interrupt(): void {
+    this.#interrupted = true;
+    for (const attempt of this.#attempts.values()) {
+      attempt.stop("INTERRUPTED", "the worker shut down");
+    }
+  }
+}
+
+function servedType(type: NodeType): ServedType {
+  const { name, description = "", paramsSchema, outputSchema, idempotent = false } = type;
+  return {
+    name,
+    description,
+    paramsSchemaJson: paramsSchema ? stringifyJson(paramsSchema) : "",
+    outputSchemaJson: outputSchema ? stringifyJson(outputSchema) : "",
+    idempotent,
+  };
+}
