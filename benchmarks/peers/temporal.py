@@ -1,4 +1,4 @@
-"""Temporal's development server on a file, with local activities, which are its fastest kind."""
+"""Temporal's development server on a file, by default with local activities, its fastest kind."""
 
 import asyncio
 import shutil
@@ -22,18 +22,16 @@ async def nothing() -> None:
 @workflow.defn(sandboxed=False)
 class Layers:
     @workflow.run
-    async def run(self, layers: list[list[str]]) -> None:
+    async def run(self, layers: list[list[str]], local: bool) -> None:
         patience = timedelta(minutes=5)
+        execute = workflow.execute_local_activity if local else workflow.execute_activity
         for layer in layers:
             await asyncio.gather(
-                *[
-                    workflow.execute_local_activity(nothing, start_to_close_timeout=patience)
-                    for _ in layer
-                ]
+                *[execute(nothing, start_to_close_timeout=patience) for _ in layer]
             )
 
 
-async def measure_in(folder: str) -> dict[str, float]:
+async def measure_in(folder: str, local: bool = True) -> dict[str, float]:
     program = shutil.which("temporal")
     if not program:
         raise SystemExit("the `temporal` command is not on the PATH: install it, or use --peer")
@@ -48,7 +46,7 @@ async def measure_in(folder: str) -> dict[str, float]:
 
         async def run_graph(shape: Shape) -> None:
             await server.client.execute_workflow(
-                Layers.run, in_layers(shape), id=str(uuid.uuid4()), task_queue=_QUEUE
+                Layers.run, args=[in_layers(shape), local], id=str(uuid.uuid4()), task_queue=_QUEUE
             )
 
         return await measure(run_graph)

@@ -30,6 +30,14 @@ def eventually(condition, what):
         time.sleep(0.01)
 
 
+def output_of(program, server, **options):
+    """Run a program that uses this server, to its successful end."""
+    environment = {**server.env, "DAGWIRE_SERVER": server.address}
+    done = subprocess.run(program, env=environment, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 class Driver:
     def __init__(self, language, server, arguments, env):
         place = {"DAGWIRE_SERVER": server.address, "DAGWIRE_TOKEN": server.token}
