@@ -26,6 +26,7 @@ from dagwire_cli.commands import (
     steering,
     stores,
     templates,
+    tokens,
     workers,
 )
 from dagwire_cli.exits import ExitCode, UsageError
@@ -58,6 +59,8 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "delete": steering.delete,
     "backup": stores.backup,
     "types": catalogue.types,
+    "workers": workers.list_workers,
+    "whoami": tokens.whoami,
     "schema": catalogue.schema,
     "template save": templates.save,
     "template get": templates.get,
@@ -66,8 +69,17 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "schedule save": schedules.save,
     "schedule list": schedules.list_schedules,
     "schedule delete": schedules.delete,
+    "token create": tokens.create,
+    "token list": tokens.list_tokens,
+    "token delete": tokens.delete,
+    "type delete": catalogue.delete,
 }
-_GROUPS = {"template": "Save graphs by name.", "schedule": "Submit templates by the clock."}
+_GROUPS = {
+    "template": "Save graphs by name.",
+    "schedule": "Submit templates by the clock.",
+    "token": "Say who may call a server.",
+    "type": "Forget node types that workers have served.",
+}
 
 app = typer.Typer(
     add_completion=False,

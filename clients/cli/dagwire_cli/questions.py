@@ -40,12 +40,14 @@ class Questions:
 
     async def ask_all(self) -> None:
         """Return when there can be nothing more to ask, or input has ended."""
-        approver = "" if self._alone else user_name()
+        approver = "" if self._alone else (await self._client.whoami()).name or user_name()
         with suppress(EOFError):
             while True:
                 run = await self._client.get(self._run_id, nodes=False)
                 async with aclosing(self._client.approvals(run.id, approver)) as requests:
-                    request = await anext(requests, None)
+                    request = await anext(
+                        (each async for each in requests if each.barred != approver), None
+                    )
                 if request is not None:
                     async with self._screen():
                         await self._ask_while_open(request, run.last_sequence)
@@ -89,7 +91,7 @@ class Questions:
                     request.node_id,
                     approval_id=request.approval_id,
                     comment=decision["comment"] or "",
-                    by=await _ask_name(request.approvers),
+                    by=await _ask_name(request.approvers) if self._alone else None,
                     data=await _ask_data(request.schema) if decision["yes"] else None,
                 )
             except (dagwire.InvalidRequestError, dagwire.PermissionDeniedError) as refusal:

@@ -24,6 +24,7 @@ from dagwire.results import (
     Failure,
     LayerNode,
     NewNode,
+    NewToken,
     Node,
     NodeType,
     Run,
@@ -31,8 +32,10 @@ from dagwire.results import (
     RunSummary,
     Schedule,
     Template,
+    Token,
     Usage,
     Validation,
+    Worker,
 )
 from dagwire.tools import tool_messages, tool_nodes
 
@@ -66,6 +69,7 @@ __all__ = [
     "InvalidRequestError",
     "LayerNode",
     "NewNode",
+    "NewToken",
     "Node",
     "NodeContext",
     "NodeError",
@@ -79,9 +83,11 @@ __all__ = [
     "RunSummary",
     "Schedule",
     "Template",
+    "Token",
     "UnavailableError",
     "Usage",
     "Validation",
+    "Worker",
     "node",
     "tool_messages",
     "tool_nodes",

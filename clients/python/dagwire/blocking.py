@@ -118,7 +118,6 @@ class Client:
     get = _call(AsyncClient.get)
     output = _call(AsyncClient.output)
     list = _iterate(AsyncClient.list)
-    types = _call(AsyncClient.types)
     cancel = _call(AsyncClient.cancel)
     approvals = _iterate(AsyncClient.approvals)
     approve = _call(AsyncClient.approve)
@@ -135,6 +134,13 @@ class Client:
     save_schedule = _call(AsyncClient.save_schedule)
     list_schedules = _call(AsyncClient.list_schedules)
     delete_schedule = _call(AsyncClient.delete_schedule)
+    types = _call(AsyncClient.types)
+    delete_type = _call(AsyncClient.delete_type)
+    workers = _call(AsyncClient.workers)
+    create_token = _call(AsyncClient.create_token)
+    list_tokens = _call(AsyncClient.list_tokens)
+    delete_token = _call(AsyncClient.delete_token)
+    whoami = _call(AsyncClient.whoami)
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
         if os.getpid() != self._pid:

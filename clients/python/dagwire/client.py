@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import AsyncGenerator, Iterable, Mapping
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from dagwire import decoding, encoding, extending, reading, submitting
-from dagwire.connection import Connection, Unary
+from dagwire import decoding, encoding, extending, library, operating, reading, steering, submitting
+from dagwire.connection import Connection
 from dagwire.encoding import Addition, DryRun, Graph, Input, plan_fields
 from dagwire.endpoint import Endpoint, File
-from dagwire.errors import InvalidGraphError, InvalidRequestError
+from dagwire.errors import InvalidGraphError
 from dagwire.events import Event, EventBatch
 from dagwire.fields import read_json
 from dagwire.results import (
     Approval,
     Extension,
-    NodeType,
     Run,
     RunDetails,
     RunSummary,
-    Schedule,
-    Template,
     Validation,
 )
 from dagwire.tools import ToolCalls, ToolTypes
 from dagwire.v1 import engine_pb2 as pb
-from dagwire.v1 import templates_pb2 as saved
 from dagwire.values import read_output, value_of
 from dagwire.watching import event_batches, watch_request
 
 RETRY_FOR_SECONDS = 60.0
 
-_Request = TypeVar("_Request")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _method(
+    call: Callable[Concatenate[Connection, _P], Awaitable[_T]],
+) -> Callable[Concatenate[AsyncClient, _P], Coroutine[Any, Any, _T]]:
+    """A call on a connection, as a method of the client that holds one."""
+
+    @functools.wraps(call)
+    async def method(self: AsyncClient, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return await call(self._connection, *args, **kwargs)
+
+    return method
 
 
 class AsyncClient:
@@ -208,28 +218,6 @@ class AsyncClient:
             for summary in page.runs:
                 yield decoding.run_summary(summary)
 
-    async def types(self) -> builtins.list[NodeType]:
-        """Give the node types that graphs may use, in order of name."""
-        engine = await self._connection.engine()
-        pages = self._connection.pages(engine.ListNodeTypes, pb.ListNodeTypesRequest())
-        return [decoding.node_type(message) async for page in pages for message in page.types]
-
-    async def cancel(
-        self, run_id: str, node_id: str | None = None, force: bool = False, reason: str = ""
-    ) -> str:
-        """Cancel a run or one node, and give the run's status.
-
-        The status stays "running" while `finally` nodes run; `force` cancels those too.
-        """
-        if force and node_id is not None:
-            raise InvalidRequestError("force is for a whole run, not a node", "INVALID_REQUEST")
-        engine = await self._connection.engine()
-        if node_id is None:
-            of_run = pb.CancelRunRequest(run_id=run_id, force=force, reason=reason)
-            return await self._act(engine.CancelRun, of_run)
-        of_node = pb.CancelNodeRequest(run_id=run_id, node_id=node_id, reason=reason)
-        return await self._act(engine.CancelNode, of_node)
-
     async def approvals(
         self, run_id: str | None = None, approver: str = ""
     ) -> AsyncGenerator[Approval]:
@@ -241,154 +229,27 @@ class AsyncClient:
                 context = await value_of(connection, message.run_id, message.request, "context")
                 yield decoding.approval(message, context)
 
-    async def approve(
-        self,
-        run_id: str,
-        node_id: str,
-        *,
-        comment: str = "",
-        data: Any = None,
-        by: str | None = None,
-        approval_id: str = "",
-    ) -> str:
-        """Approve a `human` node's request, and give the run's status.
+    cancel = _method(steering.cancel)
+    approve = _method(steering.approve)
+    reject = _method(steering.reject)
+    pause = _method(steering.pause)
+    resume = _method(steering.resume)
+    retry = _method(steering.retry)
+    fork = _method(steering.fork)
+    delete = _method(steering.delete)
 
-        `data` must fit the request's schema, and `by` defaults to the OS user's name. With
-        `approval_id`, the answer counts for that request and never for a later one.
-        """
-        yes = encoding.answer(pb.DECISION_APPROVE, run_id, node_id, comment, data, by, approval_id)
-        return await self._act((await self._connection.engine()).RespondApproval, yes)
+    save_template = _method(library.save_template)
+    get_template = _method(library.get_template)
+    list_templates = _method(library.list_templates)
+    delete_template = _method(library.delete_template)
+    save_schedule = _method(library.save_schedule)
+    list_schedules = _method(library.list_schedules)
+    delete_schedule = _method(library.delete_schedule)
 
-    async def reject(
-        self,
-        run_id: str,
-        node_id: str,
-        *,
-        comment: str = "",
-        data: Any = None,
-        by: str | None = None,
-        approval_id: str = "",
-    ) -> str:
-        """As `approve`, but the node fails with the reason REJECTED."""
-        no = encoding.answer(pb.DECISION_REJECT, run_id, node_id, comment, data, by, approval_id)
-        return await self._act((await self._connection.engine()).RespondApproval, no)
-
-    async def pause(self, run_id: str, reason: str = "") -> str:
-        """Let running nodes finish and start no more, and give the run's status."""
-        engine = await self._connection.engine()
-        return await self._act(engine.PauseRun, pb.PauseRunRequest(run_id=run_id, reason=reason))
-
-    async def resume(self, run_id: str) -> str:
-        """Let a paused run go on, and give its status."""
-        engine = await self._connection.engine()
-        return await self._act(engine.ResumeRun, pb.ResumeRunRequest(run_id=run_id))
-
-    async def retry(
-        self,
-        run_id: str,
-        from_: str | Iterable[str] | None = None,
-        outputs: Mapping[str, Any] | None = None,
-        budget: Mapping[str, Any] | None = None,
-    ) -> str:
-        """Make a run that has ended go on, keeping its completed work, and give its status.
-
-        The nodes in `from_` and all after them run again too. `outputs`, by node id, completes
-        failed or cancelled nodes without running them. `budget` replaces the run's.
-        """
-        request = pb.RetryRunRequest(
-            run_id=run_id,
-            from_nodes=encoding.one_or_several(from_),
-            outputs_json=encoding.json_by_node(outputs, "output"),
-            budget=encoding.budget_message(budget),
-        )
-        return await self._act((await self._connection.engine()).RetryRun, request)
-
-    async def fork(
-        self,
-        run_id: str,
-        from_: str | Iterable[str] | None = None,
-        params: Mapping[str, Any] | None = None,
-        input: Input = None,
-        request_id: str | None = None,
-    ) -> Run:
-        """Start a run that reuses another's results, and return once it is on disk.
-
-        `params`, by node id, and `input` override the earlier run's key by key. What they affect
-        runs again, as do the nodes in `from_` and all after them.
-        """
-        request = pb.ForkRunRequest(
-            run_id=run_id,
-            from_nodes=encoding.one_or_several(from_),
-            params_json=encoding.json_by_node(params, "params"),
-            request_id=request_id or "",
-            **encoding.input_fields(input),
-        )
-        response = await self._connection.change((await self._connection.engine()).ForkRun, request)
-        return decoding.brief(await reading.details(self._connection, response.run_id))
-
-    async def delete(self, run_id: str) -> None:
-        """Delete a run that has ended, with its events and values."""
-        engine = await self._connection.engine()
-        await self._connection.change(engine.DeleteRun, pb.DeleteRunRequest(run_id=run_id))
-
-    async def save_template(self, name: str, graph: Graph) -> int:
-        """Save a graph as a template's next version, unless it is the latest. Give its version."""
-        connection, plan = self._connection, plan_fields(graph, None)
-        request = saved.SaveTemplateRequest(name=name, **plan)
-        async with submitting.every_fault(connection, plan):
-            return (
-                await connection.change((await connection.engine()).SaveTemplate, request)
-            ).version
-
-    async def get_template(self, name: str, version: int = 0) -> Template:
-        """Give a template with its document; by default, its latest version."""
-        engine = await self._connection.engine()
-        request = saved.GetTemplateRequest(name=name, version=version)
-        response = await self._connection.call(engine.GetTemplate, request)
-        return decoding.template(response.template)
-
-    async def list_templates(self, name: str | None = None) -> builtins.list[Template]:
-        """Give each template's latest version by name, or every version of one, oldest first."""
-        engine = await self._connection.engine()
-        pages = self._connection.pages(
-            engine.ListTemplates, saved.ListTemplatesRequest(name=name or "")
-        )
-        return [decoding.template(message) async for page in pages for message in page.templates]
-
-    async def delete_template(self, name: str, version: int = 0) -> None:
-        """Delete one version of a template; by default, all of them. Its runs stay."""
-        request = saved.DeleteTemplateRequest(name=name, version=version)
-        await self._connection.change((await self._connection.engine()).DeleteTemplate, request)
-
-    async def save_schedule(
-        self,
-        name: str,
-        template: str,
-        cron: str,
-        time_zone: str = "UTC",
-        input: Input = None,
-        allow_overlap: bool = False,
-    ) -> Schedule:
-        """Submit a template at the times of `cron`. This replaces any schedule of the same name."""
-        plan = plan_fields(None, input, template)
-        schedule = saved.Schedule(
-            name=name, cron=cron, time_zone=time_zone, allow_overlap=allow_overlap, **plan
-        )
-        engine = await self._connection.engine()
-        request = saved.SaveScheduleRequest(schedule=schedule)
-        response = await self._connection.change(engine.SaveSchedule, request)
-        return decoding.schedule(response.schedule)
-
-    async def list_schedules(self) -> builtins.list[Schedule]:
-        """Give the schedules, in order of name."""
-        engine = await self._connection.engine()
-        pages = self._connection.pages(engine.ListSchedules, saved.ListSchedulesRequest())
-        return [decoding.schedule(message) async for page in pages for message in page.schedules]
-
-    async def delete_schedule(self, name: str) -> None:
-        """Delete a schedule. Its runs stay."""
-        engine = await self._connection.engine()
-        await self._connection.change(engine.DeleteSchedule, saved.DeleteScheduleRequest(name=name))
-
-    async def _act(self, method: Unary[_Request, Any], request: _Request) -> str:
-        return decoding.RUN_STATUSES[(await self._connection.change(method, request)).status]
+    types = _method(operating.types)
+    delete_type = _method(operating.delete_type)
+    workers = _method(operating.workers)
+    create_token = _method(operating.create_token)
+    list_tokens = _method(operating.list_tokens)
+    delete_token = _method(operating.delete_token)
+    whoami = _method(operating.whoami)

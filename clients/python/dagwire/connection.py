@@ -13,6 +13,7 @@ import grpc
 from dagwire.encoding import new_request_id
 from dagwire.endpoint import Endpoint
 from dagwire.errors import DagwireError, OverloadedError, UnavailableError
+from dagwire.tracing import trace_headers
 from dagwire.v1.engine_pb2_grpc import EngineServiceStub
 
 if TYPE_CHECKING:
@@ -78,11 +79,14 @@ class Connection:
             self._reached |= reached
         return self._stub
 
-    async def call(self, method: Unary[_Request, _Response], request: _Request) -> _Response:
+    async def call(
+        self, method: Unary[_Request, _Response], request: _Request, *headers: tuple[str, str]
+    ) -> _Response:
+        metadata = grpc.aio.Metadata(*self._metadata, *headers) if headers else self._metadata
         backoff = None
         while True:
             try:
-                return await method(request, metadata=self._metadata)
+                return await method(request, metadata=metadata)
             except _FAILURES as failure:
                 backoff = await self._recover(failure, backoff)
 
@@ -90,7 +94,7 @@ class Connection:
         """Make a call that changes something. It gets a request id, so that resending is safe."""
         named: Any = request
         named.request_id = named.request_id or new_request_id()
-        return await self.call(method, request)
+        return await self.call(method, request, *trace_headers())
 
     async def pages(
         self, method: Unary[_Request, _Response], request: _Request

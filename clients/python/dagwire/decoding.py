@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from msgspec import structs
+
 from dagwire.errors import Fault
 from dagwire.fields import read_failure, read_json, read_optional_time, read_time, read_usage
 from dagwire.results import (
     Approval,
     ConditionalEdge,
     LayerNode,
+    NewToken,
     Node,
     NodeType,
     Run,
@@ -15,11 +18,13 @@ from dagwire.results import (
     RunSummary,
     Schedule,
     Template,
+    Token,
     Usage,
     Validation,
+    Worker,
 )
+from dagwire.v1 import access_pb2, graph_pb2, templates_pb2, worker_pb2
 from dagwire.v1 import engine_pb2 as pb
-from dagwire.v1 import graph_pb2, templates_pb2
 
 
 class _Names(dict[int, str]):
@@ -33,6 +38,7 @@ class _Names(dict[int, str]):
 
 
 RUN_STATUSES = _Names(pb.RunStatus, "RUN_STATUS_")
+ROLES = _Names(access_pb2.Role, "ROLE_")
 _NODE_STATUSES = _Names(pb.NodeStatus, "NODE_STATUS_")
 _OUTCOMES = _Names(graph_pb2.Outcome, "OUTCOME_")
 _NO_USAGE = Usage()
@@ -180,3 +186,28 @@ def node_type(message: pb.NodeType) -> NodeType:
         disabled_reason=message.disabled_reason or None,
         remote=message.remote,
     )
+
+
+def worker(message: worker_pb2.Worker) -> Worker:
+    return Worker(
+        id=message.worker_id,
+        name=message.name,
+        types=list(message.types),
+        capacity=message.capacity,
+        running=message.running,
+        connected=message.connected,
+        draining=message.draining,
+    )
+
+
+def token(message: access_pb2.Token) -> Token:
+    return Token(
+        name=message.name,
+        namespace=message.namespace,
+        roles=[ROLES[role] for role in message.roles],
+        created_at=read_optional_time(message.create_unix_micros),
+    )
+
+
+def new_token(response: access_pb2.CreateTokenResponse) -> NewToken:
+    return NewToken(**structs.asdict(token(response.token)), secret=response.secret)

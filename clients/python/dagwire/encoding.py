@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from dagwire.decoding import RUN_STATUSES
+from dagwire.decoding import ROLES, RUN_STATUSES
 from dagwire.errors import Fault, InvalidGraphError, InvalidRequestError
 from dagwire.local import user_name
 from dagwire.v1 import engine_pb2 as pb
+from dagwire.v1.access_pb2 import Role
 from dagwire.v1.graph_pb2 import Budget, TaskGraph
 from dagwire.v1.templates_pb2 import TemplateVersion
 
@@ -72,10 +73,18 @@ def run_filter(run_id: str | None) -> str:
 def run_status(status: str | None) -> pb.RunStatus.ValueType:
     if status is None:
         return pb.RUN_STATUS_UNSPECIFIED
-    if status not in RUN_STATUSES.values():
-        known = ", ".join(RUN_STATUSES.values())
-        raise _invalid(f'unknown run status: "{status}" (available: {known})')
-    return pb.RunStatus.Value(f"RUN_STATUS_{status.upper()}")
+    return pb.RunStatus.ValueType(_number(status, RUN_STATUSES, "run status"))
+
+
+def roles(words: str | Iterable[str]) -> list[Role.ValueType]:
+    return [Role.ValueType(_number(word, ROLES, "role")) for word in one_or_several(words)]
+
+
+def _number(word: str, names: Mapping[int, str], what: str) -> int:
+    for number, name in names.items():
+        if name == word:
+            return number
+    raise _invalid(f'unknown {what}: "{word}" (available: {", ".join(names.values())})')
 
 
 def answer(

@@ -36,8 +36,8 @@ class Endpoint:
         token: str | None,
         tls: bool | None,
         ca_file: File | None,
-        cert_file: File | None,
-        key_file: File | None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
     ) -> None:
         for name, file in ("ca_file", ca_file), ("cert_file", cert_file):
             if file is not None and tls is False:

@@ -46,7 +46,7 @@ class InvalidGraphError(InvalidRequestError):
 
 
 class NotFoundError(DagwireError):
-    """There is no such run, node, template or schedule."""
+    """There is no such run, node, template, schedule, type or token."""
 
 
 class ConflictError(DagwireError):
@@ -54,11 +54,11 @@ class ConflictError(DagwireError):
 
 
 class AuthenticationError(DagwireError):
-    """The token is missing or wrong."""
+    """The token is missing, wrong or revoked."""
 
 
 class PermissionDeniedError(DagwireError):
-    """The person who answered is not among the request's approvers."""
+    """The token lacks the role, or the person who answered a request may not."""
 
 
 class OverloadedError(DagwireError):

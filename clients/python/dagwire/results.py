@@ -233,6 +233,40 @@ class NodeType(Struct, frozen=True):
     """Workers run it, and its nodes wait while there are none."""
 
 
+class Worker(Struct, frozen=True, rename={"id": "worker_id"}):
+    """A process that serves node types, and holds a lease."""
+
+    id: str
+    name: str
+    types: list[str]
+    capacity: int
+    running: int
+    connected: bool
+    """False while it is away, and may yet come back to its work."""
+    draining: bool
+    """It takes no more work."""
+
+
+class Token(Struct, frozen=True):
+    """Who a caller is, and what it may do."""
+
+    name: str
+    """Empty for the server's own token."""
+    namespace: str
+    roles: list[str]
+    created_at: datetime | None
+
+
+class NewToken(Token, frozen=True):
+    """A token that has just been made."""
+
+    secret: str
+    """What its holder sends. It is left out of the repr, which may end up in a log."""
+
+    def __repr__(self) -> str:
+        return f"<NewToken {self.name!r} in {self.namespace!r}>"
+
+
 def _outcome(of: RunDetails | Node) -> dict[str, Any]:
     error = of.error and structs.asdict(of.error)
     usage = {"usage": structs.asdict(of.usage)} if of.usage else {}

@@ -47,7 +47,7 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
         error = errors.UnavailableError(message, "UNAVAILABLE")
     elif code is grpc.StatusCode.UNAUTHENTICATED:
         # The server's own advice is for those who write the metadata by hand.
-        message = f"the token for {address} is missing or wrong: set DAGWIRE_TOKEN to the server's"
+        message = f"the token for {address} is missing, wrong or revoked: set DAGWIRE_TOKEN"
         error = errors.AuthenticationError(message, reason)
     elif code is grpc.StatusCode.RESOURCE_EXHAUSTED and retry.HasField("retry_delay"):
         error = errors.OverloadedError(message, reason)

@@ -28,7 +28,11 @@ class Answer:
         str | None, typer.Option(metavar="JSON|@FILE", help="What the request's schema wants.")
     ] = None
     by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who answers; by default, your user name.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Who answers, unless your token has a name; by default, your user name.",
+        ),
     ] = None
     approval_id: Annotated[
         str, typer.Option(metavar="ID", help="Answer this request, and never a later one.")

@@ -40,6 +40,15 @@ async def types(
         terminal.write_lines(node_types.manual(known[name]))
 
 
+async def delete(
+    *, name: Annotated[str, typer.Argument(metavar="NAME", help="The type's name.")], remote: Remote
+) -> None:
+    """Forget a node type that no worker serves any longer."""
+    async with remote.client() as client:
+        await client.delete_type(name)
+    terminal.write_lines([f"type {name} deleted"])
+
+
 def schema(context: typer.Context, plugin: Plugins = None) -> None:
     """Print the JSON Schema of graph documents."""
     terminal.claim_stdout()

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from dagwire_cli import terminal
 from dagwire_cli.engine import LimitFlags, Remote, Workspace, listed, parse_limits
 from dagwire_cli.hosting import AllowShell, Grace, operator_policy
-from dagwire_cli.options import Plugins, setting
+from dagwire_cli.options import Json, Plugins, setting
+from dagwire_cli.views import operations
 
 _MOST_CAPACITY = 100_000
 
@@ -54,3 +56,13 @@ def worker(
             host=host,
         )
     )
+
+
+async def list_workers(*, json: Json = False, remote: Remote) -> None:
+    """List a server's workers, and how busy they are."""
+    async with remote.client() as client:
+        workers = await client.workers()
+    if json:
+        terminal.write_json(workers)
+    else:
+        terminal.write_lines(operations.workers(workers))

@@ -43,6 +43,8 @@ def in_full(request: Approval) -> Iterator[str]:
         yield f"  schema: {to_json(request.schema)}"
     if request.approvers:
         yield f"  approvers: {', '.join(request.approvers)}"
+    if request.barred:
+        yield f"  barred, as the run's submitter: {request.barred}"
     yield f"  approval id: {request.approval_id}"
 
 
@@ -68,6 +70,8 @@ def how_to_go_on(run: Run, requests: Sequence[Approval], flags: Sequence[str]) -
         yield from (command(verb, run.id, request.node_id) for verb in ("approve", "reject"))
         if request.approvers and user_name() not in request.approvers:
             yield f"    add --by with one of: {', '.join(request.approvers)}"
+        if request.barred:
+            yield f"    {request.barred} submitted the run, so somebody else must answer"
         if request.schema is not None:
             yield f"    to approve, add --data with JSON that fits {to_json(request.schema)}"
     if len(requests) > _REQUESTS_SHOWN or any(each.context is not None for each in requests):
