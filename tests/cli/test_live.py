@@ -31,3 +31,14 @@ def test_ten_thousand_nodes_fit_the_terminal_around_the_one_at_work(remote):
 
     terminal.process.send_signal(signal.SIGINT)
     assert terminal.finish() == 1
+
+
+def test_it_says_why_a_node_is_queued(cli):
+    held = {"type": "report", "params": {"message": "", "chunks": [], "hold": True}}
+    nodes = [{"id": name, "concurrency": {"key": "door"}, **held} for name in "ab"]
+    terminal = cli.on_terminal("run", {"nodes": nodes}, "--plugin", PLUGIN, columns=120)
+
+    assert "concurrency" in terminal.wait_for("queued: ")
+
+    terminal.process.send_signal(signal.SIGINT)
+    assert terminal.finish() == 1

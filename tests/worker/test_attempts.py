@@ -19,9 +19,9 @@ def test_the_hello_describes_the_plugins_types_and_no_others(scripted):
 def test_a_handler_has_the_whole_context(scripted):
     inputs = {"a": pb.Input(output_json=b"[1]", metadata_json=b'{"m":2}'), "b": pb.Input()}
 
-    result = scripted.run("context", {"n": 10**30}, key="k", inputs=inputs)
+    result = scripted.run("context", {"n": 10**30}, key="k", traceparent="trace", inputs=inputs)
 
-    seen = ["run", 1, "k", "", {"n": 10**30}, {"a": [[1], {"m": 2}], "b": [None, {}]}]
+    seen = ["run", 1, "k", "trace", {"n": 10**30}, {"a": [[1], {"m": 2}], "b": [None, {}]}]
     assert json.loads(result.output_json) == seen
     assert json.loads(result.metadata_json) == {"seen": True}
     assert (result.usage.input_tokens, result.usage.output_tokens, result.usage.cost) == (2, 4, 0.5)

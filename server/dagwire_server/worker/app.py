@@ -9,12 +9,16 @@ import signal
 import sys
 import uuid
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import uvloop
 
+from dagwire import local
 from dagwire.endpoint import Endpoint
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server import hosting, logs
+from dagwire_server import logs, tuning
+from dagwire_server.config import Policy
+from dagwire_server.errors import StartupError
 from dagwire_server.masking import Secrets
 from dagwire_server.worker.link import Link
 from dagwire_server.worker.wire import HostSettings
@@ -41,10 +45,9 @@ def work(config: WorkerConfig) -> None:
     logs.log_as_json(Secrets({}))
     settings = config.host
     if settings.builtins:
-        policy = hosting.prepare_workspace(settings.policy, settings.plugins, config.endpoint.files)
-        settings = replace(settings, policy=policy)
+        settings = replace(settings, policy=_prepare_workspace(config))
         _keep_token_from_commands()
-    hosting.tune_process()
+    tuning.tune_collector()
     uvloop.run(_work(config, settings))
 
 
@@ -84,6 +87,19 @@ async def _drain_when_told(workload: Workload, signals: asyncio.Queue[None], gra
     workload.outbox.drain()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(signals.get(), grace)
+
+
+def _prepare_workspace(config: WorkerConfig) -> Policy:
+    policy = config.host.policy
+    try:
+        policy.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StartupError(
+            f"cannot use the workspace {policy.workspace}: {error.strerror}"
+        ) from None
+    code = (Path(plugin) for plugin in config.host.plugins if plugin.endswith(".py"))
+    own = (local.token_file(), *config.endpoint.files, *code)
+    return replace(policy, hidden=tuple(path.resolve() for path in own if path))
 
 
 def _keep_token_from_commands() -> None:

@@ -9,7 +9,7 @@ import threading
 
 import uvloop
 
-from dagwire_server import hosting, logs
+from dagwire_server import logs, tuning
 from dagwire_server.errors import StartupError
 from dagwire_server.worker.host.attempt import NO_SECRETS
 from dagwire_server.worker.host.offer import served_registry, served_type
@@ -30,7 +30,8 @@ def main() -> None:
         reports.sendall(frame(pickle.dumps(error)))
         return
     _leave_signals_to_the_worker()
-    hosting.tune_process()
+    tuning.allow_open_files()
+    tuning.tune_collector()
     reports.sendall(frame(pickle.dumps(list(map(served_type, registry.catalogue.values())))))
     uvloop.run(Runner(registry, settings.limits, reports).run(orders))
 

@@ -147,6 +147,7 @@ def _launch(assignment: pb.Assignment) -> Launch:
         key=assignment.key,
         has_cost_budget=assignment.has_cost_budget,
         caching=None,
+        traceparent=assignment.traceparent,
     )
 
 
