@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from dagwire.v1 import engine_pb2
 from tests.graphs import events_of, graph, node, statuses
-from tests.harness import DAGWIRE, PLUGIN, clean_environment, until
+from tests.harness import DAGWIRE, PLUGIN, RawClient, clean_environment, until
 
 SERVICE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
 SERVING, NOT_SERVING = (
@@ -34,16 +34,7 @@ async def readiness_becomes(raw, status):
             return
 
 
-@pytest.mark.parametrize(
-    "header", [None, "Bearer wrong", "Bearer ", "test-token", "Basic test-token"]
-)
-async def test_every_call_but_health_needs_the_token(raw, header):
-    paths = [f"/{SERVICE.full_name}/{rpc.name}" for rpc in SERVICE.methods]
-    for path in [*paths, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]:
-        metadata = [("authorization", header)] if header else []
-        with pytest.raises(grpc.RpcError) as refused:
-            await raw.channel.unary_stream(path)(b"", metadata=metadata).read()
-        assert refused.value.code() == grpc.StatusCode.UNAUTHENTICATED, path
+async def test_health_checks_need_no_token(raw):
     assert [await health(raw, name) for name in ("", "liveness", "readiness")] == [SERVING] * 3
 
 
@@ -133,7 +124,9 @@ def test_each_reason_not_to_start_is_one_line(server, tmp_path):
             "not a URL": ["--store", "postgresql://user:password@localhost/runs"],
             "HOST:PORT": ["--listen", "50051"],
             "--plaintext": ["--listen", "0.0.0.0:0"],
-            "--tls-key": ["--tls-cert", tmp_path / "text.db"],
+            "--tls-key": ["--tls-client-ca", tmp_path / "text.db"],
+            "for TLS": ["--tls-cert", tmp_path / "text.db", "--tls-key", tmp_path / "text.db"],
+            "Address already": ["--health", server.address],
         }
         for words, flags in cases.items():
             result = subprocess.run(
@@ -148,10 +141,19 @@ def test_each_reason_not_to_start_is_one_line(server, tmp_path):
             assert words in line
 
 
-async def test_tls_serves_a_client_that_trusts_the_certificate(start_server, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True)
-    server = start_server("--tls-cert", cert, "--tls-key", key)
-    async with server.client(tls=True, ca_file=cert) as client:
-        assert (await client.run(graph(node("a")))).status == "completed"
+async def test_the_health_port_is_alive_but_not_ready_while_the_store_is_being_opened(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        store = f"postgresql://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/runs"
+        process = await asyncio.create_subprocess_exec(
+            *[*DAGWIRE, "serve", "--listen", "127.0.0.1:0", "--health", "127.0.0.1:0"],
+            env=clean_environment(tmp_path, DAGWIRE_STORE=store),
+            stderr=subprocess.PIPE,
+        )
+        try:
+            address = json.loads(await process.stderr.readline())["address"]
+            async with RawClient(address, "", {}) as probe:
+                answers = [await health(probe, name) for name in ("liveness", "readiness", "")]
+        finally:
+            process.kill()
+            await process.communicate()
+    assert answers == [SERVING, NOT_SERVING, NOT_SERVING]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,8 @@ from dagwire_server.api.roles import ROLES
 from dagwire_server.errors import UnauthenticatedError, UnavailableError
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Keyring, TokenRecord
 from dagwire_server.store.interface import StoreError
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1
 """How long a token that another replica has revoked may go on working."""
@@ -69,6 +72,7 @@ class Grants:
 
     async def follow_forever(self) -> None:
         """While the database fails, the last reading holds."""
+        works = True
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
@@ -78,9 +82,12 @@ class Grants:
             try:
                 async with asyncio.timeout(_READ_SECONDS):
                     await self._read()
-                reading.set_result(True)
-            except (StoreError, TimeoutError):
-                reading.set_result(False)
+                works = True
+            except (StoreError, TimeoutError) as error:
+                if works:
+                    logger.warning("cannot read the tokens", extra={"error": repr(error)})
+                works = False
+            reading.set_result(works)
             await asyncio.sleep(_PAUSE_SECONDS)
 
 
