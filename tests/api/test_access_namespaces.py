@@ -81,7 +81,7 @@ async def test_a_worker_serves_its_own_namespace_alone(shared, clients):
         await work.read()
         with pytest.raises(dagwire.InvalidGraphError, match="unknown task type"):
             await clients.default.submit(plan)
-        assert not (await raw.ListWorkers()).workers
+        assert not (await call(shared, shared.token, "ListWorkers")).workers
         run = await clients.team.submit(plan)
         (assignment,) = (await work.read()).assignments
     assert assignment.id.run_id == run.id
@@ -175,10 +175,6 @@ async def test_all_namespaces_drain_together_and_resume_unasked(start_server, tm
         await asyncio.sleep(0.02)
     async with server.client(token=secrets[1]) as team:
         await until(team.watch(held.id), "workflow_completed")
-    stored = b"".join(
-        path.read_bytes() for path in server.folder.glob("store.db*") if path.is_file()
-    )
-    assert secrets[1].encode() not in stored
 
 
 def provisions(tmp_path, store="store.db", **settings):

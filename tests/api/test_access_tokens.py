@@ -46,7 +46,9 @@ async def test_a_resend_gives_the_same_secret_until_the_token_is_revoked(server)
     assert "has since been revoked" in await refusal(make())
     assert (await refusal(call(server, secret, "GetCaller"))).startswith("UNAUTHENTICATED")
     assert (await call(server, successor, "GetCaller")).token.name == name
-    assert secret not in "".join(server.stderr)
+    stored = [server.query(f"SELECT * FROM {table}") for table in ("tokens", "receipts")]
+    assert name in repr(stored)
+    assert not any(each in repr([stored, server.stderr]) for each in (secret, successor))
 
 
 async def test_another_admin_learns_nothing_by_the_same_request_id(server):
@@ -100,6 +102,11 @@ async def test_only_the_servers_own_token_manages_other_namespaces(server):
     assert (team, "boss") not in await names(server, server.token)
 
 
+async def read_to_the_end(stream):
+    while await stream.read() is not grpc.aio.EOF:
+        pass
+
+
 async def test_revoking_a_token_ends_its_streams_and_its_waits(server, client):
     name = unique("leaver")
     metadata = bearer(await make_token(server, "submit", "work", name=name))
@@ -116,7 +123,7 @@ async def test_revoking_a_token_ends_its_streams_and_its_waits(server, client):
         started = await until(client.watch(name=name, from_start=True), "node_started")
 
         await call(server, server.token, "DeleteToken", name=name)
-        for open_call in (idle.read(), work.read(), waiting):
+        for open_call in (read_to_the_end(idle), read_to_the_end(work), waiting):
             assert await refusal(open_call) == "UNAUTHENTICATED: the token has been revoked"
     assert (await client.get(started.run_id)).status == "running"
     await client.cancel(started.run_id)

@@ -121,7 +121,7 @@ def test_each_reason_not_to_start_is_one_line(server, tmp_path):
             "in use": ["--listen", server.address],
             "is locked": ["--store", server.store],
             "not a database": ["--store", tmp_path / "text.db"],
-            "not a URL": ["--store", "postgresql://user:password@localhost/runs"],
+            "or a postgresql:// URL": ["--store", "mysql://user:password@localhost/runs"],
             "HOST:PORT": ["--listen", "50051"],
             "--plaintext": ["--listen", "0.0.0.0:0"],
             "--tls-key": ["--tls-client-ca", tmp_path / "text.db"],

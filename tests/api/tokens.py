@@ -5,7 +5,7 @@ import uuid
 import grpc
 import pytest
 
-from dagwire.v1 import access_pb2, engine_pb2, engine_pb2_grpc, templates_pb2
+from dagwire.v1 import access_pb2, engine_pb2, engine_pb2_grpc, worker_pb2
 
 
 def unique(prefix):
@@ -14,7 +14,7 @@ def unique(prefix):
 
 async def call(server, secret, rpc, **fields):
     """One unary call, on a channel of its own."""
-    modules = (access_pb2, engine_pb2, templates_pb2)
+    modules = (access_pb2, engine_pb2, worker_pb2)
     request = next(filter(None, (getattr(each, f"{rpc}Request", None) for each in modules)))
     async with grpc.aio.insecure_channel(server.address) as channel:
         method = getattr(engine_pb2_grpc.EngineServiceStub(channel), rpc)
