@@ -83,8 +83,9 @@ async def test_a_worker_serves_its_own_namespace_alone(shared, clients):
             await clients.default.submit(plan)
         assert not (await call(shared, shared.token, "ListWorkers")).workers
         run = await clients.team.submit(plan)
-        (assignment,) = (await work.read()).assignments
-    assert assignment.id.run_id == run.id
+        while not (assignments := (await work.read()).assignments):
+            pass
+    assert assignments[0].id.run_id == run.id
 
 
 async def test_each_namespace_has_only_its_own_secrets(clients):

@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from dagwire.v1 import engine_pb2
 from tests.graphs import events_of, graph, node, statuses
-from tests.harness import DAGWIRE, PLUGIN, RawClient, clean_environment, until
+from tests.harness import DAGWIRE, PLUGIN, RawClient, clean_environment, sqlite_only, until
 
 SERVICE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
 SERVING, NOT_SERVING = (
@@ -93,6 +93,7 @@ async def test_an_idle_server_with_watchers_exits_without_using_its_grace(start_
         assert await asyncio.to_thread(server.stop) == 0
 
 
+@sqlite_only
 @pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")
 async def test_a_full_disk_makes_the_server_unready_until_there_is_room(start_server):
     server = start_server("--plugin", PLUGIN)
@@ -113,6 +114,7 @@ async def test_a_full_disk_makes_the_server_unready_until_there_is_room(start_se
         assert (await events_of(client, run.id))[-1].kind == "workflow_completed"
 
 
+@sqlite_only
 def test_each_reason_not_to_start_is_one_line(server, tmp_path):
     (tmp_path / "text.db").write_text("not a database, but long enough to be read as one" * 9)
     with socket.create_server(("127.0.0.1", 0)) as taken:
