@@ -59,6 +59,10 @@ class ScriptedWorker:
     async def assignment(self):
         return await self._heard["assignments"].get()
 
+    @property
+    def has_assignments(self):
+        return not self._heard["assignments"].empty()
+
     async def cancel(self):
         return await self._heard["cancels"].get()
 

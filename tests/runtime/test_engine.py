@@ -33,7 +33,7 @@ async def engine(tmp_path, monkeypatch):
     registry = build_registry(config.policy, config.limits, [PLUGIN])
     registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
     store = SqliteStore(tmp_path / "store.db")
-    running = Engine(store, store.library, 0, registry, Secrets({}), config)
+    running = await Engine.open(store, registry, Secrets({}), config)
     yield running
     await running.shut_down(0)
     await store.close()
@@ -42,8 +42,8 @@ async def engine(tmp_path, monkeypatch):
 
 async def submit(engine, plan, request_id="", wait=True):
     run = await engine.intake.submit(Submission(json.dumps(plan)), request_id)
-    run = await engine.intake.at_rest(run) if wait else run
-    return run.machine.state, run.standing.status
+    standing = await engine.waiting.at_rest(run.run_id) if wait else run.standing
+    return await engine.history.view(run.run_id), standing.status
 
 
 async def last_kind(engine, run_id):
@@ -89,7 +89,7 @@ async def test_nothing_is_answered_or_started_before_its_commit(engine, tmp_path
     plan = graph(node("a", "record", {"path": str(tmp_path / "starts")}))
     answer = asyncio.create_task(submit(engine, plan, wait=False))
     await writing.wait()
-    assert await engine.store.head() == engine.bus.head == 0
+    assert await engine.store.head() == 0
     assert not answer.done()
     assert not (tmp_path / "starts").exists()
     disk.set()

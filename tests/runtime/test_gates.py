@@ -108,9 +108,9 @@ async def test_a_run_with_many_keys_does_not_crowd_out_another(
 
 async def test_a_rate_spaces_starts_across_runs(client, unique):
     plan = graph(node("a", "echo", for_each=[1, 2, 3], rate={"key": unique, "per_second": 10}))
-    began = (await finish(client, graph(node("a")))).start_time
+    began = (await finish(client, graph(node("a")))).started_at
     runs = await asyncio.gather(*(finish(client, plan) for _ in range(2)))
-    starts = sorted(each.start_time for run in runs for each in [*run.nodes.values()][1:])
+    starts = sorted(each.started_at for run in runs for each in [*run.nodes.values()][1:])
     for at, start in enumerate(starts):
         assert (start - began).total_seconds() >= at * 0.099
 

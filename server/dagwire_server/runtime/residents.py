@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
-from dagwire_server.errors import NotFoundError, UnavailableError
+from dagwire_server.errors import UnavailableError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.limits import DORMANT_SECONDS
@@ -145,13 +145,13 @@ class Residents:
                 if run_id not in self._damaged:
                     async with self.visit(run_id):
                         pass
-            except (OwnedElsewhereError, NotFoundError):
-                self._strays.discard(run_id)
-            except (StoreError, UnavailableError):
+            except (OwnedElsewhereError, StoreError, UnavailableError):
                 pass
             except Exception:
-                logger.exception("cannot resume a run", extra={"run_id": run_id})
-                self._damaged.add(run_id)
+                if await self._store.read_record(run_id):
+                    logger.exception("cannot resume a run", extra={"run_id": run_id})
+                    self._damaged.add(run_id)
+                self._strays.discard(run_id)
 
     async def _load(self, run_id: str) -> Run:
         if cluster := self._replica.cluster:
