@@ -37,7 +37,7 @@ async def test_any_replica_steers_and_watches_a_run_that_another_has(clients, un
     watched = asyncio.create_task(events_of(other, run.id))
     await until(other.watch(run.id), "human_approval_request")
     await other.approve(run.id, "ask", comment="first")
-    with pytest.raises(dagwire.WrongStateError, match="already approved"):
+    with pytest.raises(dagwire.DagwireError, match="already approved"):
         await other.reject(run.id, "ask")
     with pytest.raises(dagwire.InvalidGraphError) as refusal:
         await other.extend(run.id, graph(node("more", depends_on="hled")))

@@ -94,8 +94,9 @@ class Machine:
 
     @cached_property
     def lacks_types(self) -> set[str]:
-        """The types of its stored nodes that the catalogue does not have."""
-        return {node.spec.type for node in self._plan.nodes.values() if not node.type}
+        """The types that it needs, and that the catalogue did not have as it was loaded."""
+        unplanned = {node.spec.type for node in self._plan.nodes.values() if not node.type}
+        return unplanned | self._planned_types.difference([*self._compiler.catalogue])
 
     @cached_property
     def _planned_types(self) -> set[str]:

@@ -132,11 +132,14 @@ class Intake:
             compiler = self._compiler.for_run(dry=dry_outputs is not None)
             return compiler.compile(source, input_json, input_is_complete=input_is_complete)
 
+        known = self._worker_types.version
         try:
             plan = await submission.read(compile_source)
         except InvalidGraphError:
             # A worker may have just announced its types to another replica.
-            if not (self._store.cluster and await self._worker_types.refresh()):
+            if self._store.cluster:
+                await self._worker_types.refresh()
+            if self._worker_types.version == known:
                 raise
             plan = await submission.read(compile_source)
         if dry_outputs is not None:

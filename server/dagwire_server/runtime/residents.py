@@ -96,9 +96,12 @@ class Residents:
 
     def reload_for_new_types(self) -> None:
         for run in self.runs.values():
-            if not run.machine.lacks_types.isdisjoint(self._compiler.catalogue):
-                run.leave()
+            self._reload_if_able(run)
         self._woken.set()
+
+    def _reload_if_able(self, run: Run) -> None:
+        if any(name in self._compiler.catalogue for name in run.machine.lacks_types):
+            run.leave()
 
     @contextlib.asynccontextmanager
     async def visit(self, run_id: str) -> AsyncIterator[tuple[Run, bool]]:
@@ -119,6 +122,7 @@ class Residents:
             if not resident:
                 self.check_available()
                 self.keep(run)
+                self._reload_if_able(run)
                 self._strays.discard(run_id)
 
     @contextlib.asynccontextmanager

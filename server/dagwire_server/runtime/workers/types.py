@@ -31,6 +31,8 @@ class WorkerTypes:
         catalogue: dict[str, TypeInfo],
         on_new: Callable[[], None],
     ) -> None:
+        self.version = 0
+        """Grows with each change."""
         self._replica = replica
         self._woken = asyncio.Event()
         replica.listen(_TYPES, lambda _: self._woken.set())
@@ -41,22 +43,22 @@ class WorkerTypes:
         self._definitions: dict[str, bytes] = {}
         self._reads = self._latest_read = 0
 
-    async def refresh(self) -> bool:
-        """Catch up with the store. Gives whether anything has changed."""
+    async def refresh(self) -> None:
+        """Catch up with the store."""
         self._reads = read = self._reads + 1
         stored = await self._library.read_node_types()
         stored = {name: text for name, text in stored.items() if name not in self._own}
         if read < self._latest_read or stored == self._definitions:
             self._latest_read = max(read, self._latest_read)
-            return False
+            return
         before, self._definitions, self._latest_read = self._definitions, stored, read
         for name in before.keys() - stored:
             del self._catalogue[name]
         for name, definition in stored.items():
             if before.get(name) != definition:
                 self._catalogue[name] = _type_info(ServedType.FromString(definition))
+        self.version += 1
         self._on_new()
-        return True
 
     async def poll_forever(self) -> NoReturn:
         while True:
