@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import os
 import time
+from pathlib import Path
 
 import dagwire
 
@@ -54,6 +55,7 @@ async def crash(ctx):
 @dagwire.node("hog")
 async def hog(ctx):
     """Never lets go of the event loop, or of Python's global lock."""
+    Path(ctx.params["mark"]).touch()
     ctx.progress()
     sum(range(10**10))
 

@@ -5,10 +5,13 @@ import signal
 import grpc
 
 
-def test_heartbeats_go_on_while_a_handler_hogs_the_loop_and_a_silent_stream_is_left(launch):
-    server = launch.scripted(heartbeat_ms=50, first=[("hog",)])
+def test_heartbeats_go_on_while_a_handler_hogs_the_loop_and_a_silent_stream_is_left(
+    launch, tmp_path
+):
+    mark = tmp_path / "hogging"  # An update may be lost with a stream that is left too soon.
+    server = launch.scripted(heartbeat_ms=50, first=[("hog", {"mark": str(mark)})])
     attempt = server.first_assignments[0].id
-    server.wait_for(lambda: server.updates(attempt))
+    server.wait_for(mark.exists)
     seen = len(server.messages)
 
     server.wait_for(lambda: sum(not said.ByteSize() for said in server.messages[seen:]) >= 3)
@@ -62,9 +65,9 @@ def test_a_signal_lets_work_finish_even_across_streams(launch, hold):
     assert server.worker.wait() == 0
 
 
-def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch):
+def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch, tmp_path):
     server = launch.scripted("--grace", "600")
-    attempt = server.start("hog", {})
+    attempt = server.start("hog", {"mark": str(tmp_path / "hogging")})
     server.worker.send_signal(signal.SIGTERM)
     server.wait_for(lambda: any(said.draining for said in server.messages))
 
