@@ -44,7 +44,7 @@ var errorKinds = map[codes.Code]error{
 
 // Error is a call that did not succeed. A call whose context ended gives the context's error.
 type Error struct {
-	Reason  string // Stable, for programs, such as "RUN_NOT_FOUND".
+	Reason  string // Stable, for programs, such as "NOT_FOUND".
 	Message string // For people.
 
 	kind       error

@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"testing"
 
 	"dagwire.invalid/dagwire/dagwirev1"
@@ -15,15 +16,17 @@ const never = 3_600_000 // As milliseconds between heartbeats.
 
 // listen starts a server that a test scripts, for what a real one cannot be made to do on cue.
 func listen(t *testing.T, register func(*grpc.Server)) Config {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	// A port could be reused while an earlier test's worker still looks for its server there.
+	folder, err := os.MkdirTemp("", "") // t.TempDir is too long for a socket's name.
+	equal(t, err, nil)
+	t.Cleanup(func() { os.RemoveAll(folder) })
+	listener, err := net.Listen("unix", folder+"/socket")
+	equal(t, err, nil)
 	server := grpc.NewServer()
 	register(server)
 	go server.Serve(listener)
 	t.Cleanup(server.Stop)
-	return Config{Address: listener.Addr().String(), Token: "test"}
+	return Config{Address: "unix:" + listener.Addr().String(), Token: "test"}
 }
 
 // peer is the server's side of one worker.
