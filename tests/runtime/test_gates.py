@@ -60,7 +60,9 @@ async def test_cancelled_runs_end_at_once_and_every_slot_comes_back(client, uniq
     assert (await client.run(holding(unique, "echo"))).status == "completed"
 
 
-async def test_a_key_is_free_between_attempts_and_the_wait_is_no_part_of_the_timeout(client, unique):
+async def test_a_key_is_free_between_attempts_and_the_wait_is_no_part_of_the_timeout(
+    client, unique
+):
     retry = {"count": 1, "delay": "1h"}
     failing = await client.submit(holding(unique, "fail", retry=retry))
     await until(client.watch(failing.id), "node_retrying")
@@ -126,7 +128,10 @@ async def test_keys_and_rates_outlive_a_crash_and_an_interrupted_holder_lets_go(
         own.restart()
 
         assert (await client.run(holding("dropped", "echo"))).status == "completed"
-        next_holder, too_soon = await client.submit(holding("kept", "echo")), await client.submit(hourly)
+        next_holder, too_soon = (
+            await client.submit(holding("kept", "echo")),
+            await client.submit(hourly),
+        )
         for run in (next_holder, too_soon):
             await until(client.watch(run.id), "node_queued")
         await client.approve(asking.id, "a")

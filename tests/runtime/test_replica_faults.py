@@ -10,7 +10,7 @@ import pytest
 from tests.graphs import chain, events_of, graph, node, statuses
 from tests.harness import PLUGIN, until
 
-FLAGS = ("--plugin", PLUGIN, "--limit", "replica_lease_ms=2000")
+FLAGS = ("--plugin", PLUGIN, "--limit", "replica_lease_ms=3000")
 
 
 @contextlib.asynccontextmanager
@@ -79,13 +79,13 @@ async def test_a_frozen_replica_wakes_to_append_and_start_nothing_and_joins_anew
     async with heir.client() as client:
         await until(client.watch(marker.id), "node_retrying")
         assert set(await endings(heir, run_ids)) == {"completed"}
-        before = [await events_of(client, run_id) for run_id in run_ids]
+        before = repr([await events_of(client, run_id) for run_id in run_ids])
         frozen.process.send_signal(signal.SIGCONT)
         await asyncio.to_thread(frozen.wait_for_log, "the lease ran out: giving up all runs")
     async with frozen.client() as client:
         assert (await client.run(graph(node("a", "echo")))).status == "completed"
         assert await client.cancel(marker.id) == "cancelled"
-        assert [await events_of(client, run_id) for run_id in run_ids] == before
+        assert repr([await events_of(client, run_id) for run_id in run_ids]) == before
     assert most_starts(starts, by_attempt=True) == 1
 
 
@@ -145,7 +145,9 @@ async def test_a_replica_takes_over_only_runs_whose_types_it_knows(start_server,
     async with able.client() as client:
         body = graph(node("inner", "echo"))
         nap = node("nap", "sleep", {"duration_ms": 10**7})
-        hard = await client.submit(graph(nap, node("a", "graph", {"graph": body}, join="always", depends_on="nap")))
+        hard = await client.submit(
+            graph(nap, node("a", "graph", {"graph": body}, join="always", depends_on="nap"))
+        )
         await client.pause(hard.id)
         stuck = await client.submit(graph(node("a", "gate", idempotent=True)))
         easy = await client.submit(graph(node("a", "sleep", {"duration_ms": 1000})))

@@ -7,9 +7,9 @@ from itertools import accumulate
 import pytest
 
 import dagwire
+from tests.conftest import _new_database as new_database
 from tests.graphs import chain, events_of, graph, node
 from tests.harness import PLUGIN, ServerProcess, until
-from tests.conftest import _new_database as new_database
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ async def test_any_replica_steers_and_watches_a_run_that_another_has(clients, un
     watched = asyncio.create_task(events_of(other, run.id))
     await until(other.watch(run.id), "human_approval_request")
     await other.approve(run.id, "ask", comment="first")
-    with pytest.raises(dagwire.DagwireError, match="already approved"):
+    with pytest.raises(dagwire.ConflictError, match="already approved"):
         await other.reject(run.id, "ask")
     with pytest.raises(dagwire.InvalidGraphError) as refusal:
         await other.extend(run.id, graph(node("more", depends_on="hled")))
@@ -46,7 +46,7 @@ async def test_any_replica_steers_and_watches_a_run_that_another_has(clients, un
     added = await other.extend(run.id, graph(node("more", "echo", {"n": 10**30})), wait=True)
     assert added.nodes["more"].output == {"n": 10**30}
     assert await other.cancel(run.id) == "cancelled"
-    assert await watched == await events_of(owner, run.id)
+    assert repr(await watched) == repr(await events_of(owner, run.id))
 
 
 async def test_a_run_without_work_goes_on_at_whichever_replica_is_asked(clients):

@@ -61,7 +61,7 @@ async def test_a_type_stays_known_across_a_restart_and_its_nodes_say_why_they_wa
     worker = await connect_worker(own, pb.ServedType(name="far", params_schema_json=schema))
     await worker.hang_up()
     own.restart()
-    async with own.client() as client, own.raw() as raw:
+    async with own.client() as client:
         with pytest.raises(dagwire.InvalidGraphError, match='"x" is a required'):
             await client.submit(graph(node("a", "far")))
         run = await client.submit(graph(node("a", "far", {"x": 1})))
@@ -73,11 +73,11 @@ async def test_a_type_stays_known_across_a_restart_and_its_nodes_say_why_they_wa
         await worker.connect(own)
         await worker.finish(await worker.assignment())
         assert (await outcome(client, run.id)).nodes["a"].wait_reason is None
-        with pytest.raises(grpc.RpcError, match="a worker still serves"):
-            await raw.DeleteNodeType(name="far")
+        with pytest.raises(dagwire.ConflictError, match="a worker still serves"):
+            await client.delete_type("far")
         await worker.send(draining=True)
         assert await worker.call.code() == grpc.StatusCode.OK
-        await raw.DeleteNodeType(name="far")
+        await client.delete_type("far")
         with pytest.raises(dagwire.InvalidGraphError, match="unknown task type"):
             await client.submit(graph(node("a", "far", {"x": 1})))
 
@@ -95,7 +95,9 @@ async def test_a_type_stays_known_across_a_restart_and_its_nodes_say_why_they_wa
         ([pb.ServedType(name="a", output_schema_json='{"type": 3}')], 1, "invalid output schema"),
     ],
 )
-async def test_a_bad_hello_is_refused_with_its_cause(server, connect_worker, types, capacity, words):
+async def test_a_bad_hello_is_refused_with_its_cause(
+    server, connect_worker, types, capacity, words
+):
     with pytest.raises(grpc.RpcError) as refusal:
         await connect_worker(server, *types, capacity=capacity)
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
@@ -167,7 +169,7 @@ async def test_a_lost_workers_attempts_are_interrupted_and_its_late_results_refu
 ):
     own = start_server(*SHORT_LEASE)
     lost = await connect_worker(own, "far")
-    async with own.client() as client, own.raw() as raw:
+    async with own.client() as client:
         run = await client.submit(graph(node("once", "far"), node("safe", "far", idempotent=True)))
         stale = [await lost.assignment(), await lost.assignment()]
         lost.fall_silent()
@@ -178,7 +180,7 @@ async def test_a_lost_workers_attempts_are_interrupted_and_its_late_results_refu
         before = await outcome(client, run.id)
         assert before.nodes["once"].error.reason == "INTERRUPTED"
         assert (before.nodes["safe"].output, before.nodes["safe"].attempts) == ("fresh", 2)
-        assert [each.worker_id for each in (await raw.ListWorkers()).workers] == [other.id]
+        assert [each.id for each in await client.workers()] == [other.id]
 
         await lost.connect(own)
         for assignment in stale:
@@ -222,18 +224,18 @@ async def test_a_result_from_another_worker_or_sent_twice_changes_nothing(
 
 
 async def test_a_draining_worker_finishes_its_work_and_gets_no_more(
-    server, client, raw, connect_worker, unique
+    server, client, connect_worker, unique
 ):
     worker = await connect_worker(server, unique)
     run = await client.submit(graph(node("a", unique), node("b", unique, depends_on="a")))
     given = await worker.assignment()
-    (listed,) = [each for each in (await raw.ListWorkers()).workers if each.worker_id == worker.id]
+    (listed,) = [each for each in await client.workers() if each.id == worker.id]
     assert (listed.running, listed.connected, listed.types) == (1, True, [unique])
     await worker.send(draining=True)
     await worker.finish(given)
     assert await worker.call.code() == grpc.StatusCode.OK
     await until(client.watch(run.id), "node_queued", "b")
-    assert worker.id not in [each.worker_id for each in (await raw.ListWorkers()).workers]
+    assert worker.id not in [each.id for each in await client.workers()]
     await client.cancel(run.id)
 
 
