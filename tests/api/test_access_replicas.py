@@ -29,3 +29,13 @@ async def test_tokens_and_namespaces_hold_across_replicas(start_server, postgres
     await make_token(maker, "watch", namespace="unasked")
     opened = await asyncio.to_thread(other.wait_for_log, "opened a namespace", seen)
     assert opened["namespace"] == "unasked"
+
+
+async def test_the_databases_password_reaches_no_command_and_no_log(start_server, postgres_url):
+    url = f"{postgres_url}&password=correct-horse"
+    variables = {"DAGWIRE_STORE": url, "DATABASE_URL": url, "DB_PASSWORD": "correct-horse"}
+    server = start_server("--allow-shell", store=url, env=variables)
+    async with server.client() as client:
+        inherited = (await client.run(graph(node("a", "shell", {"command": "env"})))).output
+    assert "PATH=" in inherited["a"]["stdout"]
+    assert "correct-horse" not in repr([inherited, server.stderr])
