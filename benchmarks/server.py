@@ -20,11 +20,11 @@ class Server(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving(*flags: str, folder: Path | None = None) -> Iterator[Server]:
+def serving(*flags: str, folder: Path | None = None, store: str = "") -> Iterator[Server]:
     token, plugin = secrets.token_hex(), Path(__file__).with_name("plugin.py")
     with tempfile.TemporaryDirectory() as scratch:
         folder = folder or Path(scratch)
-        places = ["--store", f"{folder}/store.db", "--workspace", f"{folder}/workspace"]
+        places = ["--store", store or f"{folder}/store.db", "--workspace", f"{folder}/workspace"]
         command = ["serve", "--listen", "127.0.0.1:0", "--plugin", str(plugin), *places, *flags]
         with subprocess.Popen(
             [sys.executable, "-m", "dagwire_cli", *command],

@@ -1,4 +1,4 @@
-"""DBOS in this process, on SQLite, with a step for each node."""
+"""DBOS in this process, on SQLite or PostgreSQL, with a step for each node."""
 
 import asyncio
 
@@ -23,7 +23,10 @@ async def _run_graph(shape: Shape) -> None:
 
 
 async def measure_in(folder: str) -> dict[str, float]:
-    database = f"sqlite:///{folder}/system.db"
+    return await measure_on(f"sqlite:///{folder}/system.db")
+
+
+async def measure_on(database: str) -> dict[str, float]:
     DBOS(config={"name": "peer", "log_level": "ERROR", "system_database_url": database})
     DBOS.launch()
     try:

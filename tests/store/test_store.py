@@ -1,3 +1,5 @@
+import secrets
+
 import pytest
 
 from dagwire_server.errors import WrongStateError
@@ -165,7 +167,7 @@ async def test_a_key_is_held_until_an_append_leaves_its_node_out(store):
         return [verdict.admitted for verdict in await store.admit(tickets, 1)]
 
     await commit(store, append("a"), append("b"))
-    assert await admitted(ticket("a", AWKWARD, "y", "z", limit=2)) == [2]
+    assert await admitted(ticket("a", AWKWARD, secrets.token_hex(4000), "z", limit=2)) == [2]
     await commit(store, bare("b", holding=[]))
     assert await admitted(ticket("b", "x", limit=2)) == [0]
     await commit(store, bare("a", holding=[AWKWARD]))

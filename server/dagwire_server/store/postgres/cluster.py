@@ -102,18 +102,19 @@ class PostgresCluster:
                 self.unanswered_claims.add(run_id)
                 raise
             self.unanswered_claims.discard(run_id)
-            owner: int | None
             ((has_lease, run_format, owner),) = rows
             if not has_lease:
                 raise lease_lost()
-            if owner or run_format is None:
-                return owner
+            if run_format is None:
+                return None
+            if owner:
+                return int(owner)
             if run_format > len(MIGRATIONS):
                 raise UnavailableError("the run was written by a later Dagwire than this replica")
 
     async def owner(self, run_id: str) -> int | None:
         rows = await self._sql.rows(f"SELECT {_HOLDER} FROM ns.runs WHERE run_id = $1", run_id)
-        return next((holder for (holder,) in rows), None)
+        return int(rows[0][0]) if rows and rows[0][0] else None
 
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
         ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)

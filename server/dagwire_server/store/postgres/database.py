@@ -1,6 +1,7 @@
 """A PostgreSQL database, with a schema for each namespace."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Self
 
@@ -73,8 +74,8 @@ def while_opening(url: str, name: str) -> Iterator[None]:
         "cannot read the store's URL: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
         "valid options, and with characters such as @ / ? # percent-encoded"
     )
-    authority, _, path = url.partition("://")[2].partition("/")
-    if authority.count("@") > 1 or "@" in path.partition("?")[0]:
+    # Part of a badly escaped password would be taken for the host or the database.
+    if re.search(r"://.*[@/?#].*@", url, re.DOTALL):
         raise unreadable
     try:
         yield

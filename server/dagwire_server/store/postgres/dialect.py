@@ -1,5 +1,6 @@
 """Runs SQL in one namespace's schema."""
 
+import asyncio
 from typing import Any
 
 from dagwire_server.errors import RefusedError
@@ -25,6 +26,8 @@ class PostgresDialect:
     def __init__(self, pool: Pool, schema: str) -> None:
         self._pool = pool
         self._prefix = f" {schema}."
+        # If they queued in the database, each of a frozen replica's would hold the lock in turn.
+        self._turn = asyncio.Lock()
 
     async def rows(self, text: str, *arguments: Any) -> list[Row]:
         """One round trip. A statement that writes is a transaction of its own."""
@@ -37,11 +40,16 @@ class PostgresDialect:
         more = bool(rows) and (len(rows) == _PAGE_ROWS or rows[-1][-1] >= PAGE_BYTES)
         return [row[:-1] for row in rows], more
 
-    async def transact(self, steps: Steps[Result], *, durable: bool = True) -> Result:
-        async with self._pool.connection() as connection:
-            await connection.execute(
-                "BEGIN" if durable else "BEGIN; SET LOCAL synchronous_commit = off"
-            )
+    async def transact(
+        self, steps: Steps[Result], *, alone: bool = False, durable: bool = True
+    ) -> Result:
+        opening = ["BEGIN"]
+        if alone:
+            opening.append(f"SELECT FROM{self._prefix}deletions FOR UPDATE")
+        if not durable:
+            opening.append("SET LOCAL synchronous_commit = off")
+        async with self._pool.connection(self._turn if alone else None) as connection:
+            await connection.execute("; ".join(opening))
             answer: Any = None
             while True:
                 try:

@@ -35,7 +35,7 @@ _SAVE = f"""
             LIMIT {_DROPPED_AT_ONCE} FOR UPDATE SKIP LOCKED))
     )
     INSERT INTO ns.holders SELECT * FROM unnest($7::text[], $8::text[], $9::bytea[])
-    ON CONFLICT (run_id, node_id) DO UPDATE SET key = excluded.key
+    ON CONFLICT (run_id, hashtextextended(node_id, 0)) DO UPDATE SET key = excluded.key
 """
 
 

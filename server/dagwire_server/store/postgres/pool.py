@@ -84,10 +84,14 @@ class Pool:
         await self._pool
 
     @contextlib.asynccontextmanager
-    async def connection(self) -> AsyncIterator[Connection]:
-        """For one call. Raises StoreError."""
+    async def connection(self, turn: asyncio.Lock | None = None) -> AsyncIterator[Connection]:
+        """For one call, whose time includes the wait for its turn. Raises StoreError."""
         with as_store_errors():
-            async with asyncio.timeout(CALL_SECONDS), self._pool.acquire() as connection:
+            async with (
+                asyncio.timeout(CALL_SECONDS),
+                turn or contextlib.nullcontext(),
+                self._pool.acquire() as connection,
+            ):
                 try:
                     yield connection
                 except RefusedError:

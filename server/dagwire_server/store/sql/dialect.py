@@ -43,5 +43,5 @@ class Dialect(Protocol):
     async def page(self, text: str, *arguments: Any) -> tuple[list[Row], bool]:
         """Rows until their first column, `body`, fills a page; and whether more may follow."""
 
-    async def transact(self, steps: Steps[Result]) -> Result:
-        """An exception rolls it back."""
+    async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
+        """An exception rolls it back. A namespace's that ask to be `alone` go one at a time."""

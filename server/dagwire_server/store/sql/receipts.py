@@ -9,11 +9,10 @@ _NOTE_RESULT = "UPDATE ns.receipts SET subject = $2 WHERE request_id = $1"
 
 
 async def once(sql: Dialect, receipt: Receipt, steps: Steps[str | None]) -> Receipt:
-    """Take the steps, unless the request id is taken. A namespace's go one at a time."""
+    """Take the steps, unless the request id is taken."""
 
     def transaction() -> Steps[Receipt]:
         request_id = receipt.request_id
-        yield from select(f"SELECT 1 FROM ns.deletions {sql.for_update}")
         if request_id and not (yield from change(_CLAIM, request_id, receipt.fingerprint)):
             (earlier,) = yield from select(FIND_RECEIPT, request_id)
             return Receipt(*earlier)
@@ -22,4 +21,4 @@ async def once(sql: Dialect, receipt: Receipt, steps: Steps[str | None]) -> Rece
             yield from change(_NOTE_RESULT, request_id, result)
         return receipt._replace(subject=result or "")
 
-    return await sql.transact(transaction())
+    return await sql.transact(transaction(), alone=True)

@@ -37,7 +37,7 @@ class SqliteDialect:
 
         return await self._reader.run(read)
 
-    async def transact(self, steps: Steps[Result]) -> Result:
+    async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
         def run(db: Connection) -> Result:
             with db:
                 db.execute("BEGIN IMMEDIATE")

@@ -116,11 +116,11 @@ CREATE TABLE node_types (
 
 -- The nodes that hold a concurrency key. Keys are hashed.
 CREATE TABLE holders (
-    run_id  text COLLATE "C",
-    node_id text COLLATE "C",
-    key     bytea NOT NULL,
-    PRIMARY KEY (run_id, node_id)
+    run_id  text COLLATE "C" NOT NULL,
+    node_id text COLLATE "C" NOT NULL,  -- a nested node's may be too long for an index
+    key     bytea NOT NULL
 );
+CREATE UNIQUE INDEX holders_by_node ON holders (run_id, hashtextextended(node_id, 0));
 CREATE INDEX holders_by_key ON holders (key);
 
 -- A key's lock, its rate's next start, and who is next in line. A row whose times have passed

@@ -1,0 +1,139 @@
+import asyncio
+
+import asyncpg
+import pytest
+
+from dagwire_server.store.cluster import MAIL, LeaseLostError
+from dagwire_server.store.interface import StoreError
+from dagwire_server.store.postgres.pool import SETTINGS
+from tests.postgres import query
+from tests.store.appends import LONG_LEASE_MS, append, bare, commit, ended
+
+LOCK_HEAD = "BEGIN; SELECT FROM dagwire_default.head FOR UPDATE"
+
+
+@pytest.fixture
+async def bystander(postgres_url):
+    connection = await asyncpg.connect(postgres_url)
+    yield connection
+    await connection.close()
+
+
+async def until_blocked(bystander, count):
+    blocked = """
+        SELECT count(DISTINCT pid) FROM pg_locks WHERE NOT granted AND pid IN (
+            SELECT pid FROM pg_locks JOIN pg_database ON oid = database
+            WHERE datname = current_database())
+    """
+    while await bystander.fetchval(blocked) < count:
+        await asyncio.sleep(0.005)
+
+
+async def abandon(store, appends, bystander):
+    """Leaves their statement running in the database, until the bystander commits."""
+    await bystander.execute(LOCK_HEAD)
+    sending = asyncio.create_task(store.append(appends, resend=False))
+    await until_blocked(bystander, 1)
+    sending.cancel()
+    await asyncio.wait([sending])
+
+
+async def test_a_resend_waits_for_a_first_statement_that_is_still_running(replica, bystander):
+    store = await replica()
+    await commit(store, append("old"), append("given"), append("parting"))
+    appends = [append("new", request_id="r"), append("old", 3), append("parting", 3)]
+    appends[2].hands_over = True
+    appends.append(bare("given", hands_over=True))
+    await abandon(store, appends, bystander)
+    resending = asyncio.create_task(store.append(appends, resend=True))
+    await until_blocked(bystander, 2)
+    await bystander.execute("COMMIT")
+    assert await resending == [None] * 4
+    assert (await store.read_all(6)).entries == [each.entries[0] for each in appends[:3]]
+
+
+async def test_a_resend_does_not_take_back_a_run_that_another_has_claimed(replica):
+    first, second = await replica(), await replica()
+    await commit(first, append("a"), append("b"))
+    parting = [bare("a", hands_over=True), append("b", 3, wake=50)]
+    await commit(first, *parting)
+    assert [await second.cluster.claim(run) for run in "ab"] == [2, 2]
+    assert await first.append(parting, resend=True) == [None, None]
+    assert [await second.cluster.owner(run) for run in "ab"] == [2, 2]
+
+
+async def test_a_resend_belongs_to_the_lease_of_its_first_sending(replica):
+    store = await replica()
+    await commit(store, append("a"))
+    await store.cluster.join(LONG_LEASE_MS)
+    (outcome,) = await store.append([append("a")], resend=True)
+    assert isinstance(outcome, LeaseLostError)
+    await commit(store, append("b"))
+
+
+async def test_a_run_is_not_taken_over_in_the_middle_of_an_append(replica, bystander):
+    brief, other = await replica(lease_ms=1), await replica()
+    await commit(brief, append("busy"), ended("retried"))
+    await abandon(brief, [append("busy", 3), append("retried", 3)], bystander)
+    assert [*await other.cluster.renew(b"")] == [1]
+    claiming = asyncio.create_task(other.cluster.claim("retried"))
+    await until_blocked(bystander, 2)
+    await bystander.execute("COMMIT")
+    assert await claiming == 1
+    while await other.cluster.renew(b""):
+        pass
+    assert await other.cluster.claim("busy") == 2
+    assert (await other.last_entry("busy")).first_sequence == 3
+
+
+async def test_a_claim_that_got_no_answer_is_offered_again(replica, bystander):
+    store = await replica()
+    await commit(store, append("a", wake=1))
+    await bystander.execute("BEGIN; SELECT FROM dagwire_default.runs FOR UPDATE")
+    claiming = asyncio.create_task(store.cluster.claim("a"))
+    await until_blocked(bystander, 1)
+    claiming.cancel()
+    await asyncio.wait([claiming])
+    await bystander.execute("COMMIT")
+    assert await store.due_runs(0, ()) == ["a"]
+    assert (await store.cluster.claim("a"), await store.due_runs(0, ())) == (1, [])
+
+
+async def test_a_replica_that_freezes_between_prepare_and_execute_is_cut_off(replica, postgres_url):
+    store = await replica()
+    frozen = await asyncpg.connect(postgres_url, server_settings=SETTINGS)
+    await frozen.execute(LOCK_HEAD)
+    await frozen.prepare("SELECT 1")
+    await commit(store, append("a"))
+    with pytest.raises((asyncpg.PostgresError, asyncpg.InterfaceError, OSError)):
+        await frozen.execute("COMMIT")
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+async def test_a_restart_of_postgres_costs_no_commit_and_no_lease(own_postgres, replica, end):
+    url = own_postgres.new_database()
+    query(url, "ALTER ROLE dagwire SET synchronous_commit = off")
+    first, second = await replica(url), await replica(url)
+    hints = asyncio.Queue()
+    second.cluster.on_hint = hints.put_nowait
+    # As if the database were to stay down for longer than their leases.
+    query(url, "UPDATE leases SET renewed = now() - interval '1 day'")
+    query(url, "UPDATE recovery SET time = now() - interval '1 day'")
+    await commit(first, append("a"))
+    await asyncio.to_thread(getattr(own_postgres, end))
+    for call in (
+        first.head(),
+        first.append([append("a", 3)], resend=False),
+        first.cluster.renew(b""),
+    ):
+        with pytest.raises(StoreError):
+            await call
+    first.cluster.hint("lost")
+    await asyncio.to_thread(own_postgres.start)
+    assert await first.append([append("a", 3)], resend=True) == [None]
+    assert len((await first.read_run("a", 0)).entries) == 2
+    assert [[*await first.cluster.renew(b"")] for _ in range(2)] == [[2], [2]]
+    assert await hints.get() == MAIL
+    first.cluster.hint("heard")
+    while await hints.get() != "heard":
+        pass
