@@ -5,7 +5,7 @@ import pytest
 
 from dagwire_server.store.cluster import MAIL, LeaseLostError
 from dagwire_server.store.interface import StoreError
-from dagwire_server.store.postgres.pool import SETTINGS
+from dagwire_server.store.postgres.pool import SETTINGS, as_store_errors
 from tests.postgres import query
 from tests.store.appends import LONG_LEASE_MS, append, bare, commit, ended
 
@@ -105,7 +105,7 @@ async def test_a_replica_that_freezes_between_prepare_and_execute_is_cut_off(rep
     await frozen.execute(LOCK_HEAD)
     await frozen.prepare("SELECT 1")
     await commit(store, append("a"))
-    with pytest.raises((asyncpg.PostgresError, asyncpg.InterfaceError, OSError)):
+    with pytest.raises(StoreError), as_store_errors():
         await frozen.execute("COMMIT")
 
 
