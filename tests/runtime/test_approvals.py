@@ -217,3 +217,17 @@ async def test_an_answer_that_holds_a_secret_is_still_the_same_answer(start_serv
         for _ in "12":
             await client.approve(run.id, "ask", comment="s3cret-value", data=["s3cret-value"])
         assert (await client.get(run.id)).output["ask"]["data"] == ["***"]
+
+
+async def test_an_approval_can_bar_whoever_submitted_or_forked_the_run(server, client, unique):
+    names = [f"{unique}-a", f"{unique}-b"]
+    secrets = [await client.create_token(name, ["submit", "approve"]) for name in names]
+    async with server.client(token=secrets[0]) as first, server.client(token=secrets[1]) as second:
+        run = await first.run(graph(node("ask", "human", {"prompt": "?", "not_submitter": True})))
+        fork = await second.fork(run.id)
+        await second.wait(fork.id)
+        for run_id, barred, other in (run.id, first, second), (fork.id, second, first):
+            with pytest.raises(dagwire.PermissionDeniedError, match="another must answer"):
+                await barred.approve(run_id, "ask", by="somebody else")
+            assert await other.approve(run_id, "ask") == "completed"
+        assert (await first.get(run.id)).output["ask"]["by"] == names[1]
