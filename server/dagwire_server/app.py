@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
-import resource
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Coroutine, Iterable
@@ -13,7 +11,7 @@ from dataclasses import dataclass, replace
 import uvloop
 
 from dagwire import local
-from dagwire_server import logs
+from dagwire_server import logs, tuning
 from dagwire_server.api.auth import new_token, resolve_token
 from dagwire_server.api.grants import Grants
 from dagwire_server.api.health import Health
@@ -27,8 +25,6 @@ from dagwire_server.store.interface import StoreError
 from dagwire_server.store.opening import open_database, without_password
 
 logger = logging.getLogger(__name__)
-
-_OPEN_FILES = 65_536
 
 
 class Loops:
@@ -91,7 +87,7 @@ async def embedded(config: Config) -> AsyncIterator[Server]:
 @contextlib.asynccontextmanager
 async def running(config: Config, provisions: Provisions) -> AsyncIterator[Server]:
     """The engines drain while the ports are open, so that workers can still hand in results."""
-    _allow_open_files()
+    tuning.allow_open_files()
     token, health, loops = resolve_token(config.token), Health(), Loops()
     async with contextlib.AsyncExitStack() as stack:
         if config.health:
@@ -122,7 +118,7 @@ async def running(config: Config, provisions: Provisions) -> AsyncIterator[Serve
             raise StartupError(f"the store is failing: {error}") from None
         if config.resume:
             await stack.enter_async_context(loops.running(namespaces.follow_forever()))
-        _tune_collector()
+        tuning.tune_collector()
         if http_server:
             await http_server.start(service)
         await grpc_server.start()
@@ -154,18 +150,3 @@ async def _serve(config: Config, provisions: Provisions) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, server.namespaces.stop_waiting)
     logger.info("stopped")
-
-
-def _allow_open_files() -> None:
-    # Each running command holds a few descriptors, and the usual allowance is 1,024 or less.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < _OPEN_FILES:
-        with contextlib.suppress(ValueError):
-            wanted = min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _tune_collector() -> None:
-    # A graph is a burst of objects without cycles, which the default thresholds scan over and over.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
