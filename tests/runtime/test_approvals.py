@@ -221,7 +221,7 @@ async def test_an_answer_that_holds_a_secret_is_still_the_same_answer(start_serv
 
 async def test_an_approval_can_bar_whoever_submitted_or_forked_the_run(server, client, unique):
     names = [f"{unique}-a", f"{unique}-b"]
-    secrets = [await client.create_token(name, ["submit", "approve"]) for name in names]
+    secrets = [(await client.create_token(name, ["submit", "approve"])).secret for name in names]
     async with server.client(token=secrets[0]) as first, server.client(token=secrets[1]) as second:
         run = await first.run(graph(node("ask", "human", {"prompt": "?", "not_submitter": True})))
         fork = await second.fork(run.id)
