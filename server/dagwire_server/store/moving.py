@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import asyncpg
-
 from dagwire_server.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.store.interface import StoreError
 from dagwire_server.store.opening import is_postgres_url, without_password
 from dagwire_server.store.postgres.database import while_opening
-from dagwire_server.store.postgres.pool import CONNECT_SECONDS, Connection, as_store_errors
+from dagwire_server.store.postgres.pool import Connection, as_store_errors, connect
 from dagwire_server.store.postgres.schemas import check_server, prepare_schema, schema_of
 from dagwire_server.store.postgres.text import escape
 from dagwire_server.store.sqlite.file import namespace_files, open_exclusively
@@ -41,7 +39,7 @@ async def move_store(path: Path, url: str) -> dict[str, int]:
             for namespace, file in namespace_files(path).items()
         }
         with while_opening(url, name), as_store_errors():
-            target = await asyncpg.connect(url, timeout=CONNECT_SECONDS, server_settings=_SETTINGS)
+            target = await connect(url, _SETTINGS)
         stack.callback(target.terminate)
         check_server(target, name)
         try:

@@ -86,19 +86,6 @@ async def test_a_run_is_not_taken_over_in_the_middle_of_an_append(replica, bysta
     assert (await other.last_entry("busy")).first_sequence == 3
 
 
-async def test_a_claim_that_got_no_answer_is_offered_again(replica, bystander):
-    store = await replica()
-    await commit(store, append("a", wake=1))
-    await bystander.execute("BEGIN; SELECT FROM dagwire_default.runs FOR UPDATE")
-    claiming = asyncio.create_task(store.cluster.claim("a"))
-    await until_blocked(bystander, 1)
-    claiming.cancel()
-    await asyncio.wait([claiming])
-    await bystander.execute("COMMIT")
-    assert await store.due_runs(0, ()) == ["a"]
-    assert (await store.cluster.claim("a"), await store.due_runs(0, ())) == (1, [])
-
-
 async def test_a_replica_that_freezes_between_prepare_and_execute_is_cut_off(replica, postgres_url):
     store = await replica()
     frozen = await asyncpg.connect(postgres_url, server_settings=SETTINGS)

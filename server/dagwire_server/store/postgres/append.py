@@ -74,12 +74,12 @@ class LogWriter:
 
     async def _commit(self, appends: Sequence[Append]) -> list[Outcome]:
         statement = AppendStatement(appends, self.replica, self._fence, len(MIGRATIONS))
-        ((has_lease, refused, winners, base),) = await self._sql.rows(
+        ((has_lease, base, refused, winners),) = await self._sql.rows(
             statement.text, *statement.arguments
         )
         if not has_lease:
             return [lease_lost() for _ in appends]
-        refused, earlier = set(refused), {winner[0]: Receipt(*winner) for winner in winners}
+        refused, earlier = set(refused), {winner[0]: Receipt(*winner) for winner in winners or ()}
         outcomes: list[Outcome] = []
         for append, place in zip(appends, statement.places, strict=True):
             if append.run_id not in refused:

@@ -72,8 +72,6 @@ class PostgresCluster:
         self.on_hint: Callable[[str], None] = lambda _: None
         self.replica: int = 0
         """The number of its latest lease."""
-        self.unanswered_claims: set[str] = set()
-        """Runs that it may have won without hearing so. No other replica would take them."""
         self._sql = sql
         self._post = Post(sql, schema)
 
@@ -96,12 +94,7 @@ class PostgresCluster:
 
     async def claim(self, run_id: str) -> int | None:
         while True:
-            try:
-                rows = await self._sql.rows(_CLAIM, run_id, self.replica, len(MIGRATIONS))
-            except BaseException:
-                self.unanswered_claims.add(run_id)
-                raise
-            self.unanswered_claims.discard(run_id)
+            rows = await self._sql.rows(_CLAIM, run_id, self.replica, len(MIGRATIONS))
             ((has_lease, run_format, owner),) = rows
             if not has_lease:
                 raise lease_lost()

@@ -51,7 +51,6 @@ class PostgresDatabase:
         await self._resources.aclose()
 
     async def _start(self) -> None:
-        await self._pool.open()
         self._resources.callback(self._pool.close)
         await self._prepare(DEFAULT_NAMESPACE)
         await self._listener.start()

@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-import asyncpg
 import msgspec
 
 from dagwire_server.store.cluster import MAIL
@@ -16,6 +15,7 @@ from dagwire_server.store.postgres.pool import (
     FROZEN_SECONDS,
     SETTINGS,
     as_store_errors,
+    connect,
 )
 
 CHANNEL = "dagwire"
@@ -61,7 +61,7 @@ class Listener:
 
     async def _connect(self) -> None:
         async with asyncio.timeout(CONNECT_SECONDS):
-            self._connection = await asyncpg.connect(self._url, server_settings=SETTINGS)
+            self._connection = await connect(self._url, SETTINGS)
             await self._connection.add_listener(CHANNEL, self._deliver)
 
     async def _patrol_forever(self) -> None:

@@ -3,17 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import asyncpg
 
 from dagwire_server.errors import RefusedError
 from dagwire_server.store.interface import StoreError
 
-if TYPE_CHECKING:
-    from asyncpg.pool import PoolConnectionProxy
-
-Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record] | PoolConnectionProxy[asyncpg.Record]"
+Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 APPLICATION = "dagwire"
 CALL_SECONDS = 30
@@ -66,48 +63,56 @@ def as_store_errors() -> Iterator[None]:
         raise StoreError(_first_line(error)) from error
 
 
+async def connect(url: str, settings: dict[str, str]) -> Connection:
+    return await asyncpg.connect(
+        url,
+        timeout=CONNECT_SECONDS,
+        statement_cache_size=_CACHED_STATEMENTS,
+        server_settings=settings,
+    )
+
+
 class Pool:
-    """Connections are made when they are needed, so it recovers from a restart by itself."""
+    """Connections are made when they are needed, so it recovers from a restart by itself.
+
+    asyncpg's pool would do, but it starts a task for each call, which slows every commit.
+    """
 
     def __init__(self, url: str) -> None:
-        self._pool = asyncpg.create_pool(
-            url,
-            min_size=0,
-            max_size=_CONNECTIONS,
-            reset=_keep_session,
-            timeout=CONNECT_SECONDS,
-            statement_cache_size=_CACHED_STATEMENTS,
-            server_settings=SETTINGS,
-        )
-
-    async def open(self) -> None:
-        await self._pool
+        self._url = url
+        self._room = asyncio.Semaphore(_CONNECTIONS)
+        self._idle: list[Connection] = []
+        self._is_closed = False
 
     @contextlib.asynccontextmanager
     async def connection(self, turn: asyncio.Lock | None = None) -> AsyncIterator[Connection]:
         """For one call, whose time includes the wait for its turn. Raises StoreError."""
         with as_store_errors():
-            async with (
-                asyncio.timeout(CALL_SECONDS),
-                turn or contextlib.nullcontext(),
-                self._pool.acquire() as connection,
-            ):
+            async with asyncio.timeout(CALL_SECONDS), turn or contextlib.nullcontext(), self._room:
+                connection, is_sound = await self._take(), False
                 try:
                     yield connection
+                    is_sound = True
                 except RefusedError:
+                    is_sound = True
                     raise
-                except BaseException:
-                    # The pool would wait for its statement or its rollback, perhaps for ever.
-                    with contextlib.suppress(asyncpg.InterfaceError):
+                finally:
+                    if is_sound and not self._is_closed:
+                        self._idle.append(connection)
+                    else:
+                        # To wait for its statement, or for a rollback, might take for ever.
                         connection.terminate()
-                    raise
 
     def close(self) -> None:
-        self._pool.terminate()
+        self._is_closed = True
+        while self._idle:
+            self._idle.pop().terminate()
 
-
-async def _keep_session(_: object) -> None:
-    """No call changes a session's settings, so the usual round trip to reset them is saved."""
+    async def _take(self) -> Connection:
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():
+                return connection
+        return await connect(self._url, SETTINGS)
 
 
 def _first_line(error: Exception) -> str:

@@ -17,8 +17,7 @@ from dagwire_server.store.sql.rows import RUN_COLUMNS, inbox_rows, run_row
 from dagwire_server.values import encode
 
 _INPUTS = {
-    "appends": "run_id text, is_new bool, request_id text",
-    "requests": "run_id text, request_id text, fingerprint bytea, subject text",
+    "requests": "run_id text, makes_run bool, request_id text, fingerprint bytea, subject text",
     "entries": "place int8, run_id text, first int8, last int8, ends_run bool, body bytea",
     "records": "run_id text, name text, labels text, status int8, node_count int8, "
     "start_time int8, end_time int8, wake_time int8, owner int8, format int8, types text",
@@ -28,41 +27,46 @@ _INPUTS = {
     "askees": "approver text, run_id text, node_id text",
     "holding": "run_id text, node_id text",
 }
-_ALWAYS = {"appends", "requests", "entries"}
 # `IS TRUE` makes it a look-up in a hash table. As a join it would be a loop within a loop.
 _LANDS = "(run_id IN (TABLE accepted)) IS TRUE"
 
-_DECIDE = f"""
-    lease AS (SELECT FROM ns.leases WHERE replica = $1 AND fence = $2 FOR KEY SHARE),
-    owned AS (
-        SELECT run_id FROM ns.runs
-        WHERE run_id = ANY(ARRAY(SELECT run_id FROM appends WHERE NOT is_new)) AND owner = $1
-            AND EXISTS (TABLE lease)
+_LEASE = "lease AS (SELECT FROM ns.leases WHERE replica = $1 AND fence = $2 FOR KEY SHARE)"
+_PERMITTED = """
+    SELECT run_id FROM (
+        SELECT run_id FROM ns.runs WHERE run_id = ANY($3) AND owner = $1 AND EXISTS (TABLE lease)
         ORDER BY run_id FOR NO KEY UPDATE
-    ),
-    permitted AS (
-        SELECT * FROM appends WHERE EXISTS (TABLE lease) AND (is_new OR run_id IN (TABLE owned))
-    ),
+    ) AS owned
+    UNION ALL SELECT unnest($4::text[]) FROM lease
+"""
+_CLAIM = f"""
+    permitted AS ({_PERMITTED}),
     claimed AS (
         INSERT INTO ns.receipts
         SELECT DISTINCT ON (request_id) request_id, fingerprint, subject FROM requests
-        WHERE (run_id IN (SELECT run_id FROM permitted)) IS TRUE ORDER BY request_id, ordinality
+        WHERE (run_id IN (TABLE permitted)) IS TRUE ORDER BY request_id, ordinality
         ON CONFLICT (request_id) DO UPDATE SET subject = receipts.subject
         RETURNING request_id, fingerprint, subject
     ),
-    accepted AS (
-        SELECT run_id FROM permitted
-        WHERE request_id IS NULL
-            OR (request_id, run_id) IN (SELECT request_id, subject FROM claimed)
+    beaten AS (
+        SELECT run_id, request_id FROM requests
+        WHERE makes_run AND (request_id, run_id) NOT IN (SELECT request_id, subject FROM claimed)
     ),
-    span AS (SELECT max(place) AS places FROM entries WHERE {_LANDS}),
+    accepted AS (SELECT run_id FROM permitted WHERE run_id NOT IN (SELECT run_id FROM beaten))
+"""
+_WINNERS = """ARRAY(
+    SELECT (request_id, fingerprint, subject) FROM claimed
+    WHERE (request_id IN (SELECT request_id FROM beaten)) IS TRUE)
+"""
+_LOG = f"""
+    landing AS (SELECT * FROM entries WHERE {_LANDS}),
     moved AS (
-        UPDATE ns.head SET position = position + (TABLE span) WHERE (TABLE span) > 0
-        RETURNING position - (TABLE span) AS base
+        UPDATE ns.head SET position = position + span.places
+        FROM (SELECT max(place) AS places FROM landing) AS span WHERE span.places > 0
+        RETURNING position - span.places AS base
     ),
     logged AS (
-        INSERT INTO ns.log SELECT (TABLE moved) + place, run_id, first, last, ends_run, body
-        FROM entries WHERE {_LANDS}
+        INSERT INTO ns.log
+        SELECT (TABLE moved) + place, run_id, first, last, ends_run, body FROM landing
     )
 """
 # A row with no status stands for an append that leaves the record as it is.
@@ -99,11 +103,10 @@ _WRITES = {
             AND (run_id, node_id) NOT IN (SELECT run_id, node_id FROM holding)"""
     ],
 }
+# A short answer is sent whole whether or not the replica is reading.
 _REPORT = f"""
-    SELECT EXISTS (TABLE lease), ARRAY(SELECT run_id FROM appends WHERE NOT {_LANDS}),
-        ARRAY(SELECT (request_id, fingerprint, subject) FROM claimed WHERE (request_id IN (
-            SELECT request_id FROM permitted WHERE NOT {_LANDS})) IS TRUE),
-        (TABLE moved)
+    SELECT EXISTS (TABLE lease), (TABLE moved),
+        ARRAY(SELECT run_id FROM unnest($3 || $4) AS run_id WHERE NOT {_LANDS})
 """
 
 
@@ -112,8 +115,8 @@ def type_lines(types: Collection[str]) -> list[str]:
 
 
 class AppendStatement:
-    """Its one row has: whether the lease holds, the runs that it refused, the receipts that beat
-    theirs, and the position from which `places` count.
+    """Its one row has: whether the lease holds, the position from which `places` count, the runs
+    that it refused, and the receipts that beat theirs. It has only the parts that it needs.
     """
 
     def __init__(self, appends: Sequence[Append], replica: int, fence: int, format: int) -> None:
@@ -123,18 +126,19 @@ class AppendStatement:
         for append in appends:
             self._add_log(append)
             self._add_state(append, replica, format)
-        used = tuple(name for name in _INPUTS if name in _ALWAYS or self._rows[name])
+        used = tuple(name for name in _INPUTS if name == "entries" or self._rows[name])
         self.text = _text(used)
-        self.arguments: list[Any] = [replica, fence]
+        old = [append.run_id for append in appends if not append.plan]
+        new = [append.run_id for append in appends if append.plan]
+        self.arguments: list[Any] = [replica, fence, old, new]
         for name in used:
             columns = [*zip(*self._rows[name], strict=True)]
             self.arguments += columns or [()] * len(_INPUTS[name].split(","))
 
     def _add_log(self, append: Append) -> None:
-        run_id, receipts, log = append.run_id, append.receipts, self._rows["entries"]
-        request_id = receipts[0].request_id if append.plan and receipts else None
-        self._rows["appends"].append((run_id, bool(append.plan), request_id))
-        self._rows["requests"] += [(run_id, *receipt) for receipt in receipts]
+        run_id, log = append.run_id, self._rows["entries"]
+        for index, receipt in enumerate(append.receipts):
+            self._rows["requests"].append((run_id, bool(append.plan) and not index, *receipt))
         if append.plan:
             log.append((len(log) + 1, run_id, 0, 0, False, append.plan))
         self.places.append(len(log) + 1)
@@ -162,7 +166,7 @@ class AppendStatement:
 
 @functools.cache
 def _text(used: tuple[str, ...]) -> str:
-    numbers, inputs = itertools.count(3), []
+    numbers, inputs = itertools.count(5), []
     for name in used:
         columns = [column.split() for column in _INPUTS[name].split(",")]
         arrays = ", ".join(f"${next(numbers)}::{kind}[]" for _, kind in columns)
@@ -170,4 +174,7 @@ def _text(used: tuple[str, ...]) -> str:
         inputs.append(f"{name} ({names}) AS (SELECT * FROM unnest({arrays}) WITH ORDINALITY)")
     writes = [write for name in used for write in _WRITES.get(name, ())]
     steps = [f"write_{number} AS ({write})" for number, write in enumerate(writes)]
-    return f"WITH {', '.join([*inputs, _DECIDE, *steps])} {_REPORT}"
+    decide, winners = (
+        (_CLAIM, _WINNERS) if "requests" in used else (f"accepted AS ({_PERMITTED})", "NULL")
+    )
+    return f"WITH {', '.join([*inputs, _LEASE, decide, _LOG, *steps])} {_REPORT}, {winners}"

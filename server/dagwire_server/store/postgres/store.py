@@ -50,4 +50,4 @@ class PostgresStore(SqlStore):
 
     async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
         rows = await self._sql.rows(_DUE, time, len(MIGRATIONS), type_lines(types))
-        return [*{run_id for (run_id,) in rows} | self.cluster.unanswered_claims]
+        return [run_id for (run_id,) in rows]
