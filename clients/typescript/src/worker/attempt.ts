@@ -44,7 +44,7 @@ export class Attempt {
     try {
       this.#end(await handler(this.#context as NodeContext as NodeContext<never>));
     } catch (thrown) {
-      const error = thrown instanceof NodeError ? thrown : new NodeError(describe(thrown));
+      const error = asNodeError(thrown);
       this.#end(error.output, error);
       if (error !== thrown && !this.#stoppedBy) {
         const { nodeId, runId } = this.#context;
@@ -74,7 +74,7 @@ export class Attempt {
         metadataJson = encode("the metadata", metadata, METADATA_BYTES);
       }
     } catch (unwritable) {
-      error ??= unwritable as NodeError;
+      error ??= asNodeError(unwritable);
     }
     const { id } = this.#assignment;
     const failure = error && failureOf(error);
@@ -96,6 +96,10 @@ function encode(what: string, value: unknown, limit: number): Uint8Array<ArrayBu
 
 function failureOf({ reason, message, retryable, retryAfterMs }: NodeError): Failure {
   return { reason, message: message.slice(0, MESSAGE_CHARS), permanent: !retryable, retryAfterMs };
+}
+
+function asNodeError(thrown: unknown): NodeError {
+  return thrown instanceof NodeError ? thrown : new NodeError(describe(thrown));
 }
 
 function describe(thrown: unknown): string {

@@ -10,19 +10,19 @@ import type {
 import { keyOf } from "./messages.js";
 
 const MESSAGE_BYTES = 1024 * 1024;
-/** More than an entry's id and small fields can take. */
+/** An allowance for an entry's id and small fields. */
 const ENTRY_BYTES = 1024;
-/** Updates that pile up past this, as in a long outage, are dropped. Results never are. */
-const UPDATE_BACKLOG_BYTES = 256 * 1024 * 1024;
 
 type Entry = { bytes: number } & ({ update: Update } | { result: Result });
 
 export class Ledger {
   draining = false;
   readonly #held = new Map<string, { id: AttemptId | undefined; entry?: Entry }>();
-  /** In order, so that no result overtakes its attempt's updates. */
+  /**
+   * In order, so that no result overtakes its attempt's updates. The worker's capacity and each
+   * attempt's limits on its stream and its output bound it.
+   */
   #unsent: Entry[] = [];
-  #unsentBytes = 0;
 
   get held(): AttemptId[] {
     return [...this.#held.values()].flatMap(({ id }) => id ?? []);
@@ -39,8 +39,7 @@ export class Ledger {
 
   addUpdate(update: Update): void {
     const text = Object.values(update.kind?.value ?? {}).join();
-    const bytes = ENTRY_BYTES + Buffer.byteLength(text);
-    if (this.#unsentBytes + bytes <= UPDATE_BACKLOG_BYTES) this.#queue({ update, bytes });
+    this.#unsent.push({ update, bytes: ENTRY_BYTES + Buffer.byteLength(text) });
   }
 
   addResult(result: Result): void {
@@ -48,7 +47,7 @@ export class Ledger {
     const text = Buffer.byteLength(failure?.message ?? "");
     const entry = { result, bytes: ENTRY_BYTES + outputJson.length + metadataJson.length + text };
     this.#held.set(keyOf(id), { id, entry });
-    this.#queue(entry);
+    this.#unsent.push(entry);
   }
 
   /** For a new stream: every result that is not acknowledged is to be sent again. */
@@ -56,7 +55,6 @@ export class Ledger {
     const updates = this.#unsent.filter((entry) => "update" in entry);
     const results = [...this.#held.values()].flatMap(({ entry }) => entry ?? []);
     this.#unsent = [...updates, ...results];
-    this.#unsentBytes = this.#unsent.reduce((sum, { bytes }) => sum + bytes, 0);
   }
 
   /** As much as one message should hold. */
@@ -71,12 +69,6 @@ export class Ledger {
       else results.push(entry.result);
     }
     this.#unsent.splice(0, updates.length + results.length);
-    this.#unsentBytes -= bytes;
     return { hello: undefined, updates, results, draining: this.draining };
-  }
-
-  #queue(entry: Entry): void {
-    this.#unsent.push(entry);
-    this.#unsentBytes += entry.bytes;
   }
 }
