@@ -46,5 +46,6 @@ async def prepare_schema(connection: Connection, schema: str, store: str) -> Non
     version = await connection.fetchval(f"SELECT version FROM {schema}.format")
     for number, migration in missing_migrations(MIGRATIONS, version, store):
         await connection.execute(
-            f"SET LOCAL search_path = {schema}; {migration}\nUPDATE format SET version = {number}"
+            f"SET LOCAL search_path = {schema}; {migration}\nUPDATE format SET version = {number};"
+            f"ALTER TABLE runs ALTER format SET DEFAULT {number}"
         )

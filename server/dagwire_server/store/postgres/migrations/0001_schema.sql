@@ -12,7 +12,7 @@ CREATE TABLE runs (
     end_time   bigint NOT NULL,
     wake_time  bigint,
     owner      bigint NOT NULL DEFAULT 0,  -- a replica, or 0
-    format     bigint NOT NULL DEFAULT 1,
+    format     bigint NOT NULL,  -- that of the replica that last had it
     types      text  -- a line for each node type that its owner needs
 );
 
