@@ -1,0 +1,143 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import { useAction } from "../api/action";
+import { engine } from "../api/engine";
+import { counted } from "../format";
+import type { Fault } from "../gen/dagwire/v1/engine_pb";
+import { GraphView } from "../graph/GraphView";
+import { indented } from "../json";
+import { adjust, go, runHref } from "../route";
+import { readRun } from "../run/document";
+import type { RunNode } from "../run/node";
+import { useStored, useTitle } from "../ui/hooks";
+import { Empty, Problem } from "../ui/notices";
+import { StatusBadge } from "../ui/status";
+import { CodeArea, selectRange } from "./CodeArea";
+import { useVerdict } from "./validation";
+
+const FAULTS_SHOWN = 100;
+const STARTER = `name: greeting
+input: {who: world}
+
+nodes:
+  - id: draft
+    type: value
+    params: {text: "Hello, \${{ input.who }}!"}
+  - id: review
+    type: human
+    params: {prompt: "Send this? \${{ nodes.draft.output.text }}"}
+  - {id: send, type: sleep, params: {duration_ms: 1000}}
+  - {id: discard, type: noop}
+
+edges:
+  - {source: review, target: send}
+  - {source: review, target: discard, on: rejected}
+`;
+
+export function Editor({ copyOf }: { copyOf?: string }) {
+  useTitle("New run");
+  const [text, setText] = useStored(sessionStorage, "draft", STARTER);
+  const [inputJson, setInputJson] = useState("");
+  const [dry, setDry] = useState(false);
+  const [selected, select] = useState<RunNode>();
+  const area = useRef<HTMLTextAreaElement>(null);
+  const { faults, faultCount, preview, error: unchecked } = useVerdict(text, inputJson);
+  const { busy, error, perform } = useAction();
+
+  useEffect(() => {
+    if (!copyOf) return;
+    perform(async () => {
+      setText(indented((await readRun(copyOf)).document));
+      adjust({ from: undefined });
+    });
+  }, [copyOf]);
+
+  const submit = () =>
+    perform(async (requestId) => {
+      const source = { case: "document", value: text } as const;
+      const run = await engine.submitGraph({
+        source,
+        inputJson,
+        requestId,
+        dryRun: dry ? {} : undefined,
+      });
+      go(runHref(run.runId));
+    });
+
+  async function show({ field }: Fault) {
+    const range = (await import("../yaml")).locate(text, field);
+    if (range && area.current) selectRange(area.current, range);
+  }
+
+  return (
+    <form
+      class="run editor"
+      onSubmit={(event) => {
+        event.preventDefault();
+        submit();
+      }}
+      onKeyDown={(event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit()}
+    >
+      <header class="run-header">
+        <h1>New run</h1>
+        <span role="status">
+          {faultCount ? (
+            <StatusBadge status="failed" text={counted(faultCount, "fault")} />
+          ) : (
+            faults &&
+            preview && (
+              <StatusBadge
+                status="completed"
+                text={`Valid, ${counted(preview.nodes.length, "node")}`}
+              />
+            )
+          )}
+        </span>
+        <div class="actions">
+          <label class="check" title="Only nodes without side effects really run">
+            <input type="checkbox" onChange={(event) => setDry(event.currentTarget.checked)} />
+            Dry run
+          </label>
+          <button type="submit" class="primary" title="Ctrl+Enter" aria-busy={busy}>
+            Submit
+          </button>
+        </div>
+      </header>
+      <section class="stage">
+        <CodeArea area={area} text={text} onChange={setText} />
+        <label class="editor-input">
+          Input
+          <textarea
+            class="code"
+            rows={1}
+            spellcheck={false}
+            placeholder="A JSON object that overrides the graph's own input (optional)"
+            onInput={(event) => setInputJson(event.currentTarget.value.trim())}
+          />
+        </label>
+      </section>
+      <section class="stage editor-result">
+        <Problem error={error ?? unchecked} />
+        {faults?.length ? (
+          <ul class="faults" aria-label="Faults">
+            {faults.slice(0, FAULTS_SHOWN).map((fault) => (
+              <li key={fault}>
+                <button type="button" title="Show it in the document" onClick={() => show(fault)}>
+                  <b>{fault.message}</b>
+                  <span>{fault.hint}</span>
+                  <code>{fault.field}</code>
+                </button>
+              </li>
+            ))}
+          </ul>
+        ) : null}
+        <div class={faultCount ? "stage-view outdated" : "stage-view"}>
+          {preview?.nodes.length ? (
+            <GraphView family={preview} now={0} selected={selected} select={select} open={select} />
+          ) : (
+            <Empty title="No preview">A valid graph is drawn here.</Empty>
+          )}
+        </div>
+      </section>
+    </form>
+  );
+}

@@ -1,0 +1,65 @@
+import { count, duration } from "../format";
+import { type Browsing, optionAttributes } from "../run/browsing";
+import type { RunNode } from "../run/node";
+import { hasEnded } from "../status";
+import { Icon } from "../ui/Icon";
+import { StatusIcon, Tally } from "../ui/status";
+import type { PlacedBlock } from "./drawing";
+import { placed } from "./geometry";
+
+function activity({ round, status, type, attempts }: RunNode): string {
+  if (round.question) return "needs an answer";
+  if (round.queued) return "queued";
+  if (status === "waiting" && round.error) return "will retry";
+  if (round.progress?.message) return round.progress.message;
+  if (status === "skipped") return "skipped";
+  return attempts.length > 1 ? `${type} · attempt ${attempts.length}` : type;
+}
+
+/** One node. A parent's children are folded into a bar. */
+export function Card({ block, now, selected, select, open }: Browsing & { block: PlacedBlock }) {
+  const node = block.nodes[0] as RunNode;
+  const { children, round } = node;
+  const elapsed = node.elapsed(now);
+  const ended = children.filter((child) => hasEnded(child.status)).length;
+  const fraction = round.progress?.fraction;
+  return (
+    // biome-ignore lint/a11y: it is an option of the graph, which takes the keys.
+    <div
+      {...optionAttributes(node, node === selected)}
+      class={children.length ? "card folded" : "card"}
+      style={placed(block.box)}
+      title={node.id}
+      onClick={() => select(node)}
+      onDblClick={() => children.length && open(node)}
+    >
+      <StatusIcon status={node.shownStatus} />
+      <strong>{node.title}</strong>
+      {children.length > 0 && (
+        <button
+          type="button"
+          tabIndex={-1}
+          title="Open (Enter)"
+          onClick={(event) => {
+            event.stopPropagation();
+            open(node);
+          }}
+        >
+          {ended < children.length && `${count(ended)}/`}
+          {count(children.length)}
+          <Icon name="right" />
+        </button>
+      )}
+      <p>
+        <span>{activity(node)}</span>
+        {elapsed !== undefined && <span>{duration(elapsed)}</span>}
+      </p>
+      {children.length > 0 && <Tally nodes={children} />}
+      {fraction !== undefined && (
+        <div class="tally">
+          <i data-status="running" style={{ flex: `0 0 ${fraction * 100}%` }} />
+        </div>
+      )}
+    </div>
+  );
+}

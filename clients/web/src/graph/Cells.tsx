@@ -1,0 +1,92 @@
+import { useMemo } from "preact/hooks";
+import { count } from "../format";
+import { type Browsing, optionAttributes } from "../run/browsing";
+import type { RunNode } from "../run/node";
+import { hasEnded, type NodeStatusName } from "../status";
+import type { PlacedBlock } from "./drawing";
+import { stem } from "./folding";
+import { placed } from "./geometry";
+
+/**
+ * One path for each status. A stretch of cells in a row is a single dashed line, so ten thousand
+ * nodes are a few hundred segments and no elements.
+ */
+function pathsByStatus({ nodes, grid }: PlacedBlock): Map<NodeStatusName, string> {
+  const paths = new Map<NodeStatusName, string>();
+  let first = 0;
+  for (const [index, { shownStatus }] of nodes.entries()) {
+    const next = index + 1;
+    if (next % grid.columns && nodes[next]?.shownStatus === shownStatus) continue;
+    const { x, y } = grid.cell(first);
+    const stretch = `M${x} ${y + grid.side / 2}h${(index - first) * grid.pitch + grid.side}`;
+    paths.set(shownStatus, (paths.get(shownStatus) ?? "") + stretch);
+    first = next;
+  }
+  return paths;
+}
+
+function headingOf(nodes: RunNode[]): string {
+  const shared = (describe: (node: RunNode) => string) => {
+    const [only, ...others] = new Set(nodes.map(describe));
+    return others.length ? "" : only;
+  };
+  return shared(stem) || shared((node) => node.type) || "nodes";
+}
+
+/** Many nodes, each as a cell. Those that the selected node is linked to have a dot. */
+export function Cells({
+  block,
+  family,
+  selected,
+  select,
+  open,
+}: Browsing & { block: PlacedBlock }) {
+  const { nodes, grid, box } = block;
+  const heading = useMemo(() => headingOf(nodes), [nodes]);
+  const dots = useMemo(() => {
+    const linked = new Set(selected && [...family.before(selected), ...family.after(selected)]);
+    const dot = ({ x, y }: { x: number; y: number }) =>
+      `M${x + grid.side / 2} ${y + grid.side / 2}h0`;
+    return nodes.map((node, index) => (linked.has(node) ? dot(grid.cell(index)) : "")).join("");
+  }, [nodes, selected]);
+  const ended = nodes.filter((node) => hasEnded(node.status)).length;
+  const selectedAt = selected ? nodes.indexOf(selected) : -1;
+
+  function nodeAt({ currentTarget, clientX, clientY }: MouseEvent) {
+    const { left, top, width } = (currentTarget as HTMLElement).getBoundingClientRect();
+    const scale = width / box.width;
+    return nodes[grid.indexAt({ x: (clientX - left) / scale, y: (clientY - top) / scale })];
+  }
+
+  return (
+    // biome-ignore lint/a11y: it holds options of the graph, which takes the keys.
+    <div
+      class="cells"
+      style={placed(box)}
+      onClick={(event) => select(nodeAt(event))}
+      onDblClick={() => selected?.children.length && open(selected)}
+      onMouseMove={(event) => {
+        event.currentTarget.title = nodeAt(event)?.id ?? "";
+      }}
+    >
+      <header>
+        <strong>{heading}</strong>
+        <span>
+          {ended < nodes.length && `${count(ended)}/`}
+          {count(nodes.length)}
+        </span>
+      </header>
+      <svg width={box.width} height={box.height} aria-hidden="true">
+        <g stroke-width={grid.side} stroke-dasharray={`${grid.side} ${grid.pitch - grid.side}`}>
+          {[...pathsByStatus(block)].map(([status, path]) => (
+            <path key={status} data-status={status} d={path} />
+          ))}
+        </g>
+        <path class="dots" d={dots} stroke-width={grid.side / 2} />
+      </svg>
+      {selected && selectedAt >= 0 && (
+        <div {...optionAttributes(selected, true)} style={placed(grid.cell(selectedAt))} />
+      )}
+    </div>
+  );
+}

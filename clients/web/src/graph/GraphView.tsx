@@ -1,0 +1,128 @@
+import { useEffect } from "preact/hooks";
+import { type Browsing, enterOrLeave, SELECTED_ID } from "../run/browsing";
+import type { Family, LinkState } from "../run/family";
+import { useLooseFocus } from "../ui/hooks";
+import { Icon } from "../ui/Icon";
+import { Loading, Problem } from "../ui/notices";
+import { Card } from "./Card";
+import { Cells } from "./Cells";
+import { boxOf, type Drawing, stepFrom, useDrawing } from "./drawing";
+import type { Wire } from "./folding";
+import { labelSize } from "./geometry";
+import { useViewport } from "./viewport";
+
+const ZOOM_STEP = 1.3;
+/** A wire that stands for many edges takes the first of these that any of them has. */
+const STATES: LinkState[] = ["taken", "open", "unrecorded", "untaken"];
+const STATE_WORDS: Record<LinkState, string> = {
+  taken: "taken",
+  open: "not decided yet",
+  untaken: "not taken",
+  unrecorded: "the log does not say whether it was taken",
+};
+
+export function GraphView(props: Browsing) {
+  const { drawing, error } = useDrawing(props.family);
+  if (error) return <Problem error={error} />;
+  return drawing ? <Canvas {...props} drawing={drawing} /> : <Loading />;
+}
+
+function Canvas({ drawing, ...browsing }: Browsing & { drawing: Drawing }) {
+  const { selected, select } = browsing;
+  const onlyCells = drawing.blocks.length === 1 && drawing.family.nodes.length > 1;
+  const { frame, sheet, fit, scaleBy, reveal } = useViewport(drawing, onlyCells ? 1.75 : 1);
+  useLooseFocus(frame);
+  useEffect(() => {
+    const box = selected && boxOf(drawing, selected);
+    if (box) reveal(box);
+  }, [selected]);
+
+  function onKeyDown(event: KeyboardEvent) {
+    const { key } = event;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (/^(Arrow|Home|End)/.test(key)) {
+      event.preventDefault();
+      select(stepFrom(drawing, selected, key) ?? selected);
+    } else if (key === "+" || key === "=") scaleBy(ZOOM_STEP);
+    else if (key === "-") scaleBy(1 / ZOOM_STEP);
+    else if (key === "0") fit();
+    else enterOrLeave(browsing, key);
+  }
+
+  return (
+    <div class="graph">
+      <div
+        ref={frame}
+        class="graph-frame"
+        role="listbox"
+        aria-label="Graph"
+        aria-activedescendant={selected && SELECTED_ID}
+        tabIndex={0}
+        onKeyDown={onKeyDown}
+        onClick={(event) => event.target === event.currentTarget && select()}
+      >
+        <div ref={sheet} class="graph-sheet">
+          <Wires drawing={drawing} />
+          {drawing.blocks.map((block) =>
+            block.nodes.length === 1 ? (
+              <Card key={block.nodes[0]?.id} block={block} {...browsing} />
+            ) : (
+              <Cells key={block.nodes[0]?.id} block={block} {...browsing} />
+            ),
+          )}
+        </div>
+      </div>
+      <div class="graph-zoom">
+        <button type="button" title="Zoom out (-)" onClick={() => scaleBy(1 / ZOOM_STEP)}>
+          <Icon name="minus" />
+        </button>
+        <button type="button" title="Zoom in (+)" onClick={() => scaleBy(ZOOM_STEP)}>
+          <Icon name="plus" />
+        </button>
+        <button type="button" title="Fit (0)" onClick={() => fit()}>
+          <Icon name="fit" />
+        </button>
+      </div>
+    </div>
+  );
+}
+
+function stateOf(wire: Wire, family: Family): LinkState {
+  const states = new Set(wire.links.map((link) => family.stateOf(link)));
+  return STATES.find((state) => states.has(state)) ?? "open";
+}
+
+function Wires({ drawing: { wires, family, width, height } }: { drawing: Drawing }) {
+  const stated = wires.map((wire) => ({ ...wire, state: stateOf(wire, family) }));
+  return (
+    <>
+      <svg class="wires" width={width} height={height} aria-hidden="true">
+        {stated.map(({ place, state, links: [link] }) => (
+          <path
+            key={place}
+            d={place.path}
+            data-state={state}
+            data-edge={`${link?.source.name} ${link?.target.name}`}
+          />
+        ))}
+      </svg>
+      {stated
+        .filter(({ label }) => label)
+        .map(({ label, place, state }) => (
+          <code
+            key={place}
+            class="wire-label"
+            data-state={state}
+            title={`${label} (${STATE_WORDS[state]})`}
+            style={{
+              left: `${place.label.x}px`,
+              top: `${place.label.y}px`,
+              maxWidth: `${labelSize(label).width}px`,
+            }}
+          >
+            {label}
+          </code>
+        ))}
+    </>
+  );
+}

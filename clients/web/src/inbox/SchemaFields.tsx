@@ -1,0 +1,120 @@
+/** A form from a JSON Schema. What has no plain control is typed as JSON; the server checks all. */
+import { hasMembers, indented, parseExact } from "../json";
+import { type Entered, Field, JsonField } from "../ui/forms";
+
+export interface Schema {
+  type?: unknown;
+  title?: string;
+  description?: string;
+  default?: unknown;
+  enum?: unknown[];
+  properties?: Record<string, Schema>;
+  required?: string[];
+}
+
+interface Place {
+  schema: Schema;
+  /** The name of its control. */
+  name: string;
+  label: string;
+  required: boolean;
+}
+
+const NUMBER = String.raw`-?(0|[1-9]\d*)`;
+const PATTERNS = { integer: NUMBER, number: String.raw`${NUMBER}(\.\d+)?([eE][+\-]?\d+)?` };
+
+export const wholeForm = (schema: Schema): Place => ({
+  schema,
+  name: "data",
+  label: "Data",
+  required: true,
+});
+
+function membersOf({ schema, name, required }: Place): [string, Place][] {
+  return Object.entries(schema.properties ?? {}).map(([key, member], index) => [
+    key,
+    {
+      schema: hasMembers(member) ? member : {},
+      name: `${name}.${index}`,
+      label: member.title ?? key,
+      required: required && !!schema.required?.includes(key),
+    },
+  ]);
+}
+
+export function SchemaFields({ place }: { place: Place }) {
+  return (
+    <>
+      {membersOf(place).map(([key, member]) =>
+        member.schema.properties ? (
+          <fieldset key={key} class="form">
+            <legend>{member.label}</legend>
+            <SchemaFields place={member} />
+          </fieldset>
+        ) : (
+          <Control key={key} {...member} />
+        ),
+      )}
+      {!place.schema.properties && <Control {...place} required={false} />}
+    </>
+  );
+}
+
+function Control({ schema, name, required, ...place }: Place) {
+  const { type, description: hint } = schema;
+  const label = required ? place.label : `${place.label} (optional)`;
+  const initial = indented(schema.default);
+  const choices = schema.enum ?? (type === "boolean" ? [true, false] : undefined);
+  if (choices) {
+    return (
+      <Field label={label} hint={hint}>
+        <select name={name} required={required}>
+          <option value="" />
+          {choices.map((choice) => (
+            <option
+              key={choice}
+              value={indented(choice)}
+              ref={preselect(indented(choice) === initial)}
+            >
+              {typeof choice === "boolean" ? (choice ? "Yes" : "No") : textOf(choice)}
+            </option>
+          ))}
+        </select>
+      </Field>
+    );
+  }
+  if (type === "string" || type === "integer" || type === "number") {
+    const numeric = type !== "string" && { pattern: PATTERNS[type], title: `A JSON ${type}` };
+    return (
+      <Field label={label} hint={hint}>
+        <input name={name} required={required} defaultValue={textOf(schema.default)} {...numeric} />
+      </Field>
+    );
+  }
+  return <JsonField {...{ name, label, required, initial }} hint={hint ?? "JSON"} />;
+}
+
+const textOf = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value));
+
+/** Unlike `selected`, this leaves the user's own choice alone when the form is drawn again. */
+const preselect = (chosen: boolean) => (option: HTMLOptionElement | null) => {
+  if (option && option.defaultSelected !== chosen) option.defaultSelected = chosen;
+};
+
+/** What was entered; undefined where nothing was. */
+export function valueAt(place: Place, field: Entered): unknown {
+  if (place.schema.properties) {
+    const members = membersOf(place)
+      .map(([key, member]) => [key, valueAt(member, field)])
+      .filter(([, value]) => value !== undefined);
+    return members.length || place.required ? Object.fromEntries(members) : undefined;
+  }
+  const text = field(place.name);
+  if (!text) return undefined;
+  if (place.schema.type === "string" && !place.schema.enum) return text;
+  try {
+    return parseExact(text);
+  } catch (error) {
+    throw new Error(`${place.label} is not JSON: ${(error as Error).message}`);
+  }
+}

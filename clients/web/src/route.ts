@@ -1,0 +1,45 @@
+/** Where the user is. All of it is in the address's fragment, so every view can be linked to. */
+
+import { signIn } from "./api/session";
+import { shared } from "./shared";
+
+export type Query = Record<string, string | undefined>;
+
+function read() {
+  const linkToken = /^#token=(.+)/.exec(location.hash)?.[1];
+  if (linkToken) {
+    signIn(decodeURIComponent(linkToken));
+    history.replaceState(null, "", "#/runs");
+  }
+  const [path = "", search] = location.hash.slice(2).split("?");
+  const [section, id] = path.split("/");
+  const query: Query = Object.fromEntries(new URLSearchParams(search));
+  return { path, section: section || "runs", id, query };
+}
+
+export const route = shared(read());
+
+addEventListener("hashchange", () => {
+  route.value = read();
+});
+
+export function href(path: string, query: Query = {}): string {
+  const given = Object.entries(query).filter((entry): entry is [string, string] => !!entry[1]);
+  return given.length ? `#/${path}?${new URLSearchParams(given)}` : `#/${path}`;
+}
+
+export const runHref = (runId: string, query?: Query) => href(`runs/${runId}`, query);
+
+/** The present view with some of its query changed. */
+export const hrefWith = (changes: Query) =>
+  href(route.value.path, { ...route.value.query, ...changes });
+
+export function go(target: string) {
+  location.hash = target;
+}
+
+/** For changes that Back should not have to undo one by one, such as the selection. */
+export function adjust(changes: Query) {
+  history.replaceState(null, "", hrefWith(changes));
+  route.value = read();
+}

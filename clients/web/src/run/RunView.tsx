@@ -1,0 +1,109 @@
+import { Code } from "@connectrpc/connect";
+import { hasCode } from "../api/engine";
+import { capitalised, counted, duration, moment } from "../format";
+import { GraphView } from "../graph/GraphView";
+import { adjust, go, href, hrefWith, route } from "../route";
+import { useNow, useTitle } from "../ui/hooks";
+import { Icon } from "../ui/Icon";
+import { Empty, Loading, Problem, Refusal } from "../ui/notices";
+import { StatusBadge } from "../ui/status";
+import type { Browsing } from "./browsing";
+import { useFamily, useRun } from "./following";
+import type { Run } from "./model";
+import { NodePanel } from "./NodePanel";
+import { parentId, type RunNode } from "./node";
+import { RunActions } from "./RunActions";
+import { RunPanel } from "./RunPanel";
+import { Timeline } from "./Timeline";
+
+const VIEWS = ["graph", "timeline"];
+
+export function RunView({ runId }: { runId: string }) {
+  const { run, error } = useRun(runId);
+  useTitle(run ? `${run.summary.name || runId} (${run.status})` : runId);
+  if (hasCode(error, Code.NotFound)) {
+    return (
+      <Empty title="There is no such run">
+        It may have been deleted, or belong to another namespace.{" "}
+        <a href={href("runs")}>See all runs</a>
+      </Empty>
+    );
+  }
+  if (run) return <LiveRun run={run} error={error} />;
+  return error ? <Problem error={error} /> : <Loading />;
+}
+
+const childrenHref = (parent: RunNode) => hrefWith({ in: parent.id, node: undefined });
+
+function LiveRun({ run, error }: { run: Run; error: unknown }) {
+  const { query } = route.value;
+  const selected = query.node ? run.nodes.get(query.node) : undefined;
+  const parent = run.nodes.get(query.node ? parentId(query.node) : (query.in ?? "")) ?? run.root;
+  const family = useFamily(run, parent);
+  const now = Math.max(useNow(!run.end), run.lastTime);
+  const view = query.view ?? "graph";
+
+  const browsing: Browsing | undefined = family && {
+    family,
+    now,
+    selected,
+    select: (node) => adjust({ node: node?.id, in: node ? undefined : parent.id }),
+    open: (node) => go(childrenHref(node)),
+  };
+  const View = view === "timeline" ? Timeline : GraphView;
+  return (
+    <div class="run">
+      <header class="run-header">
+        <h1>{run.summary.name || "Unnamed run"}</h1>
+        <StatusBadge status={run.status} />
+        <p class="run-facts">
+          <span>{moment(run.start)}</span>
+          <span>{duration((run.end ?? now) - run.start)}</span>
+          <span>{counted(run.nodes.size - 1, "node")}</span>
+        </p>
+        <RunActions run={run} />
+      </header>
+      <section class="stage">
+        <div class="stage-bar">
+          <nav class="segments" aria-label="View">
+            {VIEWS.map((name) => (
+              <a key={name} href={hrefWith({ view: name })} aria-current={name === view}>
+                {capitalised(name)}
+              </a>
+            ))}
+          </nav>
+          {parent.parent && (
+            <nav class="crumbs" aria-label="Parents">
+              {parent.lineage.map((node) => (
+                <a key={node.id} href={childrenHref(node)} aria-current={node === parent}>
+                  {node.parent && <Icon name="right" />}
+                  {node.name || "Run"}
+                </a>
+              ))}
+            </nav>
+          )}
+          {family?.plan.kind === "unknown" && (
+            <small>This graph's definition cannot be read, so its edges are not drawn.</small>
+          )}
+        </div>
+        <Refusal error={error} />
+        <div class="stage-view">
+          {!parent.children.length ? (
+            <Empty title="No nodes yet">They appear here as they are added.</Empty>
+          ) : browsing ? (
+            <View key={parent.id} {...browsing} />
+          ) : (
+            <Loading />
+          )}
+        </div>
+      </section>
+      <aside class="panel" aria-label="Details" key={selected?.id}>
+        {selected && browsing ? (
+          <NodePanel run={run} node={selected} {...browsing} />
+        ) : (
+          <RunPanel run={run} />
+        )}
+      </aside>
+    </div>
+  );
+}

@@ -1,0 +1,31 @@
+import type { Family } from "./family";
+import type { RunNode } from "./node";
+
+/** What the graph and the timeline both show, and how both move about in it. */
+export interface Browsing {
+  family: Family;
+  now: number;
+  selected?: RunNode;
+  select(node?: RunNode): void;
+  /** Shows a parent's children. */
+  open(parent: RunNode): void;
+}
+
+/** The element that a list's `aria-activedescendant` names. */
+export const SELECTED_ID = "selected-node";
+
+export const optionAttributes = (node: RunNode, selected: boolean) => ({
+  id: selected ? SELECTED_ID : undefined,
+  role: "option" as const,
+  "aria-selected": selected,
+  "aria-label": `${node.title}, ${node.shownStatus}`,
+  "data-status": node.shownStatus,
+});
+
+/** Enter opens the selected parent, and Escape lets go of the selection and then goes up. */
+export function enterOrLeave({ family, selected, select, open }: Browsing, key: string) {
+  const above = family.nodes[0]?.parent?.parent;
+  if (key === "Enter" && selected?.children.length) open(selected);
+  else if (key === "Escape" && selected) select();
+  else if (key === "Escape" && above) open(above);
+}
