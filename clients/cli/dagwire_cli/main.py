@@ -58,6 +58,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "fork": steering.fork,
     "delete": steering.delete,
     "backup": stores.backup,
+    "migrate": stores.migrate,
     "types": catalogue.types,
     "workers": workers.list_workers,
     "whoami": tokens.whoami,
