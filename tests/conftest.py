@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite_only: needs the store to be a file")
     if config.getoption("store") == "postgresql":
-        ServerProcess.new_store = staticmethod(lambda _: _new_database())
+        ServerProcess.new_store = staticmethod(lambda _: new_database())
 
 
 def pytest_runtest_setup(item):
@@ -32,7 +32,7 @@ def _need_postgres():
         give_up("PostgreSQL is not installed, or its initdb is not on PATH")
 
 
-def _new_database():
+def new_database():
     _need_postgres()
     return postgres.shared_server().new_database()
 
@@ -40,7 +40,7 @@ def _new_database():
 @pytest.fixture
 def postgres_url():
     """Of an empty database."""
-    return _new_database()
+    return new_database()
 
 
 @pytest.fixture

@@ -10,14 +10,16 @@ from pathlib import Path
 
 import grpc
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 
 import dagwire
-from dagwire.v1 import engine_pb2_grpc
+from dagwire.v1 import engine_pb2, engine_pb2_grpc
 from tests import stored
 from tests.stream_checker import check_store
 
 DAGWIRE = [sys.executable, "-m", "dagwire_cli"]
 PLUGIN = str(Path(__file__).with_name("plugin.py"))
+_ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
 
 sqlite_only = pytest.mark.sqlite_only
 """For a test that needs the store to be a file. `pytest --store postgresql` skips it."""
@@ -128,7 +130,7 @@ class RawClient:
 
     def __getattr__(self, rpc):
         """`raw.GetRun(run_id=...)` builds the request and makes the call."""
-        request = getattr(dagwire.v1.engine_pb2, f"{rpc}Request")
+        request = GetMessageClass(_ENGINE.methods_by_name[rpc].input_type)
         return lambda **fields: getattr(self._stub, rpc)(request(**fields), metadata=self._metadata)
 
     async def __aenter__(self):

@@ -49,7 +49,7 @@ class PostgresServer:
         self.folder = _private_folder()
         self._settings = ["listen_addresses=", "max_connections=200", f"fsync={fsync}"]
         self._numbers = itertools.count(1)
-        subprocess.run(["cp", "-R", _new_cluster(), self.folder], check=True, **_as_owner())
+        subprocess.run(_as_owner("cp", "-R", _new_cluster(), self.folder), check=True)
         self.start()
 
     def url(self, database):
@@ -66,7 +66,7 @@ class PostgresServer:
         command = [binaries() / "postgres", "-D", self.folder / "data", "-k", self.folder]
         with log.open("a") as output:
             self.process = subprocess.Popen(
-                [*command, *settings], stdout=output, stderr=output, **_as_owner()
+                _as_owner(*command, *settings), stdout=output, stderr=output, cwd="/"
             )
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
@@ -104,19 +104,23 @@ def _new_cluster():
     atexit.register(shutil.rmtree, folder)
     options = ["--username=dagwire", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
     command = [binaries() / "initdb", *options, folder / "data"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **_as_owner())
+    subprocess.run(_as_owner(*command), check=True, stdout=subprocess.DEVNULL, cwd="/")
     return folder / "data"
 
 
 def _private_folder():
     folder = Path(tempfile.mkdtemp(prefix="postgres-"))
-    os.chown(folder, _as_owner().get("user", -1), -1)
+    if not os.geteuid():
+        shutil.chown(folder, "nobody")
     return folder
 
 
-def _as_owner():
-    """PostgreSQL refuses to run as root."""
+def _as_owner(*command):
+    """PostgreSQL refuses to run as root. Popen's `user` would fork, which gRPC's threads may not
+    survive in the child.
+    """
     if os.geteuid():
-        return {}
+        return command
     nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": [], "cwd": "/"}
+    ids = f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}"
+    return "setpriv", *ids, "--clear-groups", *command

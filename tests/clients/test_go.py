@@ -1,21 +1,13 @@
 """What the Go client has beyond the shared scenarios."""
 
-import subprocess
-
 import pytest
 import trustme
 
+from tests.clients.drivers import output_of
 from tests.clients.go import build
 
 # A machine's first build compiles gRPC.
 pytestmark = pytest.mark.timeout(600)
-
-
-def output_of(program, server, **options):
-    environment = {**server.env, "DAGWIRE_SERVER": server.address}
-    done = subprocess.run(program, env=environment, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_example_serves_a_node_and_approves_its_output(start_server):

@@ -8,7 +8,7 @@ import grpc
 
 from dagwire.v1 import engine_pb2
 from tests.graphs import chain, events_of, graph, node, statuses
-from tests.harness import PLUGIN, until
+from tests.harness import PLUGIN, sqlite_only, until
 from tests.stream_checker import stored_runs
 
 KILLS = 12
@@ -107,6 +107,7 @@ async def test_timers_deadlines_and_cancels_survive_a_crash(start_server):
         assert (await events_of(client, cancelled.id))[-1].kind == "workflow_cancelled"
 
 
+@sqlite_only  # A replica leaves such a run to others.
 async def test_a_run_whose_plugin_is_missing_waits_for_it(start_server):
     server = start_server("--plugin", PLUGIN)
     async with server.client() as client:

@@ -6,9 +6,9 @@ import pytest
 
 import dagwire
 from dagwire_server.errors import StartupError
-from dagwire_server.store.sqlite_file import back_up
+from dagwire_server.store.sqlite.backup import back_up
 from tests.graphs import chain, events_of, graph, node
-from tests.harness import PLUGIN
+from tests.harness import PLUGIN, sqlite_only
 
 ASKING = graph(node("ask", "human", {"prompt": "?"}))
 
@@ -76,6 +76,7 @@ async def test_retention_takes_only_ended_runs_and_tells_a_cursor_that_it_passed
         assert await client.approve(waiting.id, "ask") == "completed"
 
 
+@sqlite_only
 async def test_a_backup_under_load_is_a_store_that_goes_on(start_server, tmp_path):
     server, copy = start_server("--plugin", PLUGIN), tmp_path / "copy ?#.db"
     async with server.client() as client:

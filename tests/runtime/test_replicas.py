@@ -7,7 +7,7 @@ from itertools import accumulate
 import pytest
 
 import dagwire
-from tests.conftest import _new_database as new_database
+from tests.conftest import new_database
 from tests.graphs import chain, events_of, graph, node
 from tests.harness import PLUGIN, ServerProcess, until
 

@@ -24,7 +24,7 @@ class ScratchStore:
 
     def keep(self, name: str) -> Path:
         """Give where it now is: in the data folder, or where it was if that cannot be written."""
-        from dagwire_server.store.sqlite_file import back_up
+        from dagwire_server.store.sqlite.backup import back_up
 
         kept = data_folder() / "runs" / f"{name}.db"
         try:

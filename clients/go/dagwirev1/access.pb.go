@@ -90,7 +90,8 @@ type Token struct {
 
 	// Unique in its namespace: up to 200 characters. Empty for the server's own token.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// All that it can reach: up to 40 lower-case letters, digits and "-". Empty is the caller's.
+	// All that it can reach: up to 40 lower-case letters and digits, with single "-" between them.
+	// Empty is the caller's.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// At least one.
 	Roles []Role `protobuf:"varint,3,rep,packed,name=roles,proto3,enum=dagwire.v1.Role" json:"roles,omitempty"`

@@ -17,7 +17,7 @@ def listen(
     """Gives the address, with the port that was picked for 0."""
     on_network = not address.startswith("unix:")
     if on_network:
-        _check_can_bind(address)
+        check_can_bind(address)
     try:
         if credentials:
             port = server.add_secure_port(address, credentials)
@@ -33,7 +33,7 @@ def check_form(address: str) -> None:
         raise StartupError(f"cannot listen on {address}: write HOST:PORT")
 
 
-def _check_can_bind(address: str) -> None:
+def check_can_bind(address: str) -> None:
     """gRPC does not say why it cannot bind, and is content with one of a name's addresses."""
     check_form(address)
     host, _, port = address.rpartition(":")

@@ -47,7 +47,7 @@ class GrpcServer:
             ],
         )
         health.add_to(self._server)
-        self.address = listen(self._server, config.listen, _credentials(config))
+        self.address = listen(self._server, config.listen, credentials_for(config))
 
     async def start(self) -> None:
         await self._server.start()
@@ -94,7 +94,7 @@ def _handler(name: str, method: Callable[[Any], Any]) -> _Handler:
     )
 
 
-def _credentials(config: Config) -> grpc.ServerCredentials | None:
+def credentials_for(config: Config) -> grpc.ServerCredentials | None:
     check_form(config.listen)
     if config.tls_cert or config.tls_key or config.tls_client_ca:
         from dagwire_server.api import tls

@@ -18,7 +18,7 @@ def credentials(config: Config) -> grpc.ServerCredentials:
     """Raises StartupError."""
     if not (config.tls_cert and config.tls_key):
         raise StartupError("TLS needs both --tls-cert and --tls-key")
-    files = _Files(config.tls_cert, config.tls_key, config.tls_client_ca)
+    files = CertificateFiles(config.tls_cert, config.tls_key, config.tls_client_ca)
     # gRPC's stubs do not know that None means no change.
     first, reload = cast(Any, (files.load(), files.reload))
     return grpc.dynamic_ssl_server_credentials(
@@ -26,7 +26,7 @@ def credentials(config: Config) -> grpc.ServerCredentials:
     )
 
 
-class _Files:
+class CertificateFiles:
     def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
         self._cert, self._key, self._client_ca = cert, key, client_ca
         self._paths = [path for path in (cert, key, client_ca) if path]

@@ -53,9 +53,6 @@ class Cluster(Protocol):
         A run in a later format than this replica's raises UnavailableError instead of being won.
         """
 
-    async def owner(self, run_id: str) -> int | None:
-        """The replica that `claim` would lose to, or this one if it has the run."""
-
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
         """The log's head, and the runs with entries between the position and it."""
 

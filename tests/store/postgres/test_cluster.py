@@ -38,7 +38,6 @@ async def test_a_run_is_won_only_when_its_owner_has_let_go_of_it(replica):
     await commit(first, append("busy"), append("asleep", wake=50), ended("over"), append("given"))
     await commit(first, bare("given", hands_over=True))
     runs = ["busy", "asleep", "over", "given", "absent"]
-    assert [await second.cluster.owner(run) for run in runs] == [1, None, None, None, None]
     assert sorted(await second.due_runs(50, ())) == ["asleep", "given"]
     assert [await second.cluster.claim(run) for run in runs] == [1, 2, 2, 2, None]
     assert await first.due_runs(50, ()) == await second.due_runs(50, ()) == []

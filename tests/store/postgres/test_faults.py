@@ -59,7 +59,7 @@ async def test_a_resend_does_not_take_back_a_run_that_another_has_claimed(replic
     await commit(first, *parting)
     assert [await second.cluster.claim(run) for run in "ab"] == [2, 2]
     assert await first.append(parting, resend=True) == [None, None]
-    assert [await second.cluster.owner(run) for run in "ab"] == [2, 2]
+    assert [await first.cluster.claim(run) for run in "ab"] == [2, 2]
 
 
 async def test_a_resend_belongs_to_the_lease_of_its_first_sending(replica):

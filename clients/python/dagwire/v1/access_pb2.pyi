@@ -68,7 +68,9 @@ class Token(_message.Message):
     name: _builtins.str
     """Unique in its namespace: up to 200 characters. Empty for the server's own token."""
     namespace: _builtins.str
-    """All that it can reach: up to 40 lower-case letters, digits and "-". Empty is the caller's."""
+    """All that it can reach: up to 40 lower-case letters and digits, with single "-" between them.
+    Empty is the caller's.
+    """
     create_unix_micros: _builtins.int
     """When it was made. The server sets it."""
     @_builtins.property

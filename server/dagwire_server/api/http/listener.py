@@ -6,9 +6,9 @@ import ssl
 from dataclasses import replace
 from pathlib import Path
 
-from dagwire_server.api.listening import _check_can_bind
-from dagwire_server.api.server import _credentials
-from dagwire_server.api.tls import _Files
+from dagwire_server.api.listening import check_can_bind
+from dagwire_server.api.server import credentials_for
+from dagwire_server.api.tls import CertificateFiles
 from dagwire_server.config import Config
 from dagwire_server.errors import StartupError
 
@@ -22,8 +22,8 @@ def open_socket(config: Config, grpc_address: str) -> socket.socket:
         return _beside(grpc_address)
     if config.http.startswith("unix:"):
         raise StartupError(f"cannot serve HTTP on {config.http}: write HOST:PORT")
-    _credentials(replace(config, listen=config.http))
-    _check_can_bind(config.http)
+    credentials_for(replace(config, listen=config.http))
+    check_can_bind(config.http)
     host, _, port = config.http.rpartition(":")
     family, *_, target = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
     return socket.create_server(target, family=family, dualstack_ipv6=family == socket.AF_INET6)
@@ -43,7 +43,7 @@ class Certificates:
 
     def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
         self._cert, self._key, self._client_ca = cert, key, client_ca
-        self._files = _Files(cert, key, client_ca)
+        self._files = CertificateFiles(cert, key, client_ca)
         self._files.load()
         self.context = self._load()
         self.context.sni_callback = self._renew

@@ -105,10 +105,6 @@ class PostgresCluster:
             if run_format > len(MIGRATIONS):
                 raise UnavailableError("the run was written by a later Dagwire than this replica")
 
-    async def owner(self, run_id: str) -> int | None:
-        rows = await self._sql.rows(f"SELECT {_HOLDER} FROM ns.runs WHERE run_id = $1", run_id)
-        return int(rows[0][0]) if rows and rows[0][0] else None
-
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
         ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)
         return head, set(run_ids)

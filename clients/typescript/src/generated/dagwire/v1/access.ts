@@ -29,7 +29,10 @@ export enum Role {
 export interface Token {
   /** Unique in its namespace: up to 200 characters. Empty for the server's own token. */
   name: string;
-  /** All that it can reach: up to 40 lower-case letters, digits and "-". Empty is the caller's. */
+  /**
+   * All that it can reach: up to 40 lower-case letters and digits, with single "-" between them.
+   * Empty is the caller's.
+   */
   namespace: string;
   /** At least one. */
   roles: Role[];

@@ -1,3 +1,0 @@
-from dagwire_server.store.sqlite.backup import back_up
-
-__all__ = ["back_up"]
