@@ -13,7 +13,7 @@ from typing import Any
 from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
 from dagwire_server.store.interface import Append, RunRecord
 from dagwire_server.store.sql.dialect import Row
-from dagwire_server.store.sql.rows import RUN_COLUMNS, inbox_rows, run_row
+from dagwire_server.store.sql.rows import RUN_COLUMNS, inbox_rows, run_row, tag_rows
 from dagwire_server.values import encode
 
 _INPUTS = {
@@ -21,6 +21,7 @@ _INPUTS = {
     "entries": "place int8, run_id text, first int8, last int8, ends_run bool, body bytea",
     "records": "run_id text, name text, labels text, status int8, node_count int8, "
     "start_time int8, end_time int8, wake_time int8, owner int8, format int8, types text",
+    "tagged": "tag int8, run_id text",
     "large": "run_id text, value_id text, body bytea",
     "inbox": "run_id text, node_id text",
     "questions": "run_id text, node_id text, event bytea",
@@ -86,6 +87,7 @@ _WRITES = {
         WHERE {_LANDS} ON CONFLICT (run_id) DO UPDATE SET {_SET_RECORD},
             owner = excluded.owner, types = coalesce(excluded.types, runs.types)"""
     ],
+    "tagged": [f"INSERT INTO ns.tags SELECT tag, run_id FROM tagged WHERE {_LANDS}"],
     "large": [
         f"""INSERT INTO ns.large_values SELECT run_id, value_id, body FROM large WHERE {_LANDS}
         ON CONFLICT DO NOTHING"""
@@ -141,6 +143,7 @@ class AppendStatement:
             self._rows["requests"].append((run_id, bool(append.plan) and not index, *receipt))
         if append.plan:
             log.append((len(log) + 1, run_id, 0, 0, False, append.plan))
+            self._rows["tagged"] += tag_rows(append)
         self.places.append(len(log) + 1)
         for entry in append.entries:
             sequences = entry.first_sequence, entry.last_sequence

@@ -1,5 +1,6 @@
 """How runs, and the parts of an append, are laid out in rows."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,18 @@ def run_record(run_id: str, name: str, labels: str, *rest: Any) -> RunRecord:
 def label_line(key: str, value: str) -> str:
     """What the `labels` column contains if, and only if, the run has this label."""
     return _labels_text({key: value}).removeprefix("{").removesuffix("\n}")
+
+
+def tags_of(name: str, labels: Mapping[str, str]) -> list[int]:
+    """Hashes by which runs are found. Since two may be equal, they only narrow a search."""
+    texts = [*map(encode, labels.items()), *([encode(name)] if name else ())]
+    return [*{int.from_bytes(hashlib.sha256(text).digest()[:8], signed=True) for text in texts}]
+
+
+def tag_rows(append: Append) -> list[Row]:
+    if not (append.plan and (record := append.record) and (record.name or record.labels)):
+        return []
+    return [(tag, record.run_id) for tag in tags_of(record.name, record.labels)]
 
 
 def inbox_rows(append: Append) -> tuple[list[Row], list[Row]]:

@@ -17,7 +17,7 @@ from dagwire_server.store.interface import (
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 from dagwire_server.store.sql.library import SqlLibrary
 from dagwire_server.store.sql.receipts import FIND_RECEIPT, once
-from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, run_record
+from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, run_record, tags_of
 from dagwire_server.values import decode
 
 # Every entry has its run. A LEFT JOIN only keeps the planner from starting with the runs.
@@ -26,6 +26,18 @@ _ENTRIES = """
     FROM ns.log LEFT JOIN ns.runs ON runs.run_id = log.run_id
 """
 _RUNS = f"SELECT {RUN_COLUMNS} FROM ns.runs"
+_ALL = "SELECT run_id AS id FROM ns.runs WHERE $1 = 0 AND run_id < $2"
+_TAGGED = "SELECT run_id AS id FROM ns.tags WHERE tag = $1 AND run_id < $2"
+# A partial index is used only if the query repeats the index's own test.
+_WITH_STATUS = f"""
+    SELECT run_id AS id FROM ns.runs
+    WHERE status = $1 AND status != {RUN_STATUS_COMPLETED} AND run_id < $2
+"""
+_SIZE = "SELECT count(*) FROM ({} LIMIT 2000) AS some_ids"
+_LISTING = f"""
+    SELECT {RUN_COLUMNS} FROM ({{ids}}) AS ids CROSS JOIN ns.runs WHERE run_id = id{{where}}
+    ORDER BY id DESC LIMIT $3
+"""
 _IN_RANGE = "(run_id, node_id) > ($1, $2) AND run_id <= $3 ORDER BY run_id, node_id LIMIT $4"
 _ANYONES = f"SELECT run_id, node_id FROM ns.approvals WHERE {_IN_RANGE}"
 _SOMEONES = " UNION ".join(
@@ -77,19 +89,30 @@ class SqlStore:
         return page.entries[0] if page.entries else None
 
     async def list_runs(self, matching: RunFilter, before_id: str, limit: int) -> list[RunRecord]:
-        tests: list[tuple[str, object]] = [("run_id < {}", before_id or _AFTER_EVERY_ID)]
-        if matching.status == RUN_STATUS_COMPLETED:
-            tests.append(("status = {}", matching.status))
-        elif matching.status:
-            # A partial index is used only if the query repeats the index's own test.
-            tests.append((f"status = {{}} AND status != {RUN_STATUS_COMPLETED}", matching.status))
+        """It follows the index that has the fewest runs for this filter, and tests the rest."""
+        indexes = [(_TAGGED, tag) for tag in tags_of(matching.name, matching.labels)]
+        if matching.status not in (0, RUN_STATUS_COMPLETED):
+            indexes.append((_WITH_STATUS, matching.status))
+        before_id = before_id or _AFTER_EVERY_ID
+        if len(indexes) > 1:
+            sizes = [
+                (await self._sql.rows(_SIZE.format(ids), key, before_id))[0] for ids, key in indexes
+            ]
+            indexes = [indexes[sizes.index(min(sizes))]]
+
+        tests: list[tuple[str, object]] = []
+        if matching.status:
+            tests.append(("status + 0 = {}", matching.status))  # The `+ 0` keeps its index out.
         if matching.name:
             tests.append(("name = {}", matching.name))
         for label in matching.labels.items():
             tests.append(("replace(labels, {}, '') != labels", label_line(*label)))
-        where = " AND ".join(test.format(f"${n}") for n, (test, _) in enumerate(tests, start=2))
-        query = f"{_RUNS} WHERE {where} ORDER BY run_id DESC LIMIT $1"
-        rows = await self._sql.rows(query, limit, *(argument for _, argument in tests))
+        where = "".join(
+            f" AND {test.format(f'${n}')}" for n, (test, _) in enumerate(tests, start=4)
+        )
+        ids, key = indexes[0] if indexes else (_ALL, 0)
+        query = _LISTING.format(ids=ids, where=where)
+        rows = await self._sql.rows(query, key, before_id, limit, *(each for _, each in tests))
         return [run_record(*row) for row in rows]
 
     async def list_approvals(
@@ -142,6 +165,13 @@ def _erase(run_ids: Sequence[str], expired: bool) -> Steps[None]:
     ((highest,),) = yield from select(query, *run_ids)
     for mark in ("highest", "highest_expired") if expired else ("highest",):
         yield from change(f"UPDATE ns.deletions SET {mark} = $1 WHERE {mark} < $1", highest)
+    query = f"SELECT run_id, name, labels FROM ns.runs WHERE run_id IN {ids}"
+    for run_id, name, labels in (yield from select(query, *run_ids)):
+        if tags := tags_of(name, decode(labels)):
+            query = (
+                f"DELETE FROM ns.tags WHERE tag IN {_list_of(tags)} AND run_id = ${len(tags) + 1}"
+            )
+            yield from change(query, *tags, run_id)
     for table in ("runs", "log", "large_values", "holders"):
         yield from change(f"DELETE FROM ns.{table} WHERE run_id IN {ids}", *run_ids)
     yield from change(f"DELETE FROM ns.receipts WHERE subject IN {ids}", *run_ids)

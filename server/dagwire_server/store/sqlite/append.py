@@ -7,11 +7,12 @@ from typing import Any
 
 from dagwire_server.store.interface import Append, Outcome, Receipt, StoreError
 from dagwire_server.store.sql.receipts import FIND_RECEIPT
-from dagwire_server.store.sql.rows import FIND_POSITION, inbox_rows, run_row
+from dagwire_server.store.sql.rows import FIND_POSITION, inbox_rows, run_row, tag_rows
 from dagwire_server.store.sqlite.dialect import translate
 
 _SAVE_RUN = "INSERT OR REPLACE INTO runs VALUES"
 _ADD_ENTRY = "INSERT INTO log VALUES"
+_ADD_TAG = "INSERT INTO tags VALUES"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values VALUES"
 _ADD_RECEIPT = "INSERT OR IGNORE INTO receipts VALUES"
 _ROWS_PER_STATEMENT = 64
@@ -39,6 +40,7 @@ class LogWriter:
             outcomes = _claim_requests(db, appends)
             runs: list[tuple[Any, ...]] = []
             log: list[tuple[Any, ...]] = []
+            tags: list[tuple[Any, ...]] = []
             for append, earlier in zip(appends, outcomes, strict=True):
                 if earlier or (resend and _find_landed(db, append)):
                     continue
@@ -48,6 +50,7 @@ class LogWriter:
                 if append.plan:
                     self._position += 1
                     log.append((self._position, run_id, 0, 0, False, append.plan))
+                    tags += tag_rows(append)
                 for entry in append.entries:
                     self._position = entry.position = self._position + 1
                     sequences = entry.first_sequence, entry.last_sequence
@@ -60,6 +63,7 @@ class LogWriter:
                     _release_keys(db, run_id, append.holding)
             _insert(db, _SAVE_RUN, runs)
             _insert(db, _ADD_ENTRY, log)
+            _insert(db, _ADD_TAG, tags)
         return outcomes
 
 

@@ -21,6 +21,13 @@ CREATE INDEX runs_by_status ON runs (status, run_id) WHERE status != 2;
 CREATE INDEX runs_by_wake_time ON runs (wake_time) WHERE wake_time > 0;
 CREATE INDEX runs_by_owner ON runs (owner) WHERE wake_time = 0;
 
+-- A row for each run's name and each of its labels, as a hash.
+CREATE TABLE tags (
+    tag    bigint,
+    run_id text COLLATE "C",
+    PRIMARY KEY (tag, run_id)
+);
+
 -- A run's first row has sequence 0 and holds its plan as JSON. The others hold an EventBatch.
 CREATE TABLE log (
     position       bigint PRIMARY KEY,

@@ -14,6 +14,13 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_status ON runs (status, run_id) WHERE status != 2;
 CREATE INDEX runs_by_wake_time ON runs (wake_time) WHERE wake_time IS NOT NULL;
 
+-- A row for each run's name and each of its labels, as a hash.
+CREATE TABLE tags (
+    tag    INTEGER NOT NULL,
+    run_id TEXT NOT NULL,
+    PRIMARY KEY (tag, run_id)
+) WITHOUT ROWID;
+
 -- A run's first row has sequence 0 and holds its plan as JSON. The others hold an EventBatch.
 CREATE TABLE log (
     position       INTEGER PRIMARY KEY,
