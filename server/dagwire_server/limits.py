@@ -27,6 +27,11 @@ class Limits:
     replica_lease_ms: int = 6_000
     """How long a replica may go unheard before the others take its runs."""
 
+    @property
+    def request_bytes(self) -> int:
+        """Over any transport: a document and its input, within what protobuf can hold."""
+        return min(self.document_bytes + self.value_bytes + MIB, 2**31 - 1)
+
 
 def over_limit(what: str, size: int, limit: int, name: str) -> str:
     """The sentence that every refusal by a limit uses. `name` is the field of `Limits`."""

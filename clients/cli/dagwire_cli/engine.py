@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from dagwire.endpoint import Endpoint
 
 _SECRET_PREFIX = "DAGWIRE_SECRET_"
+_ENGINE_FLAGS = (
+    *("store", "workspace", "plugin", "secrets_folder", "services", "limit"),
+    *("allow_shell", "allow_host"),
+)
 
 StoreFlag = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Use this SQLite file, with an embedded engine.")
@@ -181,7 +185,7 @@ class Target:
             if server
             else "which needs --store here"
         )
-        for name in ("store", "workspace", "plugin", "secrets_folder", "services", "limit"):
+        for name in _ENGINE_FLAGS:
             if _is_flag(self.options.context, name):
                 flag = f"--{name.replace('_', '-')}"
                 raise UsageError(f"{flag} sets up an embedded engine, {problem}")

@@ -17,6 +17,10 @@ AllowShell = Annotated[
         "Let graphs run any command, or only some: --allow-shell=git,ls.",
     ),
 ]
+AllowHost = Annotated[
+    list[str] | None,
+    setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
+]
 
 
 def _check_grace(seconds: float) -> float:

@@ -7,15 +7,12 @@ from typing import Any, TypeAlias
 import grpc
 from google.protobuf import message_factory
 
-from dagwire import local
 from dagwire_server.api import status
 from dagwire_server.api.caller import TRACEPARENT
 from dagwire_server.api.health import Health
-from dagwire_server.api.listening import EXCLUSIVE_PORT, check_form, listen
+from dagwire_server.api.listening import EXCLUSIVE_PORT, listen, uses_tls
 from dagwire_server.api.service import RPCS, Service
 from dagwire_server.config import Config
-from dagwire_server.errors import StartupError
-from dagwire_server.limits import MIB
 
 _Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
@@ -28,15 +25,13 @@ _CACHED_HANDLERS = 1024
 class GrpcServer:
     def __init__(self, config: Config, service: Service, health: Health) -> None:
         """Takes the port, so that a clash is found before any run is resumed."""
-        limits = config.limits
-        request_bytes = min(limits.document_bytes + limits.value_bytes + MIB, 2**31 - 1)
         self._server = grpc.aio.server(
             interceptors=[_Router(service)],
             options=[
                 EXCLUSIVE_PORT,
                 # Nothing reads these statistics, and keeping them costs every call.
                 ("grpc.enable_channelz", 0),
-                ("grpc.max_receive_message_length", request_bytes),
+                ("grpc.max_receive_message_length", config.limits.request_bytes),
                 # Clients may ping an idle watch, and one that has vanished is let go.
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -47,7 +42,7 @@ class GrpcServer:
             ],
         )
         health.add_to(self._server)
-        self.address = listen(self._server, config.listen, credentials_for(config))
+        self.address = listen(self._server, config.listen, _credentials(config))
 
     async def start(self) -> None:
         await self._server.start()
@@ -94,15 +89,10 @@ def _handler(name: str, method: Callable[[Any], Any]) -> _Handler:
     )
 
 
-def credentials_for(config: Config) -> grpc.ServerCredentials | None:
-    check_form(config.listen)
-    if config.tls_cert or config.tls_key or config.tls_client_ca:
-        from dagwire_server.api import tls
+def _credentials(config: Config) -> grpc.ServerCredentials | None:
+    if not uses_tls(config, config.listen):
+        return None
 
-        return tls.credentials(config)
-    if not (config.plaintext or local.is_local(config.listen)):
-        raise StartupError(
-            f"{config.listen} can be reached from other machines, and the token would travel in "
-            "the clear: give --tls-cert and --tls-key, or --plaintext"
-        )
-    return None
+    from dagwire_server.api import tls
+
+    return tls.credentials(config)

@@ -3,7 +3,6 @@
 import logging
 import ssl
 import threading
-from pathlib import Path
 from typing import Any, cast
 
 import grpc
@@ -16,9 +15,7 @@ logger = logging.getLogger(__name__)
 
 def credentials(config: Config) -> grpc.ServerCredentials:
     """Raises StartupError."""
-    if not (config.tls_cert and config.tls_key):
-        raise StartupError("TLS needs both --tls-cert and --tls-key")
-    files = CertificateFiles(config.tls_cert, config.tls_key, config.tls_client_ca)
+    files = _Files(config)
     # gRPC's stubs do not know that None means no change.
     first, reload = cast(Any, (files.load(), files.reload))
     return grpc.dynamic_ssl_server_credentials(
@@ -26,10 +23,28 @@ def credentials(config: Config) -> grpc.ServerCredentials:
     )
 
 
-class CertificateFiles:
-    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
-        self._cert, self._key, self._client_ca = cert, key, client_ca
-        self._paths = [path for path in (cert, key, client_ca) if path]
+def http_context(config: Config) -> ssl.SSLContext:
+    """Raises StartupError."""
+    files = _Files(config)
+
+    def renew(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        files.reload()
+        connection.context = files.context
+
+    files.load()
+    files.context.sni_callback = renew
+    return files.context
+
+
+class _Files:
+    context: ssl.SSLContext
+
+    def __init__(self, config: Config) -> None:
+        if not (config.tls_cert and config.tls_key):
+            raise StartupError("TLS needs both --tls-cert and --tls-key")
+        self._cert, self._key = config.tls_cert, config.tls_key
+        self._client_ca = config.tls_client_ca
+        self._paths = [path for path in (self._cert, self._key, self._client_ca) if path]
         self._in_use: list[bytes] = []
         self._problem = ""
         self._lock = threading.Lock()
@@ -39,22 +54,27 @@ class CertificateFiles:
         try:
             if (contents := self._read()) == self._in_use:
                 return None
-            # gRPC would not say what is wrong with them.
+            # For HTTP, and because gRPC would not say what is wrong with them.
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(self._cert, self._key, password="")
             if self._client_ca:
                 context.load_verify_locations(self._client_ca)
+                context.verify_mode = ssl.CERT_REQUIRED
+                # A resumed session would outlive the removal of its client's authority.
+                context.num_tickets = 0
+                context.options |= ssl.OP_NO_TICKET
             # `ssl` takes only paths, so it may have judged other contents than these.
             if contents != self._read():
                 raise OSError(0, "they are being written")
         except OSError as error:
             names = ", ".join(map(str, self._paths))
             raise StartupError(f"cannot use {names} for TLS: {error.strerror}") from None
+        self.context = context
         self._in_use = cert, key, *client_ca = contents
         return grpc.ssl_server_certificate_configuration([(key, cert)], *client_ca)
 
     def reload(self) -> grpc.ServerCertificateConfiguration | None:
-        """gRPC's own threads call this before each handshake. None keeps what they have."""
+        """Called before each handshake, by gRPC's own threads too. None keeps what they have."""
         with self._lock:
             try:
                 configuration = self.load()

@@ -5,14 +5,12 @@ import os
 import signal
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Annotated, TextIO
+from typing import TextIO
 
 from dagwire.local import data_folder
 from dagwire_cli import terminal
-from dagwire_cli.engine import EngineOptions, Remote, StoreFlag, Target, _is_flag, listed
-from dagwire_cli.exits import UsageError
-from dagwire_cli.hosting import AllowShell, operator_policy
-from dagwire_cli.options import setting
+from dagwire_cli.engine import EngineOptions, Remote, StoreFlag, Target, listed
+from dagwire_cli.hosting import AllowHost, AllowShell, operator_policy
 from dagwire_server.errors import StartupError
 
 
@@ -22,10 +20,7 @@ async def mcp(
     store: StoreFlag = None,
     options: EngineOptions,
     allow_shell: AllowShell = None,
-    allow_host: Annotated[
-        list[str] | None,
-        setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
-    ] = None,
+    allow_host: AllowHost = None,
 ) -> None:
     """Let an assistant run graphs, as an MCP server on stdin and stdout.
 
@@ -38,12 +33,6 @@ async def mcp(
     from dagwire_cli.assistant import engines
 
     if remote.server:
-        for name in ("allow_shell", "allow_host"):
-            if _is_flag(options.context, name):
-                raise UsageError(
-                    f"--{name.replace('_', '-')} sets up an embedded engine, but the server at "
-                    f"{remote.server} is named too; give it to `dagwire serve` instead"
-                )
         engine = engines.on_server(Target(remote=remote, store=store, options=options))
     else:
         workspace = options.workspace or data_folder() / "mcp-workspace"

@@ -1,18 +1,17 @@
 """The command that runs a server."""
 
-import math
 import os
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from dagwire.local import DEFAULT_ADDRESS, data_folder
+from dagwire.local import DEFAULT_ADDRESS
 from dagwire_cli.commands.stores import default_store
 from dagwire_cli.engine import EngineOptions, listed
 from dagwire_cli.exits import UsageError
+from dagwire_cli.hosting import AllowHost, AllowShell, Grace, operator_policy
 from dagwire_cli.options import setting
-from dagwire_server.config import Policy
 
 
 def serve(
@@ -30,18 +29,8 @@ def serve(
         str | None, setting("store", "FILE|URL", "A SQLite file, or postgresql://...")
     ] = None,
     options: EngineOptions,
-    allow_shell: Annotated[
-        str | None,
-        setting(
-            "allow-shell",
-            "[=COMMANDS]",
-            "Let graphs run any command, or only some: --allow-shell=git,ls.",
-        ),
-    ] = None,
-    allow_host: Annotated[
-        list[str] | None,
-        setting("allow-host", "HOST", "Let graphs reach a private host or network. Repeatable."),
-    ] = None,
+    allow_shell: AllowShell = None,
+    allow_host: AllowHost = None,
     delegate: Annotated[
         str, setting("delegate", "TYPES", "Leave these to workers: any of shell,script,file.")
     ] = "",
@@ -64,9 +53,7 @@ def serve(
     plaintext: Annotated[
         bool, setting("plaintext", None, "Listen beyond this machine without TLS.")
     ] = False,
-    grace: Annotated[
-        float, setting("grace", "SECONDS", "How long running nodes may go on after SIGTERM.")
-    ] = 20,
+    grace: Grace = 20,
     retention: Annotated[
         str | None,
         setting("retention", "DURATION", "Delete runs this long after they end, such as 30d."),
@@ -78,15 +65,7 @@ def serve(
     your own clients on this machine find by themselves. The store and the workspace are in your
     data folder by default.
     """
-    if not 0 <= grace < math.inf:
-        raise UsageError(f"--grace takes a number of seconds from 0 up, not {grace}")
-    shell_allowed, commands = _parse_allow_shell(allow_shell or "")
-    policy = Policy(
-        workspace=(options.workspace or data_folder() / "workspace").absolute(),
-        allow_shell=shell_allowed,
-        allowed_commands=commands,
-        allowed_hosts=listed(options.context, "allow_host"),
-    )
+    policy = operator_policy(options.workspace, allow_shell, listed(options.context, "allow_host"))
     config = options.config(
         store or default_store(),
         policy,
@@ -120,13 +99,3 @@ def _parse_retention(text: str) -> float:
         raise UsageError(
             f'--retention takes a time with a unit, such as 30d, not "{text}"'
         ) from None
-
-
-def _parse_allow_shell(value: str) -> tuple[bool, tuple[str, ...]]:
-    word = value.strip().lower()
-    if word in ("1", "true", "yes", "on"):
-        return True, ()
-    if word in ("0", "false", "no", "off"):
-        return False, ()
-    commands = tuple(filter(None, map(str.strip, value.split(","))))
-    return bool(commands), commands

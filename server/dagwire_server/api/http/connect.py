@@ -27,13 +27,13 @@ _BOUND: ContextVar[Callable[[Any], Any]] = ContextVar("bound")
 
 
 class ConnectApplication(ConnectASGIApplication[Service]):
-    def __init__(self, service: Service, limits: Limits, request_bytes: int) -> None:
+    def __init__(self, service: Service, limits: Limits) -> None:
         endpoints = {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in _ENGINE.methods}
         super().__init__(
             service=service,
             endpoints=lambda _: endpoints,
             interceptors=[_Binder(service)],
-            read_max_bytes=request_bytes,
+            read_max_bytes=limits.request_bytes,
             # It runs on the event loop, where the higher levels cost more than they save.
             compressions=[GzipCompression(level=1)],
             codecs=[BinaryCodec(), JsonCodec(limits)],

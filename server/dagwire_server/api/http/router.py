@@ -18,7 +18,7 @@ from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.connect import ConnectApplication
 from dagwire_server.api.http.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.service import Service
-from dagwire_server.limits import MIB, Limits
+from dagwire_server.limits import Limits
 
 _Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
 
@@ -35,9 +35,8 @@ _STATUSES = {
 
 class Router:
     def __init__(self, service: Service, limits: Limits) -> None:
-        request_bytes = min(limits.document_bytes + limits.value_bytes + MIB, 2**31 - 1)
-        self._connect = ConnectApplication(service, limits, request_bytes)
-        execgo = ExecGoRoutes(service, request_bytes)
+        self._connect = ConnectApplication(service, limits)
+        execgo = ExecGoRoutes(service, limits.request_bytes)
         self._routes: dict[str, dict[str, _Handler]] = {
             **{path: {"GET": partial(serve_asset, asset)} for path, asset in read_assets().items()},
             "/tasks": {"GET": execgo.get_all, "POST": execgo.submit},

@@ -10,8 +10,9 @@ from urllib.parse import quote
 
 import uvicorn
 
+from dagwire_server.api import tls
 from dagwire_server.api.auth import resolve_token
-from dagwire_server.api.http.listener import Certificates, open_socket
+from dagwire_server.api.http.listener import open_socket
 from dagwire_server.api.http.router import Router
 from dagwire_server.api.service import Service
 from dagwire_server.config import Config
@@ -34,18 +35,16 @@ class HttpServer:
     def __init__(self, config: Config, grpc_address: str) -> None:
         """Takes the port, so that a clash is found before any run is resumed."""
         self._config = config
-        self._certificates = None
-        if config.tls_cert and config.tls_key:
-            self._certificates = Certificates(config.tls_cert, config.tls_key, config.tls_client_ca)
+        self._tls = tls.http_context(config) if config.tls_cert else None
         self._socket = open_socket(config, grpc_address)
         self._running: tuple[_Uvicorn, asyncio.Task[None]] | None = None
         bound, port, *_ = self._socket.getsockname()
         host = config.http.rpartition(":")[0] if config.http else bound
         host = "localhost" if ipaddress.ip_address(bound).is_unspecified else host
-        self.link = f"{'https' if self._certificates else 'http'}://{host}:{port}/"
+        self.link = f"{'https' if self._tls else 'http'}://{host}:{port}/"
 
     async def start(self, service: Service) -> None:
-        certificates = self._certificates
+        context = self._tls
         settings = uvicorn.Config(
             Router(service, self._config.limits),
             lifespan="off",
@@ -58,7 +57,7 @@ class HttpServer:
             headers=[("x-content-type-options", "nosniff")],
             timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=_CANCELLING_SECONDS,
-            ssl_context_factory=(lambda *_: certificates.context) if certificates else None,
+            ssl_context_factory=(lambda *_: context) if context else None,
         )
         server = _Uvicorn(settings)
         self._running = server, asyncio.create_task(server.serve([self._socket]))
