@@ -161,7 +161,7 @@ async def test_children_have_their_edges_however_they_were_made(visitor, client,
         )
     )
     await client.save_template("pair", graph(node("a"), node("b")))
-    await visitor.visit(f"runs/{run.id}")
+    await visitor.visit("runs")
     for parent, edges in {
         "saved": {"a b"},
         "computed": {"n0 n1", "n1 n2"},

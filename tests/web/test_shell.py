@@ -116,10 +116,11 @@ async def test_a_run_is_followed_across_a_restart_with_no_event_repeated(visitor
     )
     async with server.client() as client:
         run = await client.run(plan)
-    await visitor.lose_first_reply("layout.js")
+    script_lost = await visitor.lose_first_reply("layout.js")
     await visitor.visit(f"runs/{run.id}", node="before")
     await visitor.sees_run("Waiting")
 
+    await script_lost.wait()
     server.kill()
     await expect(visitor.page.get_by_text("Reconnecting")).to_be_visible()
     server.start()

@@ -1,5 +1,6 @@
 """A person at the page, in one tab."""
 
+import asyncio
 import itertools
 from urllib.parse import urlencode
 
@@ -44,8 +45,8 @@ class Visitor:
         await (within or self.page).get_by_role("button", name=name, exact=True).click()
 
     async def lose_first_reply(self, path):
-        """The server gets the request, and the page never hears of it."""
-        requests = itertools.count()
+        """The server gets the request, and the page never hears of it. Gives a signal of that."""
+        requests, lost = itertools.count(), asyncio.Event()
 
         async def handle(route):
             if next(requests):
@@ -53,8 +54,10 @@ class Visitor:
             else:
                 await route.fetch()
                 await route.abort()
+                lost.set()
 
         await self.page.route(f"**/{path}", handle)
+        return lost
 
     async def sees_run(self, status):
         await expect(self.page.locator(".run-header > .badge")).to_have_text(status)

@@ -97,7 +97,7 @@ export function Editor({ copyOf }: { copyOf?: string }) {
             <input type="checkbox" onChange={(event) => setDry(event.currentTarget.checked)} />
             Dry run
           </label>
-          <button type="submit" class="primary" title="Ctrl+Enter" aria-busy={busy}>
+          <button type="submit" class="primary" title="Ctrl+Enter" aria-disabled={busy}>
             Submit
           </button>
         </div>

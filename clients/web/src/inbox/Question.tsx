@@ -98,7 +98,7 @@ function Answer({ runId, nodeId, request: { approvalId, schemaJson } }: Props) {
         </Field>
       </div>
       <Problem error={error} />
-      <div class="actions" aria-busy={busy}>
+      <div class="actions">
         <button
           type="button"
           class="primary"
@@ -106,7 +106,11 @@ function Answer({ runId, nodeId, request: { approvalId, schemaJson } }: Props) {
         >
           Approve
         </button>
-        <button type="button" onClick={(event) => reject(event.currentTarget.form)}>
+        <button
+          type="button"
+          aria-disabled={busy}
+          onClick={(event) => reject(event.currentTarget.form)}
+        >
           Reject
         </button>
       </div>

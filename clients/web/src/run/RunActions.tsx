@@ -14,7 +14,7 @@ import type { RunNode } from "./node";
 const SUGGESTED_NODES = 500;
 
 export function RunActions({ run }: { run: Run }) {
-  const { error, perform } = useAction();
+  const { busy, error, perform } = useAction();
   if (!may(Role.SUBMIT)) return null;
   const runId = run.id;
   const paused = run.status === "paused";
@@ -27,7 +27,7 @@ export function RunActions({ run }: { run: Run }) {
         <Retry run={run} />
       ) : (
         <>
-          <button type="button" onClick={() => perform(toggle)}>
+          <button type="button" aria-disabled={busy} onClick={() => perform(toggle)}>
             {paused ? "Resume" : "Pause"}
           </button>
           <AskingButton

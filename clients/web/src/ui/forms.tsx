@@ -95,7 +95,7 @@ function Dialog({
           <button type="button" onClick={close}>
             Close
           </button>
-          <button type="submit" class={danger ? "danger" : "primary"} aria-busy={busy}>
+          <button type="submit" class={danger ? "danger" : "primary"} aria-disabled={busy}>
             {confirm}
           </button>
         </footer>
