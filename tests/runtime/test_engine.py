@@ -20,6 +20,7 @@ from dagwire_server.runtime.engine import Engine
 from dagwire_server.runtime.intake import Submission
 from dagwire_server.store.interface import StoreError
 from dagwire_server.store.sqlite import SqliteStore
+from dagwire_server.telemetry.process import Telemetry
 from tests.graphs import chain, graph, node
 from tests.harness import PLUGIN
 from tests.stream_checker import check_store, stored_runs
@@ -33,7 +34,8 @@ async def engine(tmp_path, monkeypatch):
     registry = build_registry(config.policy, config.limits, [PLUGIN])
     registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
     store = SqliteStore(tmp_path / "store.db")
-    running = await Engine.open(store, registry, Secrets({}), config)
+    observer = Telemetry(serves_metrics=False).observer("default")
+    running = await Engine.open(store, registry, Secrets({}), config, observer)
     yield running
     await running.shut_down(0)
     await store.close()

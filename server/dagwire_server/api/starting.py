@@ -5,7 +5,7 @@ from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api import fields, messages
-from dagwire_server.api.caller import Caller
+from dagwire_server.api.caller import TRACEPARENT, Caller
 from dagwire_server.api.paging import as_many_as_fit, fill_page
 from dagwire_server.core.transitions import RUN_RUNNING
 from dagwire_server.errors import InvalidRequestError
@@ -28,7 +28,9 @@ class StartingCalls:
 
     async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:
         intake, request_id = self._engine.intake, fields.request_id(request)
-        submission = Submission(fields.source(request), request.input_json, None, self._caller.name)
+        submission = Submission(
+            fields.source(request), request.input_json, None, self._caller.name, TRACEPARENT.get()
+        )
         if request.HasField("dry_run"):
             limits = self._engine.compiler.limits
             outputs = {
@@ -96,7 +98,9 @@ class StartingCalls:
     async def fork_run(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
         run_id = fields.required(request.run_id, "run_id")
         fork = Fork(run_id, (*request.from_nodes,), dict(request.params_json), request.input_json)
-        run = await self._engine.intake.fork(fork, fields.request_id(request), self._caller.name)
+        run = await self._engine.intake.fork(
+            fork, fields.request_id(request), self._caller.name, TRACEPARENT.get()
+        )
         return pb.ForkRunResponse(run_id=run.run_id, status=run.standing.status)
 
 

@@ -4,7 +4,7 @@ import heapq
 import math
 import zlib
 
-from dagwire_server.core import approvals
+from dagwire_server.core import approvals, spans
 from dagwire_server.core.commands import Adopt, Caching, Failure, Instruction, Launch
 from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
@@ -112,6 +112,7 @@ class Attempts:
                 budget is not None and budget.cost is not None,
                 self._caching(planned, params) if spec.cache else None,
                 node.assigned.sequence if node.assigned else 0,
+                spans.traceparent(self._state, node),
             )
         )
         self.launches += 1

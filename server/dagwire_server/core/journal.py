@@ -8,7 +8,8 @@ import msgspec
 
 from dagwire.v1 import events_pb2
 from dagwire.v1.graph_pb2 import Budget
-from dagwire_server.core.records import Answer, Error, NodeState, Stop, Usage
+from dagwire_server.core.records import Answer, Ending, Error, NodeState, Stop, Usage
+from dagwire_server.core.spans import span_above
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import PENDING
 from dagwire_server.graph.plan import PlannedNode
@@ -49,13 +50,14 @@ class Journal:
         self._secrets = secrets
         self._new_values: dict[str, bytes] = {}
         self._inbox: InboxChanges = {}
+        self._endings: list[Ending] = []
         self._open_batch()
 
-    def take(self) -> tuple[list[Batch], dict[str, bytes], InboxChanges]:
-        """What was written since the last call: batches, large values and approvals."""
+    def take(self) -> tuple[list[Batch], dict[str, bytes], InboxChanges, list[Ending]]:
+        """What was written since the last call: batches, large values, approvals and endings."""
         self._seal()
-        taken = self.sealed, self._new_values, self._inbox
-        self.sealed, self._new_values, self._inbox = [], {}, {}
+        taken = self.sealed, self._new_values, self._inbox, self._endings
+        self.sealed, self._new_values, self._inbox, self._endings = [], {}, {}, []
         return taken
 
     def drop_unapplied(self) -> None:
@@ -125,18 +127,18 @@ class Journal:
     def run_completed(self, output: bytes) -> None:
         event = self._begin()
         self._set_output(event.workflow_completed, output)
-        self._state.apply("workflow_completed", "", self.now, event)
+        self._end_run("workflow_completed", "completed", event)
 
     def run_failed(self, error: Error, failed_node: str) -> None:
         event = self._begin()
         event.workflow_failed.failed_node = failed_node
         self._set_error(event.workflow_failed.error, error)
-        self._state.apply("workflow_failed", "", self.now, event)
+        self._end_run("workflow_failed", "failed", event)
 
     def run_cancelled(self, message: str) -> None:
         event = self._begin()
         event.workflow_cancelled.message = self._text(message)
-        self._state.apply("workflow_cancelled", "", self.now, event)
+        self._end_run("workflow_cancelled", "cancelled", event)
 
     def queued(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
@@ -172,7 +174,7 @@ class Journal:
         event = self._begin(node.id, node.attempts)
         event.node_retrying.due_unix_micros, event.node_retrying.counted = due, counted
         self._set_error(event.node_retrying.error, error)
-        self._state.apply("node_retrying", node.id, self.now, event)
+        self._end_node("node_retrying", "retried", node, event)
 
     def completed(
         self, node: NodeState, output: bytes, metadata: bytes = b"", failures: bytes = b""
@@ -181,19 +183,20 @@ class Journal:
         if failures:
             completed = event.node_completed
             completed.failures_json = self._place(failures, completed.stored_failures)
+        outcome = "completed"
         if node.status == PENDING:
-            event.node_completed.supplied = True
+            event.node_completed.supplied, outcome = True, "supplied"
         self._set_output(event.node_completed, output)
         if metadata:
             event.node_completed.metadata_json = self._small_json(metadata)
-        self._state.apply("node_completed", node.id, self.now, event)
+        self._end_node("node_completed", outcome, node, event)
 
     def failed(self, node: NodeState, error: Error, output: bytes, metadata: bytes) -> None:
         event = self._begin(node.id, node.attempts)
         self._set_error(event.node_failed.error, error)
         self._set_output(event.node_failed, output)
         event.node_failed.metadata_json = self._small_json(metadata)
-        self._state.apply("node_failed", node.id, self.now, event)
+        self._end_node("node_failed", "failed", node, event)
 
     def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
         event = self._begin(node.id, node.attempts)
@@ -201,12 +204,12 @@ class Journal:
         skipped.message = self._text(message)
         skipped.cause_node, skipped.failed_node = cause_node, failed_node
         self._size += 4 * (len(cause_node) + len(failed_node))
-        self._state.apply("node_skipped", node.id, self.now, event)
+        self._end_node("node_skipped", "skipped", node, event)
 
     def cancelled(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
         event.node_cancelled.message = self._text(message)
-        self._state.apply("node_cancelled", node.id, self.now, event)
+        self._end_node("node_cancelled", "cancelled", node, event)
 
     def reset(self, node: NodeState, drops_children: bool, new_key: bool) -> None:
         event = self._begin(node.id, node.attempts)
@@ -243,6 +246,22 @@ class Journal:
         response.responder, response.comment = map(self._text, (answer.responder, answer.comment))
         response.data_json = self._small_json(answer.data_json.encode())
         self._state.apply("human_approval_response", node.id, self.now, event)
+
+    def _end_run(self, kind: str, outcome: str, event: events_pb2.WorkflowEvent) -> None:
+        state = self._state
+        state.apply(kind, "", self.now, event)
+        self._endings.append(Ending(outcome, state.round_time, self.now, state.error))
+
+    def _end_node(
+        self, kind: str, outcome: str, node: NodeState, event: events_pb2.WorkflowEvent
+    ) -> None:
+        state, began = self._state, node.attempt_time
+        state.apply(kind, node.id, self.now, event)
+        ending = Ending(outcome, began, self.now, node.error, node.id, node.type, node.attempts)
+        if (trace := state.spec.trace) and trace.sampled:
+            ending.span_above = span_above(state, node.id)
+            ending.worker_id = node.assigned.worker_id if began and node.assigned else ""
+        self._endings.append(ending)
 
     def _begin(self, node_id: str = "", attempt: int = 0) -> events_pb2.WorkflowEvent:
         if self._size > BATCH_BYTES:

@@ -10,7 +10,7 @@ from dagwire_server.core.ending import end_run
 from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
 from dagwire_server.core.ready import Ready
-from dagwire_server.core.records import Error, NodeState, Stop
+from dagwire_server.core.records import Ending, Error, NodeState, Stop
 from dagwire_server.core.rework import find_node, nodes_to_reset
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
@@ -52,6 +52,7 @@ class Step(msgspec.Struct, gc=False):
     batches: list[Batch]
     values: dict[str, bytes]
     inbox: InboxChanges
+    endings: list[Ending]
     instructions: list[commands.Instruction]
 
 

@@ -75,6 +75,25 @@ class Assigned(NamedTuple):
     time: int
 
 
+class Ending(msgspec.Struct, gc=False):
+    """How an attempt, a node or the run ended. Only a new event makes one, never a fold."""
+
+    outcome: str
+    start_time: int
+    """0 if no attempt was under way."""
+    end_time: int
+    error: Error | None
+    node_id: str = ""
+    type: str = ""
+    attempt: int = 0
+    worker_id: str = ""
+    span_above: str = ""
+
+    @property
+    def is_failure(self) -> bool:
+        return self.outcome in ("failed", "retried")
+
+
 class NodeState(msgspec.Struct, gc=False):
     id: str
     type: str
@@ -97,6 +116,8 @@ class NodeState(msgspec.Struct, gc=False):
     stopped: bool = False
     """It was cancelled along with its run."""
     start_time: int = 0
+    attempt_time: int = 0
+    """When its latest attempt started; 0 while it waits for another."""
     end_time: int = 0
     usage: Usage = Usage()
     children: list[str] | None = None

@@ -113,6 +113,7 @@ class RunState:
         if kind == "node_started":
             started = event.node_started
             node.attempts += 1
+            node.attempt_time = time
             node.error = node.approval = None
             node.idempotent, worker_id = started.idempotent, started.worker_id
             node.assigned = Assigned(worker_id, self.sequence + 1, time) if worker_id else None
@@ -167,6 +168,7 @@ class RunState:
         if kind == "node_retrying":
             node.error = _error(event.node_retrying.error)
             node.due = event.node_retrying.due_unix_micros
+            node.attempt_time = 0
             node.retries_used += event.node_retrying.counted
         elif kind == "node_failed":
             failed = event.node_failed

@@ -224,6 +224,15 @@ class GraphSpec(_Spec):
     ] = None
 
 
+class TraceSpec(msgspec.Struct, frozen=True, gc=False):
+    """The trace that a run belongs to, with its ids in hex."""
+
+    trace_id: str
+    parent_id: str
+    """The caller's span, if it had one."""
+    sampled: bool
+
+
 class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     """What a run's log starts with: its graph in the canonical spelling, and its whole input."""
 
@@ -235,6 +244,7 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     """The saved graphs that it names, as they were at submit, by the name that it uses."""
     dry_outputs: dict[str, Any] | None = None
     """Set in a dry run."""
+    trace: TraceSpec | None = None
 
     @property
     def is_dry(self) -> bool:

@@ -28,8 +28,11 @@ def unknown_run(run_id: str) -> NotFoundError:
 
 
 class Subscription:
-    def __init__(self, bus: "Bus", topic: str) -> None:
+    def __init__(self, bus: "Bus", topic: str, is_watcher: bool) -> None:
         self.changed = asyncio.Event()
+        self.is_watcher = is_watcher
+        self.behind_since: float | None = time.monotonic()
+        """None while it waits, having read everything."""
         self._bus = bus
         self._topic = topic
 
@@ -37,7 +40,9 @@ class Subscription:
         """Until there may be news since the last wait."""
         if self._bus.is_closed and not self.changed.is_set():
             raise UnavailableError("the server is shutting down: ask again once it is back")
+        self.behind_since = None
         await self.changed.wait()
+        self.behind_since = time.monotonic()
         self.changed.clear()
 
     def close(self) -> None:
@@ -67,10 +72,10 @@ class Bus:
         self._woken = asyncio.Event()
         replica.listen(_LOG, lambda _: self._woken.set())
 
-    def subscribe(self, topic: str) -> Subscription:
+    def subscribe(self, topic: str, *, is_watcher: bool = False) -> Subscription:
         if not self.subscribers:
             self._woken.set()
-        self.subscribers.setdefault(topic, set()).add(news := Subscription(self, topic))
+        self.subscribers.setdefault(topic, set()).add(news := Subscription(self, topic, is_watcher))
         self._last_watched = time.monotonic()
         return news
 
@@ -129,7 +134,7 @@ class Bus:
 
     async def follow_run(self, run_id: str, after: int) -> AsyncGenerator[list[LogEntry], None]:
         """Pages of a run's log, to its end. The first entry may begin at or before `after`."""
-        with contextlib.closing(self.subscribe(run_id)) as news:
+        with contextlib.closing(self.subscribe(run_id, is_watcher=True)) as news:
             recent = self._recent_by_run.get(run_id)
             last = recent[-1] if recent else None
             # A read may have shown the caller a commit that has yet to be published here.
@@ -162,7 +167,7 @@ class Bus:
 
         `horizon` is how far the log had expired when the cursor was made, and so is not missed.
         """
-        with contextlib.closing(self.subscribe(_ALL_RUNS)) as news:
+        with contextlib.closing(self.subscribe(_ALL_RUNS, is_watcher=True)) as news:
             while True:
                 news.changed.clear()
                 if after >= self._floor and not self._replica.cluster:

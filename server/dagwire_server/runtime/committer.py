@@ -17,6 +17,7 @@ from dagwire_server.runtime.replica import Replica
 from dagwire_server.runtime.residents import Residents
 from dagwire_server.runtime.run import Flush, Run, fail_waiters
 from dagwire_server.store.interface import Outcome, Receipt, Store, StoreError
+from dagwire_server.telemetry.observer import Observer
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Committer:
         dispatcher: Dispatcher,
         launcher: Launcher,
         bus: Bus,
+        observer: Observer,
         *,
         may_sleep: bool,
         on_store_health: Callable[[bool], None],
@@ -71,6 +73,7 @@ class Committer:
         self._dispatcher = dispatcher
         self._launcher = launcher
         self._bus = bus
+        self._observer = observer
         self._may_sleep = may_sleep
         self._on_store_health = on_store_health
 
@@ -129,6 +132,7 @@ class Committer:
         if not any(append.writes for append in appends):
             await asyncio.sleep(0)
             return [None] * len(flushes)
+        began = time.monotonic()
         for failures in itertools.count():
             try:
                 outcomes = await self._store.append(appends, resend=failures > 0)
@@ -142,6 +146,7 @@ class Committer:
                 fail_waiters(itertools.chain(*waiting), f"the store is failing: {error}")
             delay = _FIRST_RETRY_SECONDS * 2 ** min(failures, 16)
             await asyncio.sleep(min(delay, _LONGEST_RETRY_SECONDS))
+        self._observer.tally.commits.add(time.monotonic() - began)
         if failures:
             logger.info("the store works again")
             self._on_store_health(True)
@@ -171,6 +176,10 @@ class Committer:
         self._residents.weigh(run)
         if flush.append.entries:
             self._bus.publish(flush.append.entries)
+        if flush.append.plan:
+            self._observer.tally.runs_started += 1
+        if flush.endings:
+            self._observer.note_endings(run.machine.state, flush.endings)
         if flush.instructions:
             self._launcher.carry_out(flush)
         for callback in flush.on_landing:

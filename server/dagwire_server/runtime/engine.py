@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Coroutine
 from copy import copy
+from functools import partial
 from typing import Any, NoReturn, Self
 
 from dagwire.v1.worker_pb2 import Hello
@@ -20,6 +21,7 @@ from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.bus import Bus
 from dagwire_server.runtime.cache import Cache
+from dagwire_server.runtime.census import take_census
 from dagwire_server.runtime.committer import Agenda, Committer
 from dagwire_server.runtime.dispatcher import Dispatcher
 from dagwire_server.runtime.executor import LocalExecutor
@@ -42,6 +44,7 @@ from dagwire_server.runtime.workers.fleet import Fleet
 from dagwire_server.runtime.workers.session import Session
 from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.interface import Store
+from dagwire_server.telemetry.observer import Observer
 
 _SHUTTING_DOWN = "the server is shutting down"
 _UNWIND_SECONDS = 1
@@ -49,15 +52,23 @@ _UNWIND_SECONDS = 1
 
 class Engine:
     @classmethod
-    async def open(cls, store: Store, registry: Registry, secrets: Secrets, config: Config) -> Self:
-        engine = cls(store, await store.head(), registry, secrets, config)
+    async def open(
+        cls, store: Store, registry: Registry, secrets: Secrets, config: Config, observer: Observer
+    ) -> Self:
+        engine = cls(store, await store.head(), registry, secrets, config, observer)
         await engine.worker_types.refresh()
         await engine._replica.join()
         engine.loops = [asyncio.create_task(loop) for loop in engine._loops(config)]
         return engine
 
     def __init__(
-        self, store: Store, head: int, registry: Registry, secrets: Secrets, config: Config
+        self,
+        store: Store,
+        head: int,
+        registry: Registry,
+        secrets: Secrets,
+        config: Config,
+        observer: Observer,
     ) -> None:
         self.loops: list[asyncio.Task[NoReturn]] = []
         """None of them ends before a shutdown, except by a bug."""
@@ -80,7 +91,9 @@ class Engine:
             store.library, replica, catalogue, residents.reload_for_new_types
         )
         self.waiting = Waiting(residents, history, bus)
-        self.intake = Intake(store, history, residents, self.worker_types, compiler, secrets)
+        self.intake = Intake(
+            store, history, residents, self.worker_types, compiler, secrets, observer
+        )
         self.templates = Templates(store, self.intake, compiler)
         self.removal = Removal(store, bus, history, residents)
         self._sender = Sender(store, residents, post)
@@ -90,14 +103,19 @@ class Engine:
         self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
         self.desk = desk = Desk(post, history, limits)
         self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, secrets, limits)
+        launcher = Launcher(slots, fleet, Cache(store.library, secrets))
+        observer.take_census = partial(
+            take_census, residents, queues, launcher, desk, bus, catalogue, limits
+        )
         self._committer = Committer(
             agenda,
             store,
             replica,
             residents,
             Dispatcher(store, replica, slots, fleet, queues, agenda.wake),
-            Launcher(slots, fleet, Cache(store.library, secrets)),
+            launcher,
             bus,
+            observer,
             may_sleep=config.resume,
             on_store_health=self._set_store_health,
         )

@@ -15,6 +15,7 @@ from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.context import LocalContext
 from dagwire_server.runtime.threads import HandlerThreads
+from dagwire_server.telemetry.propagation import make_current
 from dagwire_server.values import (
     InvalidValueError,
     ValueTooLargeError,
@@ -76,6 +77,8 @@ class _LocalExecution:
         if timeout_ms := self._launch.timeout_ms:
             self._timer = asyncio.get_running_loop().call_later(timeout_ms / 1000, self._time_out)
         try:
+            if context.traceparent:
+                make_current(context.traceparent)
             context.params = decode(self._launch.params_json)
             if handler.blocking:
                 output = await self._executor.threads.run(handler, context)

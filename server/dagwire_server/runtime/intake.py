@@ -28,6 +28,7 @@ from dagwire_server.runtime.run import Standing
 from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.interface import Receipt, Store
 from dagwire_server.store.library import TemplateRef
+from dagwire_server.telemetry.observer import Observer
 from dagwire_server.values import Json, decode, encode, quote
 
 _Result = TypeVar("_Result")
@@ -39,6 +40,7 @@ class Submission(NamedTuple):
     input_json: str = ""
     dry_outputs: dict[str, Json] | None = None
     submitter: str = ""
+    traceparent: str = ""
 
     async def read(self, reader: Callable[[], _Result]) -> _Result:
         """Call a function that reads this submission: off the event loop, if it is large."""
@@ -74,6 +76,7 @@ class Intake:
         worker_types: WorkerTypes,
         compiler: Compiler,
         secrets: Secrets,
+        observer: Observer,
     ) -> None:
         self._store = store
         self._library = store.library
@@ -82,10 +85,12 @@ class Intake:
         self._residents = residents
         self._compiler = compiler
         self._secrets = secrets
+        self._observer = observer
 
     async def submit(self, submission: Submission, request_id: str) -> Started:
         self._residents.check_available()
         plan = await self.check(submission)
+        plan.spec.trace = self._observer.begin_trace(submission.traceparent)
 
         def prepare() -> tuple[Machine, bytes, Receipt | None]:
             # Not its templates, whose latest versions may change before a resend.
@@ -103,6 +108,7 @@ class Intake:
             template = await self._library.read_template(wanted)
             whole = submission._replace(source=template.document)
             plan = await self.check(whole)
+            plan.spec.trace = self._observer.begin_trace(submission.traceparent)
             plan.spec.origin |= {
                 "dagwire.template": template.name,
                 "dagwire.template_version": str(template.version),
@@ -114,19 +120,20 @@ class Intake:
         content = schedule or ("template", wanted, given, submission.dry_outputs)
         return await self._start_once(prepare, receipt_for(request_id, content))
 
-    async def fork(self, fork: Fork, request_id: str, submitter: str) -> Started:
+    async def fork(self, fork: Fork, request_id: str, submitter: str, traceparent: str) -> Started:
         async def prepare() -> _Prepared:
             earlier, values = await self._history.load(fork.run_id)
             spec = whole_spec(earlier, values)
             plan = await asyncio.to_thread(self._plan_fork, fork, earlier, spec)
             plan.spec.origin |= _label_for(submitter)
+            plan.spec.trace = self._observer.begin_trace(traceparent)
             await self.pin_templates(plan)
             return await asyncio.to_thread(self._begin_fork, plan, fork, earlier, spec, values)
 
         return await self._start_once(prepare, receipt_for(request_id, ("fork", fork)))
 
     async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
-        source, input_json, dry_outputs, submitter = submission
+        source, input_json, dry_outputs, submitter, _ = submission
 
         def compile_source() -> Plan:
             compiler = self._compiler.for_run(dry=dry_outputs is not None)

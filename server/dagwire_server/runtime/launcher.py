@@ -1,5 +1,6 @@
 """Carries out what machines have decided, once it is committed."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -14,6 +15,7 @@ from dagwire_server.runtime.workers.fleet import Fleet
 
 class _Attempt(msgspec.Struct):
     seat: Seat
+    type: str
     execution: Execution | None = None
 
 
@@ -29,14 +31,14 @@ class Launcher:
         report = partial(self._on_report, run)
         for instruction in flush.instructions:
             if isinstance(instruction, Launch):
-                attempt = self._begin(run, instruction.node_id, seat := run.seats.popleft())
+                attempt = self._begin(run, instruction, seat := run.seats.popleft())
                 if instruction.caching:
                     attempt.execution = self._cache.launch(seat, run.id, instruction, report)
                 else:
                     attempt.execution = seat.launch(run.id, instruction, report)
             elif isinstance(instruction, Adopt):
                 adopted = self._fleet.adopt(run.id, instruction, report)
-                self._begin(run, instruction.node_id, adopted).execution = adopted
+                self._begin(run, instruction.launch, adopted).execution = adopted
             elif instruction.node_id in self._attempts.get(run.id, ()):
                 self._abort(run, instruction.node_id).settle(refused=True)
 
@@ -49,8 +51,13 @@ class Launcher:
         while run.seats:
             run.seats.pop().vacate()
 
-    def _begin(self, run: Run, node_id: str, seat: Seat) -> _Attempt:
-        self._attempts.setdefault(run.id, {})[node_id] = attempt = _Attempt(seat)
+    def running_types(self) -> Iterator[str]:
+        """One for each attempt."""
+        return (each.type for of_run in self._attempts.values() for each in of_run.values())
+
+    def _begin(self, run: Run, launch: Launch, seat: Seat) -> _Attempt:
+        attempt = _Attempt(seat, launch.type)
+        self._attempts.setdefault(run.id, {})[launch.node_id] = attempt
         run.attempts += 1
         return attempt
 

@@ -15,6 +15,7 @@ from dagwire_server.provisions import Provisions
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
 from dagwire_server.store.interface import Store, StoreError
+from dagwire_server.telemetry.process import Telemetry
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Namespaces:
         self._database = database
         self._provisions = provisions
         self._config = config
+        self._telemetry = Telemetry(serves_metrics=config.http is not None)
         self.engines: dict[str, Engine] = {}
         self.on_readiness: Callable[[bool], None] = lambda _: None
         self.on_open: Callable[[Engine], None] = lambda _: None
@@ -96,6 +98,7 @@ class Namespaces:
 
     async def close(self) -> None:
         await asyncio.gather(*(registry.close() for registry in self._registries.values()))
+        await self._telemetry.close()
 
     async def _open(self, name: str) -> Engine:
         """After a failure, the next try goes on from the parts that are there."""
@@ -108,7 +111,10 @@ class Namespaces:
             )
         if name not in self._stores:
             self._stores[name] = await self._database.store(name)
-        engine = await Engine.open(self._stores[name], self._registries[name], secrets, config)
+        observer = self._telemetry.observer(name)
+        engine = await Engine.open(
+            self._stores[name], self._registries[name], secrets, config, observer
+        )
         engine.on_readiness = partial(self._set_readiness, name)
         self.engines[name] = engine
         self.on_open(engine)

@@ -87,6 +87,11 @@ class Queues:
             if pool and (count := sum(place.waiting for place in queue[:_DEMAND_PLACES])):
                 yield pool, queue[0].lane.priority, count
 
+    def wanting_room(self) -> set[Place]:
+        """Those that wait for a slot or a worker, and not at a key."""
+        unserved = (line.places for at, line in self._lines.items() if isinstance(at, str))
+        return {*itertools.chain(*self.by_pool.values(), *unserved)}
+
     def line_ahead_of(self, place: Place) -> Barrier:
         keys = () if place.scouts else (place.concurrency_key, place.rate_key)
         return next((key for key in keys if key in self._lines), "")

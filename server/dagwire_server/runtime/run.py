@@ -12,7 +12,7 @@ import msgspec
 from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.ready import Lane
-from dagwire_server.core.records import Error, Value
+from dagwire_server.core.records import Ending, Error, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.errors import RefusedError, UnavailableError
@@ -62,6 +62,7 @@ class Flush(msgspec.Struct):
     waiters: list[_Waiter]
     callbacks: list[Callable[[], None]]
     on_landing: list[Callable[[], None]]
+    endings: list[Ending]
 
 
 class Run:
@@ -215,7 +216,17 @@ class Run:
                 answer.set_exception(error)
         self._plan, self._receipts = None, []
         standing, instructions = Standing.of(state), step.instructions
-        return Flush(self, append, standing, instructions, released, waiters, callbacks, on_landing)
+        return Flush(
+            self,
+            append,
+            standing,
+            instructions,
+            released,
+            waiters,
+            callbacks,
+            on_landing,
+            step.endings,
+        )
 
     def _release_keys(self, append: Append) -> set[bytes]:
         done = [node_id for node_id in self.keys if not self.machine.holds_key(node_id)]

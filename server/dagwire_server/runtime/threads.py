@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
 import threading
 from typing import Any
 
@@ -31,7 +32,8 @@ class HandlerThreads:
             self._spare.release()
             done.set_result((output, failure))
 
-        threading.Thread(target=work, name=f"node-{handler.name}", daemon=True).start()
+        in_context, name = contextvars.copy_context().run, f"node-{handler.name}"
+        threading.Thread(target=in_context, args=(work,), name=name, daemon=True).start()
         output, failure = await asyncio.wrap_future(done)
         if failure:
             raise failure

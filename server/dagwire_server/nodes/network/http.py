@@ -109,7 +109,7 @@ def http_type(rules: AddressRules, limits: Limits, resources: AsyncExitStack) ->
 
 
 async def _call(ctx: NodeContext, exchange: Exchange) -> Json:
-    request = Request.from_params(ctx.params)
+    request = Request.from_params(ctx.params, ctx.traceparent)
     method = request.method
     may_have_acted = False
     try:

@@ -37,6 +37,7 @@ _HARMLESS_HEADERS = {
     "cache-control",
     "content-type",
     "range",
+    "traceparent",
     "user-agent",
 }
 
@@ -91,10 +92,10 @@ class Request(NamedTuple):
     body: bytes | None
 
     @classmethod
-    def from_params(cls, params: Json) -> Self:
+    def from_params(cls, params: Json, traceparent: str = "") -> Self:
         url = url_param(params["url"], params.get("query"))
         headers = headers_param(params["headers"]) if "headers" in params else {}
-        implied = {}
+        implied = {"traceparent": traceparent} if traceparent else {}
         if url.userinfo:
             user, _, password = url.userinfo.partition(":")
             credentials = base64.b64encode(parse.unquote_to_bytes(f"{user}:{password}"))
