@@ -9,7 +9,7 @@ from dagwire_server.core.records import Ending
 from dagwire_server.telemetry.process import Telemetry
 from tests.api.http.clients import HTTP, Http
 from tests.graphs import graph, node
-from tests.harness import PLUGIN, RawClient, ServerProcess, until
+from tests.harness import PLUGIN, RawClient, ServerProcess
 from tests.scripted_worker import ScriptedWorker
 
 
@@ -38,6 +38,9 @@ class Namespace:
     async def comes_to(self, holds):
         while not holds(await self.scrape()):
             await asyncio.sleep(0.01)
+
+    async def comes_to_show(self, expected):
+        await self.comes_to(lambda found: expected.items() <= found.items())
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +98,7 @@ async def test_nodes_and_runs_are_counted_by_outcome(space, client):
 async def test_a_run_that_is_loaded_again_resent_or_forked_is_not_counted_again(space, client):
     plan = graph(node("a"), node("ask", "human", {"prompt": "Go?"}, depends_on="a"))
     run = await client.submit(plan, request_id="once")
-    await space.comes_to(lambda found: found["resident_runs"] == 0)
+    await space.comes_to_show({"resident_runs": 0})
     await client.submit(plan, request_id="once")
     await client.approve(run.id, "ask")
     await client.wait(run.id)
@@ -106,8 +109,8 @@ async def test_a_run_that_is_loaded_again_resent_or_forked_is_not_counted_again(
 
 async def test_nodes_that_wait_for_a_slot_are_queued(space, client):
     run = await client.submit(graph(*(node(f"n{at}", "gate") for at in range(5))))
-    await space.comes_to(lambda found: found.get("nodes_running gate") == 2)
-    await space.shows({"nodes_queued slot": 3, "slots": 2, "resident_runs": 1})
+    await space.comes_to_show({"nodes_running gate": 2, "nodes_queued slot": 3})
+    await space.shows({"slots": 2, "resident_runs": 1})
     await client.cancel(run.id)
     await client.wait(run.id)
     await space.shows(
@@ -121,18 +124,17 @@ async def test_only_nodes_that_a_worker_would_help_are_queued_for_one(space, cli
         {"workers": 1, "worker_capacity": 1, "type_capacity far": 1, "nodes_queued far worker": 0}
     )
     await worker.hang_up()
-    await space.comes_to(lambda found: found["workers"] == 0)
+    await space.comes_to_show({"workers": 0})
 
     keyed = [node(f"k{at}", "far", concurrency={"key": "k", "limit": 2}) for at in range(6)]
-    run = await client.submit(graph(*keyed, node("free", "far")))
-    await until(client.watch(run.id), "node_queued")
-    await space.shows(
+    await client.submit(graph(*keyed, node("free", "far")))
+    await space.comes_to_show(
         {"nodes_queued far worker": 3, "nodes_queued far key": 4, "type_capacity far": 0}
     )
 
     worker = await ScriptedWorker("far", token=space.token).connect(space.server)
     at_the_key = {"nodes_running far": 3, "nodes_queued far worker": 0, "nodes_queued far key": 4}
-    await space.comes_to(lambda found: at_the_key.items() <= found.items())
+    await space.comes_to_show(at_the_key)
     await worker.hang_up()
 
 
@@ -146,9 +148,9 @@ async def test_a_watcher_lags_until_it_has_read_everything(space, client):
         await space.comes_to(lambda found: found["watcher_lag_seconds"] > 0.05)
         while not (await watch.read()).events[-1].HasField("workflow_paused"):
             pass
-        await space.comes_to(lambda found: found["watcher_lag_seconds"] == 0)
+        await space.comes_to_show({"watcher_lag_seconds": 0})
         await space.shows({"watchers": 1})
-    await space.comes_to(lambda found: found["watchers"] == 0)
+    await space.comes_to_show({"watchers": 0})
 
 
 async def test_labels_are_bounded_and_nothing_is_lost_beyond_them():
