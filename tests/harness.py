@@ -27,7 +27,11 @@ sqlite_only = pytest.mark.sqlite_only
 
 def clean_environment(folder, **extra):
     """Nothing of the developer's own set-up reaches a test, and nothing of a test's is left."""
-    inherited = {name: value for name, value in os.environ.items() if "DAGWIRE" not in name}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if "DAGWIRE" not in name and not name.startswith("OTEL_")
+    }
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Every process would compile every module.
     return {**inherited, "XDG_DATA_HOME": str(folder / "data"), "DAGWIRE_HTTP": "off", **extra}
 
