@@ -1,28 +1,61 @@
 """`python -m benchmarks`. It exits 1 if a target is missed."""
 
 import argparse
+import importlib
+import time
 from pathlib import Path
 
-from benchmarks import critical_path, engines, growth, nodes, waiting
+from benchmarks.peers import PEERS
+from benchmarks.setup import Setup
+
+_ON_EITHER_STORE = [
+    "values",
+    "watchers",
+    "waiting",
+    "growth",
+    "scaling",
+    "large",
+    "soak",
+    "history",
+    "features",
+]
+PARTS = {
+    "sqlite": [
+        *["engines", "floor", "clients", "http", "nodes", "command", "graphs"],
+        *_ON_EITHER_STORE,
+        "postgres",
+    ],
+    "postgresql": ["postgres", "http", "graphs", *_ON_EITHER_STORE],
+}
+"""Each is a module with `compare(setup)`, which prints tables and says if all targets were met."""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument(
-        "--only", choices=["engines", "nodes", "waiting", "growth", "graphs"], help="run one part"
-    )
-    parser.add_argument("--peer", action="append", choices=engines.PEERS, help="default: all")
+    parser.add_argument("--only", action="append", choices=PARTS["sqlite"], help="default: all")
+    parser.add_argument("--peer", action="append", choices=PEERS, help="default: all")
+    parser.add_argument("--store", choices=PARTS, default="sqlite")
+    parser.add_argument("--floor", type=Path, help="a folder with floor.py and floor.proto")
     parser.add_argument("graphs", nargs="*", type=Path, help="JSON graphs of `sleep` nodes")
     options = parser.parse_args()
-    parts = {
-        "engines": lambda: engines.compare(options.peer or engines.PEERS),
-        "nodes": nodes.compare,
-        "waiting": waiting.compare,
-        "growth": growth.compare,
-        "graphs": lambda: not options.graphs or critical_path.compare(options.graphs),
-    }
-    met = [part() for name, part in parts.items() if options.only in (None, name)]
-    return 0 if all(met) else 1
+
+    needs = {"floor": "--floor", "graphs": "graph files"}
+    skipped = {part: need for part, need in needs.items() if not getattr(options, part)}
+    skipped |= {part: "SQLite" for part in PARTS["sqlite"] if part not in PARTS[options.store]}
+    for part in options.only or ():
+        if part in skipped:
+            parser.error(f"the part {part} needs {skipped[part]}")
+
+    missed = []
+    with Setup(options.store, options.peer or PEERS, options.floor, options.graphs) as setup:
+        for part in options.only or [each for each in PARTS[options.store] if each not in skipped]:
+            print(f"\n## {part}", flush=True)
+            start = time.perf_counter()
+            if not importlib.import_module(f"benchmarks.{part}").compare(setup):
+                missed.append(part)
+            print(f"\n({time.perf_counter() - start:.0f} s)")
+    print(f"\nTargets were missed in: {', '.join(missed)}" if missed else "\nNo target was missed.")
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

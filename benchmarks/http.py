@@ -1,42 +1,34 @@
 """The Connect protocol beside gRPC: the same call to the same server, on the four workloads."""
 
 import socket
-from typing import Any
 
 import aiohttp
 import grpc
 import msgspec
 import uvloop
 
-from benchmarks.report import print_table, verdict
+from benchmarks.report import report, times_as_long
 from benchmarks.server import Server, serving
-from benchmarks.workloads import WORKLOADS, Shape, measure
+from benchmarks.setup import Setup
+from benchmarks.workloads import WORKLOADS, Rates, Shape, graph_of, measure
 from dagwire.v1 import engine_pb2, engine_pb2_grpc
 
 MOST_TIMES = 2
 _SUBMIT = "/dagwire.v1.EngineService/SubmitGraph"
 
 
-def compare() -> bool:
+def compare(setup: Setup) -> bool:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    with serving("--http", address) as server:
+    with serving(setup.new_store(), "--http", address) as server:
         over_grpc = uvloop.run(_measure_grpc(server))
         over_http = uvloop.run(_measure_http(server, f"http://{address}"))
-    times = {
-        title: [over_grpc[name] / rates[name] for name in WORKLOADS]
-        for title, rates in over_http.items()
-    }
-    rows = [
-        [title, *(verdict(f"{each:.2f}", str(MOST_TIMES), each <= MOST_TIMES) for each in row)]
-        for title, row in times.items()
-    ]
-    print_table(["times as long as gRPC", *WORKLOADS], rows)
-    return all(max(row) <= MOST_TIMES for row in times.values())
+    rows = [[title, *times_as_long(over_http[title], over_grpc, MOST_TIMES)] for title in over_http]
+    return report(["times as long as gRPC", *WORKLOADS], rows)
 
 
-async def _measure_grpc(server: Server) -> dict[str, float]:
-    metadata = (("authorization", f"Bearer {server.token}"),)
+async def _measure_grpc(server: Server) -> Rates:
+    metadata = (server.authorization,)
     async with grpc.aio.insecure_channel(server.address) as channel:
         stub = engine_pb2_grpc.EngineServiceStub(channel)
 
@@ -47,8 +39,8 @@ async def _measure_grpc(server: Server) -> dict[str, float]:
         return await measure(run_graph)
 
 
-async def _measure_http(server: Server, link: str) -> dict[str, dict[str, float]]:
-    headers = {"authorization": f"Bearer {server.token}"}
+async def _measure_http(server: Server, link: str) -> dict[str, Rates]:
+    headers = [server.authorization]
     async with aiohttp.ClientSession(link, headers=headers, raise_for_status=True) as session:
 
         async def submit(encoding: str, body: bytes) -> bytes:
@@ -68,7 +60,7 @@ async def _measure_http(server: Server, link: str) -> dict[str, dict[str, float]
         return {
             "binary": await measure(in_binary),
             "JSON, with a `document`": await measure(lambda s: in_json(document=_document(s))),
-            "JSON, with a `graph`": await measure(lambda s: in_json(graph=_graph(s))),
+            "JSON, with a `graph`": await measure(lambda s: in_json(graph=graph_of(s, "nothing"))),
         }
 
 
@@ -77,9 +69,4 @@ def _request(shape: Shape) -> engine_pb2.SubmitGraphRequest:
 
 
 def _document(shape: Shape) -> str:
-    return msgspec.json.encode(_graph(shape)).decode()
-
-
-def _graph(shape: Shape) -> dict[str, Any]:
-    nodes = [{"id": node, "type": "nothing", "depends_on": after} for node, after in shape.items()]
-    return {"nodes": nodes}
+    return msgspec.json.encode(graph_of(shape, "nothing")).decode()

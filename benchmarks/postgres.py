@@ -2,28 +2,26 @@
 
 import asyncio
 import contextlib
-import importlib
 import itertools
-import multiprocessing
 import time
 from collections.abc import AsyncIterator
-from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import asyncpg
 import psutil
 import uvloop
 
-import dagwire
-from benchmarks.report import print_table, verdict
-from benchmarks.server import serving
-from benchmarks.workloads import WORKLOADS, RunGraph, Shape, measure
+from benchmarks.peers import rates_of
+from benchmarks.report import report, report_times, times_as_fast
+from benchmarks.server import complete, connected, measure_server
+from benchmarks.setup import Setup
+from benchmarks.workloads import WORKLOADS, RunGraph, Shape, graph_of
 from tests.postgres import PostgresServer, query
 
 TARGETS = {"single": 2, "chain": 3, "fan": 20, "many": 10}
 """The least multiple of DBOS's throughput."""
 REPLICAS = (1, 3)
-LOAD_SECONDS = 10
+LOAD_SECONDS = 5
 PROBE_COMMITS = 1000
 
 _COUNTERS = """
@@ -42,43 +40,18 @@ class Usage(NamedTuple):
     cpu_seconds: float
 
 
-def compare() -> bool:
-    with contextlib.ExitStack() as stack:
-        postgres = PostgresServer(fsync=True)
-        stack.callback(postgres.finish)
-        all_met = _compare_with_dbos(postgres)
-        _report_costs(postgres)
-    return all_met
+def compare(setup: Setup) -> bool:
+    met = "dbos" not in setup.peers or _compare_with_dbos(setup.postgres)
+    _report_costs(setup.postgres)
+    return met
 
 
 def _compare_with_dbos(postgres: PostgresServer) -> bool:
     url = postgres.new_database()
-    ours = uvloop.run(_measure_dagwire(url))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        theirs = pool.submit(_measure_dbos, url).result()
-    ratios = {name: ours[name] / theirs[name] for name in TARGETS}
-    met = {name: ratios[name] >= target for name, target in TARGETS.items()}
-    print_table(
-        ["on PostgreSQL, nodes/s", *TARGETS],
-        [
-            ["Dagwire, plugin handler", *(f"{ours[name]:,.0f}" for name in TARGETS)],
-            ["DBOS", *(f"{theirs[name]:,.0f}" for name in TARGETS)],
-            ["ratio", *(verdict(f"{ratios[n]:.3g}", str(TARGETS[n]), met[n]) for n in TARGETS)],
-        ],
-    )
-    return all(met.values())
-
-
-async def _measure_dagwire(url: str) -> dict[str, float]:
-    async with _replicas(url, 1) as run_graph:
-        return await measure(run_graph)
-
-
-def _measure_dbos(url: str) -> dict[str, float]:
-    rates: dict[str, float] = uvloop.run(
-        importlib.import_module("benchmarks.peers.dbos").measure_on(url)
-    )
-    return rates
+    ours, theirs = uvloop.run(measure_server(url, "nothing")), rates_of("dbos", url)
+    report_times("on PostgreSQL", {"Dagwire, plugin handler": ours, "DBOS": theirs})
+    row = ["plugin handler", *times_as_fast(ours, theirs, TARGETS)]
+    return report(["times DBOS", *WORKLOADS], [row])
 
 
 def _report_costs(postgres: PostgresServer) -> None:
@@ -89,22 +62,13 @@ def _report_costs(postgres: PostgresServer) -> None:
         nodes, seconds = uvloop.run(_load(url, count, name))
         spent = zip(before, _usage(postgres, url), strict=True)
         each = Usage(*((last - first) / nodes for first, last in spent))
-        rows.append(
-            [
-                f"{name}, {count}",
-                f"{nodes / seconds:,.0f}",
-                f"{each.transactions:.3f}",
-                f"{each.appends:.3f}",
-                f"{each.wal_bytes:,.0f}",
-                f"{each.stored_bytes:,.0f}",
-                f"{each.cpu_seconds * 10**6:,.0f}",
-                f"{1 / each.cpu_seconds:,.0f}",
-            ]
-        )
+        counts = each.transactions, each.appends, each.wal_bytes, each.stored_bytes
+        cpu = each.cpu_seconds * 10**6, 1 / each.cpu_seconds
+        rows.append([f"{name}, {count}", nodes / seconds, *counts, *cpu])
     per_node = ["transactions", "appends", "WAL bytes", "stored bytes", "database CPU, µs"]
-    print_table(["workload, replicas", "nodes/s", *per_node, "nodes/s per database core"], rows)
+    report(["workload, replicas", "nodes/s", *per_node, "nodes/s per database core"], rows)
     rate = uvloop.run(_commits_per_second(postgres.new_database()))
-    print_table(["commits of one row, one after another, per second"], [[f"{rate:,.0f}"]])
+    report(["commits of one row, one after another, per second"], [[rate]])
 
 
 async def _load(url: str, replicas: int, name: str) -> tuple[int, float]:
@@ -127,17 +91,11 @@ async def _load(url: str, replicas: int, name: str) -> tuple[int, float]:
 async def _replicas(url: str, count: int) -> AsyncIterator[RunGraph]:
     """Runs go to each in turn."""
     async with contextlib.AsyncExitStack() as stack:
-        clients = []
-        for _ in range(count):
-            server = stack.enter_context(serving(store=url))
-            client = dagwire.AsyncClient(server.address, token=server.token)
-            clients.append(await stack.enter_async_context(client))
-        turns = itertools.cycle(clients)
+        replicas = [await stack.enter_async_context(connected(url)) for _ in range(count)]
+        turns = itertools.cycle(client for _, client in replicas)
 
         async def run_graph(shape: Shape) -> None:
-            nodes = [{"id": node, "type": "nothing", "depends_on": shape[node]} for node in shape]
-            run = await next(turns).run({"nodes": nodes})
-            assert run.status == "completed", run.error
+            await complete(next(turns), graph_of(shape, "nothing"))
 
         yield run_graph
 

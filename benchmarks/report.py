@@ -1,14 +1,68 @@
-"""Prints figures beside their targets."""
+"""Prints figures beside their targets, as Markdown that is ready for docs/performance.md."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from benchmarks.workloads import WORKLOADS, Rates
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """As Markdown, ready for docs/performance.md."""
+@dataclass(frozen=True)
+class Verdict:
+    figure: float
+    target: float
+    met: bool
+
+    def __str__(self) -> str:
+        missed = "" if self.met else ", MISSED"
+        return f"{_cell(self.figure)} (target {round(self.target, 2):,g}{missed})"
+
+
+def at_most(figure: float, target: float) -> Verdict:
+    return Verdict(figure, target, figure <= target)
+
+
+def at_least(figure: float, target: float) -> Verdict:
+    return Verdict(figure, target, figure >= target)
+
+
+def report(header: Sequence[str], rows: Sequence[Sequence[object]]) -> bool:
+    """Prints a table, and says whether all the targets in it were met."""
     print()
     for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |", flush=True)
+        print(f"| {' | '.join(map(_cell, row))} |", flush=True)
+    return all(cell.met for cell in itertools.chain(*rows) if isinstance(cell, Verdict))
 
 
-def verdict(figure: str, target: str, met: bool) -> str:
-    return f"{figure} (target {target}{'' if met else ', MISSED'})"
+def report_times(title: str, systems: Mapping[str, Rates]) -> None:
+    """A run's time where runs go one by one, and the throughput where they overlap."""
+    columns = [
+        f"{name}, {'nodes/s' if workload.in_flight > 1 else 'ms'}"
+        for name, workload in WORKLOADS.items()
+    ]
+    rows = [[system, *map(_readable, rates, rates.values())] for system, rates in systems.items()]
+    report([title, *columns], rows)
+
+
+def times_as_fast(ours: Rates, theirs: Rates, least: Mapping[str, float]) -> list[Verdict]:
+    return [at_least(ours[name] / theirs[name], least[name]) for name in WORKLOADS]
+
+
+def times_as_long(ours: Rates, theirs: Rates, most: float) -> list[Verdict]:
+    return [at_most(theirs[name] / ours[name], most) for name in WORKLOADS]
+
+
+def best_of(systems: Iterable[Rates]) -> Rates:
+    by_workload = zip(*(rates.values() for rates in systems), strict=True)
+    return dict(zip(WORKLOADS, map(max, by_workload), strict=True))
+
+
+def _readable(name: str, rate: float) -> float:
+    workload = WORKLOADS[name]
+    return rate if workload.in_flight > 1 else 1000 * len(workload.shape) / rate
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,25 +1,23 @@
 """A server with 100,000 runs that wait for approval, beside one with 100."""
 
 import asyncio
+import functools
 import random
-import statistics
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from pathlib import Path
 
-import psutil
 import uvloop
 
 import dagwire
-from benchmarks.report import print_table, verdict
-from benchmarks.server import Server, serving
+from benchmarks.report import at_most, report
+from benchmarks.server import connected
+from benchmarks.setup import Setup, Store
+from benchmarks.timing import alternate, repeat
 
 FEW, MANY, SAMPLES = 100, 100_000, 50
 IDLE_SECONDS = 35
 """Long enough for each of the server's periodic checks to run."""
-_GRAPH = {
+WAITING_GRAPH = {
     "nodes": [
         {
             "id": "ask",
@@ -31,30 +29,38 @@ _GRAPH = {
 }
 
 
-def compare() -> bool:
-    with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
-        figures = uvloop.run(_measure(Path(few), Path(many)))
-    rows = [[what, verdict(f"{got:,.2f}", str(most), got <= most)] for what, got, most in figures]
-    print_table([f"with {MANY:,} runs waiting", "figure"], rows)
-    return all(got <= most for _, got, most in figures)
+def compare(setup: Setup) -> bool:
+    figures = uvloop.run(_measure(setup.new_store(), setup.new_store()))
+    rows = [[what, at_most(got, most)] for what, got, most in figures]
+    return report([f"with {MANY:,} runs waiting", "figure"], rows)
 
 
-async def _measure(few: Path, many: Path) -> list[tuple[str, float, float]]:
-    with serving(folder=many) as server:
-        many_ids = await _fill(server, MANY)
-        process = psutil.Process(server.pid)
-        megabytes = process.memory_info().rss / 10**6
-        process.cpu_percent()
+async def _measure(few: Store, many: Store) -> list[tuple[str, float, float]]:
+    async with connected(many) as (server, client):
+        many_ids = await _fill(client, MANY)
+        megabytes = server.megabytes()
+        server.process.cpu_percent()
         await asyncio.sleep(IDLE_SECONDS)
-        percent = process.cpu_percent()
-        process.kill()
+        percent = server.process.cpu_percent()
+        server.process.kill()
 
     start = time.perf_counter()
-    with serving(folder=many) as large:
+    async with connected(many) as (_, large):
         ready = time.perf_counter() - start
-        with serving(folder=few) as small:
-            listing, own_listing, answering = await _ratios(
-                (large, many_ids), (small, await _fill(small, FEW))
+        async with connected(few) as (_, small):
+            run_ids = {large: many_ids, small: await _fill(small, FEW)}
+
+            async def ratio(call: Callable[[dagwire.AsyncClient], Awaitable[object]]) -> float:
+                sides = (functools.partial(call, client) for client in run_ids)
+                with_many, with_few = await alternate(*sides, rounds=SAMPLES)
+                return with_many / with_few
+
+            listing = await ratio(lambda client: anext(client.approvals()))
+            own_listing = await ratio(
+                lambda client: anext(client.approvals(approver="grace"), None)
+            )
+            answering = await ratio(
+                lambda client: client.approve(run_ids[client].pop(), "ask", by="ada")
             )
     return [
         ("memory, MB", megabytes, 250),
@@ -66,37 +72,12 @@ async def _measure(few: Path, many: Path) -> list[tuple[str, float, float]]:
     ]
 
 
-async def _fill(server: Server, count: int) -> list[str]:
+async def _fill(client: dagwire.AsyncClient, count: int) -> list[str]:
+    """Gives the runs' ids, shuffled."""
     run_ids: list[str] = []
-    tickets = iter(range(count))
-    async with dagwire.AsyncClient(server.address, token=server.token) as client:
 
-        async def lane() -> None:
-            for _ in tickets:
-                run_ids.append((await client.run(_GRAPH)).id)
+    async def run(_: int) -> None:
+        run_ids.append((await client.run(WAITING_GRAPH)).id)
 
-        await asyncio.gather(*(lane() for _ in range(64)))
-    return random.sample(run_ids, SAMPLES)
-
-
-async def _ratios(*sides: tuple[Server, list[str]]) -> tuple[float, float, float]:
-    async with AsyncExitStack() as stack:
-        clients = [
-            await stack.enter_async_context(dagwire.AsyncClient(server.address, token=server.token))
-            for server, _ in sides
-        ]
-
-        async def ratio(call: Callable[[dagwire.AsyncClient, str], Awaitable[object]]) -> float:
-            times: list[list[float]] = [[], []]
-            for sample in range(SAMPLES):
-                for client, (_, run_ids), taken in zip(clients, sides, times, strict=True):
-                    start = time.perf_counter()
-                    await call(client, run_ids[sample])
-                    taken.append(time.perf_counter() - start)
-            return statistics.median(times[0]) / statistics.median(times[1])
-
-        return (
-            await ratio(lambda client, _: anext(client.approvals())),
-            await ratio(lambda client, _: anext(client.approvals(approver="grace"), None)),
-            await ratio(lambda client, run_id: client.approve(run_id, "ask", by="ada")),
-        )
+    await repeat(count, 64, run)
+    return random.sample(run_ids, count)

@@ -1,18 +1,24 @@
-"""Four graphs of nodes that do nothing, and the one way in which every system is timed on them."""
+"""Graphs of nodes that do nothing, and the one way in which every system is timed on four."""
 
-import asyncio
+import random
 import statistics
 import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from benchmarks.timing import ROUNDS, milliseconds, repeat
 
 Shape: TypeAlias = dict[str, list[str]]
 """Each node's dependencies, in an order that respects them."""
 RunGraph: TypeAlias = Callable[[Shape], Awaitable[None]]
+Rates: TypeAlias = dict[str, float]
+"""Nodes per second, by workload."""
 
-ROUNDS = 5
-LEAST_SECONDS = 3
+TITLES = {"nothing": "plugin handler", "noop": "pure type"}
+LEAST_SECONDS = 2
 """Short rounds are repeated, so that a moment of noise cannot decide a figure."""
+MOST_SECONDS = 10
+"""A slow system starts no more rounds of a workload after this."""
 
 
 class Workload(NamedTuple):
@@ -28,6 +34,29 @@ def chain(length: int) -> Shape:
 def fan(width: int) -> Shape:
     middle = {f"n{at}": ["split"] for at in range(width)}
     return {"split": [], **middle, "join": [*middle]}
+
+
+def scattered(size: int, dependencies: int) -> Shape:
+    """Each node depends on so many earlier ones, chosen at random but alike in every run."""
+    sample = random.Random(size).sample
+    return {
+        f"n{at}": [f"n{each}" for each in sample(range(at), min(at, dependencies))]
+        for at in range(size)
+    }
+
+
+def graph_of(shape: Shape, node_type: str, **fields: object) -> dict[str, Any]:
+    return {
+        "nodes": [
+            {"id": node, "type": node_type, "depends_on": dependencies, **fields}
+            for node, dependencies in shape.items()
+        ]
+    }
+
+
+def for_each(items: int) -> dict[str, Any]:
+    graph = graph_of(chain(1), "nothing", for_each="input.items", params="${{ item }}")
+    return graph | {"input": {"items": [*range(items)]}}
 
 
 WORKLOADS = {
@@ -48,25 +77,14 @@ def in_layers(shape: Shape) -> list[list[str]]:
     return [*layers.values()]
 
 
-async def measure(run_graph: RunGraph) -> dict[str, float]:
-    """Nodes per second on each workload: the median of the rounds, after one to warm up."""
-    rates = {}
-    for name, workload in WORKLOADS.items():
-        await _rate(run_graph, workload)
-        rounds, start = [], time.perf_counter()
-        while len(rounds) < ROUNDS or time.perf_counter() < start + LEAST_SECONDS:
-            rounds.append(await _rate(run_graph, workload))
-        rates[name] = statistics.median(rounds)
-    return rates
+async def measure(run_graph: RunGraph) -> Rates:
+    """The median of the rounds. The first only warms up, unless there was time for no other."""
+    return {name: await _rate(run_graph, workload) for name, workload in WORKLOADS.items()}
 
 
 async def _rate(run_graph: RunGraph, workload: Workload) -> float:
-    tickets = iter(range(workload.runs))
-
-    async def lane() -> None:
-        for _ in tickets:
-            await run_graph(workload.shape)
-
-    start = time.perf_counter()
-    await asyncio.gather(*(lane() for _ in range(workload.in_flight)))
-    return workload.runs * len(workload.shape) / (time.perf_counter() - start)
+    shape, runs, in_flight = workload
+    times, start = [], time.perf_counter()
+    while time.perf_counter() < start + (LEAST_SECONDS if len(times) > ROUNDS else MOST_SECONDS):
+        times.append(await milliseconds(repeat(runs, in_flight, lambda _: run_graph(shape))))
+    return 1000 * runs * len(shape) / statistics.median(times[1:] or times)

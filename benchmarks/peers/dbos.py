@@ -4,7 +4,7 @@ import asyncio
 
 from dbos import DBOS
 
-from benchmarks.workloads import Shape, in_layers, measure
+from benchmarks.workloads import Rates, Shape, in_layers, measure
 
 
 @DBOS.step()
@@ -22,11 +22,8 @@ async def _run_graph(shape: Shape) -> None:
     await _run_layers(in_layers(shape))
 
 
-async def measure_in(folder: str) -> dict[str, float]:
-    return await measure_on(f"sqlite:///{folder}/system.db")
-
-
-async def measure_on(database: str) -> dict[str, float]:
+async def measure_in(folder: str, postgres_url: str = "") -> Rates:
+    database = postgres_url or f"sqlite:///{folder}/system.db"
     DBOS(config={"name": "peer", "log_level": "ERROR", "system_database_url": database})
     DBOS.launch()
     try:

@@ -9,7 +9,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from benchmarks.workloads import WORKLOADS, Shape, measure
+from benchmarks.workloads import WORKLOADS, Rates, Shape, measure
 
 
 class _State(TypedDict, total=False):
@@ -30,7 +30,7 @@ def _build(shape: Shape) -> Any:
     return graph
 
 
-async def measure_in(folder: str) -> dict[str, float]:
+async def measure_in(folder: str) -> Rates:
     async with AsyncSqliteSaver.from_conn_string(f"{folder}/checkpoints.db") as checkpointer:
         # Its graphs are built before the clock starts, while Dagwire's are built in every run.
         by_size = {

@@ -9,7 +9,7 @@ from temporalio import activity, workflow
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
-from benchmarks.workloads import Shape, in_layers, measure
+from benchmarks.workloads import Rates, Shape, in_layers, measure
 
 _QUEUE = "benchmark"
 
@@ -31,7 +31,7 @@ class Layers:
             )
 
 
-async def measure_in(folder: str, local: bool = True) -> dict[str, float]:
+async def measure_in(folder: str, local: bool = True) -> Rates:
     program = shutil.which("temporal")
     if not program:
         raise SystemExit("the `temporal` command is not on the PATH: install it, or use --peer")

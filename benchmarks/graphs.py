@@ -5,37 +5,32 @@ import json
 import statistics
 import subprocess
 import time
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.json_format import Parse, ParseDict
 
-from benchmarks.report import print_table, verdict
+from benchmarks.report import at_most, report
 from benchmarks.server import Server, serving
-from benchmarks.workloads import ROUNDS
+from benchmarks.setup import Setup
+from benchmarks.timing import ROUNDS
 from dagwire.v1.engine_pb2 import SubmitGraphResponse, WatchEventsResponse
 
 TARGET_PERCENT = 5
 
 
-def compare(files: Sequence[Path]) -> bool:
-    rows, all_met = [], True
-    with serving() as server:
-        for file in files:
+def compare(setup: Setup) -> bool:
+    rows = []
+    with serving(setup.new_store()) as server:
+        for file in setup.graphs:
             document = json.loads(file.read_bytes())
             nodes = document.get("nodes") or document["tasks"]
             least = _critical_path_ms(nodes)
             rounds = [_time_ms(server, file.read_text(), len(nodes)) for _ in range(ROUNDS)]
             logged, waited = (statistics.median(times) for times in zip(*rounds, strict=True))
-            over = 100 * (waited / least - 1)
-            all_met &= over <= TARGET_PERCENT
-            result = verdict(f"{over:.1f}%", f"{TARGET_PERCENT}%", over <= TARGET_PERCENT)
-            figures = (f"{figure:,.0f}" for figure in (len(nodes), least, logged, waited))
-            rows.append([file.stem, *figures, result])
+            over = at_most(100 * (waited / least - 1), TARGET_PERCENT)
+            rows.append([file.stem, len(nodes), least, logged, waited, over])
     header = ["graph", "nodes", "critical path, ms", "first to last event", "both grpcurl calls"]
-    print_table([*header, "over"], rows)
-    return all_met
+    return report([*header, "over, %"], rows)
 
 
 def _critical_path_ms(nodes: list[Any]) -> float:
@@ -63,6 +58,6 @@ def _time_ms(server: Server, document: str, node_count: int) -> tuple[float, flo
 
 
 def _grpcurl(server: Server, method: str, request: str) -> str:
-    options = ["-plaintext", "-H", f"authorization: Bearer {server.token}", "-d", "@"]
+    options = ["-plaintext", "-H", ": ".join(server.authorization), "-d", "@"]
     command = ["grpcurl", *options, server.address, f"dagwire.v1.EngineService/{method}"]
     return subprocess.check_output(command, input=request, text=True)
