@@ -29,7 +29,7 @@ RUN apt-get update \
     && groupadd --gid 10001 dagwire \
     && useradd --no-log-init --uid 10001 --gid 10001 --home-dir /data dagwire
 # tini's environment holds the token. Linux hides it from the commands that nodes run, although
-# they have the same user, if that user cannot read tini's file.
+# they have the same user, if tini's file was unreadable to whoever started it.
 RUN chmod 711 /usr/bin/tini \
     && install --directory --owner 10001 --group 10001 --mode 700 /data /workspace
 

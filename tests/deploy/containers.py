@@ -106,6 +106,7 @@ class Container:
         named = ["sh", "-c", 'mount --bind ../hosts /etc/hosts && exec "$@"', "sh"]
         confined = ["setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups"]
         confined += ["--no-new-privs", "--bounding-set=-all", "--pdeathsig=keep"]
+        confined += ["env"]  # setpriv keeps root's capabilities until it has started a program.
         command = map(self._place, image_command("ENTRYPOINT") + (args or image_command("CMD")))
         with (folder / "log").open("w") as log:
             self._process = subprocess.Popen(

@@ -28,7 +28,9 @@ def image_command(instruction):
 
 
 def by_kind_and_name(manifests):
-    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(manifests)}
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(manifests)
+    }
 
 
 def pod_of(manifests, name):

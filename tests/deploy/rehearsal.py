@@ -6,6 +6,7 @@ import os
 import random
 import secrets
 import signal
+import socket
 import subprocess
 import tempfile
 import urllib.request
@@ -45,12 +46,12 @@ def image(image_folder):
 
 @pytest.fixture
 def start(image, containers_folder):
-    """The name `dagwire` leads to the first two containers, as a Service does to its pods."""
+    """To later containers, the name `dagwire` leads to the first two, as a Service would."""
     started = []
-    hosts = f"{NETWORK}.1 dagwire\n{NETWORK}.2 dagwire\n"
 
     def start(args=(), env=(), files=()):
         address = f"{NETWORK}.{len(started) + 1}"
+        hosts = f"{NETWORK}.1 dagwire\n{NETWORK}.2 dagwire\n" if len(started) >= 2 else ""
         settings = list(args), dict(env), dict(files)
         started.append(Container(image, containers_folder / address, address, hosts, *settings))
         return started[-1]
@@ -173,8 +174,8 @@ def names_under(process):
         return names_under(process)
 
 
-def start_pod(start, pod, container, cluster_secrets):
-    env, files = {}, {}
+def start_pod(start, pod, container, cluster_secrets, **env):
+    files = {}
     for variable in container["env"]:
         source = variable["valueFrom"]["secretKeyRef"]
         env[variable["name"]] = cluster_secrets[source["name"]][source["key"]]
@@ -198,7 +199,7 @@ async def test_pods_pass_their_probes_and_lose_no_work_to_an_outage_or_sigterm(
     )
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.crt")
-    issued = authority.issue_cert("dagwire", f"{NETWORK}.2")
+    issued = authority.issue_cert("dagwire", f"{NETWORK}.1", f"{NETWORK}.2")
     cluster_secrets = {
         "dagwire-server": {"store": store, "token": TOKEN},
         "dagwire-tls": {
@@ -214,7 +215,7 @@ async def test_pods_pass_their_probes_and_lose_no_work_to_an_outage_or_sigterm(
 
     own_postgres.process.send_signal(signal.SIGSTOP)  # It holds the start up.
     try:
-        first = start_pod(start, *server_pod, cluster_secrets)
+        first = start_pod(start, *server_pod, cluster_secrets, DAGWIRE_ALLOW_HOST="127.0.0.1")
         becomes(first, startup=True, liveness=True, readiness=False)
     finally:
         own_postgres.process.send_signal(signal.SIGCONT)
@@ -222,26 +223,42 @@ async def test_pods_pass_their_probes_and_lose_no_work_to_an_outage_or_sigterm(
     for server in first, second:
         becomes(server, liveness=True, readiness=True)
 
-    address = f"{second.address}:50051"
-    async with dagwire.AsyncClient(address, token=TOKEN, ca_file=tmp_path / "ca.crt") as client:
+    def client_of(server):
+        address = f"{server.address}:50051"
+        return dagwire.AsyncClient(address, token=TOKEN, ca_file=tmp_path / "ca.crt")
+
+    async with client_of(second) as client:
         token = await client.create_token("workers", "work")
         cluster_secrets["dagwire-worker"] = {"token": token.secret}
         worker = start_pod(start, *worker_pod, cluster_secrets)
 
         run, release = await held_run(client, worker)
         own_postgres.stop()
-        for server in first, second:
-            becomes(server, liveness=True, readiness=False)
-        assert not first.is_healthy()
-        own_postgres.start()
+        try:
+            for server in first, second:
+                becomes(server, liveness=True, readiness=False)
+        finally:
+            own_postgres.start()
         for server in first, second:
             becomes(server, liveness=True, readiness=True)
         release()
         assert (await client.wait(run.id)).status == "completed"
 
         run, release = await held_run(client, worker)
-        first.terminate()
+        with socket.create_server(("127.0.0.1", 0)) as site:
+            params = {"url": f"http://127.0.0.1:{site.getsockname()[1]}/"}
+            async with client_of(first) as leaving:
+                call = await leaving.submit(
+                    {"nodes": [{"id": "a", "type": "http", "params": params}]}
+                )
+            with site.accept()[0] as connection:
+                connection.recv(65536)
+                first.terminate()
+                becomes(first, liveness=True, readiness=False)
+                connection.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
         assert first.exit_code() == 0
+        assert (await client.wait(call.id)).status == "completed"
+
         worker.terminate()
         eventually(lambda: "draining" in worker.log)
         release()
