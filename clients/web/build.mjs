@@ -4,11 +4,15 @@ import { build } from "esbuild";
 
 const outdir = "../../server/dagwire_server/api/http/page";
 
-async function licenceOf(folder) {
-  const { name, version, license } = JSON.parse(await readFile(`${folder}/package.json`, "utf8"));
+const read = (path) => readFile(path, "utf8");
+
+/** A package's licence file or, if it has none, the notices that head its bundled sources. */
+async function licenceOf(folder, sources) {
+  const { name, version, license } = JSON.parse(await read(`${folder}/package.json`));
   const file = (await readdir(folder)).sort().find((entry) => /^licen[cs]e/i.test(entry));
-  const text = file ? await readFile(`${folder}/${file}`, "utf8") : "";
-  return `${name} ${version} (${license})\n\n${text}`.trim();
+  const headerOf = async (path) => (await read(path)).match(/^\/\/ Copyright.*\n(\/\/.*\n)*/)?.[0];
+  const texts = await Promise.all(file ? [read(`${folder}/${file}`)] : sources.map(headerOf));
+  return [`${name} ${version}: ${license}\n`, ...new Set(texts.filter(Boolean))].join("\n");
 }
 
 await rm(outdir, { recursive: true, force: true });
@@ -27,13 +31,21 @@ const { metafile } = await build({
   target: "es2023",
   loader: { ".woff2": "file" },
   assetNames: "[name]",
-  legalComments: "eof",
+  legalComments: "none",
   metafile: true,
   logLevel: "info",
 });
 
-const packages = Object.keys(metafile.inputs).flatMap(
-  (path) => path.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
+const sources = Object.keys(metafile.inputs).sort();
+const packages = new Set(
+  sources.flatMap((path) => path.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []),
 );
-const notices = await Promise.all([...new Set(packages)].sort().map(licenceOf));
-await writeFile(`${outdir}/licences.txt`, `${notices.join(`\n\n${"-".repeat(80)}\n\n`)}\n`);
+const notices = await Promise.all(
+  [...packages].map((folder) =>
+    licenceOf(
+      folder,
+      sources.filter((path) => path.startsWith(`${folder}/`)),
+    ),
+  ),
+);
+await writeFile(`${outdir}/licences.txt`, notices.join(`\n${"-".repeat(80)}\n\n`));

@@ -1,12 +1,13 @@
 """Signing in, the lists, and staying connected."""
 
+import asyncio
 import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import expect
 
-from tests.api.http.clients import HTTP, link_of
+from tests.api.http.clients import ENGINE, HTTP, link_of
 from tests.api.tokens import make_token, unique
 from tests.graphs import graph, node
 from tests.harness import DAGWIRE, PLUGIN
@@ -33,17 +34,40 @@ async def test_the_page_asks_for_a_token_and_keeps_it_out_of_the_address(visitor
     assert await page.context.cookies() == []
 
 
+async def test_another_site_can_neither_call_the_server_nor_frame_the_page(visitor, context):
+    other = await context.new_page()
+    await other.goto(visitor.origin.replace("127.0.0.1", "localhost") + "health")
+    call = """([url, token]) => fetch(url, {
+        method: "POST",
+        headers: {authorization: `Bearer ${token}`, "content-type": "application/json"},
+        body: "{}",
+    }).then(reply => reply.status, () => "blocked")"""
+    arguments = [f"{visitor.origin}{ENGINE}/ListRuns", visitor.server.token]
+    await visitor.visit("runs")
+    assert await visitor.page.evaluate(call, arguments) == 200
+    assert await other.evaluate(call, arguments) == "blocked"
+
+    frame = "src => document.body.append(Object.assign(document.createElement('iframe'), {src}))"
+    async with other.expect_console_message(lambda message: "frame-ancestors" in message.text):
+        await other.evaluate(frame, visitor.origin)
+    await other.close()
+
+
 async def test_runs_are_listed_as_they_come_and_filtered(visitor):
     page = visitor.page
     token = await make_token(visitor.server, "admin", namespace=unique("list"))
     await visitor.visit("runs", token)
     await expect(page.get_by_text("No runs yet")).to_be_visible()
     async with visitor.server.client(token=token) as client:
+        await asyncio.gather(*(client.run(graph(node("a"), name="old")) for _ in range(48)))
         await client.run(graph(node("a"), name="one", labels={"team": "a, b", "env": "test"}))
         await client.run(graph(node("a", "fail"), name="two", labels={"env": "test"}))
         await client.run(graph(node("a"), name="three"))
     names = page.locator("tbody b")
-    await expect(names).to_have_text(["three", "two", "one"])
+    await expect(names).to_have_text(["three", "two", "one", *["old"] * 47])
+    await page.get_by_role("link", name="Older").click()
+    await expect(names).to_have_text(["old"])
+    await page.get_by_role("link", name="Newest").click()
     await page.get_by_role("link", name="env=test").first.click()
     await expect(names).to_have_text(["two", "one"])
     await page.get_by_label("Labels").fill("team=a, b, env=test")

@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.api.tokens import make_token, unique
-from tests.graphs import edge, graph, node
+from tests.graphs import chain, edge, graph, node
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -89,6 +89,16 @@ async def test_a_run_is_paused_resumed_cancelled_and_retried(visitor, client):
     await visitor.press("Retry run")
     await visitor.sees_run("Running")
     await expect(visitor.section("Attempts")).to_contain_text("2. Running")
+
+
+async def test_a_run_that_spent_its_budget_is_retried_with_a_new_one(visitor, client):
+    run = await client.run(graph(*chain(2, "spend", {"input_tokens": 10}), budget={"tokens": 5}))
+    await visitor.visit(f"runs/{run.id}")
+    await expect(visitor.panel).to_contain_text("BUDGET_EXCEEDED")
+    await visitor.press("Retry")
+    await visitor.dialog.get_by_label("Tokens").fill("100")
+    await visitor.press("Retry run")
+    await visitor.sees_run("Completed")
 
 
 async def test_a_fork_takes_new_params_and_input(visitor, client):

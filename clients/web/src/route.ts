@@ -3,7 +3,7 @@
 import { signIn } from "./api/session";
 import { shared } from "./shared";
 
-export type Query = Record<string, string | undefined>;
+type Query = Record<string, string | undefined>;
 
 function read() {
   const linkToken = /^#token=(.+)/.exec(location.hash)?.[1];

@@ -9,7 +9,7 @@ import { UNKNOWN_PLAN } from "../run/plan";
 
 const TYPING_PAUSE_MS = 300;
 
-export interface Verdict {
+interface Verdict {
   faults?: Fault[];
   faultCount?: number;
   /** The last graph that was valid. */

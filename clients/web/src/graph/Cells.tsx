@@ -8,8 +8,8 @@ import { stem } from "./folding";
 import { placed } from "./geometry";
 
 /**
- * One path for each status. A stretch of cells in a row is a single dashed line, so ten thousand
- * nodes are a few hundred segments and no elements.
+ * One path for each status. A stretch of cells in a row is a single line, which the gutters then
+ * cut up, so ten thousand nodes are a few hundred segments and no elements.
  */
 function pathsByStatus({ nodes, grid }: PlacedBlock): Map<NodeStatusName, string> {
   const paths = new Map<NodeStatusName, string>();
@@ -23,6 +23,14 @@ function pathsByStatus({ nodes, grid }: PlacedBlock): Map<NodeStatusName, string
     first = next;
   }
   return paths;
+}
+
+function guttersOf({ grid }: PlacedBlock): string {
+  const bottom = grid.cell(grid.count - 1).y + grid.side + 1;
+  return Array.from({ length: grid.columns - 1 }, (_, column) => {
+    const { x, y } = grid.cell(column);
+    return `M${x + (grid.side + grid.pitch) / 2} ${y - 1}V${bottom}`;
+  }).join("");
 }
 
 function headingOf(nodes: RunNode[]): string {
@@ -77,11 +85,12 @@ export function Cells({
         </span>
       </header>
       <svg width={box.width} height={box.height} aria-hidden="true">
-        <g stroke-width={grid.side} stroke-dasharray={`${grid.side} ${grid.pitch - grid.side}`}>
+        <g stroke-width={grid.side}>
           {[...pathsByStatus(block)].map(([status, path]) => (
             <path key={status} data-status={status} d={path} />
           ))}
         </g>
+        <path class="gutters" d={guttersOf(block)} stroke-width={grid.pitch - grid.side} />
         <path class="dots" d={dots} stroke-width={grid.side / 2} />
       </svg>
       {selected && selectedAt >= 0 && (

@@ -30,7 +30,7 @@ export function GraphView(props: Browsing) {
 function Canvas({ drawing, ...browsing }: Browsing & { drawing: Drawing }) {
   const { selected, select } = browsing;
   const onlyCells = drawing.blocks.length === 1 && drawing.family.nodes.length > 1;
-  const { frame, sheet, fit, scaleBy, reveal } = useViewport(drawing, onlyCells ? 1.75 : 1);
+  const { frame, sheet, fit, scaleBy, reveal } = useViewport(drawing, onlyCells ? 1.3 : 1);
   useLooseFocus(frame);
   useEffect(() => {
     const box = selected && boxOf(drawing, selected);

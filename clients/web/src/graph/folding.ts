@@ -12,7 +12,7 @@ const LAYER_WIDTHS = [12, 4, 1];
 /** If even one block a layer is too many, runs of layers are folded into this many. */
 const BANDS = 12;
 
-export interface Block {
+interface Block {
   nodes: RunNode[];
   layer: number;
 }
@@ -25,7 +25,7 @@ export interface Wire {
   label: string;
 }
 
-export interface Folding {
+interface Folding {
   blocks: Block[];
   wires: Wire[];
 }

@@ -23,7 +23,7 @@ function pathBetween(from: Box, to: Box, via: Point[]): string {
 
 function layOut(request: LayoutRequest): Layout {
   const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({ nodesep: 28, ranksep: 44, edgesep: 14 });
+  graph.setGraph({ nodesep: 28, ranksep: 44, edgesep: 8 });
   for (const [at, size] of request.blocks.entries()) graph.setNode(`${at}`, { ...size });
   // Backwards, because dagre then keeps siblings in the document's order where it has the choice.
   for (const [at, { from, to, label }] of [...request.wires.entries()].reverse()) {

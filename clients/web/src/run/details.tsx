@@ -12,7 +12,7 @@ export function NodeLinks({ nodes }: { nodes: readonly RunNode[] }) {
       {nodes.slice(0, LINKS_SHOWN).map((node) => (
         <a key={node.id} class="chip" href={hrefWith({ node: node.id, in: undefined })}>
           <StatusIcon status={node.shownStatus} />
-          <span>{node.id}</span>
+          <span>{node.parent?.id ? node.id : node.title}</span>
         </a>
       ))}
       {nodes.length > LINKS_SHOWN && <small>and {count(nodes.length - LINKS_SHOWN)} more</small>}

@@ -73,7 +73,7 @@ function Row({ worker }: { worker: Worker }) {
   return (
     <tr>
       <td>
-        <b>{name}</b> <code class="muted">{workerId}</code>
+        <b>{name}</b>&ensp;<code class="muted">{workerId}</code>
       </td>
       <td>
         {!connected ? (
