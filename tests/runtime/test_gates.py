@@ -161,3 +161,35 @@ async def test_a_bad_gate_is_refused_at_submit(client, fields, words):
 async def test_a_key_that_cannot_be_worked_out_fails_its_node(client, key):
     run = await finish(client, holding(key), input={"long": "x" * 3000})
     assert (run.nodes["a"].error.reason, run.nodes["a"].attempts) == ("EXPRESSION_ERROR", 0)
+
+
+async def test_one_that_waits_for_a_busy_worker_keeps_no_free_key_from_others(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique, capacity=1)
+    holder = await client.submit(holding(unique))
+    await until(client.watch(holder.id), "node_started")
+    far, near = [await client.submit(holding(unique, kind)) for kind in (unique, "echo")]
+    for run in (far, near):
+        await until(client.watch(run.id), "node_queued")
+    await client.submit(graph(node("busy", unique)))
+    busy = await worker.assignment()
+
+    await client.cancel(holder.id)
+    assert (await client.wait(near.id)).status == "completed"
+    assert (await client.run(holding(unique, "echo"))).status == "completed"
+    await worker.finish(busy)
+    assert (await worker.assignment()).id.run_id == far.id
+    await client.cancel(far.id)
+
+
+async def test_a_gated_node_keeps_its_seat_from_another_type_of_the_same_worker(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique, f"{unique}2", capacity=1)
+    wide = await client.submit(graph(node("a", f"{unique}2", for_each=[0] * 10)))
+    given = await worker.assignment()
+    urgent = await client.submit(holding(unique, unique, priority=1))
+    await worker.finish(given)
+    assert (await worker.assignment()).id.run_id == urgent.id
+    await asyncio.gather(client.cancel(wide.id), client.cancel(urgent.id))

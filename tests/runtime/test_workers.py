@@ -278,3 +278,35 @@ async def test_a_run_whose_plugin_has_gone_goes_on_once_a_worker_serves_the_type
         worker = await connect_worker(own, "moving")
         await worker.finish(await worker.assignment(), "moved")
         assert (await outcome(client, run.id)).output == {"a": "moved"}
+
+
+async def test_an_attempt_ends_once_while_its_result_is_being_cached(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique, capacity=100)
+    run = await client.submit(
+        graph(node("a", unique, "${{ item }}", for_each=[*range(100)], cache={}))
+    )
+    given = [await worker.assignment() for _ in range(100)]
+    results = [pb.Result(id=each.id, usage={"input_tokens": 1}) for each in given]
+    await worker.send(
+        updates=[pb.Update(id=given[0].id, progress={"fraction": 2})], results=results
+    )
+    await worker.connect(server)
+    await worker.send(results=results)
+    done = await outcome(client, run.id)
+    assert (done.failed_node, done.usage.input_tokens) == ("a", 99)
+
+
+async def test_a_hello_that_comes_late_is_refused(server, client, connect_worker, unique):
+    worker = await connect_worker(server, unique)
+    await worker.connect(server)
+    run = await client.submit(graph(node("a", unique)))
+    given = await worker.assignment()
+    worker.connection = 0
+    with pytest.raises(grpc.RpcError, match="a later connection"):
+        await worker.connect(server, held=[])
+    worker.connection = 2
+    await worker.connect(server)
+    await worker.finish(given)
+    assert (await outcome(client, run.id)).nodes["a"].attempts == 1

@@ -162,17 +162,18 @@ async def test_a_run_that_was_retried_is_spared_from_deletion(store):
     assert await store.horizon() == last.position
 
 
-async def test_a_key_is_held_until_an_append_leaves_its_node_out(store):
+async def test_a_key_is_held_until_an_append_releases_it(store):
     async def admitted(*tickets):
         return [verdict.admitted for verdict in await store.admit(tickets, 1)]
 
     await commit(store, append("a"), append("b"))
-    assert await admitted(ticket("a", AWKWARD, secrets.token_hex(4000), "z", limit=2)) == [2]
-    await commit(store, bare("b", holding=[]))
+    long = secrets.token_hex(4000)
+    assert await admitted(ticket("a", AWKWARD, long, "z", limit=2)) == [2]
+    await commit(store, bare("b", releasing=[AWKWARD]))
     assert await admitted(ticket("b", "x", limit=2)) == [0]
-    await commit(store, bare("a", holding=[AWKWARD]))
+    await commit(store, bare("a", releasing=[long, "z"]))
     assert await admitted(ticket("b", "x", limit=2), ticket("a", "z", limit=2)) == [1, 0]
-    await commit(store, bare("a", holding=[]), bare("b", holding=[]))
+    await commit(store, bare("a", releasing=[AWKWARD]), bare("b", releasing=["x"]))
     assert await admitted(ticket("a", "p", "q", limit=2)) == [2]
 
 

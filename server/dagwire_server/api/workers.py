@@ -80,6 +80,8 @@ def _check_hello(request: pb.WorkRequest) -> None:
     ]
     if len(set(names)) < len(names):
         raise InvalidRequestError("a type is announced twice")
+    if (held := len(hello.held)) > (most := 2 * WORKER_CAPACITY):
+        raise InvalidRequestError(f"held has {held:,} attempts, over the limit of {most:,}")
     for what, count, most in (
         ("capacity", hello.capacity, WORKER_CAPACITY),
         ("the number of types", len(names), WORKER_TYPES),

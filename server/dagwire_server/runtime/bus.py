@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from dagwire_server.errors import CursorOutOfRangeError, NotFoundError, UnavailableError
 from dagwire_server.limits import BUS_BATCHES, BUS_BYTES, PAGE_BYTES
-from dagwire_server.runtime.replica import Replica, nap
+from dagwire_server.runtime.clock import nap
+from dagwire_server.runtime.replica import Replica
 from dagwire_server.store.cluster import Cluster
 from dagwire_server.store.interface import LogEntry, Page, Store, StoreError
 from dagwire_server.values import quote

@@ -9,13 +9,15 @@ from dagwire_server.masking import Secrets
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.executor import Execution, Executor
 from dagwire_server.runtime.receipts import fingerprint
+from dagwire_server.runtime.replica import Replica
 from dagwire_server.store.interface import StoreError
 from dagwire_server.store.library import Library
 from dagwire_server.values import decode, encode
 
 
 class Cache:
-    def __init__(self, library: Library, secrets: Secrets) -> None:
+    def __init__(self, library: Library, secrets: Secrets, replica: Replica) -> None:
+        self.replica = replica
         self.library = library
         self.secrets = secrets
 
@@ -62,6 +64,8 @@ class _CachedExecution:
                 self._report(AttemptEnded(launch.node_id, launch.attempt, found[0], metadata))
                 return
 
+        if not await self._cache.replica.confirm_lease():
+            return  # Its run is about to be given up.
         ending: asyncio.Future[AttemptEnded] = asyncio.get_running_loop().create_future()
 
         def intercept(report: Report) -> None:

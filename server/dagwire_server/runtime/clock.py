@@ -1,5 +1,7 @@
-"""The wall clock, and the ids that follow it."""
+"""The wall clock, the ids that follow it, and a sleep that can be cut short."""
 
+import asyncio
+import contextlib
 import secrets
 import time
 
@@ -13,3 +15,10 @@ def now() -> int:
 
 def new_run_id() -> str:
     return run_id_prefix(now()) + secrets.token_hex(6)
+
+
+async def nap(woken: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await woken.wait()
+    woken.clear()

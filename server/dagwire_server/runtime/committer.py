@@ -89,8 +89,8 @@ class Committer:
                     outcomes = [StoreError("this replica has lost its lease")] * len(flushes)
                 for flush, outcome in zip(flushes, outcomes, strict=True):
                     self._act_on(flush, outcome)
-                if self._dispatcher.tickets:
-                    await self._dispatcher.judge_tickets()
+                if self._dispatcher.applications:
+                    await self._dispatcher.judge()
             if not self._changed:
                 agenda.settled.set()
 
@@ -194,6 +194,7 @@ class Committer:
     def _drop(self, run: Run, message: str, *, was_refused: bool = False) -> None:
         run.retire(message)
         self._changed.pop(run.id, None)
+        self._dispatcher.forget(run)
         self._launcher.let_go(run)
         self._residents.unload(run, was_refused=was_refused)
         self._bus.let_go(run.id)

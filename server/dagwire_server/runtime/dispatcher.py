@@ -2,14 +2,14 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from dagwire_server.core.commands import Queue, StartReady
 from dagwire_server.core.ready import SERVER, Lane
 from dagwire_server.limits import STEP_NODES
 from dagwire_server.runtime import clock
-from dagwire_server.runtime.pools import Pool, ServerSlots
+from dagwire_server.runtime.pools import Pool, Seat, ServerSlots
 from dagwire_server.runtime.queues import Barrier, Place, Queues
 from dagwire_server.runtime.replica import Replica
 from dagwire_server.runtime.run import Run
@@ -23,6 +23,13 @@ logger = logging.getLogger(__name__)
 _KEYS = "key"
 _JUDGED_NODES = 1000
 _STORE_RETRY_MICROS = 250_000
+
+
+class _Application(NamedTuple):
+    place: Place
+    ticket: Ticket
+    seats: list[Seat]
+    """One for each node that needs one, kept for it meanwhile."""
 
 
 class Dispatcher:
@@ -39,15 +46,16 @@ class Dispatcher:
         queues: Queues,
         wake: Callable[[], None],
     ) -> None:
-        self.tickets: list[tuple[Place, Ticket]] = []
+        self.applications: list[_Application] = []
+        self.forget = queues.forget
         self._store = store
         self._replica = replica
         self._slots = slots
         self._fleet = fleet
         self._queues = queues
         self._wake = wake
-        self._judged: list[tuple[Place, Ticket, Verdict]] = []
-        self._promised: Counter[str | None] = Counter()
+        self._judged: list[tuple[_Application, Verdict]] = []
+        self._nudges_all = False
         replica.listen(_KEYS, lambda key: queues.nudge(bytes.fromhex(key)))
 
     def enqueue(self, run: Run, now: int) -> None:
@@ -59,46 +67,50 @@ class Dispatcher:
                 run.apply(Queue(lane, place.message), now)
 
     def follow_verdicts(self, now: int, starts_nodes: bool) -> list[Run]:
+        """A turn begins with this. Gives the runs that it has changed."""
+        if self._nudges_all:
+            self._nudges_all = False
+            self._queues.nudge_keys()
         judged, self._judged = self._judged, []
-        for place, ticket, verdict in judged:
-            self._follow_verdict(place, ticket, verdict if starts_nodes else Verdict(0), now)
-        return [place.run for place, _, _ in judged if not place.run.retired]
+        for application, verdict in judged:
+            self._follow_verdict(application, verdict if starts_nodes else Verdict(0), now)
+        return [each.place.run for each, _ in judged if not each.place.is_dead]
 
     def start_ready(self, now: int) -> Iterator[Run]:
         """Yields each run that it has changed. The caller may stop early, and must `end_turn`."""
-        while self._queues.by_pool and self._promised.total() < _JUDGED_NODES:
-            if not (found := self._next()):
-                return
+        applicants = 0
+        while self._queues.by_pool and applicants < _JUDGED_NODES and (found := self._next()):
             place, pool, share = found
-            run, lane = place.run, place.lane
-            if not place.waiting:
+            if not (share := min(share, place.waiting)):
                 self._requeue(place)
                 continue
+            run, lane = place.run, place.lane
             if lane.pool and pool.is_absent:
                 self._hold(place, lane.pool, now)
             elif not lane.is_gated:
-                worker_id, count = pool.offer(min(share, place.waiting))
-                self._start(place, run.machine.ready.first_slice(lane, count), worker_id, now)
+                worker_id, count = pool.offer(share)
+                node_ids = run.machine.ready.first_slice(lane, count)
+                for _ in range(self._start(run, node_ids, worker_id, now)):
+                    run.take_seat(pool.seat(worker_id))
                 self._requeue(place)
-            elif barrier := self._queues.line_ahead_of(place):
+            elif barrier := self._queues.closed_to(place):
                 self._hold(place, barrier, now)
             else:
-                self.tickets.append((place, ticket := _ticket(place, share)))
-                self._promised[lane.pool] += len(ticket.node_ids)
+                ticket = _ticket(place, share)
+                seats = [] if lane.pool is None else _seats(pool, len(ticket.node_ids))
+                self.applications.append(_Application(place, ticket, seats))
+                applicants += len(ticket.node_ids)
                 continue
             yield run
 
     def end_turn(self, *, starts_nodes: bool) -> None:
-        self._fleet.balance(self._queues.demand() if starts_nodes else (), self._promised)
+        self._fleet.balance(self._queues.demand() if starts_nodes else ())
 
-    async def judge_tickets(self) -> None:
-        asked, self.tickets = self.tickets, []
-        self._promised.clear()
-        for place, _ in asked:
-            if not place.waiting:
-                self._requeue(place)
-        asked = [(place, ticket) for place, ticket in asked if place.waiting]
-        tickets = [ticket for _, ticket in asked]
+    async def judge(self) -> None:
+        applications, self.applications = self.applications, []
+        self._judged = [(each, Verdict(0)) for each in applications if not each.place.waiting]
+        applications = [each for each in applications if each.place.waiting]
+        tickets = [each.ticket for each in applications]
         try:
             verdicts = await self._store.admit(tickets, clock.now()) if tickets else []
             held = [verdict.admitted for verdict in verdicts]
@@ -107,11 +119,10 @@ class Dispatcher:
             keys = (ticket.concurrency_key or ticket.rate_key for ticket in tickets)
             verdicts = [Verdict(0, key, _STORE_RETRY_MICROS) for key in keys]
             held = [len(ticket.node_ids) for ticket in tickets]  # It may have landed.
-        for (place, ticket), verdict, count in zip(asked, verdicts, held, strict=True):
-            self._judged.append((place, ticket, verdict))
+        self._judged += zip(applications, verdicts, strict=True)
+        for (place, ticket, _), count in zip(applications, held, strict=True):
             if ticket.concurrency_key:
-                # The run's next flush, which follows the verdict, gives back those not started.
-                place.run.keys |= dict.fromkeys(ticket.node_ids[:count], ticket.concurrency_key)
+                place.run.note_keys(ticket.node_ids[:count], ticket.concurrency_key)
         self._wake()
 
     def release(self, keys: Iterable[bytes]) -> None:
@@ -121,38 +132,32 @@ class Dispatcher:
                 self._queues.nudge(key)
                 self._replica.hint(_KEYS, key.hex())
             else:
-                self._queues.nudge_keys()
+                self._nudges_all = True
+                self._wake()
 
     def _next(self) -> tuple[Place, Pool, int] | None:
         """The first in any queue that can be served, with its pool and its share of the room."""
         for name, queue in sorted(self._queues.by_pool.items(), key=_first_in):
-            pool = self._pool(name)
-            room = STEP_NODES if name is None else pool.room - self._promised[name]
+            pool = self._slots if name in (SERVER, None) else self._fleet.pool(name or "")
+            room = STEP_NODES if name is None else pool.room
             if room > 0 or pool.is_absent:
                 share = max(1, room // len(queue))
                 return self._queues.take(name), pool, share
         return None
 
-    def _pool(self, name: str | None) -> Pool:
-        return self._slots if name in (SERVER, None) else self._fleet.pool(name or "")
-
-    def _start(self, place: Place, node_ids: list[str], worker_id: str, now: int) -> None:
-        run, machine = place.run, place.run.machine
-        launches = machine.launches
+    def _start(self, run: Run, node_ids: list[str], worker_id: str, now: int) -> int:
+        """Gives how many seats they need."""
+        launches = run.machine.launches
         run.apply(StartReady(node_ids, worker_id), now)
-        if taken := machine.launches - launches:
-            pool = self._pool(place.lane.pool)
-            run.seats.extend(pool.seat(worker_id) for _ in range(taken))
-            run.busy_slots += 0 if worker_id else taken
+        return run.machine.launches - launches
 
-    def _follow_verdict(self, place: Place, ticket: Ticket, verdict: Verdict, now: int) -> None:
-        admitted, pool = [*ticket.node_ids[: verdict.admitted]], self._pool(place.lane.pool)
-        while admitted and place.waiting and (place.lane.pool is None or pool.room):
-            worker_id, count = ("", len(admitted))
-            if place.lane.pool is not None:
-                worker_id, count = pool.offer(count)
-            self._start(place, admitted[:count], worker_id, now)
-            del admitted[:count]
+    def _follow_verdict(self, application: _Application, verdict: Verdict, now: int) -> None:
+        place, ticket, seats = application
+        for node_id in ticket.node_ids[: verdict.admitted] if place.waiting else ():
+            if self._start(place.run, [node_id], seats[-1].worker_id if seats else "", now):
+                place.run.take_seat(seats.pop())
+        for seat in seats:
+            seat.vacate()
         if not (verdict.closed_key and place.waiting):
             self._requeue(place)
             return
@@ -169,12 +174,20 @@ class Dispatcher:
         self._queues.report_back(place)
         if place.waiting:
             self._queues.add(place)
-        else:
-            place.run.places.pop(place.lane, None)
+        elif not place.is_dead:
+            del place.run.places[place.lane]
 
 
 def _first_in(pool: tuple[str | None, list[Place]]) -> tuple[int, int, int]:
     return pool[1][0].order
+
+
+def _seats(pool: Pool, wanted: int) -> list[Seat]:
+    seats: list[Seat] = []
+    while len(seats) < wanted:
+        worker_id, count = pool.offer(wanted - len(seats))
+        seats += (pool.seat(worker_id) for _ in range(count))
+    return seats
 
 
 def _ticket(place: Place, share: int) -> Ticket:

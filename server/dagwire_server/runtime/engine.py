@@ -103,7 +103,7 @@ class Engine:
         self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
         self.desk = desk = Desk(post, history, limits)
         self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, secrets, limits)
-        launcher = Launcher(slots, fleet, Cache(store.library, secrets))
+        launcher = Launcher(fleet, Cache(store.library, secrets, replica))
         observer.take_census = partial(
             take_census, residents, queues, launcher, desk, bus, catalogue, limits
         )
@@ -152,6 +152,8 @@ class Engine:
         self._check_available()
         await self.worker_types.announce(hello.types)
         self._check_available()
+        if hello.connection <= self.fleet.latest_connection(hello.worker_id):
+            raise UnavailableError("this worker_id has had a stream with a later connection number")
         return self.desk.open(hello)
 
     async def shut_down(self, grace_seconds: float) -> None:

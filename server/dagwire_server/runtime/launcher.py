@@ -8,7 +8,7 @@ import msgspec
 from dagwire_server.core.commands import Adopt, AttemptEnded, Launch, Report
 from dagwire_server.runtime.cache import Cache
 from dagwire_server.runtime.executor import Execution
-from dagwire_server.runtime.pools import Seat, ServerSlots
+from dagwire_server.runtime.pools import Seat
 from dagwire_server.runtime.run import Flush, Run
 from dagwire_server.runtime.workers.fleet import Fleet
 
@@ -20,8 +20,7 @@ class _Attempt(msgspec.Struct):
 
 
 class Launcher:
-    def __init__(self, slots: ServerSlots, fleet: Fleet, cache: Cache) -> None:
-        self._slots = slots
+    def __init__(self, fleet: Fleet, cache: Cache) -> None:
         self._fleet = fleet
         self._cache = cache
         self._attempts: dict[str, dict[str, _Attempt]] = {}
@@ -66,7 +65,7 @@ class Launcher:
         run.attempts -= 1
         if not run.attempts:
             del self._attempts[run.id]
-        run.busy_slots -= attempt.seat is self._slots
+        run.busy_slots -= not attempt.seat.worker_id
         attempt.seat.vacate()
         return attempt
 
@@ -79,6 +78,6 @@ class Launcher:
     def _on_report(self, run: Run, report: Report) -> None:
         if isinstance(report, AttemptEnded):
             seat = self._end(run, report.node_id).seat
-            if seat is not self._slots:
+            if seat.worker_id:
                 run.on_landing.append(partial(seat.settle, refused=not run.machine.running(report)))
         run.send(report)

@@ -11,6 +11,10 @@ from dagwire_server.runtime.executor import Execution, Executor
 class Seat(Executor, Protocol):
     """Room for one attempt. It is taken before NodeStarted's commit, so none is given twice."""
 
+    @property
+    def worker_id(self) -> str:
+        """Empty in the server."""
+
     def vacate(self) -> None:
         """The attempt has ended, will not start, or is left to the run's next owner."""
 
@@ -36,6 +40,7 @@ class ServerSlots:
     """A pool whose seats are all alike, so that it is each of them too."""
 
     is_absent = False
+    worker_id = ""
 
     def __init__(self, executor: Executor, count: int, on_room: Callable[[], None]) -> None:
         self.room = self._count = count

@@ -8,7 +8,8 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
-from dagwire_server.runtime.replica import Replica, nap
+from dagwire_server.runtime.clock import nap
+from dagwire_server.runtime.replica import Replica
 from dagwire_server.store.cluster import MAIL, Cluster, Letter
 from dagwire_server.store.interface import StoreError
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
+from dagwire_server.runtime.clock import nap
 from dagwire_server.store.cluster import Cluster, LeaseLostError
 from dagwire_server.store.interface import StoreError
 
@@ -15,13 +16,6 @@ logger = logging.getLogger(__name__)
 _NOTICES = "notices"
 _RENEWALS_PER_LEASE = 6
 _LEAVING_SECONDS = 2
-
-
-async def nap(woken: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await woken.wait()
-    woken.clear()
 
 
 class Replica:

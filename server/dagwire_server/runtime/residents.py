@@ -18,8 +18,9 @@ from dagwire_server.limits import DORMANT_SECONDS
 from dagwire_server.masking import Secrets
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.bus import unknown_run
+from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.history import History
-from dagwire_server.runtime.replica import Replica, nap
+from dagwire_server.runtime.replica import Replica
 from dagwire_server.runtime.run import Run
 from dagwire_server.store.interface import Store, StoreError
 

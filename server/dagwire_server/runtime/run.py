@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -87,8 +87,9 @@ class Run:
         self.attempts = 0
         self.busy_slots = 0
         """How many of its seats and attempts are in this server."""
-        self.keys: dict[str, bytes] = {} if plan else dict.fromkeys(machine.keyed_nodes(), b"")
+        self._keys = {} if plan else dict.fromkeys(machine.keyed_nodes(), b"")
         """By node: the concurrency key that the store may say it holds, or b"" if it is unknown."""
+        self._may_not_hold = [*self._keys]
         self.visitors = 0
         self.dormant = False
         """As of the last flush: it has nothing to do for long enough to leave memory."""
@@ -155,6 +156,15 @@ class Run:
         finally:
             self._probes.remove((probe, answer))
 
+    def take_seat(self, seat: "Seat") -> None:
+        self.seats.append(seat)
+        self.busy_slots += not seat.worker_id
+
+    def note_keys(self, node_ids: Sequence[str], key: bytes) -> None:
+        """The store has admitted them. The next flush gives back those that have not started."""
+        self._keys |= dict.fromkeys(node_ids, key)
+        self._may_not_hold += node_ids
+
     def leave(self) -> None:
         self.leaving = True
         self._on_change(self)
@@ -199,7 +209,7 @@ class Run:
         append = Append(
             self.id, entries, step.values, record, self._plan, self._receipts, step.inbox
         )
-        released = self._release_keys(append) if self.keys else ()
+        released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):
             append.types, self._saved_types = machine.types, len(state.added_types)
         if self.leaving:
@@ -228,12 +238,12 @@ class Run:
             step.endings,
         )
 
-    def _release_keys(self, append: Append) -> set[bytes]:
-        done = [node_id for node_id in self.keys if not self.machine.holds_key(node_id)]
-        released = {self.keys.pop(node_id) for node_id in done}
-        if released:
-            append.holding = [*self.keys]
-        return released
+    def _release_keys(self, append: Append, endings: list[Ending]) -> set[bytes]:
+        suspects, self._may_not_hold = self._may_not_hold, []
+        suspects += (ending.node_id for ending in endings)
+        holds_key = self.machine.holds_key
+        append.releasing = {each for each in suspects if each in self._keys and not holds_key(each)}
+        return {self._keys.pop(node_id) for node_id in append.releasing}
 
     def set_timer(self, due: int | None, now: int) -> None:
         if due == self._timer_due:

@@ -128,7 +128,7 @@ class Sender:
             status = await self._apply(_read_command(forwarded.command), forwarded.receipt)
             answer = Answered(forwarded.number, status)
         except Exception as error:
-            if not isinstance(error, (RefusedError, StoreError)):
+            if not isinstance(error, (RefusedError, StoreError, OwnedElsewhereError)):
                 logger.exception("a forwarded request hit a bug")
             answer = _refusal(forwarded.number, error)
         self._post.send(sender, answer)

@@ -15,9 +15,9 @@ from dagwire_server.errors import (
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.limits import TEMPLATE_BYTES
 from dagwire_server.runtime import clock, cron
+from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.intake import Intake, Submission
 from dagwire_server.runtime.receipts import check_same, receipt_for
-from dagwire_server.runtime.replica import nap
 from dagwire_server.store.interface import Store, StoreError
 from dagwire_server.store.library import ScheduleRecord, TemplateRef
 from dagwire_server.values import encode, quote, shorten

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+KEPT_MICROS = 1_000_000
+"""A gate whose times passed this long ago may be forgotten."""
 _CATCH_UP_MICROS = 10_000
 """Timers are coarser than a high rate's interval, so such a rate may make up this much time."""
 _TURN_MICROS = 1_000_000

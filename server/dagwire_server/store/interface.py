@@ -73,8 +73,8 @@ class Append(msgspec.Struct, gc=False):
     receipts: Sequence[Receipt]
     approvals: Mapping[str, WorkflowEvent | None] = {}
     """By node id: a request to put in the inbox, or None to take one out."""
-    holding: Collection[str] | None = None
-    """If set: the only nodes of the run that still hold their concurrency keys."""
+    releasing: Collection[str] = ()
+    """The nodes that give back their concurrency keys, if they have any."""
     types: Collection[str] | None = None
     """Set if they have changed: the node types that a replica needs to take the run over."""
     hands_over: bool = False
@@ -83,7 +83,7 @@ class Append(msgspec.Struct, gc=False):
     @property
     def writes(self) -> bool:
         changes = self.entries or self.record or self.receipts or self.types or self.hands_over
-        return bool(changes) or self.holding is not None
+        return bool(changes or self.releasing)
 
 
 Outcome: TypeAlias = Receipt | StoreError | None
@@ -126,9 +126,8 @@ class Store(Protocol):
     async def admit(self, tickets: Sequence["Ticket"], now: int) -> list["Verdict"]:
         """Apply `gates.judge` to the tickets' keys and save what it decides, as one step.
 
-        Each admitted node holds its concurrency key until an append's `holding` leaves it out. It
-        need not be fsynced, since an append follows before anything starts. A store that has a
-        cluster goes by its own clock, and admits nothing for a run that this replica does not own.
+        Each admitted node holds its concurrency key until an append is `releasing` it. A store that
+        has a cluster goes by its own clock, and admits nothing for another replica's run.
         """
 
     async def head(self) -> int:

@@ -125,7 +125,7 @@ async def test_the_replica_that_was_turned_away_is_next_in_line(replica, postgre
     await first.admit([ticket("a", "x", limit=1)], 0)
     await second.admit([ticket("b", "x", limit=1)], 0)
     query(postgres_url, "UPDATE gates SET waiter_until = waiter_until * 2")  # However slow we are.
-    await commit(first, bare("a", holding=[]))
+    await commit(first, bare("a", releasing=["x"]))
     assert await first.admit([ticket("a", "y", limit=1)], 0) == [(0, b"held", 0)]
     assert await second.admit([ticket("b", "x", limit=1)], 0) == [(1, b"", 0)]
 

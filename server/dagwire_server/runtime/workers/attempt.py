@@ -70,10 +70,7 @@ class RemoteAttempt:
         if self._loan:
             address, stream = self._loan
             self._fleet.post.send(address, GiveBack(stream, 1))
-        elif self.key:
-            self._fleet.forget(self.key, self)
-        if self._timer:
-            self._timer.cancel()
+        self._stop_waiting()
 
     def settle(self, *, refused: bool) -> None:
         if self.key and (found := self._fleet.locate(self.worker_id)):
@@ -115,7 +112,14 @@ class RemoteAttempt:
     def fail(self, failure: Failure) -> None:
         self._report(self._ending(None, failure))
 
+    def _stop_waiting(self) -> None:
+        if self.key:
+            self._fleet.forget(self.key, self)
+        if self._timer:
+            self._timer.cancel()
+
     def _ending(self, output: Any, failure: Failure | None) -> AttemptEnded:
+        self._stop_waiting()  # Now, since a cache may hold the ending back for a while.
         self._context.end_streams()
         self._context.closed = True
         kind = self._fleet.catalogue.get(self._launch.type)

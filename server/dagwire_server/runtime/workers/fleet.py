@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NoReturn
 
 import msgspec
@@ -15,8 +15,9 @@ from dagwire_server.runtime.post import HERE, Post
 from dagwire_server.runtime.queues import Queues
 from dagwire_server.runtime.replica import Replica
 from dagwire_server.runtime.workers.attempt import RemoteAttempt
-from dagwire_server.runtime.workers.desk import CLAIM_MS, Desk
+from dagwire_server.runtime.workers.desk import Desk
 from dagwire_server.runtime.workers.messages import (
+    CLAIM_MS,
     AttemptKey,
     Claim,
     Finished,
@@ -58,15 +59,15 @@ class Fleet:
         self._elsewhere: dict[str, tuple[int, Presence]] = {}
         self._leases: dict[str, _Lease] = {}
         desk.on_arrival, desk.on_departure = self._on_arrival, self._on_departure
-        desk.on_room = queues.note_room
+        desk.lender.on_room = queues.note_room
         post.on(Updated, self._on_update)
         post.on(Finished, self._on_result)
 
     def pool(self, name: str) -> WorkerPool:
         return WorkerPool(self._room, name, lambda *place: RemoteAttempt(self, *place))
 
-    def balance(self, demand: Iterable[tuple[str, int, int]], promised: Container[object]) -> None:
-        self._room.balance({name: (priority, count) for name, priority, count in demand}, promised)
+    def balance(self, demand: Iterable[tuple[str, int, int]]) -> None:
+        self._room.balance({name: (priority, count) for name, priority, count in demand})
 
     def adopt(self, run_id: str, adopt: Adopt, report: Callable[[Report], None]) -> RemoteAttempt:
         attempt = RemoteAttempt(self, adopt.worker_id, None)
@@ -84,9 +85,15 @@ class Fleet:
     def locate(self, worker_id: str) -> tuple[int, Stream] | None:
         """The worker's latest stream, and the address of the replica that has it."""
         here, (address, there) = self._desk.sessions.get(worker_id), self._far(worker_id)
+        found = (HERE, here.stream) if here else None
         if there and not (here and here.stream >= there.stream):
-            return address, there.stream
-        return (HERE, here.stream) if here else None
+            found = address, there.stream
+        return found if found and found[1].connection >= self.latest_connection(worker_id) else None
+
+    def latest_connection(self, worker_id: str) -> int:
+        """What a worker said that it held on an earlier one is no longer the whole of it."""
+        lease = self._leases.get(worker_id)
+        return lease.last_seen.stream.connection if lease and lease.last_seen else -1
 
     def workers(self) -> Iterator[tuple[Presence, bool]]:
         """Those that hold a lease, with whether they are connected."""
@@ -141,7 +148,7 @@ class Fleet:
     def _presence(self, worker_id: str) -> Presence | None:
         if (found := self.locate(worker_id)) and found[0] == HERE:
             return self._desk.sessions[worker_id].presence()
-        return self._far(worker_id)[1]
+        return self._far(worker_id)[1] if found else None
 
     def _claim(self, worker_id: str, *keys: AttemptKey) -> None:
         if keys and (found := self.locate(worker_id)):
@@ -149,7 +156,8 @@ class Fleet:
 
     def _greet(self, presence: Presence) -> None:
         lease = self._lease(worker_id := presence.stream.worker_id)
-        lease.last_seen, lease.silent_ms = presence, 0
+        if presence.stream.connection >= self.latest_connection(worker_id):
+            lease.last_seen, lease.silent_ms = presence, 0
         self._claim(worker_id, *lease.attempts)
         for name in presence.types:
             self._queues.nudge(name)
@@ -160,7 +168,8 @@ class Fleet:
 
     def _on_departure(self, session: Session) -> None:
         lease = self._lease(worker_id := session.stream.worker_id)
-        lease.last_seen, lease.silent_ms = session.presence(), session.silent_ms
+        if session.stream.connection >= self.latest_connection(worker_id):
+            lease.last_seen, lease.silent_ms = session.presence(), session.silent_ms
         self._check_lease(worker_id, lease, 0)
         self._replica.announce()
         self._queues.note_room()

@@ -9,6 +9,10 @@ import msgspec
 
 from dagwire.v1 import worker_pb2 as pb
 
+CLAIM_MS = 1000
+"""At least this often an owner repeats its claims and its wants."""
+PATIENCE_MS = 3 * CLAIM_MS
+
 
 class AttemptKey(NamedTuple):
     run_id: str

@@ -1,16 +1,14 @@
 """The workers' capacity that this replica may use: that of its own, and what others have lent."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
 
 from dagwire_server.runtime.pools import Seat
 from dagwire_server.runtime.post import HERE, Post
 from dagwire_server.runtime.queues import Queues
 from dagwire_server.runtime.workers.desk import Desk
+from dagwire_server.runtime.workers.lender import Demand
 from dagwire_server.runtime.workers.messages import GiveBack, Lend, Presence, Stream, Want
-
-_Demand: TypeAlias = dict[str, tuple[int, int]]
 
 
 class Room:
@@ -22,7 +20,7 @@ class Room:
         self._lenders: dict[str, set[int]] = {}
         """By type: the other replicas that have a worker for it."""
         self._borrowed: dict[str, tuple[int, Stream, int]] = {}
-        self._asked: dict[int, _Demand] = {}
+        self._asked: dict[int, Demand] = {}
         post.on(Lend, self._borrow)
 
     def see_peers(self, elsewhere: Mapping[str, tuple[int, Presence]]) -> None:
@@ -54,12 +52,12 @@ class Room:
             self._borrowed[worker_id] = address, stream, count - 1
         return address, stream
 
-    def balance(self, demand: _Demand, promised: Container[object]) -> None:
+    def balance(self, demand: Demand) -> None:
         """After a turn: give back what was not used, and ask for what is still needed."""
-        self._desk.own_demand = demand
+        self._desk.lender.own_demand = demand
         if not (self._lenders or self._asked or self._borrowed):
             return
-        wants: defaultdict[int, _Demand] = defaultdict(dict)
+        wants: defaultdict[int, Demand] = defaultdict(dict)
         for name, need in demand.items():
             for address in self._lenders.get(name, ()):
                 wants[address][name] = need
@@ -67,10 +65,9 @@ class Room:
             if wants[address] != self._asked.get(address):
                 self._post.send(address, Want(wants[address], self._post.losses))
         self._asked = {address: want for address, want in wants.items() if want}
-        for worker_id, (address, stream, count) in [*self._borrowed.items()]:
-            if not any(name in promised for name in self._types_of(worker_id)):
-                del self._borrowed[worker_id]
-                self._post.send(address, GiveBack(stream, count))
+        while self._borrowed:
+            _, (address, stream, count) = self._borrowed.popitem()
+            self._post.send(address, GiveBack(stream, count))
 
     def repeat_wants(self) -> None:
         for address, want in self._asked.items():

@@ -36,7 +36,7 @@ class Session:
     def __init__(self, hello: pb.Hello, post: Post, on_room: Callable[["Session"], None]) -> None:
         self.stream = Stream(hello.worker_id, hello.connection)
         self.name, self.capacity = hello.name, hello.capacity
-        self.types = [served.name for served in hello.types]
+        self.types = dict.fromkeys(served.name for served in hello.types)
         self.held = {AttemptKey.of(attempt): _Held() for attempt in hello.held}
         self.running = len(self.held)
         """How many of those have no result yet."""
@@ -63,7 +63,7 @@ class Session:
 
     def presence(self) -> Presence:
         load = self.capacity, self.running, self.draining, self.silent_ms
-        return Presence(self.stream, self.name, self.types, *load)
+        return Presence(self.stream, self.name, [*self.types], *load)
 
     def welcome(self, terms: pb.Welcome) -> None:
         self._response(0).welcome.CopyFrom(terms)
@@ -76,8 +76,7 @@ class Session:
         for update in request.updates:
             self._hear_update(AttemptKey.of(update.id), update)
         for result in request.results:
-            doubted.pop(key := AttemptKey.of(result.id), None)
-            self._hear_result(key, result)
+            self._hear_result(AttemptKey.of(result.id), result)
         for key, owner in doubted.items():
             self._post.send(owner, Finished(self.stream.worker_id, key, None))
         if not (request.results or request.updates):
@@ -110,8 +109,7 @@ class Session:
             return
         if held.result is not None:
             del self.held[key]
-            response = self._response(_ENTRY_BYTES + len(key.node_id))
-            key.write(response.acknowledgements.add(refused=refused).id)
+            self._acknowledge(key, refused=refused)
         elif not held.is_cancelled:
             held.is_cancelled = True
             key.write(self._response(_ENTRY_BYTES + len(key.node_id)).cancels.add())
@@ -151,7 +149,7 @@ class Session:
 
     def _hear_result(self, key: AttemptKey, result: pb.Result) -> None:
         if not (held := self.held.get(key)):
-            self.held[key] = _Held(result=result)
+            self._acknowledge(key, refused=True)
         elif held.result is None:
             held.result = result
             self.running -= 1
@@ -159,6 +157,10 @@ class Session:
                 self.settle(key, refused=True)
             elif held.owner is not None:
                 self._post.send(held.owner, Finished(self.stream.worker_id, key, result))
+
+    def _acknowledge(self, key: AttemptKey, *, refused: bool) -> None:
+        response = self._response(_ENTRY_BYTES + len(key.node_id))
+        key.write(response.acknowledgements.add(refused=refused).id)
 
     def _response(self, size: int) -> pb.WorkResponse:
         """The one to add so many bytes to."""

@@ -13,8 +13,9 @@ from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.limits import TYPE_BYTES
 from dagwire_server.nodes.registry import DELEGABLE
+from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.receipts import check_same, receipt_for
-from dagwire_server.runtime.replica import Replica, nap
+from dagwire_server.runtime.replica import Replica
 from dagwire_server.store.interface import StoreError
 from dagwire_server.store.library import Library
 from dagwire_server.values import Json, decode, quote

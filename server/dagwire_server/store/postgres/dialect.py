@@ -40,14 +40,10 @@ class PostgresDialect:
         more = bool(rows) and (len(rows) == _PAGE_ROWS or rows[-1][-1] >= PAGE_BYTES)
         return [row[:-1] for row in rows], more
 
-    async def transact(
-        self, steps: Steps[Result], *, alone: bool = False, durable: bool = True
-    ) -> Result:
+    async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
         opening = ["BEGIN"]
         if alone:
             opening.append(f"SELECT FROM{self._prefix}deletions FOR UPDATE")
-        if not durable:
-            opening.append("SET LOCAL synchronous_commit = off")
         async with self._pool.connection(self._turn if alone else None) as connection:
             await connection.execute("; ".join(opening))
             answer: Any = None

@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 
-from dagwire_server.store.gates import Gate, Ticket, Verdict, holders_of, judge, keys_of
+from dagwire_server.store.gates import (
+    KEPT_MICROS,
+    Gate,
+    Ticket,
+    Verdict,
+    holders_of,
+    judge,
+    keys_of,
+)
 from dagwire_server.store.sql.dialect import Steps, select
 
-_KEPT_MICROS = 1_000_000
 _DROPPED_AT_ONCE = 16
 
 _LOCK = """
@@ -52,6 +59,6 @@ def admit(tickets: Sequence[Ticket], replica: int) -> Steps[list[Verdict]]:
         for field in ("next_time", "waiter", "waiter_priority", "waiter_until")
     ]
     holders = [*zip(*holders_of(judged, verdicts), strict=True)] or [(), (), ()]
-    yield from select(_SAVE, keys, *states, now - _KEPT_MICROS, *holders)
+    yield from select(_SAVE, keys, *states, now - KEPT_MICROS, *holders)
     in_order = iter(verdicts)
     return [next(in_order) if ticket.run_id in owned else Verdict(0) for ticket in tickets]

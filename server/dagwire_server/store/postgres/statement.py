@@ -26,7 +26,7 @@ _INPUTS = {
     "inbox": "run_id text, node_id text",
     "questions": "run_id text, node_id text, event bytea",
     "askees": "approver text, run_id text, node_id text",
-    "holding": "run_id text, node_id text",
+    "releasing": "run_id text, node_id text",
 }
 # `IS TRUE` makes it a look-up in a hash table. As a join it would be a loop within a loop.
 _LANDS = "(run_id IN (TABLE accepted)) IS TRUE"
@@ -99,10 +99,11 @@ _WRITES = {
     "askees": [
         f"INSERT INTO ns.approvers SELECT approver, run_id, node_id FROM askees WHERE {_LANDS}"
     ],
-    "holding": [
-        f"""DELETE FROM ns.holders
-        WHERE run_id = ANY(ARRAY(SELECT run_id FROM holding WHERE node_id = '' AND {_LANDS}))
-            AND (run_id, node_id) NOT IN (SELECT run_id, node_id FROM holding)"""
+    "releasing": [
+        f"""DELETE FROM ns.holders WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM ns.holders WHERE run_id = releasing.run_id
+                AND hashtextextended(node_id, 0) = hashtextextended(releasing.node_id, 0))
+            FROM releasing WHERE {_LANDS}))"""
     ],
 }
 # A short answer is sent whole whether or not the replica is reading.
@@ -162,9 +163,7 @@ class AppendStatement:
             rows["inbox"] += [(run_id, node_id) for node_id in append.approvals]
             rows["questions"] += questions
             rows["askees"] += askees
-        if append.holding is not None:
-            # The row with no node names the run even if it holds nothing.
-            rows["holding"] += [(run_id, node_id) for node_id in ("", *append.holding)]
+        rows["releasing"] += [(run_id, node_id) for node_id in append.releasing]
 
 
 @functools.cache

@@ -43,7 +43,7 @@ class PostgresStore(SqlStore):
         return await self._log.append(appends, resend)
 
     async def admit(self, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
-        return await self._postgres.transact(admit(tickets, self.cluster.replica), durable=False)
+        return await self._postgres.transact(admit(tickets, self.cluster.replica))
 
     async def head(self) -> int:
         return int((await self._sql.rows("SELECT position FROM ns.head"))[0][0])

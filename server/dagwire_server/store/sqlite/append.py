@@ -2,7 +2,7 @@
 
 import functools
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dagwire_server.store.interface import Append, Outcome, Receipt, StoreError
@@ -15,6 +15,7 @@ _ADD_ENTRY = "INSERT INTO log VALUES"
 _ADD_TAG = "INSERT INTO tags VALUES"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values VALUES"
 _ADD_RECEIPT = "INSERT OR IGNORE INTO receipts VALUES"
+_RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64
 
 
@@ -59,18 +60,12 @@ class LogWriter:
                     _insert(db, _ADD_VALUE, [(run_id, *value) for value in append.values.items()])
                 if append.approvals:
                     _change_inbox(db, append)
-                if append.holding is not None:
-                    _release_keys(db, run_id, append.holding)
+                if append.releasing:
+                    db.executemany(_RELEASE, [(run_id, node_id) for node_id in append.releasing])
             _insert(db, _SAVE_RUN, runs)
             _insert(db, _ADD_ENTRY, log)
             _insert(db, _ADD_TAG, tags)
         return outcomes
-
-
-def _release_keys(db: sqlite3.Connection, run_id: str, holding: Collection[str]) -> None:
-    held = db.execute("SELECT run_id, node_id FROM holders WHERE run_id = ?", (run_id,)).fetchall()
-    released = set(held).difference((run_id, node_id) for node_id in holding)
-    db.executemany("DELETE FROM holders WHERE run_id = ? AND node_id = ?", released)
 
 
 def _change_inbox(db: sqlite3.Connection, append: Append) -> None:

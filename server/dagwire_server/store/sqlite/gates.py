@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from dagwire_server.store.gates import Gate, Ticket, Verdict, holders_of, judge, keys_of
+from dagwire_server.store.gates import (
+    KEPT_MICROS,
+    Gate,
+    Ticket,
+    Verdict,
+    holders_of,
+    judge,
+    keys_of,
+)
 
 _READ_GATE = """
     SELECT (SELECT count(*) FROM holders WHERE key = ?1),
         coalesce((SELECT next_time FROM gates WHERE key = ?1), 0)
 """
-_KEPT_MICROS = 1_000_000
 
 
 def admit(db: Connection, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
@@ -22,5 +29,5 @@ def admit(db: Connection, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
             db.executemany("INSERT OR REPLACE INTO holders VALUES (?, ?, ?)", holders)
             times = [(key, gate.next_time) for key, gate in gates.items() if gate.next_time]
             db.executemany("INSERT OR REPLACE INTO gates VALUES (?, ?)", times)
-            db.execute("DELETE FROM gates WHERE next_time < ?", (now - _KEPT_MICROS,))
+            db.execute("DELETE FROM gates WHERE next_time < ?", (now - KEPT_MICROS,))
     return verdicts
