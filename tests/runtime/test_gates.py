@@ -193,3 +193,33 @@ async def test_a_gated_node_keeps_its_seat_from_another_type_of_the_same_worker(
     await worker.finish(given)
     assert (await worker.assignment()).id.run_id == urgent.id
     await asyncio.gather(client.cancel(wide.id), client.cancel(urgent.id))
+
+
+@pytest.mark.parametrize(
+    ("field", "strict", "lax"),
+    [("rate", {"per_second": 1e-6}, {"per_second": 100}), ("concurrency", {}, {"limit": 2})],
+)
+async def test_each_node_goes_by_its_own_rate_or_limit(client, unique, field, strict, lax):
+    nodes = [node(name, "gate", **{field: {"key": unique, **strict}}) for name in "ab"]
+    slow = await client.submit(graph(*nodes))
+    await until(client.watch(slow.id), "node_queued")
+    quick = await client.run(graph(node("a", **{field: {"key": unique, **lax}})))
+    assert quick.status == "completed"
+    await client.cancel(slow.id)
+
+
+async def test_a_child_that_needs_its_parents_key_fails_instead_of_waiting(client, unique):
+    outer = holding(unique, "graph", {"graph": holding(unique, "echo")})
+    assert "would wait for ever" in (await finish(client, outer)).nodes["a/a"].error.message
+
+
+async def test_a_child_has_its_parents_priority(server, client, connect_worker, unique):
+    worker = await connect_worker(server, unique, capacity=1)
+    plain = await client.submit(graph(node("a", unique, for_each=[1, 2], priority=1)))
+    given = await worker.assignment()
+    body = {"graph": graph(node("inner", unique))}
+    urgent = await client.submit(graph(node("a", "graph", body, priority=2)))
+    await until(client.watch(urgent.id), "graph_extended")
+    await worker.finish(given)
+    assert (await worker.assignment()).id.run_id == urgent.id
+    await asyncio.gather(client.cancel(plain.id), client.cancel(urgent.id))

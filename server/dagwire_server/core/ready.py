@@ -1,15 +1,16 @@
 """The nodes that could start, in lanes by what they still need."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from dagwire_server.core.records import lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.limits import KEY_CHARS
-from dagwire_server.values import Json, encode
+from dagwire_server.values import encode, quote
 
 SERVER = ""
 """The pool of the server's own slots. A pool of workers has the name of their type."""
@@ -32,23 +33,34 @@ class Lane(NamedTuple):
 _PLAIN = Lane()
 
 
-def lane_of(planned: PlannedNode, takes_slot: bool, scope: RunScope) -> Lane:
+def lane_of(
+    planned: PlannedNode, takes_slot: bool, nodes: Mapping[str, PlannedNode], scope: RunScope
+) -> Lane:
     """Raises EvaluationError."""
-    spec, is_remote = planned.spec, planned.type and planned.type.remote
-    if not (is_remote or spec.priority or planned.keys):
+    spec, is_remote, priority = planned.spec, planned.type and planned.type.remote, 0
+    above = [nodes[each] for each in lineage(planned.parent)] if planned.parent else ()
+    for each in (planned, *above):
+        priority = priority or each.spec.priority
+    if not (is_remote or priority or planned.keys):
         return _PLAIN
-    lane = Lane((spec.type if is_remote else SERVER) if takes_slot else None, spec.priority)
-    keys = planned.keys.render(scope.at(planned)) if planned.keys else {}
+    lane = Lane((spec.type if is_remote else SERVER) if takes_slot else None, priority)
     if spec.concurrency:
-        key = _as_key(keys["concurrency"]["key"], "concurrency")
+        key = _key(planned, "concurrency", scope)
+        for parent in above:
+            if parent.spec.concurrency and _key(parent, "concurrency", scope) == key:
+                raise EvaluationError(
+                    f"it would wait for ever for the concurrency key {quote(key)}, which "
+                    f"{quote(parent.id)} holds until it has ended: give one of them another key"
+                )
         lane = lane._replace(concurrency_key=key, limit=spec.concurrency.limit)
     if spec.rate:
-        key = _as_key(keys["rate"]["key"], "rate")
-        lane = lane._replace(rate_key=key, per_second=spec.rate.per_second)
+        lane = lane._replace(rate_key=_key(planned, "rate", scope), per_second=spec.rate.per_second)
     return lane
 
 
-def _as_key(value: Json, field: str) -> str:
+def _key(planned: PlannedNode, field: str, scope: RunScope) -> str:
+    assert planned.keys
+    value = planned.keys.render(scope.at(planned))[field]["key"]
     key = value if isinstance(value, str) else encode(value).decode()
     if value is None or isinstance(value, (list, dict)):
         raise EvaluationError(f"the {field} key must be text or a number, not {key[:100]}")

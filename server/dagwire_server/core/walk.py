@@ -193,7 +193,7 @@ class Walk:
             return
         self.stir()
         try:
-            self.ready.add(planned, lane_of(planned, takes_slot, self._grower.scope))
+            self.ready.add(planned, lane_of(planned, takes_slot, self._planned, self._grower.scope))
         except EvaluationError as error:
             self._fail_to_evaluate(self._state.nodes[planned.id], error)
 

@@ -52,7 +52,7 @@ def misplaced_options(node: PlannedNode) -> Iterable[tuple[str, str, str]]:
     if kind and spec.cache and not kind.needs_slot:
         yield "cache", f"a {kind.name} node cannot be cached", "cache the nodes that do the work"
     if spec.rate and not spec.rate.per_second:
-        yield "rate", "rate needs per_second", "write {per_second: 5}"
+        yield "rate.per_second", "rate needs per_second", "write {per_second: 5}"
     if spec.max_parallel and spec.for_each is None:
         yield "max_parallel", "max_parallel needs for_each", "add for_each, or remove it"
     if (spec.max_iterations or spec.on_max != "fail") and spec.until is None:

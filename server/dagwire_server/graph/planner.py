@@ -187,7 +187,7 @@ class Planner:
         if spec.annotations:
             check_value(spec.annotations, (*location, "annotations"), self._limits, self._faults)
         for field, message, hint in misplaced_options(node):
-            self._refuse(node, "NOT_ALLOWED", (*location, field), message, hint)
+            self._refuse(node, "NOT_ALLOWED", (*location, *field.split(".")), message, hint)
         if spec.concurrency or spec.rate:
             gates = {"concurrency": spec.concurrency, "rate": spec.rate}
             keys = {name: {"key": gate.key or spec.type} for name, gate in gates.items() if gate}

@@ -16,18 +16,21 @@ _DEAD_PLACES_KEPT = 1000
 
 Barrier: TypeAlias = bytes | str
 """The hash of a concurrency key or a rate key, or the name of a type that has no worker."""
+_Kind: TypeAlias = tuple[str | None, int, float]
+"""A pool, a limit and a rate."""
 
 
 class Place:
     """One lane of one run. It is in its pool's queue, in a barrier's line, or being judged."""
 
     __slots__ = (
-        *("concurrency_key", "is_dead", "lane", "message"),
+        *("concurrency_key", "is_dead", "kind", "lane", "message"),
         *("order", "rate_key", "run", "scouts"),
     )
 
     def __init__(self, run: Run, lane: Lane) -> None:
         self.run, self.lane = run, lane
+        self.kind: _Kind = lane.pool, lane.limit, lane.per_second
         self.is_dead = False
         """Its run has left memory, and `run` is gone, but it has yet to come out of its heap."""
         self.order = 0, 0, 0
@@ -49,7 +52,7 @@ class Place:
 
 
 class _Line:
-    """Those who wait at one barrier for one pool, so that a full pool holds up no other.
+    """Those of one kind who wait at one barrier. None of them could go if the first cannot.
 
     Few are let out at a time, since most would be sent back.
     """
@@ -66,7 +69,7 @@ class _Line:
 class Queues:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.by_pool: dict[str | None, list[Place]] = {}
-        self._lines: dict[Barrier, dict[str | None, _Line]] = {}
+        self._lines: dict[Barrier, dict[_Kind, _Line]] = {}
         self._on_change = on_change
         self._round = 0
         self._arrivals = itertools.count()
@@ -107,11 +110,12 @@ class Queues:
 
     def wanting_room(self) -> set[Place]:
         """Those that wait for a slot or a worker, and not at a key."""
-        unserved = (lines[at].places for at, lines in self._lines.items() if isinstance(at, str))
+        lines = (some.values() for at, some in self._lines.items() if isinstance(at, str))
+        unserved = (line.places for line in itertools.chain(*lines))
         return {*itertools.chain(*self.by_pool.values(), *unserved)}
 
     def closed_to(self, place: Place) -> Barrier:
-        """A key at which others of its pool have been turned away, and still wait."""
+        """A key at which others of its kind have been turned away, and still wait."""
         for key in () if place.scouts else (place.concurrency_key, place.rate_key):
             if (line := self._line(key, place)) and not line.scouts:
                 return key
@@ -119,7 +123,7 @@ class Queues:
 
     def hold(self, place: Place, barrier: Barrier, message: str, seconds: float = 0) -> None:
         """Put it in line until a nudge, which comes by itself if there are `seconds`."""
-        line = self._lines.setdefault(barrier, {}).setdefault(place.lane.pool, _Line())
+        line = self._lines.setdefault(barrier, {}).setdefault(place.kind, _Line())
         place.message = message
         heapq.heappush(line.places, place)
         if seconds:
@@ -137,14 +141,14 @@ class Queues:
             if not line.scouts:
                 line.batch = 1 if line.was_closed else 2 * line.batch
                 if not line.was_closed:
-                    self._let_out(barrier, place.lane.pool)
+                    self._let_out(barrier, place.kind)
 
     def nudge(self, barrier: Barrier) -> None:
         """The barrier may have opened."""
-        for pool, line in [*self._lines.get(barrier, {}).items()]:
+        for kind, line in [*self._lines.get(barrier, {}).items()]:
             line.was_closed = False
             if not line.scouts:
-                self._let_out(barrier, pool)
+                self._let_out(barrier, kind)
 
     def nudge_keys(self) -> None:
         for barrier in [key for key in self._lines if isinstance(key, bytes)]:
@@ -161,22 +165,22 @@ class Queues:
             self.nudge_keys()
 
     def _line(self, barrier: Barrier, place: Place) -> _Line | None:
-        return self._lines[barrier].get(place.lane.pool) if barrier in self._lines else None
+        return self._lines[barrier].get(place.kind) if barrier in self._lines else None
 
     def _put(self, place: Place) -> None:
         place.message = ""
         heapq.heappush(self.by_pool.setdefault(place.lane.pool, []), place)
 
-    def _let_out(self, barrier: Barrier, pool: str | None) -> None:
+    def _let_out(self, barrier: Barrier, kind: _Kind) -> None:
         """The line is gone once all have left it and no scout can be sent back."""
-        line = self._lines[barrier][pool]
+        line = self._lines[barrier][kind]
         while line.places and line.scouts < line.batch:
             if not (place := heapq.heappop(line.places)).is_dead:
                 self._put(place)
                 if isinstance(barrier, bytes):
                     place.scouts, line.scouts = barrier, line.scouts + 1
         if not line.scouts:
-            del self._lines[barrier][pool]
+            del self._lines[barrier][kind]
             if not self._lines[barrier]:
                 del self._lines[barrier]
         self._on_change()

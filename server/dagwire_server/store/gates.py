@@ -37,7 +37,9 @@ class Verdict(NamedTuple):
 
 class Gate(msgspec.Struct):
     holders: int = 0
+    last_time: int = 0
     next_time: int = 0
+    """By the rate of the node that last started. One with a higher rate need not wait for it."""
     waiter: int = 0
     """The replica that is next in line, so that a busy one cannot keep a key for ever."""
     waiter_priority: int = 0
@@ -65,20 +67,21 @@ def judge(
     tickets: Sequence[Ticket], gates: Mapping[bytes, Gate], now: int, replica: int = 0
 ) -> list[Verdict]:
     """Changes the gates, of which there is one for each of `keys_of(tickets)`."""
-    verdicts, passed, stopped = [], set(), {}
+    verdicts, passed = [], set()
+    stopped: dict[bytes, int] = {}
     for ticket in tickets:
         verdicts.append(verdict := _judge(ticket, gates, now, replica))
         if verdict.admitted:
             passed |= {ticket.concurrency_key, ticket.rate_key}
-        if verdict.closed_key and verdict.closed_key not in stopped:
-            stopped[verdict.closed_key] = ticket.priority, verdict.wait
+        if verdict.closed_key and verdict.wait <= _TURN_MICROS:
+            stopped.setdefault(verdict.closed_key, ticket.priority)
     for key, gate in gates.items():
         if key in passed:
             if gate.waiter == replica:
                 gate.waiter_until = 0
-        elif key in stopped and not _yields(gate, stopped[key][0], now, replica):
-            gate.waiter_priority, wait = stopped[key]
-            gate.waiter, gate.waiter_until = replica, now + wait + _TURN_MICROS
+        elif key in stopped and not _yields(gate, stopped[key], now, replica):
+            gate.waiter, gate.waiter_priority = replica, stopped[key]
+            gate.waiter_until = now + _TURN_MICROS
     return verdicts
 
 
@@ -89,7 +92,8 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
         if room < verdict.admitted:
             verdict = Verdict(max(room, 0), ticket.concurrency_key)
     if paced := gates.get(ticket.rate_key):
-        first = max(paced.next_time, now - max(_CATCH_UP_MICROS - ticket.interval, 0))
+        due = min(paced.next_time, paced.last_time + ticket.interval)
+        first = max(due, now - max(_CATCH_UP_MICROS - ticket.interval, 0))
         room = max((now - first) // ticket.interval + 1, 0)
         room = 0 if _yields(paced, ticket.priority, now, replica) else room
         if room < verdict.admitted:
@@ -97,6 +101,7 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
             verdict = Verdict(room, ticket.rate_key, wait if wait > 0 else _CATCH_UP_MICROS)
         if verdict.admitted:
             paced.next_time = first + verdict.admitted * ticket.interval
+            paced.last_time = paced.next_time - ticket.interval
     if held:
         held.holders += verdict.admitted
     return verdict

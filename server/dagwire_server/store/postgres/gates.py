@@ -18,7 +18,7 @@ _DROPPED_AT_ONCE = 16
 _LOCK = """
     INSERT INTO ns.gates (key) SELECT unnest($1::bytea[])
     ON CONFLICT (key) DO UPDATE SET waiter = gates.waiter
-    RETURNING key, next_time, waiter, waiter_priority, waiter_until
+    RETURNING key, last_time, next_time, waiter, waiter_priority, waiter_until
 """
 # A statement of its own, so that it sees the holders of whoever had the locks before.
 _READ = """
@@ -32,16 +32,18 @@ _READ = """
 _SAVE = f"""
     WITH saved AS (
         INSERT INTO ns.gates
-        SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[])
-        ON CONFLICT (key) DO UPDATE SET next_time = excluded.next_time, waiter = excluded.waiter,
+        SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[],
+            $6::bigint[])
+        ON CONFLICT (key) DO UPDATE SET last_time = excluded.last_time,
+            next_time = excluded.next_time, waiter = excluded.waiter,
             waiter_priority = excluded.waiter_priority, waiter_until = excluded.waiter_until
     ),
     dropped AS (
         DELETE FROM ns.gates WHERE key = ANY(ARRAY(
-            SELECT key FROM ns.gates WHERE greatest(next_time, waiter_until) < $6 AND key != ALL($1)
+            SELECT key FROM ns.gates WHERE greatest(next_time, waiter_until) < $7 AND key != ALL($1)
             LIMIT {_DROPPED_AT_ONCE} FOR UPDATE SKIP LOCKED))
     )
-    INSERT INTO ns.holders SELECT * FROM unnest($7::text[], $8::text[], $9::bytea[])
+    INSERT INTO ns.holders SELECT * FROM unnest($8::text[], $9::text[], $10::bytea[])
     ON CONFLICT (run_id, hashtextextended(node_id, 0)) DO UPDATE SET key = excluded.key
 """
 
@@ -56,7 +58,7 @@ def admit(tickets: Sequence[Ticket], replica: int) -> Steps[list[Verdict]]:
     verdicts = judge(judged, gates, now, replica)
     states = [
         [getattr(gate, field) for gate in gates.values()]
-        for field in ("next_time", "waiter", "waiter_priority", "waiter_until")
+        for field in ("last_time", "next_time", "waiter", "waiter_priority", "waiter_until")
     ]
     holders = [*zip(*holders_of(judged, verdicts), strict=True)] or [(), (), ()]
     yield from select(_SAVE, keys, *states, now - KEPT_MICROS, *holders)

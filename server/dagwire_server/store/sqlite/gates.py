@@ -14,8 +14,9 @@ from dagwire_server.store.gates import (
 )
 
 _READ_GATE = """
-    SELECT (SELECT count(*) FROM holders WHERE key = ?1),
-        coalesce((SELECT next_time FROM gates WHERE key = ?1), 0)
+    SELECT (SELECT count(*) FROM holders WHERE key = ?1), coalesce(max(last_time), 0),
+        coalesce(max(next_time), 0)
+    FROM gates WHERE key = ?1
 """
 
 
@@ -27,7 +28,7 @@ def admit(db: Connection, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
         if any(verdict.admitted for verdict in verdicts):
             holders = holders_of(tickets, verdicts)
             db.executemany("INSERT OR REPLACE INTO holders VALUES (?, ?, ?)", holders)
-            times = [(key, gate.next_time) for key, gate in gates.items() if gate.next_time]
-            db.executemany("INSERT OR REPLACE INTO gates VALUES (?, ?)", times)
+            times = [(key, g.last_time, g.next_time) for key, g in gates.items() if g.next_time]
+            db.executemany("INSERT OR REPLACE INTO gates VALUES (?, ?, ?)", times)
             db.execute("DELETE FROM gates WHERE next_time < ?", (now - KEPT_MICROS,))
     return verdicts

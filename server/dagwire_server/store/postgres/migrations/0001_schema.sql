@@ -134,6 +134,7 @@ CREATE INDEX holders_by_key ON holders (key);
 -- means nothing.
 CREATE TABLE gates (
     key             bytea PRIMARY KEY,
+    last_time       bigint NOT NULL DEFAULT 0,
     next_time       bigint NOT NULL DEFAULT 0,
     waiter          bigint NOT NULL DEFAULT 0,
     waiter_priority bigint NOT NULL DEFAULT 0,

@@ -121,6 +121,7 @@ CREATE INDEX holders_by_key ON holders (key);
 -- When each rate key next lets a node start. A row whose time has passed means nothing.
 CREATE TABLE gates (
     key       BLOB PRIMARY KEY,
+    last_time INTEGER NOT NULL,
     next_time INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX gates_by_time ON gates (next_time);
