@@ -5,6 +5,7 @@ import json
 import statistics
 import subprocess
 import time
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.json_format import Parse, ParseDict
@@ -22,8 +23,7 @@ def compare(setup: Setup) -> bool:
     rows = []
     with serving(setup.new_store()) as server:
         for file in setup.graphs:
-            document = json.loads(file.read_bytes())
-            nodes = document.get("nodes") or document["tasks"]
+            nodes = nodes_in(file)
             least = _critical_path_ms(nodes)
             rounds = [_time_ms(server, file.read_text(), len(nodes)) for _ in range(ROUNDS)]
             logged, waited = (statistics.median(times) for times in zip(*rounds, strict=True))
@@ -31,6 +31,11 @@ def compare(setup: Setup) -> bool:
             rows.append([file.stem, len(nodes), least, logged, waited, over])
     header = ["graph", "nodes", "critical path, ms", "first to last event", "both grpcurl calls"]
     return report([*header, "over, %"], rows)
+
+
+def nodes_in(file: Path) -> list[Any]:
+    document = json.loads(file.read_bytes())
+    return document.get("nodes") or document["tasks"]
 
 
 def _critical_path_ms(nodes: list[Any]) -> float:

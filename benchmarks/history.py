@@ -29,6 +29,7 @@ _FILTERS = {
     "a status that none has": {"status": "cancelled"},
     "a name that none has": {"name": "absent"},
     "a label that none has": {"labels": {"team": "absent"}},
+    "a common name and label that never meet": {"name": "job-1", "labels": {"team": "team-0"}},
 }
 _SQLITE_COLUMNS = """
     SELECT tables.name, columns.name FROM sqlite_master AS tables, pragma_table_info(tables.name)
@@ -76,7 +77,7 @@ async def _fill(store: Store) -> str:
         async def run(at: int) -> None:
             graph = graph_of(chain(1), "noop" if at % 5 else "fail")
             await client.run(
-                graph | {"name": f"job-{at % 4}", "labels": {"team": f"team-{at % 3}"}}
+                graph | {"name": f"job-{at % 4}", "labels": {"team": f"team-{at % 2}"}}
             )
 
         rare = await client.run(graph_of(chain(1), "noop") | {"labels": _RARE})

@@ -1,14 +1,12 @@
 """The Connect protocol beside gRPC: the same call to the same server, on the four workloads."""
 
-import socket
-
 import aiohttp
 import grpc
 import msgspec
 import uvloop
 
 from benchmarks.report import report, times_as_long
-from benchmarks.server import Server, serving
+from benchmarks.server import Server, free_address, serving
 from benchmarks.setup import Setup
 from benchmarks.workloads import WORKLOADS, Rates, Shape, graph_of, measure
 from dagwire.v1 import engine_pb2, engine_pb2_grpc
@@ -18,8 +16,7 @@ _SUBMIT = "/dagwire.v1.EngineService/SubmitGraph"
 
 
 def compare(setup: Setup) -> bool:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     with serving(setup.new_store(), "--http", address) as server:
         over_grpc = uvloop.run(_measure_grpc(server))
         over_http = uvloop.run(_measure_http(server, f"http://{address}"))

@@ -1,21 +1,19 @@
-"""How smooth the web page is on large runs: `python -m benchmarks.page [GRAPH...]`.
+"""How smooth the web page is on large runs. It has no targets.
 
 Each run is held by a first node until the page has drawn it, so that all of it happens on screen.
 """
 
-import json
 import shutil
-import socket
-import sys
 import time
-from pathlib import Path
 from typing import Any
 
 from playwright.sync_api import Page, expect, sync_playwright
 
 import dagwire
-from benchmarks.report import print_table
-from benchmarks.server import serving
+from benchmarks.graphs import nodes_in
+from benchmarks.report import report
+from benchmarks.server import free_address, serving
+from benchmarks.setup import Setup
 
 ITEMS = 10_000
 _HOLD = {"id": "hold", "type": "human", "params": {"prompt": "Start?"}}
@@ -63,13 +61,12 @@ def _measure(page: Page, client: dagwire.Client, nodes: list[Any], query: str) -
     return [f"{opening:.2f} s", live, _frames(page)]
 
 
-def main(graphs: list[Path]) -> None:
-    cases = {path.name: (json.loads(path.read_text())["tasks"], "") for path in graphs}
+def compare(setup: Setup) -> bool:
+    cases = {path.name: (nodes_in(path), "") for path in setup.graphs}
     cases[f"for_each of {ITEMS:,}"] = ([_FAN_OUT], "in=each")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     with (
-        serving("--http", address) as server,
+        serving(setup.new_store(), "--http", address) as server,
         dagwire.Client(server.address, token=server.token) as client,
         sync_playwright() as playwright,
     ):
@@ -83,10 +80,6 @@ def main(graphs: list[Path]) -> None:
             for name, (nodes, query) in cases.items()
             for view in ("graph", "timeline")
         ]
-    print_table(
+    return report(
         ["run", "view", "opens in", "frames as it runs", "frames, zooming or scrolling"], rows
     )
-
-
-if __name__ == "__main__":
-    main([Path(name) for name in sys.argv[1:]])

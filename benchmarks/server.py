@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,11 @@ class Server(NamedTuple):
 
     def megabytes(self) -> float:
         return self.process.memory_info().rss / 10**6
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 @contextlib.contextmanager
