@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from dagwire_server.expr.budget import Budget
 from dagwire_server.expr.errors import OverLimitError, kind_of
-from dagwire_server.expr.patterns import PatternError, matcher
+from dagwire_server.expr.patterns import LongPatternError, PatternError, matcher
 from dagwire_server.values import Json, ValueTooLargeError, check_depth, decode, encode
 
 Comparison: TypeAlias = Callable[[Json, Json], bool]
@@ -69,6 +69,8 @@ def _contains(whole: Json, part: Json) -> bool:
 def _matches(text: str, pattern: str) -> bool:
     try:
         return matcher(pattern)(text)
+    except LongPatternError as error:
+        raise OperandError(f"was given too long a pattern: {error}") from None
     except PatternError:
         raise OperandError("was given a pattern that is not valid RE2") from None
 

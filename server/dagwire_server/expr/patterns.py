@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from dagwire_server.expr.errors import SourceError
-from dagwire_server.limits import PATTERN_CHARS, PATTERN_MEMORY
+from dagwire_server.limits import PATTERN_CHARS, PATTERN_MEMORY, over_limit
 from dagwire_server.values import shorten
 
 _CACHED_PATTERNS = 128
@@ -15,9 +15,13 @@ class PatternError(ValueError):
     """The message may quote the pattern."""
 
 
+class LongPatternError(PatternError):
+    """The message has only its length."""
+
+
 def matcher(pattern: str, *, whole: bool = False) -> Callable[[str], bool]:
     if len(pattern) > PATTERN_CHARS:
-        raise PatternError(f"longer than {PATTERN_CHARS:,} characters")
+        raise LongPatternError(over_limit("its length", len(pattern), PATTERN_CHARS, "fixed"))
     compiled = _compile(pattern)
     find = compiled.fullmatch if whole else compiled.search
     # Given bytes, RE2 does not have to translate the offsets of a match.

@@ -1,14 +1,20 @@
 """Checks values against JSON Schemas, which may come from a plan and so are not trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from itertools import islice
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from dagwire_server.limits import SCHEMA_PARTS
-from dagwire_server.values import Json, Location, format_location, quote, shorten
+from dagwire_server.values import Json, Location, encode, format_location, quote, shorten
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
 
 _MISMATCHES_PER_VALUE = 100
+_MOST_REPORT_BYTES = 4_000_000
+"""The validator builds every error before it gives one, and each may copy most of the schema."""
+_BOUNDS_ON_LENGTH = {"maxItems", "maxLength", "maxProperties"}
 _MOVES_REFERENCES = {"$id", "$dynamicRef", "$recursiveRef"}
 
 
@@ -84,11 +90,30 @@ class Schema:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise InvalidSchemaError(shorten(str(error).partition("\n")[0], 512)) from None
         self.accepts = self._validator.is_valid
+        self._schema = schema
 
     def mismatches(self, value: Json) -> Iterator[Mismatch]:
+        """Where finding them all could be costly, it gives only one."""
         if self.accepts(value):
             return
-        for error in islice(self._validator.iter_errors(value), _MISMATCHES_PER_VALUE):
-            message = shorten(error.message, 512)
-            unexpected = getattr(error.kind, "unexpected", [])
-            yield Mismatch(tuple(error.instance_path), error.kind.name, message, unexpected)
+        text, most_errors = encode(self._schema), encode(value).count(b",") + 1
+        if most_errors * len(text) <= _MOST_REPORT_BYTES:
+            errors = islice(self._validator.iter_errors(value), _MISMATCHES_PER_VALUE)
+            yield from map(_as_mismatch, errors)
+        elif b'"anyOf"' in text or b'"oneOf"' in text:  # One error holds those of every branch.
+            yield Mismatch((), "anyOf", "the value does not fit, and is too large to say where", [])
+        else:
+            from jsonschema_rs import ValidationError
+
+            try:
+                self._validator.validate(value)
+            except ValidationError as error:
+                yield _as_mismatch(error)
+
+
+def _as_mismatch(error: "ValidationError") -> Mismatch:
+    message, keyword = shorten(error.message, 512), error.kind.name
+    if keyword in _BOUNDS_ON_LENGTH and isinstance(error.instance, Sized):
+        message += f": it has {len(error.instance):,}"
+    unexpected = getattr(error.kind, "unexpected", [])
+    return Mismatch(tuple(error.instance_path), keyword, message, unexpected)

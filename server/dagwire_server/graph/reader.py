@@ -89,7 +89,7 @@ def _read(members: Json, spec: type[_Spec], location: Location, faults: Faults) 
         except msgspec.ValidationError as error:
             owner = members.get("id")
             prefix = f"task {quote(owner)}: " if isinstance(owner, str) else ""
-            message = f"{prefix}invalid {key}: {_plain_words(error)}"
+            message = f"{prefix}invalid {key}: {_plain_words(error, value)}"
             faults.add_unreadable((*location, key), message, _description(fields[key]))
     return spec(**readable)
 
@@ -126,10 +126,12 @@ def _description(field: msgspec.structs.FieldInfo) -> str:
     return str(typing.get_args(field.type)[-1].description)
 
 
-def _plain_words(error: msgspec.ValidationError) -> str:
+def _plain_words(error: msgspec.ValidationError, value: Json) -> str:
     text = str(error)
     if "matching regex" in text:
         return "the text is not in an allowed form"
+    if re.search(r"length <= \d+$", text):
+        text += f", got {len(value):,}"
     text = text.replace("`", "").replace(" - at $[...]", " in a value").replace(" - at $", " at ")
     advice = ": put it in quotes" if re.match("Expected str.*, got (int|float|bool)", text) else ""
     return shorten(text[0].lower() + text[1:], 256) + advice

@@ -27,6 +27,11 @@ _NUMBER = re.compile(
 _CORE_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")
 }
+_TAG_DIRECTIVE = re.compile(r"%(?<![^\r\n\x85\u2028\u2029\ufeff]%)TAG[ \t]")
+_TAG_DIRECTIVES = 100
+"""libyaml compares each with all those before it, and no other thread runs meanwhile."""
+_MERGED_MAPPINGS = 100
+"""An alias of a long list of them would be gone through again at each use."""
 # The levels of a document above a node's params.
 _DOCUMENT_DEPTH = 3
 _NO_KEY, _MERGE = object(), object()
@@ -49,6 +54,9 @@ class _Open:
 
 
 def read_yaml(text: str, limits: Limits) -> tuple[Json, Spellings]:
+    if (count := sum(1 for _ in _TAG_DIRECTIVE.finditer(text))) > _TAG_DIRECTIVES:
+        message = over_limit("the number of %TAG directives", count, _TAG_DIRECTIVES, "fixed")
+        raise UnreadableError(message, "remove them", "LIMIT_EXCEEDED")
     reader = _Reader(limits)
     try:
         for event in yaml.parse(text, yaml.CSafeLoader):
@@ -142,6 +150,9 @@ class _Reader:
             key, parent.key = parent.key, _NO_KEY
             if key is _MERGE:
                 parent.merged = value if isinstance(value, list) else [value]
+                if (count := len(parent.merged)) > _MERGED_MAPPINGS:
+                    problem = over_limit("the number of merges", count, _MERGED_MAPPINGS, "fixed")
+                    raise _fault(event, problem, "merge fewer mappings")
                 if not all(isinstance(source, dict) for source in parent.merged):
                     raise _fault(event, "only mappings can be merged", "write `<<: *anchor`")
                 return
