@@ -1,0 +1,1 @@
+"""Runs real servers and workers under faults, and checks what they promise."""

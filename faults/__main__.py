@@ -1,0 +1,42 @@
+"""`python -m faults`: exits with 1 if a promise of docs/guarantees.md is broken."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+_FAULTS = ["full_disk", "slow_disk", "lost_answers", "clock_jumps", "overload", "kills"]
+_SHORT = {"kills": 10, "seconds": 1, "jump": 2}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "python -m faults",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--store", choices=["sqlite", "postgresql"], default="sqlite", help="where runs are kept")
+    add("--seed", type=int, default=1, help="decides the graphs and how long each process lives")
+    add("--faults", nargs="+", choices=_FAULTS, default=_FAULTS, help="which to bring about")
+    add("--kills", type=int, default=1000, help="of servers and workers together")
+    add("--seconds", type=float, default=10, help="how long each other fault lasts")
+    add("--jump", type=int, default=3600, help="how many seconds the clock is wrong by")
+    add("--short", action="store_true", help=f"change the defaults to {_SHORT}")
+    if parser.parse_args().short:
+        parser.set_defaults(**_SHORT)
+    options = parser.parse_args()
+
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC reads it as it is imported.
+    from faults.campaign import run_campaign
+
+    folder = Path(tempfile.mkdtemp(prefix="faults-"))
+    print(f"{options.store}, seed {options.seed}", flush=True)
+    if not run_campaign(folder, options):
+        sys.exit(f"The processes' logs are in {folder}")
+    shutil.rmtree(folder)
+
+
+main()
