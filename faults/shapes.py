@@ -68,7 +68,7 @@ def approval(place):
 
 
 def open_run(place):
-    return Shape(graph(open=True), {"n2": 3}, extensions=_links(place, 3))
+    return Shape(graph(open=True, idle_timeout=0), {"n2": 3}, extensions=_links(place, 3))
 
 
 def keyed(place):

@@ -93,6 +93,8 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
             verdict = Verdict(max(room, 0), ticket.concurrency_key)
     if paced := gates.get(ticket.rate_key):
         due = min(paced.next_time, paced.last_time + ticket.interval)
+        if now < paced.last_time:  # The clock was put back: do not wait for it to catch up.
+            due = now
         first = max(due, now - max(_CATCH_UP_MICROS - ticket.interval, 0))
         room = max((now - first) // ticket.interval + 1, 0)
         room = 0 if _yields(paced, ticket.priority, now, replica) else room
