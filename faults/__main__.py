@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 _FAULTS = ["full_disk", "slow_disk", "lost_answers", "clock_jumps", "overload", "kills"]
-_SHORT = {"kills": 10, "seconds": 1, "jump": 2}
+_SHORT = {"kills": 10, "runs": 16, "seconds": 1, "jump": 2}
 
 
 def main():
@@ -22,6 +22,7 @@ def main():
     add("--seed", type=int, default=1, help="decides the graphs and how long each process lives")
     add("--faults", nargs="+", choices=_FAULTS, default=_FAULTS, help="which to bring about")
     add("--kills", type=int, default=1000, help="of servers and workers together")
+    add("--runs", type=int, default=40, help="how many the mixed load keeps going at once")
     add("--seconds", type=float, default=10, help="how long each other fault lasts")
     add("--jump", type=int, default=3600, help="how many seconds the clock is wrong by")
     add("--short", action="store_true", help=f"change the defaults to {_SHORT}")

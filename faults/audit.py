@@ -115,7 +115,7 @@ def wrong_results(evidence):
         else:
             failures = {_attempt(event) for event in events if event.HasField("node_failed")}
             if not (witness.shape.may_be_interrupted and failures and failures <= interrupted):
-                yield f"{name} ended with {events[-1]}"
+                yield f"{name} ended with {events[-1].WhichOneof('kind')}"
 
 
 def bad_streams(evidence):

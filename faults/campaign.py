@@ -59,16 +59,17 @@ async def _go_through_faults(deployment, options):
             async with asyncio.TaskGroup() as group:
                 watchdog = group.create_task(_notice_hang(load))
                 for name in options.faults:
-                    await _bring_about(name, scenarios, load)
+                    await _bring_about(name, scenarios, options.runs)
                 watchdog.cancel()
         except ExceptionGroup as errors:
             broken.append(repr(errors.exceptions))
         return load.witnesses, broken
 
 
-async def _bring_about(name, scenarios, load):
+async def _bring_about(name, scenarios, runs_at_once):
+    load = scenarios.load
     began, before = time.monotonic(), load.ended
-    async with load.mixed(name):
+    async with load.mixed(name, runs_at_once):
         await until(lambda: load.ended >= before + _WARM_RUNS)
         counts = await getattr(scenarios, name)()
     times = {

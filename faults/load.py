@@ -10,7 +10,6 @@ from random import Random
 import dagwire
 from faults.shapes import Shape, any_shape
 
-_CLIENTS = 16
 _PAUSE_SECONDS = 0.1
 
 
@@ -38,11 +37,11 @@ class Load:
         self._seed = seed
 
     @contextlib.asynccontextmanager
-    async def mixed(self, label):
+    async def mixed(self, label, runs_at_once):
         """On leaving, waits for the runs that are under way."""
         stopping, self.longest_seconds = asyncio.Event(), 0
         async with asyncio.TaskGroup() as group:
-            for number, client in zip(range(_CLIENTS), itertools.cycle(self.clients)):
+            for number, client in zip(range(runs_at_once), itertools.cycle(self.clients)):
                 group.create_task(self._keep_busy(client, f"{label}-{number}", stopping))
             yield
             stopping.set()

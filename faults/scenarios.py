@@ -26,7 +26,7 @@ _HEAVY_NODES, _HEAVY_SECONDS = 20, 0.2
 
 
 class BrokenPromiseError(Exception):
-    pass
+    """Ends the campaign, whose audit still follows."""
 
 
 @dataclass

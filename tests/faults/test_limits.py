@@ -1,6 +1,7 @@
-"""Input past each limit is refused with its size and the limit, by a server with little memory."""
+"""Input past each limit is refused with its size and the limit, within a cap on memory."""
 
 import re
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from tests.harness import PLUGIN, ServerProcess
 from tests.scripted_model import ScriptedModel
 from tests.scripted_worker import ScriptedWorker
 
-MEMORY_BYTES = 600 * limits.MIB
+MEMORY_BYTES = 800 * limits.MIB
+"""A few copies of the largest document and value, and what the allocator keeps of them."""
 LOWERED = {"run_bytes": 40 * limits.MIB, "stream_bytes": limits.MIB, "unfinished_nodes": 5000}
 LIMITS = {
     **{name: value for name, value in vars(limits).items() if name.isupper()},
@@ -173,6 +175,7 @@ def test_every_limit_is_tried_here_or_said_to_refuse_no_input():
     assert sorted([*SENDERS, *names_in(REFUSE_NO_INPUT)]) == sorted(LIMITS)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak of memory in /proc")
 @pytest.mark.parametrize("name", SENDERS)
 async def test_input_past_a_limit_is_refused_with_its_size_and_the_limit(server, name):
     limit = LIMITS[name]
