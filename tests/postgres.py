@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 import functools
 import itertools
 import os
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import asyncpg
+import psutil
 
 _USUAL_PLACES = ["usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin"]
 _WAIT_SECONDS = 60
@@ -80,6 +82,19 @@ class PostgresServer:
     def stop(self, how=signal.SIGINT):
         self.process.send_signal(how)
         self.process.wait(_WAIT_SECONDS)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        main = psutil.Process(self.process.pid)
+        main.suspend()
+        children = main.children()
+        for child in children:
+            child.suspend()
+        try:
+            yield
+        finally:
+            for process in (main, *children):
+                process.resume()
 
     def kill(self):
         """All its processes exit at once and save nothing, so its next start is a recovery."""

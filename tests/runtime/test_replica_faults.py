@@ -160,3 +160,29 @@ async def test_a_replica_takes_over_only_runs_whose_types_it_knows(start_server,
         able.start()
         await until(client.watch(stuck.id), "node_retrying")
         await until(client.watch(hard.id), "node_completed", "a/inner")
+
+
+async def test_a_postgresql_that_stalls_for_longer_than_a_lease_costs_no_replica_its_own(
+    start_server, own_postgres
+):
+    url = own_postgres.new_database()
+    servers = [start_server(*FLAGS, store=url) for _ in "12"]
+    async with servers[0].client() as first, servers[1].client() as second:
+        held = graph(node("a", "gate", {"name": "stall"}))
+        runs = [(client, await client.submit(held)) for client in (first, second)]
+        with own_postgres.frozen():
+            await asyncio.sleep(3.5)
+        for client, run in runs:
+            await client.run(graph(node("a", "open", {"name": "stall"})))
+            assert (await client.wait(run.id)).status == "completed"
+
+
+async def test_a_run_can_be_cancelled_while_its_replica_drains(start_server, postgres_url):
+    draining, other = [start_server("--plugin", PLUGIN, store=postgres_url) for _ in "12"]
+    async with draining.client() as client:
+        run = await client.submit(graph(node("a", "gate")))
+    draining.process.terminate()
+    draining.wait_for_log("shutting down")
+    async with other.client() as client:
+        assert await client.cancel(run.id) == "cancelled"
+        assert statuses(await client.get(run.id)) == {"a": "cancelled"}

@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 
 import pytest
 
@@ -99,6 +100,13 @@ async def test_neither_end_of_a_move_may_be_in_use(source, postgres_url, connect
         await move_store(path, postgres_url)
     await connect(str(path))
     with pytest.raises(StartupError, match="locked"):
+        await move_store(path, postgres_url)
+
+
+async def test_a_store_that_lacks_a_namespaces_file_is_not_moved(source, postgres_url):
+    path, _ = source
+    shutil.rmtree(f"{path}.namespaces")
+    with pytest.raises(StartupError, match="the namespace a-team has no file"):
         await move_store(path, postgres_url)
 
 

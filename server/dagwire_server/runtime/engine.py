@@ -224,8 +224,8 @@ class Engine:
     def _tell_readiness(self) -> None:
         self.on_readiness(self._store_works and self._replica.is_in_touch and not self._draining)
 
-    def _check_available(self) -> None:
-        if self._draining:
+    def _check_available(self, *, while_draining: bool = False) -> None:
+        if self._draining and not while_draining:
             raise UnavailableError(_SHUTTING_DOWN)
         if not (self._store_works and self._replica.is_in_touch):
             raise UnavailableError("the store is failing")

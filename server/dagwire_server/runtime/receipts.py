@@ -36,9 +36,8 @@ class Claims:
     def __init__(self) -> None:
         self._held: dict[str, asyncio.Event] = {}
 
-    async def take(self, request_id: str, check: Callable[[], None]) -> Callable[[], None]:
-        """Wait for the id to be free, as long as `check` passes. Gives what frees it again."""
-        check()
+    async def take(self, request_id: str) -> Callable[[], None]:
+        """Wait for the id to be free. Gives what frees it again."""
         if not request_id:
             return lambda: None
         while held := self._held.get(request_id):

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NoReturn
+from typing import NoReturn, Protocol
 from weakref import WeakValueDictionary
 
 from dagwire_server.core.machine import Machine, whole_spec
@@ -36,6 +36,11 @@ class OwnedElsewhereError(Exception):
         self.owner = owner
 
 
+class Availability(Protocol):
+    def __call__(self, *, while_draining: bool = False) -> None:
+        """Raises UnavailableError unless the engine can take work."""
+
+
 class Residents:
     def __init__(
         self,
@@ -45,7 +50,7 @@ class Residents:
         compiler: Compiler,
         secrets: Secrets,
         on_change: Callable[[Run], None],
-        check_available: Callable[[], None],
+        check_available: Availability,
     ) -> None:
         self.runs: dict[str, Run] = {}
         self.weight = 0
@@ -111,7 +116,8 @@ class Residents:
         Raises OwnedElsewhereError.
         """
         async with self.door(run_id) as resident:
-            self.check_available()
+            # A run that is finishing its nodes here can still be cancelled.
+            self.check_available(while_draining=bool(resident))
             run = resident or await self._load(run_id)
             run.visitors += 1
             try:

@@ -82,7 +82,8 @@ class Sender:
                 self._on_answered(owner, _refusal(number, UnavailableError("a replica has gone")))
 
     async def _apply(self, command: Request, receipt: Receipt) -> RunStatus:
-        release = await self._claims.take(receipt.request_id, self._residents.check_available)
+        self._residents.check_available(while_draining=True)
+        release = await self._claims.take(receipt.request_id)
         refusal = None
         try:
             async with self._residents.visit(receipt.subject) as (run, is_fresh):

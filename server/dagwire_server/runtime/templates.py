@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_SLEEP_SECONDS = 30
 """The loop's clock does not follow the wall clock when that is set, or the machine sleeps."""
 _RETRY_SECONDS = 1
+_OTHERS_MICROS = 3_000_000
 
 
 class Templates:
@@ -104,6 +105,8 @@ class Templates:
         except UnavailableError:
             raise
         except RefusedError as error:
+            if self._store.cluster and now < schedule.next_time + _OTHERS_MICROS:
+                return _RETRY_SECONDS  # Another replica may have the plugin that this one lacks.
             fired = fired._replace(last_problem=shorten(str(error)))
         if fired.last_problem:
             where = {"schedule": fired.name, "problem": fired.last_problem}

@@ -38,8 +38,9 @@ class Cluster(Protocol):
     async def renew(self, notice: bytes) -> dict[int, bytes]:
         """Extend the lease and post a notice. Gives the other replicas' notices, by number.
 
-        It also ends the leases that have run out, though none until the database has been up for a
-        whole lease, so that its restart costs nobody theirs. Raises LeaseLostError.
+        It also ends the leases that have run out, though none until the database has answered this
+        replica for a whole lease, so that its restart or stall costs nobody theirs. Raises
+        LeaseLostError.
         """
 
     async def leave(self) -> None:

@@ -38,6 +38,9 @@ async def move_store(path: Path, url: str) -> dict[str, int]:
             namespace: stack.enter_context(open_exclusively(file))[1]
             for namespace, file in namespace_files(path).items()
         }
+        for (namespace,) in sources[DEFAULT_NAMESPACE].execute("SELECT name FROM namespaces"):
+            if namespace not in sources:
+                raise StartupError(f"the namespace {namespace} has no file in {path}.namespaces")
         with while_opening(url, name), as_store_errors():
             target = await connect(url, _SETTINGS)
         stack.callback(target.terminate)

@@ -22,14 +22,15 @@ _JOIN = f"""
 _RENEW = f"""
     WITH recovered AS ({_NOTE_RECOVERY}),
     renewal AS (
-        UPDATE ns.leases SET renewed = clock_timestamp(), notice = $2 WHERE replica = $1
-        RETURNING replica
+        UPDATE ns.leases SET renewed = clock_timestamp(), notice = $2, steady = CASE
+            WHEN clock_timestamp() - renewed > duration / 2 THEN clock_timestamp() ELSE steady END
+        WHERE replica = $1 RETURNING replica, steady
     ),
     ended AS (
         DELETE FROM ns.leases WHERE replica = ANY(ARRAY(
             SELECT replica FROM ns.leases WHERE replica != (SELECT replica FROM renewal)
                 AND now() - duration > greatest(
-                    renewed, pg_postmaster_start_time(),
+                    renewed, pg_postmaster_start_time(), (SELECT steady FROM renewal),
                     coalesce((SELECT time FROM ns.recovery), now()))
             FOR UPDATE SKIP LOCKED))
         RETURNING replica

@@ -149,6 +149,7 @@ CREATE TABLE leases (
     fence      bigint NOT NULL DEFAULT 0,  -- raised to shut out an append that got no answer
     duration   interval NOT NULL,
     renewed    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    steady     timestamptz NOT NULL DEFAULT '-infinity',  -- its last renewal that came late
     public_key bytea NOT NULL,
     notice     bytea NOT NULL DEFAULT '',
     UNIQUE (replica, fence)
