@@ -324,3 +324,11 @@ async def test_a_run_whose_children_cannot_be_made_again_can_still_be_ended(star
         with pytest.raises(dagwire.ConflictError, match="failed"):
             await client.cancel(run.id)
         await client.delete(run.id)
+
+
+async def test_a_listing_counts_the_children_of_a_run_that_is_still_growing(client, unique):
+    plan = graph(node("a", "echo"), node("b", "gate", for_each=[1, 2], depends_on="a"), name=unique)
+    run = await client.submit(plan)
+    await until(client.watch(run.id), "node_started", "b/1")
+    assert [each.node_count async for each in client.list(name=unique)] == [4]
+    await client.cancel(run.id)

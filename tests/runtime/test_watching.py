@@ -95,3 +95,21 @@ async def test_a_watch_that_cannot_be_served_is_refused(client, raw, request_fie
     with pytest.raises(grpc.RpcError) as refused:
         await raw.WatchEvents(**{"run_id": run.id, **request_fields}).read()
     assert refused.value.code().name == code
+
+
+async def test_a_filtered_watch_that_slept_through_many_commits_misses_none_of_its_own(
+    client, raw, unique
+):
+    filters = [{"name": unique}, {"labels": {"a": "1", "z": unique}}]
+    feeds = [raw.WatchEvents(**each, kinds=["workflow_started"]) for each in filters]
+    for feed in feeds:
+        await feed.read()
+    own = graph(node("a"), name=unique, labels={"a": "1", "z": unique})
+    for _ in range(2):
+        await client.run(graph(*chain(300, "echo"), labels={"z": unique}))
+        runs = await asyncio.gather(*(client.run(own) for _ in range(3)))
+        for feed in feeds:
+            seen = []
+            while len(seen) < len(runs):
+                seen += [event.run_id for event in (await feed.read()).events]
+            assert sorted(seen) == sorted(run.id for run in runs)

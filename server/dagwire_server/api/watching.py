@@ -12,8 +12,8 @@ from dagwire_server.store.interface import LogEntry
 from dagwire_server.values import quote
 
 _KINDS = [field.name for field in events_pb2.WorkflowEvent.DESCRIPTOR.oneofs_by_name["kind"].fields]
-_TOKEN_SECONDS = 30
-"""A watch whose filters pass nothing gets a newer token this often, lest its own expire."""
+_TOKEN_SECONDS = 20
+"""A watch whose filters pass nothing gets a newer token, lest its own expire, but not oftener."""
 _ALL_RUNS_FIELDS = ("resume_token", "from_start", "name", "labels")
 
 
@@ -44,7 +44,7 @@ async def _watch_run(
 async def _watch_all(
     engine: Engine, request: engine_pb2.WatchEventsRequest
 ) -> AsyncGenerator[bytes, None]:
-    name, labels, kinds = request.name, dict(request.labels).items(), set(request.kinds)
+    name, labels, kinds = request.name, dict(request.labels), set(request.kinds)
     if request.resume_token:
         position, _, expired = request.resume_token.partition(".")
         after, horizon = (read_number(part, "resume_token") for part in (position, expired))
@@ -55,15 +55,11 @@ async def _watch_all(
         horizon = await engine.store.horizon()
     yield _token(after, horizon)
     last_sent = time.monotonic()
-    async with contextlib.aclosing(engine.bus.follow_all(after, horizon)) as pages:
-        async for entries in pages:
-            events = b"".join(
-                _select(entry, 0, kinds)
-                for entry in entries
-                if name in ("", entry.name) and labels <= entry.labels.items()
-            )
+    async with contextlib.aclosing(engine.bus.feed.follow(after, horizon, name, labels)) as pages:
+        async for entries, reach in pages:
+            events = b"".join([_select(entry, 0, kinds) for entry in entries])
             if events or time.monotonic() > last_sent + _TOKEN_SECONDS:
-                yield events + _token(entries[-1].position, horizon)
+                yield events + _token(reach, horizon)
                 last_sent = time.monotonic()
 
 

@@ -22,7 +22,7 @@ def take_census(
     catalogue: Catalogue,
     limits: Limits,
 ) -> Census:
-    watchers = [news for some in bus.subscribers.values() for news in some if news.is_watcher]
+    watchers = [news for news in (*bus.runs, *bus.feed.subscriptions) if news.is_watcher]
     now = time.monotonic()
     census = Census(
         resident_runs=len(residents.runs),

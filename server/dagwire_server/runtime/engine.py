@@ -192,6 +192,7 @@ class Engine:
 
     def _loops(self, config: Config) -> list[Coroutine[Any, Any, NoReturn]]:
         loops = [self._committer.run_forever(), self.fleet.tick_forever(), self.desk.vet_forever()]
+        loops.append(self.bus.feed.rouse_forever())
         if config.resume:
             loops += [self.residents.wake_due_runs(), self.templates.fire_forever()]
         if config.retention_ms:

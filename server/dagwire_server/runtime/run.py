@@ -107,7 +107,7 @@ class Run:
         self._plan = plan
         self._plan_kib = len(plan or b"") // KIB
         self._receipts: list[Receipt] = []
-        self._saved: tuple[RunStatus, int, int | None] | None = None
+        self._saved: tuple[RunStatus, int, int | None, int] | None = None
         self._saved_types = -1 if is_shared else None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
@@ -202,7 +202,7 @@ class Run:
         self.set_timer(due, now)
         wake_time = None if ended else due if self.dormant else 0
         record = None
-        if self._saved != (saved := (state.status, state.end_time, wake_time)):
+        if self._saved != (saved := (state.status, state.end_time, wake_time, len(state.nodes))):
             self._saved = saved
             record = record_of(state, wake_time)
 

@@ -1,6 +1,5 @@
 """Waits for a run to reach some state, wherever that run is."""
 
-import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -25,7 +24,7 @@ class Waiting:
         if (run := self._residents.runs.get(run_id)) and (found := await run.when(probe)):
             return found
         state = None
-        with contextlib.closing(self._bus.subscribe(run_id)) as news:
+        with self._bus.runs.to(run_id, is_watcher=False) as news:
             while not (found := probe(state := await self._history.catch_up(run_id, state))):
                 await news.wait()
         return found
