@@ -1,11 +1,15 @@
 import asyncio
+import socket
+import ssl
 
 import grpc
 import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from yarl import URL
 
 from dagwire.v1 import access_pb2, engine_pb2_grpc
+from tests.api.http.clients import HTTP, link_of
 from tests.api.tokens import bearer, refusal
 
 SERVING = health_pb2.HealthCheckResponse.SERVING
@@ -80,3 +84,35 @@ async def test_mutual_tls_follows_its_authority_while_probes_use_their_own_port(
         stub = engine_pb2_grpc.EngineServiceStub(channel)
         asking = stub.GetCaller(access_pb2.GetCallerRequest(), metadata=bearer(server.token))
         assert (await refusal(asking)).startswith("UNIMPLEMENTED")
+
+
+def test_no_session_is_resumed_once_its_clients_authority_is_removed(start_server, files):
+    own, other = trustme.CA(), trustme.CA()
+    server = start_with(start_server, files, own, *HTTP)
+    https, rpc = URL(link_of(server)).port, int(server.address.rpartition(":")[2])
+
+    def session_with(port, context, earlier=None):
+        """None unless the server answers."""
+        try:
+            with (
+                socket.create_connection(("127.0.0.1", port)) as plain,
+                context.wrap_socket(plain, server_hostname="127.0.0.1", session=earlier) as secure,
+            ):
+                if port == https:  # gRPC speaks first.
+                    secure.sendall(b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n")
+                return secure.session if secure.recv(1) else None
+        except OSError:
+            return None
+
+    sessions = {}
+    for version in (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3):
+        context = ssl.create_default_context(cadata=own.cert_pem.bytes().decode())
+        context.maximum_version = version
+        context.set_alpn_protocols(["h2"])
+        own.issue_cert("client").configure_cert(context)
+        sessions |= {(port, context): session_with(port, context) for port in (https, rpc)}
+    assert [*map(bool, sessions.values())] == [False, True, True, True]
+
+    files["client-ca"].write_bytes(other.cert_pem.bytes())
+
+    assert not any(session_with(*client, earlier) for client, earlier in sessions.items())

@@ -33,6 +33,15 @@ class Revocation:
 
         return stream if rpc.server_streaming else lambda request: self._call(method, request)
 
+    def admit(self, method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Like `guard`, for a unary call that is to finish once it has begun."""
+
+        async def call(request: Any) -> Any:
+            self._check()
+            return await method(request)
+
+        return call
+
     async def _call(self, function: Callable[[Any], Any], argument: Any) -> Any:
         self._check()
         try:

@@ -55,7 +55,8 @@ class Service:
         name = re.sub(r"\B(?=[A-Z])", "_", rpc).lower()
         if hasattr(TokenCalls, name):
             # These need no engine, and a token that revokes itself still gets its answer.
-            return getattr(TokenCalls(self._grants, self.namespaces, grant.token, secret), name)
+            method = getattr(TokenCalls(self._grants, self.namespaces, grant.token, secret), name)
+            return grant.revocation.admit(method) if grant.revocation else method
         if rpc == "ServerReflectionInfo":
             method = _reflect
         else:

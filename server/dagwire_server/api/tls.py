@@ -60,9 +60,10 @@ class _Files:
             if self._client_ca:
                 context.load_verify_locations(self._client_ca)
                 context.verify_mode = ssl.CERT_REQUIRED
-                # A resumed session would outlive the removal of its client's authority.
+                # A resumed session would outlive the removal of its client's authority. Only
+                # TLS 1.3 can be kept from resuming. gRPC forgets its sessions with each reload.
+                context.minimum_version = ssl.TLSVersion.TLSv1_3
                 context.num_tickets = 0
-                context.options |= ssl.OP_NO_TICKET
             # `ssl` takes only paths, so it may have judged other contents than these.
             if contents != self._read():
                 raise OSError(0, "they are being written")

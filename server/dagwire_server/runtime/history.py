@@ -2,18 +2,33 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from dagwire_server.core.machine import whole_spec
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.errors import NotFoundError
-from dagwire_server.graph.spec import decode_run_spec
+from dagwire_server.graph.spec import RunSpec, decode_run_spec
 from dagwire_server.limits import CACHED_VIEWS, INLINE_PARSE_BYTES
 from dagwire_server.runtime.bus import unknown_run
 from dagwire_server.store.interface import Store
 from dagwire_server.values import encode, quote
 
 GRAPH_VALUE_ID = "graph"
+
+_Result = TypeVar("_Result")
+
+
+async def read_plan(store: Store, run_id: str, use: Callable[[RunSpec], _Result]) -> _Result | None:
+    """None if there is no such run. A large plan is decoded, and used, off the event loop."""
+    plan = await store.read_plan(run_id)
+    if plan is None:
+        return None
+    if len(plan) <= INLINE_PARSE_BYTES:
+        return use(decode_run_spec(plan))
+    return await asyncio.to_thread(lambda: use(decode_run_spec(plan)))
 
 
 class History:
@@ -64,12 +79,10 @@ class History:
         return state
 
     async def _begin(self, run_id: str) -> RunState:
-        plan = await self._store.read_plan(run_id)
-        if plan is None:
+        state = await read_plan(self._store, run_id, partial(RunState, run_id))
+        if state is None:
             raise unknown_run(run_id)
-        if len(plan) <= INLINE_PARSE_BYTES:
-            return RunState(run_id, decode_run_spec(plan))
-        return await asyncio.to_thread(lambda: RunState(run_id, decode_run_spec(plan)))
+        return state
 
     async def _read_all(self, run_id: str, values: list[Value]) -> dict[str, bytes]:
         stored = {value for value in values if isinstance(value, Stored)}

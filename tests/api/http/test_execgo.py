@@ -84,6 +84,8 @@ async def test_statuses_and_metrics_follow_the_tasks(alone):
         ('{"tasks": [{"id": "a", "type": "x"}]}', r'unknown task type: "x" \(available: .*\)'),
         ('{"tasks": [{"id": "a", "type": "noop", "dependson": []}]}', '.*"dependson".*'),
         ('{"tasks": [{"id": "a", "id": "b"}]}', 'the key "id" is repeated.*'),
+        ('{"tasks": [], "tasks": [{"id": "a", "type": "noop"}]}', 'the key "tasks" is repeated'),
+        ('{"labels": {"a": "1", "a": "2"}}', 'the key "a" is repeated'),
         ("tasks: []", "invalid JSON: .*"),
         ("[]", "invalid JSON: .*"),
         ("", "invalid JSON: .*"),
@@ -117,6 +119,17 @@ async def test_only_the_latest_task_that_was_sent_this_way_is_shown(alone):
     await alone.call("DeleteRun", runId=first)
     missing = await alone.get("/tasks/a")
     assert (missing.status, missing.json) == (404, {"error": "task not found: a"})
+
+
+async def test_deleted_runs_give_back_their_ids_and_their_counts(alone):
+    runs = [await post(alone, value("a", n), value(f"only-{n}", n)) for n in range(3)]
+    assert (await alone.get("/metrics")).json["tasks_total"] == 6
+
+    for run_id in runs[1:]:
+        await alone.call("DeleteRun", runId=run_id)
+
+    assert await results(alone) == [("only-0", 0), ("a", 0)]
+    assert (await alone.get("/metrics")).json["tasks_total"] == 2
 
 
 async def test_large_graphs_and_results_come_whole(alone):

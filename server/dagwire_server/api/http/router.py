@@ -4,6 +4,7 @@ No response allows another origin, and the token is read only from the Authoriza
 a browser never adds by itself. So no other site can act in a visitor's name.
 """
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
@@ -18,6 +19,7 @@ from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.connect import ConnectApplication
 from dagwire_server.api.http.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.service import Service
+from dagwire_server.errors import UnauthenticatedError
 from dagwire_server.limits import Limits
 
 _Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
@@ -36,7 +38,7 @@ _STATUSES = {
 class Router:
     def __init__(self, service: Service, limits: Limits) -> None:
         self._connect = ConnectApplication(service, limits)
-        execgo = ExecGoRoutes(service, limits.request_bytes)
+        execgo = ExecGoRoutes(service, limits)
         self._routes: dict[str, dict[str, _Handler]] = {
             **{path: {"GET": partial(serve_asset, asset)} for path, asset in read_assets().items()},
             "/tasks": {"GET": execgo.get_all, "POST": execgo.submit},
@@ -57,7 +59,9 @@ class Router:
             response = error.response
         except Exception as error:
             response = _refusal(error).response
-        await response.send(send)
+        # It is too late for a status, so a revoked token's response is broken off.
+        with contextlib.suppress(UnauthenticatedError):
+            await response.send(send)
 
     def _handler(self, request: Request) -> _Handler:
         path = TASK_PREFIX if request.path.startswith(TASK_PREFIX) else request.path

@@ -1,6 +1,5 @@
 """Finds the latest task of each id, in one namespace."""
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from itertools import groupby
 
@@ -34,8 +33,9 @@ class TaskIndex:
             run_id, place = found
             if not run_id:
                 return None
-            if run := await self._view(ledger, run_id):
+            if run := await self._view(run_id):
                 return tasks.task_at(run, place)
+            await ledger.forget(run_id)
 
     async def find_all(self) -> AsyncIterator[Task]:
         """In the order in which they were sent."""
@@ -46,8 +46,10 @@ class TaskIndex:
         ledger = await self._whole()
         for run_id in [*ledger.uncounted]:
             async with ledger.turn:
-                run = await self._view(ledger, run_id)
-                ledger.set_counts(run_id, tasks.count(run) if run else Counter())
+                if run := await self._view(run_id):
+                    ledger.set_counts(run_id, tasks.count(run))
+            if not run:
+                await ledger.forget(run_id)
         return +ledger.total
 
     async def _current(self) -> Ledger:
@@ -73,16 +75,14 @@ class TaskIndex:
     async def _tasks_of(self, ledger: Ledger) -> AsyncIterator[Task]:
         places = sorted((*place, task_id) for task_id, place in ledger.latest.items())
         for run_id, of_run in groupby(places, key=lambda place: place[0]):
-            run = await self._view(ledger, run_id)
+            run = await self._view(run_id)
             for _, place, task_id in of_run:
                 if task := tasks.task_at(run, place) if run else await self.find(task_id):
                     yield task
 
-    async def _view(self, ledger: Ledger, run_id: str) -> RunState | None:
+    async def _view(self, run_id: str) -> RunState | None:
+        """None if it has been deleted, of which the log does not tell."""
         try:
             return await self.history.view(run_id)
         except NotFoundError:
-            # The log does not tell of deletions, and this one may uncover earlier tasks.
-            if self._ledger is ledger:
-                self._ledger = None
             return None

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
+from functools import partial
 from http import HTTPStatus
 from importlib.metadata import version
 
@@ -15,7 +16,7 @@ from dagwire_server.api.http.execgo.index import TaskIndex
 from dagwire_server.api.service import Service
 from dagwire_server.core.transitions import SETTLED
 from dagwire_server.errors import NotFoundError, NotPermittedError, WrongStateError
-from dagwire_server.limits import KIB
+from dagwire_server.limits import INLINE_PARSE_BYTES, KIB, Limits
 from dagwire_server.runtime.history import History
 from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.values import encode
@@ -27,16 +28,18 @@ _PROMETHEUS_TYPES = ("application/openmetrics-text", "text/plain;version=")
 
 
 class ExecGoRoutes:
-    def __init__(self, service: Service, request_bytes: int) -> None:
+    def __init__(self, service: Service, limits: Limits) -> None:
         self._service = service
-        self._request_bytes = request_bytes
+        self._limits = limits
         self._indexes: dict[str, TaskIndex] = {}
         self._version = f"v{version('dagwire')}"
         self._started = time.monotonic()
 
     async def submit(self, request: Request) -> Response:
         submit = await self._service.bind(request.authorization, "SubmitGraph")
-        document = tasks.labelled_document(await request.read(self._request_bytes))
+        body = await request.read(self._limits.request_bytes)
+        label = partial(tasks.labelled_document, body, self._limits)
+        document = label() if len(body) <= INLINE_PARSE_BYTES else await asyncio.to_thread(label)
         run = await submit(engine_pb2.SubmitGraphRequest(document=document))
         ids = [*run.node_ids]
         if len(ids) < run.node_count:  # gRPC's answer is cut to fit its limit.
@@ -52,7 +55,7 @@ class ExecGoRoutes:
     async def get_all(self, request: Request) -> Response:
         index = await self._index(request)
         listing = _listing(await index.find_all(), index.history)
-        return Response(HTTPStatus.OK, listing, JSON_HEADERS)
+        return Response(HTTPStatus.OK, self._until_revoked(request, listing), JSON_HEADERS)
 
     async def delete(self, request: Request) -> Response:
         cancel = await self._service.bind(request.authorization, "CancelNode")
@@ -99,6 +102,13 @@ class ExecGoRoutes:
             "by_type": dict(by_type),
         }
         return json_response(HTTPStatus.OK, metrics)
+
+    async def _until_revoked(
+        self, request: Request, chunks: AsyncIterator[bytes]
+    ) -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            await self._readers_namespace(request)
+            yield chunk
 
     async def _index(self, request: Request) -> TaskIndex:
         namespace = await self._readers_namespace(request)

@@ -11,6 +11,8 @@ from dagwire_server.core import transitions
 from dagwire_server.core.state import RunState
 from dagwire_server.errors import InvalidRequestError
 from dagwire_server.graph.spec import NodeSpec, RetrySpec, milliseconds
+from dagwire_server.graph.text import parse_document
+from dagwire_server.limits import Limits
 from dagwire_server.runtime.history import History
 from dagwire_server.values import Json, encode
 
@@ -36,10 +38,11 @@ class Task(NamedTuple):
     spec: NodeSpec
 
 
-def labelled_document(body: bytearray) -> str:
+def labelled_document(body: bytearray, limits: Limits) -> str:
     """Only the outermost object is opened: the rest reaches the compiler as it was written."""
     try:
         graph = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        parse_document(body.decode(), limits)  # It refuses the repeated keys that msgspec drops.
         own = msgspec.json.decode(graph.get("labels", b"null"), type=dict[str, Json] | None)
         return encode({**graph, "labels": (own or {}) | LABELS}).decode()
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
