@@ -1,6 +1,7 @@
 """The server's log, on stderr, with secrets masked."""
 
 import logging
+import traceback
 from collections.abc import MutableMapping
 from contextvars import ContextVar
 from typing import Any
@@ -25,10 +26,26 @@ def _add_namespace(_logger: object, _level: str, entry: MutableMapping[str, Any]
     return {**entry, "namespace": name} if (name := NAMESPACE.get()) else entry
 
 
-def log_as_json(secrets: Secrets) -> None:
-    """One object per line, for a server."""
+def _without_messages(exc_info: tuple[object, BaseException, object]) -> str:
+    """The type and the frames of an error, and then of each that led to it."""
+    error: BaseException | None = exc_info[1]
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return "from ".join(
+        f"{type(each).__qualname__}\n{''.join(traceback.format_tb(each.__traceback__))}"
+        for each in seen
+    )
+
+
+def log_as_json(secrets: Secrets | None) -> None:
+    """One object per line. A worker does not know the secrets, so it logs no error's message."""
     import structlog
 
+    errors = structlog.processors.format_exc_info
+    if secrets is None:
+        secrets, errors = Secrets({}), structlog.processors.ExceptionRenderer(_without_messages)
     formatter = structlog.stdlib.ProcessorFormatter(
         processors=[
             structlog.processors.TimeStamper(fmt="iso", key="time"),
@@ -36,7 +53,7 @@ def log_as_json(secrets: Secrets) -> None:
             _add_namespace,
             structlog.stdlib.ExtraAdder(),
             structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-            structlog.processors.format_exc_info,
+            errors,
             structlog.processors.JSONRenderer(),
         ]
     )

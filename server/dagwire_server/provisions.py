@@ -6,24 +6,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 
-from dagwire import local
 from dagwire_server.config import Config, Policy
+from dagwire_server.confinement import make_workspace, withhold_credentials
 from dagwire_server.errors import StartupError
 from dagwire_server.masking import Secrets
-from dagwire_server.nodes.services import Services, read_services
+from dagwire_server.nodes.services import Services, read_services, variable_prefix
 from dagwire_server.secret_sources import read_secrets
 from dagwire_server.store.database import DEFAULT_NAMESPACE
-from dagwire_server.store.opening import files_of_store
+from dagwire_server.store.opening import files_of_store, store_passwords, variables_holding
 
 # With no "-" at an end or doubled, "__" can end the name within a variable's.
 NAMESPACE = re.compile(r"(?=.{1,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 NAMESPACE_RULE = 'up to 40 lower-case letters and digits, with single "-" between them'
 
 _VARIABLE = re.compile(r"DAGWIRE_NAMESPACE_([A-Z0-9_]+?)__(.+)")
-_URL_PASSWORD = re.compile(r"://[^/:]*:([^/]+)@|[?&](?:ssl)?password=([^&]+)")
-_SHORTEST_MASKED_PASSWORD = 8
 
 
 class Provision(NamedTuple):
@@ -35,13 +32,14 @@ class Provisions:
     """All are read at the start, so that a fault is found then and the log can mask them."""
 
     def __init__(self, config: Config) -> None:
-        """Raises StartupError."""
+        """Takes the credentials out of the environment. Raises StartupError."""
         self._config = config
         self._workspaces: dict[str, Path] = {}
-        passwords = _store_passwords(config.store)
+        passwords = store_passwords(config.store)
         default = _provision(config.secrets_folder, config.secrets, read_services(config.services))
-        self._withheld = default.services.variables | _variables_holding(passwords)
+        self._withheld = default.services.variables | variables_holding(passwords)
         self._given = {DEFAULT_NAMESPACE: default, **_read_namespaces(config.namespaces_folder)}
+        withhold_credentials(shared=self._withheld)
 
         self.all_secrets = default.secrets
         """For the log alone: masking them in outputs would confirm a guess at another's secret."""
@@ -51,7 +49,9 @@ class Provisions:
             self.all_secrets = Secrets({}, hidden=passwords)
 
     def of(self, namespace: str) -> Provision:
-        provision = self._given.get(namespace) or Provision(Secrets({}), Services())
+        provision = self._given.get(namespace) or Provision(
+            Secrets({}), Services(namespace=namespace)
+        )
         provision.services.variables |= self._withheld
         return provision
 
@@ -69,12 +69,10 @@ class Provisions:
                     f"the workspaces of the namespaces {namespace} ({real}) and {other} ({taken}) "
                     "would overlap: give --namespace-workspaces a folder apart from --workspace"
                 )
-        try:
-            workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise StartupError(f"cannot use the workspace {workspace}: {error.strerror}") from None
+        policy = replace(policy, workspace=workspace)
+        policy = make_workspace(policy, config.plugins, _own_files(config))
         self._workspaces[namespace] = real
-        return replace(policy, workspace=workspace, hidden=(*policy.hidden, *_own_files(config)))
+        return policy
 
 
 def _provision(folder: Path | None, variables: Mapping[str, str], services: Services) -> Provision:
@@ -113,12 +111,13 @@ def _read_namespace(name: str, folder: Path | None, variables: Mapping[str, str]
     present = {path.name: path for path in folder.iterdir()} if folder else {}
     if file := present.get("services.toml"):
         try:
-            services = Services(file.read_text("utf-8-sig"), file.absolute().parent, variables)
+            toml = file.read_text("utf-8-sig")
+            services = Services(toml, file.absolute().parent, variables, name)
         except ValueError as error:
-            prefix = f"DAGWIRE_NAMESPACE_{name.upper().replace('-', '_')}__"
+            prefix = variable_prefix(name)
             raise ValueError(f"{file}, whose variables are set as {prefix}NAME: {error}") from None
     else:
-        services = Services(environment=variables)
+        services = Services(environment=variables, namespace=name)
     services.variables.clear()  # Their real names begin with DAGWIRE_, which no child inherits.
     secrets = {
         variable.removeprefix("SECRET_"): value
@@ -128,40 +127,13 @@ def _read_namespace(name: str, folder: Path | None, variables: Mapping[str, str]
     return _provision(present.get("secrets"), secrets, services)
 
 
-def _store_passwords(location: str) -> set[str]:
-    """The texts that would give the database's password away."""
-    if "://" not in location:
-        return set()
-    written = {in_place or in_query for in_place, in_query in _URL_PASSWORD.findall(location)}
-    passwords = {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
-    return {
-        form
-        for password in passwords
-        for form in (password, f":{password}@", f"password={password}")
-        # Alone, a short one would match ordinary text.
-        if form != password or len(password) >= _SHORTEST_MASKED_PASSWORD
-    }
-
-
-def _variables_holding(passwords: set[str]) -> set[str]:
-    """Such as the DATABASE_URL or POSTGRES_PASSWORD from which the store's URL was made."""
-    return {
-        name
-        for name, value in os.environ.items()
-        if f":{value}@" in passwords
-        or any(text in value for text in passwords if text.startswith((":", "password=")))
-    }
-
-
-def _own_files(config: Config) -> list[Path]:
-    own = [
-        local.token_file(),
+def _own_files(config: Config) -> list[Path | None]:
+    return [
+        *files_of_store(config.store),
         config.tls_key,
         config.tls_cert,
         config.tls_client_ca,
         config.secrets_folder,
         config.services,
         config.namespaces_folder,
-        *(Path(plugin) for plugin in config.plugins if plugin.endswith(".py")),
     ]
-    return [*files_of_store(config.store), *(path.resolve() for path in own if path)]

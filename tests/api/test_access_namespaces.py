@@ -1,6 +1,8 @@
 import asyncio
 import json
+import os
 import signal
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,7 @@ import dagwire
 from dagwire.v1 import worker_pb2, worker_pb2_grpc
 from dagwire_server.config import Config, Policy
 from dagwire_server.errors import StartupError
+from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.provisions import Provisions
 from tests.api.tokens import bearer, call, make_token, refusal
 from tests.graphs import finish, graph, node
@@ -220,3 +223,31 @@ def test_the_stores_password_reaches_no_log_or_child(tmp_path, monkeypatch, form
         withheld = given.of(namespace).services.variables
         assert withheld >= holders.keys()
         assert "PATH" not in withheld
+
+
+def test_a_plugins_children_inherit_no_credential(tmp_path, monkeypatch):
+    url = "postgresql://me:hunter2-store@db/runs"
+    own = ["DAGWIRE_TOKEN", "DAGWIRE_SECRET_DB", "DAGWIRE_NAMESPACE_TEAM__SECRET_DB"]
+    for name in [*own, "OPENAI_API_KEY", "PGPASSWORD"]:
+        monkeypatch.setenv(name, f"hunter2-{name}")
+    for name in ("DAGWIRE_STORE", "DATABASE_URL"):
+        monkeypatch.setenv(name, url)
+
+    given = provisions(tmp_path, url)
+
+    inherited = subprocess.check_output(["env"], text=True)
+    assert "PATH=" in inherited
+    assert "hunter2" not in inherited
+    assert not os.environ.keys() & {*own, "DAGWIRE_STORE"}
+    assert "PGPASSWORD" in os.environ  # The store reads it for each connection.
+    assert "DB" in given.of("team").secrets.values
+
+
+def test_a_hint_names_the_namespaces_own_file_and_variable(tmp_path):
+    with pytest.raises(NotAllowedError) as refused:
+        provisions(tmp_path).of("team-a").services.model("openai/m")
+
+    assert refused.value.objection.hint == (
+        "start the server with DAGWIRE_NAMESPACE_TEAM_A__OPENAI_API_KEY, "
+        "or name it in team-a/services.toml"
+    )

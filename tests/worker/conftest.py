@@ -30,6 +30,7 @@ class ScriptedServer:
         self.heartbeat_ms = heartbeat_ms
         self.answers_heartbeats = True
         self.first_assignments = []
+        self.refusal = None
         self.messages = []
         self._arrived = threading.Condition()
         self._server = grpc.server(ThreadPoolExecutor(16), options=[("grpc.so_reuseport", 0)])
@@ -38,6 +39,8 @@ class ScriptedServer:
         self._server.start()
 
     def Work(self, requests, context):
+        if self.refusal:
+            context.abort(self.refusal, "as scripted")
         outgoing = queue.SimpleQueue()
         context.add_callback(lambda: outgoing.put(None))
         threading.Thread(target=self._listen, args=(requests, outgoing), daemon=True).start()

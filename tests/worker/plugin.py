@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -45,6 +46,21 @@ async def unwritable(ctx):
 async def garble(ctx):
     ctx.stream("text", "\ud800")
     raise dagwire.NodeError("\ud800" * 2_000_000, reason="\ud800", retryable=False, retry_after=2)
+
+
+@dagwire.node("environment")
+def environment(ctx):
+    return subprocess.check_output(["env"], text=True)
+
+
+@dagwire.node("blurt")
+async def blurt(ctx):
+    asyncio.get_running_loop().call_soon(int, ctx.params["secret"])
+    await asyncio.sleep(0)
+    try:
+        int(ctx.params["secret"])
+    except ValueError as error:
+        raise KeyError(ctx.params["secret"]) from error
 
 
 @dagwire.node("crash")

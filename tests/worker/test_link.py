@@ -76,6 +76,42 @@ def test_a_second_signal_interrupts_even_a_handler_that_hogs_the_loop(launch, tm
     assert server.result(attempt).failure.reason == "INTERRUPTED"
 
 
+def test_a_worker_that_leaves_a_result_unacknowledged_fails(launch):
+    server = launch.scripted("--grace", "0")
+    server.run("fill", {"size": 1})
+
+    server.worker.send_signal(signal.SIGTERM)
+
+    assert server.worker.communicate()[1].endswith("never acknowledged 1 of the results\n")
+    assert server.worker.returncode == 1
+
+
+def test_a_refusal_that_grpc_hides_behind_an_internal_error_is_still_told(launch):
+    server = launch.scripted()
+    server.refusal = grpc.StatusCode.PERMISSION_DENIED
+
+    server.end_stream(grpc.StatusCode.INTERNAL)
+
+    log = server.worker.communicate()[1]
+    assert log.endswith("dagwire: the worker was refused: as scripted\n")
+    assert "reconnecting" not in log
+
+
+def test_the_token_reaches_no_handler_and_an_errors_message_reaches_no_log(launch):
+    server = launch.scripted()
+
+    inherited = server.run("environment").output_json
+    failure = server.run("blurt", {"secret": "hunter2"}).failure
+    server.worker.kill()
+
+    assert b"PATH=" in inherited
+    assert b"worker-token" not in inherited
+    assert "hunter2" in failure.message
+    log = server.worker.communicate()[1]
+    assert all(word in log for word in ("KeyError", "from ValueError", "in blurt", "callback"))
+    assert "hunter2" not in log
+
+
 def test_what_outlasts_the_grace_is_interrupted(launch):
     server = launch.scripted("--grace", "0")
     attempt = server.start("wait", {})

@@ -18,7 +18,6 @@ from dagwire_server.values import quote
 _OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 # A shorter key is a placeholder such as "none" or "ollama", and masking it would damage outputs.
 _SHORTEST_KEY_CHARS = 8
-_FILE = "--services file"
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
 _Service = TypeVar("_Service")
@@ -28,8 +27,15 @@ class Services:
     """What a file and an environment set up. Raises `ValueError` if it makes no sense."""
 
     def __init__(
-        self, toml: str = "", folder: Path = Path(), environment: Mapping[str, str] | None = None
+        self,
+        toml: str = "",
+        folder: Path = Path(),
+        environment: Mapping[str, str] | None = None,
+        namespace: str = "",
     ) -> None:
+        """`namespace`, empty for the default one, is for hints that say where to set things."""
+        self._file = f"{namespace}/services.toml" if namespace else "--services"
+        self._prefix = variable_prefix(namespace) if namespace else ""
         file = msgspec.convert(tomllib.loads(toml), ServicesFile)
         self._environment = environment or {}
         self.keys: set[str] = set()
@@ -57,13 +63,14 @@ class Services:
     def model(self, wanted: str | None) -> tuple[str, str]:
         """The provider's name and the model's, for a node's `model`."""
         if not (wanted := wanted or self.default_model):
-            hint = "write model: PROVIDER/NAME, or set default_model in the --services file"
+            hint = f"write model: PROVIDER/NAME, or set default_model in {self._file}"
             raise NotAllowedError("model", "the server has no default model", hint)
         name, _, model = wanted.partition("/")
-        advice = f"write model: PROVIDER/NAME, and name the provider in the {_FILE}"
+        advice = f"write model: PROVIDER/NAME, and name the provider in {self._file}"
         if name in _OFFICIAL_URLS:
-            advice = f"start the server with {name.upper()}_API_KEY, or name it in the {_FILE}"
-        provider = _named("model", "model provider", name, self.providers, advice)
+            variable = f"{self._prefix}{name.upper()}_API_KEY"
+            advice = f"start the server with {variable}, or name it in {self._file}"
+        provider = self._named("model", "model provider", name, self.providers, advice)
         if not (model := model or provider.default_model):
             message = f"the provider {quote(name)} has no default model"
             raise NotAllowedError("model", message, f"write model: {name}/NAME")
@@ -71,7 +78,15 @@ class Services:
         return name, model
 
     def server(self, name: str) -> McpServer:
-        return _named("server", "MCP server", name, self.mcp, f"name it in the {_FILE}")
+        return self._named("server", "MCP server", name, self.mcp, f"name it in {self._file}")
+
+    def _named(
+        self, param: str, what: str, name: str, services: Mapping[str, _Service], advice: str
+    ) -> _Service:
+        if name not in services:
+            known = f"{self._file} has {', '.join(services) or 'none'}"
+            raise NotAllowedError(param, f"unknown {what} {quote(name)} ({known})", advice)
+        return services[name]
 
     def _adopt_usual_variables(self, kind: str) -> None:
         """The key and the address count as a pair, so neither is combined with the file's."""
@@ -143,17 +158,12 @@ def read_services(path: Path | None) -> Services:
 
 def check_listed(param: str, name: str, listed: tuple[str, ...] | None) -> None:
     if listed is not None and name not in listed:
-        message = f"the {param} {quote(name)} is not listed in the {_FILE}"
+        message = f"the {param} {quote(name)} is not listed in the services file"
         raise NotAllowedError(param, message, f"use one of: {', '.join(listed)}")
 
 
-def _named(
-    param: str, what: str, name: str, services: Mapping[str, _Service], advice: str
-) -> _Service:
-    if name not in services:
-        message = f"unknown {what} {quote(name)} (--services has {', '.join(services) or 'none'})"
-        raise NotAllowedError(param, message, advice)
-    return services[name]
+def variable_prefix(namespace: str) -> str:
+    return f"DAGWIRE_NAMESPACE_{namespace.upper().replace('-', '_')}__"
 
 
 def _check_url(what: str, url: str) -> None:

@@ -1,12 +1,17 @@
 """From the operator's `--store` to a database."""
 
+import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from dagwire_server.errors import StartupError
 from dagwire_server.store.database import Database
 from dagwire_server.store.sqlite.database import SqliteDatabase
 from dagwire_server.store.sqlite.file import files_of, namespaces_folder
+
+_URL_PASSWORD = re.compile(r"://[^/:]*:([^/]+)@|[?&](?:ssl)?password=([^&]+)")
+_SHORTEST_MASKED_PASSWORD = 8
 
 
 async def open_database(location: str) -> Database:
@@ -38,3 +43,28 @@ def without_password(location: str) -> str:
         return location
     rest = re.sub(r"\?\w+=.*", "", rest, flags=re.DOTALL)
     return f"{scheme}://{rest.rpartition('@')[2]}"
+
+
+def store_passwords(location: str) -> set[str]:
+    """The texts that would give the database's password away."""
+    if "://" not in location:
+        return set()
+    written = {in_place or in_query for in_place, in_query in _URL_PASSWORD.findall(location)}
+    passwords = {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
+    return {
+        form
+        for password in passwords
+        for form in (password, f":{password}@", f"password={password}")
+        # Alone, a short one would match ordinary text.
+        if form != password or len(password) >= _SHORTEST_MASKED_PASSWORD
+    }
+
+
+def variables_holding(passwords: set[str]) -> set[str]:
+    """Such as the DATABASE_URL or POSTGRES_PASSWORD from which the store's URL was made."""
+    return {
+        name
+        for name, value in os.environ.items()
+        if f":{value}@" in passwords
+        or any(text in value for text in passwords if text.startswith((":", "password=")))
+    }

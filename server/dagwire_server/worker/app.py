@@ -4,22 +4,18 @@ import asyncio
 import contextlib
 import ctypes
 import logging
-import os
 import signal
 import sys
 import uuid
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import uvloop
 
-from dagwire import local
 from dagwire.endpoint import Endpoint
+from dagwire.errors import UnavailableError
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server import logs, tuning
-from dagwire_server.config import Policy
-from dagwire_server.errors import StartupError
-from dagwire_server.masking import Secrets
+from dagwire_server.confinement import make_workspace, withhold_credentials
 from dagwire_server.worker.link import Link
 from dagwire_server.worker.wire import HostSettings
 from dagwire_server.worker.workload import Workload
@@ -41,12 +37,16 @@ class WorkerConfig:
 
 
 def work(config: WorkerConfig) -> None:
-    """Work until SIGTERM or SIGINT. Raises StartupError, and DagwireError if it is refused."""
-    logs.log_as_json(Secrets({}))
+    """Work until SIGTERM or SIGINT.
+
+    Raises StartupError, and DagwireError if it is refused or leaves results undelivered.
+    """
+    logs.log_as_json(None)
     settings = config.host
     if settings.builtins:
-        settings = replace(settings, policy=_prepare_workspace(config))
-        _keep_token_from_commands()
+        policy = make_workspace(settings.policy, settings.plugins, config.endpoint.files)
+        settings = replace(settings, policy=policy)
+    _keep_token_from_handlers()
     tuning.tune_collector()
     uvloop.run(_work(config, settings))
 
@@ -71,12 +71,15 @@ async def _work(config: WorkerConfig, settings: HostSettings) -> None:
     told.cancel()
     workload.outbox.drain()
     await workload.give_up()
-    try:
+    with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(linked, _FAREWELL_SECONDS)
-    except TimeoutError:
-        logger.warning("leaving unacknowledged results", extra={"count": len(workload.held())})
     if host_ended in ended:
         raise host_ended.result()
+    if count := len(workload.held()):
+        message = (
+            f"the server at {config.endpoint.address} never acknowledged {count} of the results"
+        )
+        raise UnavailableError(message, "UNAVAILABLE")
     logger.info("stopped")
 
 
@@ -89,21 +92,8 @@ async def _drain_when_told(workload: Workload, signals: asyncio.Queue[None], gra
         await asyncio.wait_for(signals.get(), grace)
 
 
-def _prepare_workspace(config: WorkerConfig) -> Policy:
-    policy = config.host.policy
-    try:
-        policy.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise StartupError(
-            f"cannot use the workspace {policy.workspace}: {error.strerror}"
-        ) from None
-    code = (Path(plugin) for plugin in config.host.plugins if plugin.endswith(".py"))
-    own = (local.token_file(), *config.endpoint.files, *code)
-    return replace(policy, hidden=tuple(path.resolve() for path in own if path))
-
-
-def _keep_token_from_commands() -> None:
+def _keep_token_from_handlers() -> None:
     """They run as the same user, and could read an ancestor's environment and memory in /proc."""
-    os.environ.pop("DAGWIRE_TOKEN", None)
+    withhold_credentials()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)

@@ -21,12 +21,9 @@ logger = logging.getLogger(__name__)
 
 _Call: TypeAlias = "grpc.aio.StreamStreamCall[pb.WorkRequest, pb.WorkResponse]"
 
-_REFUSALS = (
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
-)
-# A write fails only because the stream has ended, and the next read says why.
+_TOKEN_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+_REFUSALS = (*_TOKEN_REFUSALS, grpc.StatusCode.INVALID_ARGUMENT)
+# A write fails only because the stream has ended, and the next read says so.
 _WRITE_FAILURES = (grpc.aio.AioRpcError, asyncio.InvalidStateError)
 _WELCOME_SECONDS = 10
 _SILENT_HEARTBEATS = 2
@@ -68,7 +65,12 @@ class Link:
             async with self._endpoint.open_channel(
                 ("grpc.max_receive_message_length", -1)
             ) as channel:
-                await self._converse(channel)
+                try:
+                    await self._converse(channel)
+                except grpc.aio.AioRpcError as failure:
+                    if failure.code() == grpc.StatusCode.INTERNAL:
+                        await self._check_token(channel)
+                    raise
         except grpc.aio.AioRpcError as failure:
             error, _ = read_status(failure, self._endpoint.address)
             if failure.code() in _REFUSALS:
@@ -101,6 +103,14 @@ class Link:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def _check_token(self, channel: grpc.aio.Channel) -> None:
+        """gRPC can replace a refusal with INTERNAL if a write meets it. This stream has none."""
+        call = WorkerServiceStub(channel).Work(
+            iter(()), metadata=self._endpoint.read_credentials(), timeout=_WELCOME_SECONDS
+        )
+        if await call.code() in _TOKEN_REFUSALS:
+            await call.read()  # Raises it.
 
     async def _greet(self, call: _Call) -> object:
         hello = pb.Hello(held=self._workload.held())

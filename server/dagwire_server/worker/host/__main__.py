@@ -11,7 +11,6 @@ import uvloop
 
 from dagwire_server import logs, tuning
 from dagwire_server.errors import StartupError
-from dagwire_server.worker.host.attempt import NO_SECRETS
 from dagwire_server.worker.host.offer import served_registry, served_type
 from dagwire_server.worker.host.runner import Runner
 from dagwire_server.worker.wire import HostSettings, frame
@@ -23,7 +22,7 @@ def main() -> None:
     reports.set_inheritable(False)
     settings: HostSettings = pickle.load(sys.stdin.buffer)
     _end_with_the_worker()
-    logs.log_as_json(NO_SECRETS)
+    logs.log_as_json(None)
     try:
         registry = served_registry(settings)
     except StartupError as error:

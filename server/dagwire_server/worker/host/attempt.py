@@ -26,7 +26,7 @@ from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.executor import Execution, LocalExecutor
 from dagwire_server.values import quote, shorten
 
-NO_SECRETS = Secrets({})
+_NO_SECRETS = Secrets({})
 """The server fills in secrets, and masks them in all that comes back."""
 CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
 
@@ -60,7 +60,7 @@ class Attempt:
         self._call = handler.call
         watched = replace(handler, call=self._call_blocking if handler.blocking else self._await)
         registry = replace(self._registry, handlers={name: watched})
-        executor = LocalExecutor(registry, NO_SECRETS, limits)
+        executor = LocalExecutor(registry, _NO_SECRETS, limits)
         self._execution = executor.launch(self._id.run_id, _launch(self._assignment), self._hear)
 
     def stop(self, why: Failure) -> None:

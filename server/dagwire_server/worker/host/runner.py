@@ -1,8 +1,10 @@
 """Does what the worker passes on, and passes back what comes of it."""
 
 import asyncio
+import logging
 import socket
 from dataclasses import replace
+from typing import Any
 
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.commands import Failure
@@ -10,6 +12,13 @@ from dagwire_server.limits import Limits
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.worker.host.attempt import CANCELLED, Attempt
 from dagwire_server.worker.wire import INTERRUPTED, FrameReader, frame, key_of
+
+logger = logging.getLogger(__name__)
+
+
+def _log_stray_error(_loop: object, context: dict[str, Any]) -> None:
+    """The loop's own words would quote the error, and a callback's arguments."""
+    logger.error("a handler's task or callback failed", exc_info=context.get("exception"))
 
 
 class Runner:
@@ -23,6 +32,7 @@ class Runner:
     async def run(self, orders: socket.socket) -> None:
         """Until the worker hangs up, and every handler has then been stopped."""
         loop = asyncio.get_running_loop()
+        loop.set_exception_handler(_log_stray_error)
         _, reader = await loop.create_connection(lambda: FrameReader(self._obey), sock=orders)
         await reader.closed.wait()
         for attempt in list(self._running.values()):
