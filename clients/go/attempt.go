@@ -24,10 +24,12 @@ func attempt(handler Handler, task *Task, log *slog.Logger, report func(*dagwire
 	defer func() {
 		if result == nil {
 			err := errors.New("the handler exited its goroutine")
-			if value := recover(); value != nil {
+			value := recover()
+			if value != nil {
 				err = fmt.Errorf("panic: %v", value)
 			}
-			log.Error("a handler crashed", "run_id", task.RunID, "node_id", task.NodeID, "error", err, "stack", string(debug.Stack()))
+			// The value may hold a secret, which only the server can mask.
+			log.Error("a handler crashed", "run_id", task.RunID, "node_id", task.NodeID, "type", fmt.Sprintf("%T", value), "stack", string(debug.Stack()))
 			result = task.failure(err)
 		}
 		task.flush()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"runtime"
 	"strings"
@@ -108,4 +109,30 @@ func TestAnEndlessWriterIsStoppedJustPastTheLimit(t *testing.T) {
 	result, updates := stream.result()
 	equal(t, result.Failure.GetReason(), "LIMIT_EXCEEDED")
 	equal(t, len(updates), 20<<20/chunkBytes+1)
+}
+
+type logLines chan string
+
+func (lines logLines) Write(line []byte) (int, error) {
+	lines <- string(line)
+	return len(line), nil
+}
+
+func TestAPanicsValueGoesToTheServerAndNotToTheLog(t *testing.T) {
+	lines := make(logLines, 100)
+	log := slog.New(slog.NewTextHandler(lines, &slog.HandlerOptions{Level: slog.LevelError}))
+	stream := startWorker(t, Worker{Logger: log}, func(context.Context, *Task) (any, error) {
+		panic("hunter2")
+	}).welcome(never)
+	stream.assign("a")
+	result, _ := stream.result()
+	equal(t, result.Failure.Message, "panic: hunter2")
+	line := <-lines
+	equal(t, strings.Contains(line, "type=string") && strings.Contains(line, "attempt_test.go"), true)
+	equal(t, strings.Contains(line, "hunter2"), false)
+}
+
+func TestACutIsMarkedAndSplitsNoCharacter(t *testing.T) {
+	equal(t, clip("abé", 4), "abé")
+	equal(t, clip("abécd", 3), "ab... (3 more characters)")
 }

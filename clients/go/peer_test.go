@@ -1,6 +1,7 @@
 package dagwire
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -49,7 +50,7 @@ func startWorker(t *testing.T, worker Worker, handler Handler) *peer {
 	p := &peer{t: t, streams: make(chan *peerStream), exited: make(chan error, 1)}
 	worker.Server = listen(t, func(server *grpc.Server) { dagwirev1.RegisterWorkerServiceServer(server, p) })
 	worker.Types = []NodeType{{Name: "work", Handler: handler}}
-	worker.Logger = slog.New(slog.NewTextHandler(io.Discard, nil))
+	worker.Logger = cmp.Or(worker.Logger, slog.New(slog.NewTextHandler(io.Discard, nil)))
 	var ctx context.Context
 	ctx, p.drain = context.WithCancel(context.Background())
 	t.Cleanup(p.drain)

@@ -14,7 +14,7 @@ import (
 
 const (
 	chunkBytes   = 32 << 10
-	messageBytes = 16 << 10 // More than the server keeps of a message, whatever its alphabet.
+	messageBytes = 16 << 10 // As much as the server keeps of a message, whatever its alphabet.
 	nameBytes    = 1 << 10  // The same, for a reason or a channel.
 )
 
@@ -175,7 +175,14 @@ func wholeCharacters(text []byte) int {
 // validText matters since protobuf refuses to send a whole message for one bad string.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
-func clip(text string, bytes int) string { return validText(text[:min(len(text), bytes)]) }
+// clip marks its cut, so that the server masks the start of a secret that it has cut in two.
+func clip(text string, bytes int) string {
+	if len(text) <= bytes {
+		return validText(text)
+	}
+	end := wholeCharacters([]byte(text[:bytes]))
+	return fmt.Sprintf("%s... (%d more characters)", validText(text[:end]), utf8.RuneCountInString(text[end:]))
+}
 
 func overLimit(what string, size, limit uint64) error {
 	message := fmt.Sprintf("the %s is %d bytes, over the limit of %d", what, size, limit)

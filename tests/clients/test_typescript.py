@@ -16,7 +16,8 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="module")
 def tokenless_server(tmp_path_factory):
     """Its clients have to find the token that it made."""
-    server = ServerProcess(tmp_path_factory.mktemp("server"), env={"DAGWIRE_TOKEN": ""})
+    env = {"DAGWIRE_TOKEN": "", "DAGWIRE_SECRET_KEY": "hunter2-0123456789abcdefghijklmn"}
+    server = ServerProcess(tmp_path_factory.mktemp("server"), env=env)
     yield server
     server.finish()
 

@@ -6,13 +6,13 @@ import { stringifyJson } from "../json.js";
 import { type NodeContext, NodeError, type NodeType } from "./authoring.js";
 import { AttemptContext, checkSize } from "./context.js";
 import type { ToStream } from "./messages.js";
+import { clipMessage, clipName, withoutMessage } from "./text.js";
 
-/** How long a handler that is told to stop has to unwind, before it is left behind. */
+/** How long a handler that is interrupted has to unwind, before it is left behind. */
 export const UNWIND_MS = 1000;
 /** Node fires a longer timer at once. The server times such an attempt out by itself. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const METADATA_BYTES = 64 * 1024;
-const MESSAGE_CHARS = 4096;
 const NOTHING = new Uint8Array();
 const utf8 = new TextEncoder();
 
@@ -22,6 +22,7 @@ export class Attempt {
   readonly #send: (message: ToStream) => void;
   readonly #context: AttemptContext;
   #timer: NodeJS.Timeout | undefined;
+  #unwinding: NodeJS.Timeout | undefined;
   #stoppedBy: NodeError | undefined;
   #ended = false;
 
@@ -48,23 +49,30 @@ export class Attempt {
       this.#end(error.output, error);
       if (error !== thrown && !this.#stoppedBy) {
         const { nodeId, runId } = this.#context;
-        onError(new Error(`the handler of "${nodeId}" in run ${runId} threw`, { cause: thrown }));
+        onError(withoutMessage(`the handler of "${nodeId}" in run ${runId} threw`, thrown));
       }
     }
   }
 
+  /** The result waits for the handler, lest the server refill a place that is still in use. */
   stop(reason: string, message: string): void {
     if (this.#stoppedBy) return;
     this.#stoppedBy = new NodeError(message, { reason });
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#end(undefined), UNWIND_MS);
     this.#context.controller.abort(this.#stoppedBy);
+  }
+
+  /** The worker takes no more work, so it need not wait long. */
+  interrupt(): void {
+    this.#unwinding ??= setTimeout(() => this.#end(undefined), UNWIND_MS);
+    this.stop("INTERRUPTED", "the worker shut down");
   }
 
   #end(output: unknown, thrown?: NodeError): void {
     if (this.#ended) return;
     this.#ended = true;
     clearTimeout(this.#timer);
+    clearTimeout(this.#unwinding);
     const { metadata, usage } = this.#context;
     let error = this.#stoppedBy ?? thrown;
     let [outputJson, metadataJson] = [NOTHING, NOTHING];
@@ -95,7 +103,12 @@ function encode(what: string, value: unknown, limit: number): Uint8Array<ArrayBu
 }
 
 function failureOf({ reason, message, retryable, retryAfterMs }: NodeError): Failure {
-  return { reason, message: message.slice(0, MESSAGE_CHARS), permanent: !retryable, retryAfterMs };
+  return {
+    reason: clipName(reason),
+    message: clipMessage(message),
+    permanent: !retryable,
+    retryAfterMs,
+  };
 }
 
 function asNodeError(thrown: unknown): NodeError {

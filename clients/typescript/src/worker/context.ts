@@ -3,6 +3,7 @@ import type { Assignment, AttemptId, Update } from "../generated/dagwire/v1/work
 import { type Json, parseJson } from "../json.js";
 import { asBuffer } from "../wire.js";
 import { type NodeContext, NodeError, type NodeInput } from "./authoring.js";
+import { clipMessage, clipName } from "./text.js";
 
 /** Up to 64 KiB of UTF-8, and never half a character. */
 const CHUNK = /[\s\S]{1,16384}/gu;
@@ -70,13 +71,13 @@ export class AttemptContext implements NodeContext {
       throw new RangeError(`progress is a fraction from 0 to 1, not ${fraction}`);
     }
     this.#count(message);
-    this.#send({ $case: "progress", value: { fraction, message } });
+    this.#send({ $case: "progress", value: { fraction, message: clipMessage(message) } });
   };
 
   readonly stream = (text: string, channel = "output"): void => {
     this.#count(text);
     for (const [chunk] of text.matchAll(CHUNK)) {
-      this.#send({ $case: "output", value: { channel: String(channel), text: chunk } });
+      this.#send({ $case: "output", value: { channel: clipName(String(channel)), text: chunk } });
     }
   };
 

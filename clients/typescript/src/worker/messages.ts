@@ -16,12 +16,14 @@ export interface Setup {
 }
 
 export type ToStream =
-  { kind: "update"; update: Update } | { kind: "result"; result: Result } | { kind: "drain" };
+  | { kind: "update"; update: Update }
+  | { kind: "result"; result: Result }
+  | { kind: "drain" | "leave" };
 
 export type FromStream =
   | { kind: "work"; response: Omit<WorkResponse, "acknowledgements"> }
   | { kind: "outage" | "refused"; refusal: Refusal }
-  | { kind: "drained" };
+  | { kind: "ended"; unacknowledged: number };
 
 export function keyOf(id: AttemptId | undefined): string {
   return `${id?.sequence} ${id?.attempt} ${id?.runId} ${id?.nodeId}`;

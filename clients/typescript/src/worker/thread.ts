@@ -45,7 +45,7 @@ async function stayConnected(): Promise<FromStream> {
   for (let connection = 1; ; connection++) {
     const refusal = await converse(connection);
     if (FINAL_CODES.includes(refusal.code)) return { kind: "refused", refusal };
-    if (ledger.draining && ledger.held.length === 0) return { kind: "drained" };
+    if (ledger.draining && ledger.held.length === 0) return { kind: "ended", unacknowledged: 0 };
     if (++failures === 1) tell({ kind: "outage", refusal });
     await sleep(backoffMs(failures));
   }
@@ -54,6 +54,7 @@ async function stayConnected(): Promise<FromStream> {
 port.on("message", (message: ToStream) => {
   if (message.kind === "update") ledger.addUpdate(message.update);
   else if (message.kind === "result") ledger.addResult(message.result);
+  else if (message.kind === "leave") tell({ kind: "ended", unacknowledged: ledger.held.length });
   else ledger.draining = true;
   session?.flush();
 });

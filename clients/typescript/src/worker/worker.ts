@@ -7,6 +7,7 @@ import {
   readCredentials,
   resolveEndpoint,
 } from "../endpoint.js";
+import { UnavailableError } from "../errors.js";
 import { type ServedType, Welcome } from "../generated/dagwire/v1/worker.js";
 import { stringifyJson } from "../json.js";
 import { errorOf } from "../status.js";
@@ -60,7 +61,8 @@ export class Worker {
 
   /**
    * Serves until it has drained, through any outage. It throws if the server refuses its token or
-   * its types. Aborting `signal` is a drain that stops the handlers and reports INTERRUPTED.
+   * its types. Aborting `signal` is a drain that stops the handlers and reports INTERRUPTED; it
+   * throws if the server has not acknowledged every result five seconds later.
    */
   async run({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
     if (this.#thread) throw new Error("a worker runs only once");
@@ -77,20 +79,27 @@ export class Worker {
     const abort = () => {
       this.drain();
       this.#interrupt();
-      farewell = setTimeout(() => thread.terminate(), FAREWELL_MS);
+      farewell = setTimeout(
+        () => thread.postMessage({ kind: "leave" } satisfies ToStream),
+        FAREWELL_MS,
+      );
     };
     signal?.addEventListener("abort", abort);
     try {
-      await new Promise<void>((resolve, reject) => {
-        const { address } = this.#setup.endpoint;
-        thread.on("error", reject).on("exit", () => resolve());
+      const { address } = this.#setup.endpoint;
+      const unacknowledged = await new Promise<number>((resolve, reject) => {
+        thread.on("error", reject);
         thread.on("message", (message: FromStream) => {
           if (message.kind === "work") this.#take(message.response);
-          else if (message.kind === "drained") resolve();
+          else if (message.kind === "ended") resolve(message.unacknowledged);
           else if (message.kind === "outage") this.#onError(errorOf(message.refusal, address));
           else reject(errorOf(message.refusal, address));
         });
       });
+      if (unacknowledged > 0) {
+        const message = `the server at ${address} never acknowledged ${unacknowledged} of the results`;
+        throw new UnavailableError(message, "UNAVAILABLE");
+      }
     } finally {
       signal?.removeEventListener("abort", abort);
       clearTimeout(farewell);
@@ -127,9 +136,7 @@ export class Worker {
 
   #interrupt(): void {
     this.#interrupted = true;
-    for (const attempt of this.#attempts.values()) {
-      attempt.stop("INTERRUPTED", "the worker shut down");
-    }
+    for (const attempt of this.#attempts.values()) attempt.interrupt();
   }
 }
 
