@@ -1,7 +1,6 @@
 """Sees a run through, as `dagwire run` does: follows it, and says how it stands in the end."""
 
 import dataclasses
-import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated
@@ -18,7 +17,7 @@ from dagwire_cli.interrupts import Interrupts
 from dagwire_cli.options import Json
 from dagwire_cli.scratch import ScratchStore
 from dagwire_cli.views import approvals, reports
-from dagwire_cli.views.text import spent
+from dagwire_cli.views.text import for_shell, spent
 
 _DRY_RUN = "dagwire.dry_run"
 """The label that the engine gives a dry run."""
@@ -131,7 +130,7 @@ class Conductor:
         else:
             _write_outcome(run)
         if run.status == "failed" and target.is_embedded and stays and not self.json:
-            again = shlex.join(["dagwire", "retry", run.id, *target.flags()])
+            again = for_shell("dagwire", "retry", run.id, *target.flags())
             terminal.write_errors([f"to go on from the failure: {again}"])
         return _EXIT_CODES.get(run.status, ExitCode.FAILED)
 

@@ -122,6 +122,7 @@ class AsyncClient:
         *,
         wait: bool = True,
         close: bool = False,
+        outputs: bool = True,
         request_id: str | None = None,
     ) -> Extension:
         """Add nodes to an open run, all or none, and give their results in one round trip.
@@ -130,7 +131,13 @@ class AsyncClient:
         more nodes, and the wait is for its end.
         """
         return await extending.extend(
-            self._connection, run_id, graph, wait=wait, close=close, request_id=request_id
+            self._connection,
+            run_id,
+            graph,
+            wait=wait,
+            close=close,
+            outputs=outputs,
+            request_id=request_id,
         )
 
     async def call_tools(
@@ -200,9 +207,16 @@ class AsyncClient:
         request = watch_request(run_id, after, kinds, name, labels, from_start, resume_token)
         return event_batches(self._connection, request)
 
-    async def get(self, run_id: str, *, nodes: bool = True, graph: bool = False) -> RunDetails:
-        """Give a run, by default with all of its nodes and their outputs and without its graph."""
-        return await reading.details(self._connection, run_id, nodes=nodes, graph=graph)
+    async def get(
+        self, run_id: str, *, nodes: bool = True, graph: bool = False, outputs: bool = True
+    ) -> RunDetails:
+        """Give a run, by default with all of its nodes and their outputs and without its graph.
+
+        Without `outputs`, the run's and the nodes' are None, and large ones are not downloaded.
+        """
+        return await reading.details(
+            self._connection, run_id, nodes=nodes, graph=graph, outputs=outputs
+        )
 
     async def output(self, run_id: str, node_id: str | None = None) -> Any:
         """Give the output of a run, or of one of its nodes, that has ended."""

@@ -21,6 +21,7 @@ async def extend(
     *,
     wait: bool = True,
     close: bool = False,
+    outputs: bool = True,
     request_id: str | None = None,
 ) -> Extension:
     request = pb.ExtendGraphRequest(
@@ -39,7 +40,7 @@ async def extend(
         states += islice(
             dropwhile(lambda state: state.id != last, listed), 1, count - len(states) + 1
         )
-    nodes = await reading.nodes_of(connection, run_id, states)
+    nodes = await reading.nodes_of(connection, run_id, states, outputs=outputs)
     return Extension(decoding.RUN_STATUSES[response.status], nodes, count)
 
 

@@ -12,7 +12,12 @@ from dagwire.watching import event_batches
 
 
 async def details(
-    connection: Connection, run_id: str, *, nodes: bool = False, graph: bool = False
+    connection: Connection,
+    run_id: str,
+    *,
+    nodes: bool = False,
+    graph: bool = False,
+    outputs: bool = True,
 ) -> RunDetails:
     states: Iterable[pb.NodeState] = ()
     if nodes:
@@ -23,9 +28,9 @@ async def details(
         first = await connection.call((await connection.engine()).GetRun, request)
     return decoding.run_details(
         first,
-        output=await value_of(connection, run_id, first),
+        output=await value_of(connection, run_id, first) if outputs else None,
         graph=await value_of(connection, run_id, first, "graph"),
-        nodes=await nodes_of(connection, run_id, states),
+        nodes=await nodes_of(connection, run_id, states, outputs=outputs),
     )
 
 
@@ -37,10 +42,12 @@ async def pages(
 
 
 async def nodes_of(
-    connection: Connection, run_id: str, states: Iterable[pb.NodeState]
+    connection: Connection, run_id: str, states: Iterable[pb.NodeState], *, outputs: bool = True
 ) -> dict[str, Node]:
     return {
-        state.id: decoding.node(state, await value_of(connection, run_id, state))
+        state.id: decoding.node(
+            state, await value_of(connection, run_id, state) if outputs else None
+        )
         for state in states
     }
 

@@ -4,10 +4,11 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import dagwire
+from dagwire_cli.assistant.outputs import LastOutput
 from dagwire_cli.engine import EngineOptions, Target
 from dagwire_cli.scratch import ScratchStore
 from dagwire_server.config import Policy
@@ -25,6 +26,7 @@ class Engine:
     """What leads a person's command to the same engine."""
     lifetime: str
     """Tells the assistant what becomes of an unfinished run when the session ends."""
+    last_output: LastOutput = field(default_factory=LastOutput)
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from dagwire import Fault, Node, RunDetails
 from dagwire_cli.assistant.cutting import cut, fair_share, size
 from dagwire_cli.assistant.engines import Engine
+from dagwire_cli.assistant.outputs import output_of, with_outputs
 from dagwire_cli.views.approvals import how_to_go_on
 
 Report: TypeAlias = dict[str, Any]
@@ -33,7 +34,7 @@ def faults(found: Sequence[Fault], *, complete: bool = True) -> Report:
 
 async def summary(engine: Engine, run_id: str, nodes: Sequence[Node] | None = None) -> Report:
     """A run with the most telling of `nodes`, by default of those that its output does not tell."""
-    run = await engine.client.get(run_id)
+    run = await engine.client.get(run_id, outputs=False)
     if nodes is None:
         ended_well = run.status == "completed"
         nodes = [n for n in run.nodes.values() if not (ended_well and n.status == "completed")]
@@ -44,10 +45,13 @@ async def summary(engine: Engine, run_id: str, nodes: Sequence[Node] | None = No
     return report
 
 
-async def with_nodes(engine: Engine, run: RunDetails, nodes: Sequence[Node]) -> Report:
+async def with_nodes(
+    engine: Engine, run: RunDetails, nodes: Sequence[Node], *, first_page: bool = True
+) -> Report:
     report: Report = {"run_id": run.id, "status": run.status}
-    if run.status == "completed":
-        report |= _output(run.output, _OUTPUT_CHARS)
+    if run.status == "completed" and first_page:
+        report |= _output(await output_of(engine.client, run.id), _OUTPUT_CHARS)
+    nodes = await with_outputs(engine.client, run.id, nodes)
     output_room = fair_share((node.output for node in nodes), _OUTPUT_CHARS)
     why_room = fair_share(map(_why, nodes), _ERROR_CHARS)
     details = {
@@ -106,10 +110,9 @@ async def _way_forward(engine: Engine, run: RunDetails) -> Report:
         return {"next": "Call wait_for_run."}
     if not requests and run.status == "waiting":
         return {"next": "The run is open: extend_run adds nodes, or closes it."}
+    lines = how_to_go_on(run, requests, engine.flags, lambda words: cut(words, _LINE_CHARS))
     report: Report = {
-        "for_the_person": [
-            cut(line.strip(), _LINE_CHARS) for line in how_to_go_on(run, requests, engine.flags)
-        ],
+        "for_the_person": [line.strip() for line in lines],
         "next": "Only a person can do this. Show them for_the_person, whose commands are for "
         f"their own terminal, and call wait_for_run once they have acted. {engine.lifetime}",
     }

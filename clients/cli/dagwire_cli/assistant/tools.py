@@ -118,10 +118,11 @@ class GetRun(Tool):
     offset: _Offset = 0
 
     async def call(self, engine: Engine, notify: Notify | None) -> Report:
-        run = await engine.client.get(self.run_id)
+        run = await engine.client.get(self.run_id, outputs=False)
         nodes = [node for node in run.nodes.values() if self.node_status in ("all", node.status)]
         end = self.offset + reports.NODES_SHOWN
-        report = await reports.with_nodes(engine, run, nodes[self.offset : end])
+        page = nodes[self.offset : end]
+        report = await reports.with_nodes(engine, run, page, first_page=not self.offset)
         return report | ({"next_offset": end} if end < len(nodes) else {})
 
 
@@ -136,7 +137,9 @@ class ReadOutput(Tool):
     offset: _Offset = 0
 
     async def call(self, engine: Engine, notify: Notify | None) -> str:
-        value = await engine.client.output(self.run_id, self.node_id)
+        value = await engine.last_output.read(
+            engine.client, self.run_id, self.node_id, goes_on=self.offset > 0
+        )
         for step in self.path:
             value = _member(value, step)
         text = value if isinstance(value, str) else to_text(value)
@@ -180,7 +183,12 @@ class ExtendRun(Tool):
 
         async def extend(*, wait: bool) -> None:
             extension = await client.extend(
-                self.run_id, self.graph or None, wait=wait, close=self.close, request_id=request_id
+                self.run_id,
+                self.graph or None,
+                wait=wait,
+                close=self.close,
+                outputs=False,
+                request_id=request_id,
             )
             added.extend(extension.nodes.values())
 

@@ -1,14 +1,22 @@
 """Requests for a person's answer, as lines of text."""
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from dagwire import Approval, Run
 from dagwire.local import user_name
 from dagwire_cli.terminal import to_json
-from dagwire_cli.views.text import counted, duration, first_line, indented, local_time, table
+from dagwire_cli.views.text import (
+    counted,
+    duration,
+    first_line,
+    for_shell,
+    indented,
+    local_time,
+    table,
+)
 
 _REQUESTS_SHOWN = 10
+_APPROVERS_SHOWN = 10
 
 
 def inbox(requests: Sequence[Approval]) -> Iterator[str]:
@@ -48,13 +56,19 @@ def in_full(request: Approval) -> Iterator[str]:
     yield f"  approval id: {request.approval_id}"
 
 
-def how_to_go_on(run: Run, requests: Sequence[Approval], flags: Sequence[str]) -> Iterator[str]:
-    """`flags` lead a later command to the same engine."""
+def how_to_go_on(
+    run: Run, requests: Sequence[Approval], flags: Sequence[str], fit: Callable[[str], str] = str
+) -> Iterator[str]:
+    """`flags` lead a later command to the same engine.
+
+    `fit` may shorten the graph's own words. What is quoted for a shell is never cut, since that
+    would break its quoting, and no line begins with the graph's words, which could pass for one.
+    """
 
     def command(verb: str, *operands: str) -> str:
         if any(operand.startswith("-") for operand in operands):
-            return f"    {shlex.join(['dagwire', *verb.split(), *flags, '--', *operands])}"
-        return f"    {shlex.join(['dagwire', *verb.split(), *operands, *flags])}"
+            return f"    {for_shell('dagwire', *verb.split(), *flags, '--', *operands)}"
+        return f"    {for_shell('dagwire', *verb.split(), *operands, *flags)}"
 
     if run.status == "paused":
         yield from (f"run {run.id} is paused. To go on:", command("resume", run.id))
@@ -66,13 +80,15 @@ def how_to_go_on(run: Run, requests: Sequence[Approval], flags: Sequence[str]) -
         return
     yield f"run {run.id} is waiting for {counted(len(requests), 'answer')}"
     for request in requests[:_REQUESTS_SHOWN]:
-        yield f"  {request.node_id}: {first_line(request.prompt)}"
+        yield f"  node {fit(f'{request.node_id}: {first_line(request.prompt)}')}"
         yield from (command(verb, run.id, request.node_id) for verb in ("approve", "reject"))
         if request.approvers and user_name() not in request.approvers:
-            yield f"    add --by with one of: {', '.join(request.approvers)}"
+            names = ", ".join(map(for_shell, request.approvers[:_APPROVERS_SHOWN]))
+            more = ", ..." if len(request.approvers) > _APPROVERS_SHOWN else ""
+            yield f"    add --by with one of: {names}{more}"
         if request.barred:
-            yield f"    {request.barred} submitted the run, so somebody else must answer"
+            yield f"    somebody other than {request.barred}, who submitted the run, must answer"
         if request.schema is not None:
-            yield f"    to approve, add --data with JSON that fits {to_json(request.schema)}"
+            yield f"    to approve, add --data with JSON that fits {fit(to_json(request.schema))}"
     if len(requests) > _REQUESTS_SHOWN or any(each.context is not None for each in requests):
         yield from ("  to read the requests in full:", command("approvals", run.id))

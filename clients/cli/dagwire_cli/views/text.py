@@ -1,5 +1,7 @@
 """Small pieces of wording and layout that the views share."""
 
+import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -63,6 +65,18 @@ def verdict(answer: Event) -> str:
 
 def first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
+
+
+def for_shell(*words: str) -> str:
+    """Printable, so that `plain` has nothing to change in it, which could break its quoting."""
+
+    def quote(word: str) -> str:
+        if word.isprintable():
+            return shlex.quote(word)
+        escaped = "".join(f"\\x{byte:02x}" for byte in os.fsencode(word))
+        return f"$'{escaped}'"
+
+    return " ".join(map(quote, words))
 
 
 def indented(text: str, prefix: str = "  ") -> list[str]:
