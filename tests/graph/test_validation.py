@@ -153,7 +153,7 @@ def test_a_template_never_becomes_code(faults_of, params):
 
 def test_an_unknown_secret_is_refused_with_how_to_set_it(faults_of):
     (fault,) = faults_of(graph(node("a", params={"v": "${{ secrets.KEY }} ${{ secrets.OTHER }}"})))
-    assert "DAGWIRE_SECRET_OTHER" in fault.message
+    assert "DAGWIRE_SECRET_OTHER" in fault.hint
 
 
 def test_input_overrides_defaults_key_by_key_and_adds_no_key(plan_of, faults_of):

@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from dagwire_server.errors import WrongStateError
+from dagwire_server.errors import StartupError, WrongStateError
 from dagwire_server.limits import PAGE_BYTES
 from dagwire_server.store.interface import Receipt, RunFilter, StoreError, run_id_prefix
 from dagwire_server.store.opening import open_database
@@ -192,3 +192,16 @@ async def test_namespaces_share_nothing(database):
         await commit(store, append(name, request_id="r"))
     for name, store in zip(names, stores, strict=True):
         assert [run.run_id for run in await store.list_runs(RunFilter(), "", 9)] == [name]
+
+
+@pytest.mark.parametrize(
+    "location",
+    [" postgresql://u:hunter2@h/d", "POSTGRESQL://u:hunter2@h", "host=h password=hunter2"],
+)
+async def test_a_mistyped_address_becomes_no_file_and_is_not_repeated(
+    location, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(StartupError, match="must be the path") as refusal:
+        await open_database(location)
+    assert "hunter2" not in str(refusal.value) and not [*tmp_path.iterdir()]

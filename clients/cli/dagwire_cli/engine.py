@@ -150,6 +150,9 @@ class Target:
             return
 
         if not (create or self.store.exists()):
+            from dagwire_server.store.opening import check_is_path
+
+            check_is_path(str(self.store))
             raise UsageError(f"there is no store at {self.store}")
         terminal.claim_stdout()
         from dagwire_server.app import embedded

@@ -18,6 +18,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.DagwireError]] = {
 }
 # A caller's own cancel is a CancelledError, so CANCELLED comes from a server that is stopping.
 _OUTAGES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_HUNG_UP = re.compile("Socket closed|reset by peer")
 _GRPC_PREAMBLE = re.compile(r"^failed to connect to all addresses; last error: \w+: \S+: ")
 
 
@@ -44,6 +45,10 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
         )
     elif code in _OUTAGES:
         message = f"no Dagwire server is available at {address}: {_GRPC_PREAMBLE.sub('', message)}"
+        if _GRPC_PREAMBLE.match(failure.details() or "") and _HUNG_UP.search(message):
+            message += (
+                " (a server that uses TLS needs its CA here, and perhaps a client certificate)"
+            )
         error = errors.UnavailableError(message, "UNAVAILABLE")
     elif code is grpc.StatusCode.UNAUTHENTICATED:
         # The server's own advice is for those who write the metadata by hand.

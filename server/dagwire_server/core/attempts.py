@@ -253,7 +253,7 @@ class Attempts:
             raise _UnusableParamsError(error.reason, str(error)) from None
         if kind.judges_params and (filled or not planned.judged):
             for problem in params_problems(kind, params):
-                raise _UnusableParamsError(problem.reason, f"{problem.message} ({problem.hint})")
+                raise _UnusableParamsError(problem.reason, str(problem))
         return params
 
     def _never_resent(self, node: NodeState) -> bool:

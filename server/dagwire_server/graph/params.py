@@ -18,6 +18,9 @@ class ParamsProblem(NamedTuple):
     message: str
     hint: str
 
+    def __str__(self) -> str:
+        return self.message if self.hint in self.message else f"{self.message} ({self.hint})"
+
 
 def params_problems(
     kind: TypeInfo, params: Json, holes: frozenset[Location] = frozenset()

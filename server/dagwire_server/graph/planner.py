@@ -123,10 +123,11 @@ class Planner:
             self._report_syntax(error, node, location)
         self._wait_for_reads(node, template.reads, location)
         for name in sorted(template.reads.secrets.difference(self._secret_names)):
-            message = (
-                f"the secret {quote(name)} is not set as DAGWIRE_SECRET_{name}, or not granted"
+            message = f"the secret {quote(name)} is not set in this namespace, or not granted"
+            hint = (
+                f"the operator sets it, as DAGWIRE_SECRET_{name} in the default namespace, "
+                "and a `graph` node grants it in `secrets`"
             )
-            hint = "the operator sets secrets, and a `graph` node grants them in `secrets`"
             self._refuse(node, "NOT_ALLOWED", location, message, hint)
         return template
 

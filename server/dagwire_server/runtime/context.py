@@ -18,7 +18,7 @@ from dagwire_server.core.commands import (
 from dagwire_server.core.records import Usage
 from dagwire_server.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
 from dagwire_server.masking import Secrets, StreamMask
-from dagwire_server.values import decode
+from dagwire_server.values import decode, shorten
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
 _REPORT_BYTES = 16
@@ -68,7 +68,7 @@ class LocalContext(NodeContext):
         self._on_loop(self._tell, progressed)
 
     def stream(self, text: str, channel: str = "output") -> None:
-        self._on_loop(self._send_masked, str(channel)[: 2 * ID_CHARS], self._count(text))
+        self._on_loop(self._send_masked, shorten(str(channel), 2 * ID_CHARS), self._count(text))
 
     def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
         usage = Usage(int(input_tokens), int(output_tokens), float(cost))

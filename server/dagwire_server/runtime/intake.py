@@ -12,6 +12,7 @@ from dagwire_server.core.commands import Extend
 from dagwire_server.core.machine import Machine, whole_spec
 from dagwire_server.core.rework import find_node, inheritance
 from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import InvalidRequestError, NotFoundError, OverloadedError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import Fault, InvalidGraphError
@@ -206,6 +207,9 @@ class Intake:
 
     async def _rejoin(self, earlier: Receipt, receipt: Receipt) -> Started:
         state = await self._history.view(check_same(earlier, receipt).subject)
+        if state.status not in RUN_ENDED and not self._store.cluster:
+            async with self._residents.visit(state.run_id):
+                pass  # An embedded engine resumes only the runs that it is asked for.
         return Started(state.run_id, state.spec, Standing.of(state))
 
     def _begin(self, plan: Plan) -> _Prepared:

@@ -11,6 +11,7 @@ from dagwire_server.store.sqlite.database import SqliteDatabase
 from dagwire_server.store.sqlite.file import files_of, namespaces_folder
 
 _URL_PASSWORD = re.compile(r"://[^/:]*:([^/]+)@|[?&](?:ssl)?password=([^&]+)")
+_MEANT_AS_ADDRESS = re.compile(r"[A-Za-z0-9]{2}:/|(?:^|\s)(?:host|dbname|user|password) *=")
 _SHORTEST_MASKED_PASSWORD = 8
 
 
@@ -20,9 +21,16 @@ async def open_database(location: str) -> Database:
         from dagwire_server.store.postgres.database import PostgresDatabase
 
         return await PostgresDatabase.open(location, without_password(location))
-    if re.match(r"[a-z][a-z0-9+]+:/", location):
-        raise StartupError("the store must be the path of a SQLite file, or a postgresql:// URL")
+    check_is_path(location)
     return SqliteDatabase(Path(location))
+
+
+def check_is_path(location: str) -> None:
+    """A mistyped address must not become a file's name, or be repeated: it may hold a password."""
+    if _MEANT_AS_ADDRESS.search(location):
+        raise StartupError(
+            "the store must be the path of a SQLite file or, for a server, a postgresql:// URL"
+        )
 
 
 def is_postgres_url(location: str) -> bool:

@@ -45,7 +45,7 @@ _SHARED_PARAMS = {
 }
 _SCRIPT_PARAM = described("string", "Source code. Data goes in through env, args or stdin.")
 _RUNNER = "What runs the script. The default, auto, follows its #! line, and is otherwise sh."
-_ALLOW = "start the server with --allow-shell"
+_ALLOW = "start the server, or the worker that serves it, with --allow-shell"
 _USE_DATA = "pass the value through env, args or stdin"
 
 _SHELL = TypeInfo(
@@ -110,7 +110,7 @@ def process_types(
 
     shell_off = script_off = "" if commands.enabled else _ALLOW
     if commands.restricted:
-        script_off = f"start the server with a bare --allow-shell instead of {commands.flag}"
+        script_off = f"give a bare --allow-shell instead of {commands.flag}"
     return [
         Builtin(replace(info, review=review_by(check), disabled_reason=reason), run)
         for info, reason in ((_SHELL, shell_off), (_SCRIPT, script_off))

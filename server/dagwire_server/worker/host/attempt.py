@@ -92,8 +92,7 @@ class Attempt:
         # The server knows nothing of this worker's policy, and may hold another worker's schema.
         kind = self._registry.catalogue[self._assignment.type]
         for problem in params_problems(kind, context.params):
-            message = f"{problem.message} ({problem.hint})"
-            raise NodeError(message, reason=problem.reason, retryable=False)
+            raise NodeError(str(problem), reason=problem.reason, retryable=False)
 
     def _leave(self) -> None:
         self._in_handler = False
