@@ -30,7 +30,8 @@ def main():
         parser.set_defaults(**_SHORT)
     options = parser.parse_args()
 
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC reads it as it is imported.
+    # gRPC reads it as it is imported. Its handlers would run in each child that changes its user.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     from faults.campaign import run_campaign
 
     folder = Path(tempfile.mkdtemp(prefix="faults-"))

@@ -49,8 +49,9 @@ async def _go_through_faults(deployment, options):
         clients = [server.client(retry_for=_PATIENCE_SECONDS) for server in deployment.servers]
         for client in clients:
             await stack.enter_async_context(client)
-            while "remote" not in [each.name for each in await client.types()]:
-                await asyncio.sleep(0.02)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while "remote" not in [each.name for each in await client.types()]:
+                    await asyncio.sleep(0.02)
         load, broken = Load(clients, options.seed), []
         scenarios = Scenarios(
             deployment, load, options.seed, options.kills, options.seconds, options.jump

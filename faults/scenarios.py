@@ -19,6 +19,8 @@ from faults.deployment import LEASE_SECONDS, SLOTS, Deployment, kill
 from faults.load import Load
 from tests.graphs import graph
 
+_SIGNAL_SECONDS = 60
+"""How long a fault, or the recovery from it, may take to show."""
 _SLOW_COMMIT_SECONDS = 0.1
 _LOST_ANSWER_SHARE = 0.3
 _OVERLOAD_FACTOR = 10
@@ -144,7 +146,7 @@ class Scenarios:
 
     async def _until_all_are(self, readiness):
         for server in self.deployment.servers:
-            async with server.raw() as raw:
+            async with asyncio.timeout(_SIGNAL_SECONDS), server.raw() as raw:
                 async for answer in HealthStub(raw.channel).Watch(HealthCheckRequest()):
                     if answer.status == readiness:
                         break
@@ -155,14 +157,15 @@ class Scenarios:
 
 
 async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.02)
+    async with asyncio.timeout(_SIGNAL_SECONDS):
+        while not condition():
+            await asyncio.sleep(0.02)
 
 
 def _limit_file_size(parent, size):
     user, group = parent.uids().real, parent.gids().real
     owner = {} if user == os.getuid() else {"user": user, "group": group}
     for process in (parent, *parent.children()):
-        # A child may have ended by now. If the limit does not take, the store never fails.
         command = ["prlimit", f"--pid={process.pid}", f"--fsize={size}:"]
-        subprocess.run(command, stderr=subprocess.DEVNULL, **owner)
+        # A child may have ended by now.
+        subprocess.run(command, check=process is parent, stderr=subprocess.DEVNULL, **owner)
