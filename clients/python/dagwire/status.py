@@ -47,7 +47,7 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
         message = f"no Dagwire server is available at {address}: {_GRPC_PREAMBLE.sub('', message)}"
         if _GRPC_PREAMBLE.match(failure.details() or "") and _HUNG_UP.search(message):
             message += (
-                " (a server that uses TLS needs its CA here, and perhaps a client certificate)"
+                " (if it uses TLS, give its CA, and perhaps a client certificate)"
             )
         error = errors.UnavailableError(message, "UNAVAILABLE")
     elif code is grpc.StatusCode.UNAUTHENTICATED:
