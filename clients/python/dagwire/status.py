@@ -46,9 +46,7 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
     elif code in _OUTAGES:
         message = f"no Dagwire server is available at {address}: {_GRPC_PREAMBLE.sub('', message)}"
         if _GRPC_PREAMBLE.match(failure.details() or "") and _HUNG_UP.search(message):
-            message += (
-                " (if it uses TLS, give its CA, and perhaps a client certificate)"
-            )
+            message += " (if it uses TLS, give its CA, and perhaps a client certificate)"
         error = errors.UnavailableError(message, "UNAVAILABLE")
     elif code is grpc.StatusCode.UNAUTHENTICATED:
         # The server's own advice is for those who write the metadata by hand.

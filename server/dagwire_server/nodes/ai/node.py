@@ -120,9 +120,8 @@ def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Bu
         price = prices.get(model) or prices.get("*")
         if price is None and ctx.has_cost_budget:
             message = f"{name}/{model} has no price, so the run's cost budget could not hold"
-            raise NotAllowedError(
-                "model", message, "give it one in the services file, or budget tokens"
-            )
+            hint = "give it one in the services file, or budget tokens"
+            raise NotAllowedError("model", message, hint)
         client = await client_of(name)
         output = await Conversation(ctx, client.ask, price, limits).hold(model)
         check_size_with_json(output, "the reply", limits)
