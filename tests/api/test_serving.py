@@ -123,7 +123,7 @@ def test_each_reason_not_to_start_is_one_line(server, tmp_path):
             "in use": ["--listen", server.address],
             "is locked": ["--store", server.store],
             "not a database": ["--store", tmp_path / "text.db"],
-            "or a postgresql:// URL": ["--store", "mysql://user:password@localhost/runs"],
+            "a postgresql:// URL": ["--store", "mysql://user:password@localhost/runs"],
             "HOST:PORT": ["--listen", "50051"],
             "--plaintext": ["--listen", "0.0.0.0:0"],
             "--tls-key": ["--tls-client-ca", tmp_path / "text.db"],
