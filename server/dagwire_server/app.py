@@ -118,7 +118,7 @@ async def running(config: Config, provisions: Provisions) -> AsyncIterator[Serve
             raise StartupError(f"the store is failing: {error}") from None
         if config.resume:
             await stack.enter_async_context(loops.running(namespaces.follow_forever()))
-        tuning.tune_collector()
+        tuning.tune_interpreter()
         if http_server:
             await http_server.start(service)
         await grpc_server.start()

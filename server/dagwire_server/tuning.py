@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import resource
+import sys
 
 _OPEN_FILES = 65_536
 
@@ -16,7 +17,10 @@ def allow_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def tune_collector() -> None:
+def tune_interpreter() -> None:
     # A graph is a burst of objects without cycles, which the default thresholds scan over and over.
+    # The middle generation stays small, since the loop stands still while one is scanned.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(50_000, 1, 200)
+    # While a thread reads a large graph, each step of a small run waits this long for its turn.
+    sys.setswitchinterval(0.0005)

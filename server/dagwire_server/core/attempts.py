@@ -3,9 +3,10 @@
 import heapq
 import math
 import zlib
+from functools import partial
 
 from dagwire_server.core import approvals, spans
-from dagwire_server.core.commands import Adopt, Caching, Failure, Instruction, Launch
+from dagwire_server.core.commands import Adopt, Caching, Failure, Inputs, Instruction, Launch
 from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Answer, Error, NodeState, lineage
@@ -93,11 +94,7 @@ class Attempts:
     def _launch(
         self, planned: PlannedNode, node: NodeState, params: Json, timeout_ms: float
     ) -> None:
-        inputs, spec = {}, planned.spec
-        for source in planned.upstream if planned.inputs is None else planned.inputs:
-            if (upstream := self._state.nodes[source]).status != SKIPPED:
-                name = source.rpartition("/")[2] if planned.parent else source
-                inputs[name] = self._scope.output_json(upstream), upstream.metadata
+        spec = planned.spec
         key, budget = self._scope.key(node.id), self._state.budget
         self.instructions.append(
             Launch(
@@ -105,7 +102,7 @@ class Attempts:
                 node.attempts,
                 spec.type,
                 encode(params),
-                inputs,
+                partial(self._inputs, planned),
                 timeout_ms,
                 node.idempotent,
                 key,
@@ -116,6 +113,14 @@ class Attempts:
             )
         )
         self.launches += 1
+
+    def _inputs(self, planned: PlannedNode) -> Inputs:
+        inputs = {}
+        for source in planned.upstream if planned.inputs is None else planned.inputs:
+            if (upstream := self._state.nodes[source]).status != SKIPPED:
+                name = source.rpartition("/")[2] if planned.parent else source
+                inputs[name] = self._scope.output_json(upstream), upstream.metadata
+        return inputs
 
     def _caching(self, planned: PlannedNode, params: Json) -> Caching:
         assert planned.spec.cache and planned.type
@@ -218,7 +223,7 @@ class Attempts:
         worker_id, sequence, time = node.assigned
         timeout_ms, kind = milliseconds(planned.spec.timeout), planned.spec.type
         launch = Launch(
-            node.id, node.attempts, kind, b"", {}, timeout_ms, node.idempotent, "", False, None
+            node.id, node.attempts, kind, b"", dict, timeout_ms, node.idempotent, "", False, None
         )
         launch.sequence = sequence
         self.instructions.append(

@@ -1,5 +1,6 @@
-"""What goes into a run's machine and what comes out. All of it is plain, serialisable data."""
+"""What goes into a run's machine and what comes out. Commands are plain, serialisable data."""
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import msgspec
@@ -150,6 +151,10 @@ class Caching(_Message):
     """A retry has asked for this work to be done again, so an earlier result will not do."""
 
 
+Inputs: TypeAlias = dict[str, tuple[str | bytes, str]]
+"""Output and metadata as JSON text, by upstream id."""
+
+
 class Launch(_Message):
     """Run an attempt, once its NodeStarted is committed."""
 
@@ -157,8 +162,8 @@ class Launch(_Message):
     attempt: int
     type: str
     params_json: bytes
-    inputs: dict[str, tuple[str | bytes, str]]
-    """Output and metadata as JSON text, by upstream id."""
+    inputs: Callable[[], Inputs]
+    """Gathered only if they are wanted, since there may be very many. They no longer change."""
     timeout_ms: float
     idempotent: bool
     key: str

@@ -188,6 +188,11 @@ class Machine:
         self._instructions.clear()
         return step
 
+    def dismantle(self) -> None:
+        """Free its plan a node at a time: all at once, a large one would stop every thread."""
+        while self._plan.nodes:
+            self._plan.nodes.popitem()
+
     def _begin_walk(self) -> None:
         self._scope = RunScope(self.state, self._journal.values, self._secrets)
         grower = Grower(self.state, self._scope, self._compiler, self._plan.spec.templates)

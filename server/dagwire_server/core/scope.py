@@ -75,8 +75,12 @@ class RunScope:
 
     def key(self, node_id: str) -> str:
         """A hash, so that it fits any header or column whatever the node's id."""
-        generations = [self._state.nodes[each].generation for each in lineage(node_id)]
-        name = f"{self._state.run_id}/{node_id}/{generations}"
+        nodes = self._state.nodes
+        if "/" in node_id:
+            generations = ", ".join([str(nodes[each].generation) for each in lineage(node_id)])
+        else:
+            generations = str(nodes[node_id].generation)
+        name = f"{self._state.run_id}/{node_id}/[{generations}]"
         return hashlib.sha256(name.encode()).hexdigest()[:32]
 
     def text(self, value: Value) -> bytes:

@@ -22,7 +22,7 @@ from dagwire_server.telemetry.observer import Observer
 logger = logging.getLogger(__name__)
 
 _ADVANCE = Advance()
-_TURN_SECONDS = 0.02
+_TURN_SECONDS = 0.01
 """Work that a turn has not reached by then waits for the next, so that requests are served."""
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 1.0
 
@@ -39,7 +39,7 @@ class Agenda:
         self.settled.set()
 
     def note_change(self, run: Run) -> None:
-        if not run.retired:
+        if not (run.retired or run.id in self.changed):
             self.changed[run.id] = run
             self.settled.clear()
             self.wake()
@@ -101,17 +101,10 @@ class Committer:
     def _take_turn(self) -> list[Flush]:
         now, dispatcher = clock.now(), self._dispatcher
         moved = {run.id: run for run in dispatcher.follow_verdicts(now, self.starts_nodes)}
-        ends = time.monotonic() + _TURN_SECONDS
-        for run in self._changed.values():
+        for run in self._advance(now):
             moved[run.id] = run
-            run.apply(_ADVANCE, now)
-            while run.machine.owes_work and time.monotonic() < ends:
-                run.apply(_ADVANCE, now)
             if run.machine.ready:
                 dispatcher.enqueue(run, now)
-            if time.monotonic() > ends:
-                self._agenda.wake()
-                break
         if self.starts_nodes:
             ends = time.monotonic() + _TURN_SECONDS
             for run in dispatcher.start_ready(now):
@@ -125,6 +118,20 @@ class Committer:
             if run.machine.owes_work:
                 self._agenda.note_change(run)
         return [run.flush(now, self._may_sleep) for run in moved.values()]
+
+    def _advance(self, now: int) -> list[Run]:
+        """A slice for each run before a second for any, so that a large one holds up no other."""
+        ends, advanced = time.monotonic() + _TURN_SECONDS, []
+        for run in self._changed.values():
+            advanced.append(run)
+            run.apply(_ADVANCE, now)
+            if time.monotonic() > ends:
+                self._agenda.wake()
+                return advanced
+        for run in advanced:
+            while run.machine.owes_work and time.monotonic() < ends:
+                run.apply(_ADVANCE, now)
+        return advanced
 
     async def _write(self, flushes: list[Flush]) -> list[Outcome]:
         """Until it succeeds nothing starts, and results gather in their machines."""

@@ -45,7 +45,7 @@ class LocalContext(NodeContext):
         self._report = report
         self._secrets = secrets
         self._limits = limits
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._streamed = 0
         self._masks: dict[str, StreamMask] = {}
@@ -58,7 +58,7 @@ class LocalContext(NodeContext):
     def inputs(self) -> Mapping[str, NodeInput]:
         return {
             node_id: NodeInput(decode(output), decode(metadata or "{}"))
-            for node_id, (output, metadata) in self._launch.inputs.items()
+            for node_id, (output, metadata) in self._launch.inputs().items()
         }
 
     def progress(self, fraction: float | None = None, message: str = "") -> None:
@@ -96,7 +96,7 @@ class LocalContext(NodeContext):
             function(*arguments)
         else:
             with contextlib.suppress(RuntimeError):  # The thread has outlived the server's loop.
-                self._loop.call_soon_threadsafe(function, *arguments)
+                self.loop.call_soon_threadsafe(function, *arguments)
 
     def _tell(self, report: Report) -> None:
         if not self.closed:

@@ -63,7 +63,7 @@ class _LocalExecution:
         self._context = LocalContext(run_id, launch, report, executor.secrets, executor.limits)
         self._timer: asyncio.TimerHandle | None = None
         self._handler = executor.registry.handlers[launch.type]
-        self._task = asyncio.create_task(self._run())
+        self._task = self._context.loop.create_task(self._run())
         executor.tasks.add(self._task)
 
     def abort(self) -> None:
@@ -75,7 +75,7 @@ class _LocalExecution:
     async def _run(self) -> None:
         context, handler, output, failure = self._context, self._handler, None, None
         if timeout_ms := self._launch.timeout_ms:
-            self._timer = asyncio.get_running_loop().call_later(timeout_ms / 1000, self._time_out)
+            self._timer = self._context.loop.call_later(timeout_ms / 1000, self._time_out)
         try:
             if context.traceparent:
                 make_current(context.traceparent)
@@ -98,7 +98,7 @@ class _LocalExecution:
     def _time_out(self) -> None:
         """The handler has a moment to unwind: to leave an output, and not to overlap its retry."""
         self._context.cancelled = True
-        self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self._give_up)
+        self._timer = self._context.loop.call_later(_UNWIND_SECONDS, self._give_up)
         if not self._handler.blocking:
             self._task.cancel()
 

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _FREE_RUNS = "runs"
 _LOADS_AT_ONCE = 8
 _POLL_SECONDS = 1
+_SLOW_TO_FREE = 20_000
 
 
 class OwnedElsewhereError(Exception):
@@ -91,6 +92,8 @@ class Residents:
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
             self.weight -= self._weights.pop(run.id)
+        if run.standing.node_count > _SLOW_TO_FREE and not run.visitors:
+            asyncio.get_running_loop().run_in_executor(None, run.machine.dismantle)
         if was_refused:
             self._strays.add(run.id)
         elif run.leaving:

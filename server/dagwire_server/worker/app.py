@@ -47,7 +47,7 @@ def work(config: WorkerConfig) -> None:
         policy = make_workspace(settings.policy, settings.plugins, config.endpoint.files)
         settings = replace(settings, policy=policy)
     _keep_token_from_handlers()
-    tuning.tune_collector()
+    tuning.tune_interpreter()
     uvloop.run(_work(config, settings))
 
 

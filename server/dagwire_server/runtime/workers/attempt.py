@@ -137,7 +137,7 @@ def _assignment(key: AttemptKey, launch: Launch) -> pb.Assignment:
         traceparent=launch.traceparent,
     )
     key.write(assignment.id)
-    for node_id, (output, metadata) in launch.inputs.items():
+    for node_id, (output, metadata) in launch.inputs().items():
         given = assignment.inputs[node_id]
         given.output_json = output.encode() if isinstance(output, str) else output
         given.metadata_json = metadata.encode()

@@ -30,7 +30,7 @@ def main() -> None:
         return
     _leave_signals_to_the_worker()
     tuning.allow_open_files()
-    tuning.tune_collector()
+    tuning.tune_interpreter()
     reports.sendall(frame(pickle.dumps(list(map(served_type, registry.catalogue.values())))))
     uvloop.run(Runner(registry, settings.limits, reports).run(orders))
 

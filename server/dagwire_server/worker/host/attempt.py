@@ -137,7 +137,7 @@ def _launch(assignment: pb.Assignment) -> Launch:
         attempt=assignment.id.attempt,
         type=assignment.type,
         params_json=assignment.params_json,
-        inputs={
+        inputs=lambda: {
             node_id: (left.output_json or b"null", left.metadata_json.decode())
             for node_id, left in assignment.inputs.items()
         },
