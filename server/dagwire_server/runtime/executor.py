@@ -47,15 +47,27 @@ class LocalExecutor:
         self.tasks: set[asyncio.Task[None]] = set()
         """Those of aborted attempts too, until they have unwound."""
 
-    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
-        return _LocalExecution(self, run_id, launch, report)
+    def launch(
+        self,
+        run_id: str,
+        launch: Launch,
+        report: Callable[[Report], None],
+        call: Callable[[NodeContext], Any] | None = None,
+    ) -> Execution:
+        """`call` stands in for the type's handler, which it must resemble."""
+        return _LocalExecution(self, run_id, launch, report, call)
 
 
 class _LocalExecution:
     """Whatever the handler does, it reports one ending, or none if it is aborted."""
 
     def __init__(
-        self, executor: LocalExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
+        self,
+        executor: LocalExecutor,
+        run_id: str,
+        launch: Launch,
+        report: Callable[[Report], None],
+        call: Callable[[NodeContext], Any] | None,
     ) -> None:
         self._executor = executor
         self._launch = launch
@@ -63,7 +75,7 @@ class _LocalExecution:
         self._context = LocalContext(run_id, launch, report, executor.secrets, executor.limits)
         self._timer: asyncio.TimerHandle | None = None
         self._handler = executor.registry.handlers[launch.type]
-        self._task = self._context.loop.create_task(self._run())
+        self._task = self._context.loop.create_task(self._run(call or self._handler.call))
         executor.tasks.add(self._task)
 
     def abort(self) -> None:
@@ -72,7 +84,7 @@ class _LocalExecution:
         self._task.cancel()
         self._task.add_done_callback(self._executor.tasks.discard)
 
-    async def _run(self) -> None:
+    async def _run(self, call: Callable[[NodeContext], Any]) -> None:
         context, handler, output, failure = self._context, self._handler, None, None
         if timeout_ms := self._launch.timeout_ms:
             self._timer = self._context.loop.call_later(timeout_ms / 1000, self._time_out)
@@ -81,9 +93,9 @@ class _LocalExecution:
                 make_current(context.traceparent)
             context.params = decode(self._launch.params_json)
             if handler.blocking:
-                output = await self._executor.threads.run(handler, context)
+                output = await self._executor.threads.run(handler.name, call, context)
             else:
-                output = await handler.call(context)
+                output = await call(context)
         except NodeError as error:
             output = error.output
             failure = Failure(error.reason, str(error), error.retryable, error.retry_after * 1000)

@@ -4,9 +4,10 @@ import asyncio
 import concurrent.futures
 import contextvars
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from dagwire.authoring import NodeContext, NodeDefinition, NodeError
+from dagwire.authoring import NodeContext, NodeError
 
 
 class HandlerThreads:
@@ -14,7 +15,9 @@ class HandlerThreads:
         self._most = most
         self._spare = threading.Semaphore(most)
 
-    async def run(self, handler: NodeDefinition, context: NodeContext) -> Any:
+    async def run(
+        self, node_type: str, call: Callable[[NodeContext], Any], context: NodeContext
+    ) -> Any:
         if not self._spare.acquire(blocking=False):
             message = f"{self._most:,} blocking handlers have not returned, most after a cancel"
             raise NodeError(message, reason="LIMIT_EXCEEDED")
@@ -26,13 +29,13 @@ class HandlerThreads:
             # An error travels as a result, since asyncio's futures refuse or rewrite some.
             output, failure = None, None
             try:
-                output = handler.call(context)
+                output = call(context)
             except BaseException as error:
                 failure = error
             self._spare.release()
             done.set_result((output, failure))
 
-        in_context, name = contextvars.copy_context().run, f"node-{handler.name}"
+        in_context, name = contextvars.copy_context().run, f"node-{node_type}"
         threading.Thread(target=in_context, args=(work,), name=name, daemon=True).start()
         output, failure = await asyncio.wrap_future(done)
         if failure:

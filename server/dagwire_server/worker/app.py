@@ -42,7 +42,8 @@ def work(config: WorkerConfig) -> None:
     Raises StartupError, and DagwireError if it is refused or leaves results undelivered.
     """
     logs.log_as_json(None)
-    settings = config.host
+    limits = replace(config.host.limits, running_nodes=config.capacity)
+    settings = replace(config.host, limits=limits)
     if settings.builtins:
         policy = make_workspace(settings.policy, settings.plugins, config.endpoint.files)
         settings = replace(settings, policy=policy)

@@ -1,7 +1,6 @@
 """An attempt that a worker runs, as its run's owner sees it. Nothing that it says is trusted."""
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -35,6 +34,7 @@ class RemoteAttempt:
         self.key: AttemptKey | None = None
         self._fleet = fleet
         self._loan = loan
+        self._awaited: dict[AttemptKey, RemoteAttempt] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._used_result = False
 
@@ -53,7 +53,8 @@ class RemoteAttempt:
         self.key = AttemptKey(run_id, launch.node_id, launch.attempt, launch.sequence)
         self._launch, self._report = launch, report
         self._context = LocalContext(run_id, launch, report, fleet.secrets, fleet.limits)
-        fleet.expect(self.key, self)
+        self._awaited = fleet.attempts_of(self.worker_id)
+        self._awaited[self.key] = self
         if launch.timeout_ms:
             # One that is adopted late may have ended in time, and needs a while to say so.
             least_ms = fleet.limits.worker_lease_ms if elapsed_ms else 0
@@ -114,7 +115,7 @@ class RemoteAttempt:
 
     def _stop_waiting(self) -> None:
         if self.key:
-            self._fleet.forget(self.key, self)
+            self._awaited.pop(self.key, None)
         if self._timer:
             self._timer.cancel()
 
@@ -127,20 +128,17 @@ class RemoteAttempt:
 
 
 def _assignment(key: AttemptKey, launch: Launch) -> pb.Assignment:
-    assignment = pb.Assignment(
-        type=launch.type,
-        params_json=launch.params_json,
-        timeout_ms=launch.timeout_ms,
-        key=launch.key,
-        idempotent=launch.idempotent,
-        has_cost_budget=launch.has_cost_budget,
-        traceparent=launch.traceparent,
-    )
+    assignment = pb.Assignment(type=launch.type, params_json=launch.params_json, key=launch.key)
     key.write(assignment.id)
+    # Setting a field takes time even if it is to its default.
+    for name in ("timeout_ms", "idempotent", "has_cost_budget", "traceparent"):
+        if value := getattr(launch, name):
+            setattr(assignment, name, value)
     for node_id, (output, metadata) in launch.inputs().items():
         given = assignment.inputs[node_id]
         given.output_json = output.encode() if isinstance(output, str) else output
-        given.metadata_json = metadata.encode()
+        if metadata:
+            given.metadata_json = metadata.encode()
     return assignment
 
 
@@ -155,9 +153,9 @@ def _read(text: bytes, what: str, limits: Limits) -> Any:
     if len(text) > limits.value_bytes:
         size = f"the size of {what}", len(text), limits.value_bytes
         raise ValueTooLargeError(over_limit(*size, "value_bytes"))
-    with contextlib.suppress(RecursionError):
-        try:
-            return decode(text) if text else None
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InvalidValueError(f"{what} from the worker is not JSON: {error}") from None
-    raise ValueTooLargeError(f"{what} is nested too deeply")
+    try:
+        return decode(text) if text else None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidValueError(f"{what} from the worker is not JSON: {error}") from None
+    except RecursionError:
+        raise ValueTooLargeError(f"{what} is nested too deeply") from None

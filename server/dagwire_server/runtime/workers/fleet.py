@@ -75,12 +75,9 @@ class Fleet:
         asyncio.get_running_loop().call_soon(self._claim, adopt.worker_id, key)
         return attempt
 
-    def expect(self, key: AttemptKey, attempt: RemoteAttempt) -> None:
-        self._lease(attempt.worker_id).attempts[key] = attempt
-
-    def forget(self, key: AttemptKey, attempt: RemoteAttempt) -> None:
-        if lease := self._leases.get(attempt.worker_id):
-            lease.attempts.pop(key, None)
+    def attempts_of(self, worker_id: str) -> dict[AttemptKey, RemoteAttempt]:
+        """Those whose results are awaited. Each puts itself in, and takes itself out."""
+        return self._lease(worker_id).attempts
 
     def locate(self, worker_id: str) -> tuple[int, Stream] | None:
         """The worker's latest stream, and the address of the replica that has it."""

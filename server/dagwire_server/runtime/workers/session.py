@@ -160,13 +160,15 @@ class Session:
 
     def _acknowledge(self, key: AttemptKey, *, refused: bool) -> None:
         response = self._response(_ENTRY_BYTES + len(key.node_id))
-        key.write(response.acknowledgements.add(refused=refused).id)
+        key.write((acknowledgement := response.acknowledgements.add()).id)
+        if refused:
+            acknowledgement.refused = True
 
     def _response(self, size: int) -> pb.WorkResponse:
         """The one to add so many bytes to."""
         if not self._outbox or self._last_bytes + size > PAGE_BYTES:
             self._outbox.append(pb.WorkResponse())
             self._last_bytes = 0
+            self._to_send.set()
         self._last_bytes += size
-        self._to_send.set()
         return self._outbox[-1]

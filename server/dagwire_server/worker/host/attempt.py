@@ -3,7 +3,6 @@
 import asyncio
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from dagwire.authoring import NodeContext, NodeError
@@ -20,14 +19,10 @@ from dagwire_server.core.commands import (
 )
 from dagwire_server.core.records import Usage
 from dagwire_server.graph.params import params_problems
-from dagwire_server.limits import CHUNK_CHARS, Limits
-from dagwire_server.masking import Secrets
-from dagwire_server.nodes.registry import Registry
+from dagwire_server.limits import CHUNK_CHARS
 from dagwire_server.runtime.executor import Execution, LocalExecutor
 from dagwire_server.values import quote, shorten
 
-_NO_SECRETS = Secrets({})
-"""The server fills in secrets, and masks them in all that comes back."""
 CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
 
 Tell = Callable[[pb.Update | pb.Result], object]
@@ -40,10 +35,9 @@ class Attempt:
     that is still in use.
     """
 
-    def __init__(self, assignment: pb.Assignment, registry: Registry, tell: Tell) -> None:
+    def __init__(self, assignment: pb.Assignment, tell: Tell) -> None:
         self._id = assignment.id
         self._assignment = assignment
-        self._registry = registry
         self._tell = tell
         self._usage = Usage()
         self._execution: Execution | None = None
@@ -51,17 +45,15 @@ class Attempt:
         self._ending: AttemptEnded | None = None
         self._is_told = False
 
-    def start(self, limits: Limits) -> None:
-        name = self._assignment.type
-        if (handler := self._registry.handlers.get(name)) is None:
-            self._fail(Failure("NOT_ALLOWED", f"the worker does not serve {quote(name)}"))
+    def start(self, executor: LocalExecutor) -> None:
+        launch, registry = _launch(self._assignment), executor.registry
+        if (handler := registry.handlers.get(launch.type)) is None:
+            self._fail(Failure("NOT_ALLOWED", f"the worker does not serve {quote(launch.type)}"))
             return
         self._loop = asyncio.get_running_loop()
-        self._call = handler.call
-        watched = replace(handler, call=self._call_blocking if handler.blocking else self._await)
-        registry = replace(self._registry, handlers={name: watched})
-        executor = LocalExecutor(registry, _NO_SECRETS, limits)
-        self._execution = executor.launch(self._id.run_id, _launch(self._assignment), self._hear)
+        self._call, self._kind = handler.call, registry.catalogue[launch.type]
+        watched = self._call_blocking if handler.blocking else self._await
+        self._execution = executor.launch(self._id.run_id, launch, self._hear, watched)
 
     def stop(self, why: Failure) -> None:
         if self._execution and not self._ending:
@@ -90,8 +82,7 @@ class Attempt:
         if context.cancelled:  # Before its thread began, so its place may already be another's.
             raise NodeError(CANCELLED.message)
         # The server knows nothing of this worker's policy, and may hold another worker's schema.
-        kind = self._registry.catalogue[self._assignment.type]
-        for problem in params_problems(kind, context.params):
+        for problem in params_problems(self._kind, context.params):
             raise NodeError(str(problem), reason=problem.reason, retryable=False)
 
     def _leave(self) -> None:

@@ -9,11 +9,16 @@ from typing import Any
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.commands import Failure
 from dagwire_server.limits import Limits
+from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
+from dagwire_server.runtime.executor import LocalExecutor
 from dagwire_server.worker.host.attempt import CANCELLED, Attempt
 from dagwire_server.worker.wire import INTERRUPTED, FrameReader, frame, key_of
 
 logger = logging.getLogger(__name__)
+
+_RESULTS_PER_REPORT = 32
+"""The server can then work on some while the rest are being made."""
 
 
 def _log_stray_error(_loop: object, context: dict[str, Any]) -> None:
@@ -23,8 +28,9 @@ def _log_stray_error(_loop: object, context: dict[str, Any]) -> None:
 
 class Runner:
     def __init__(self, registry: Registry, limits: Limits, reports: socket.socket) -> None:
-        self._registry = registry
-        self._limits = limits
+        # The server fills in secrets, and masks them in all that comes back.
+        self._executor = LocalExecutor(registry, Secrets({}), limits)
+        self._unsent = pb.WorkRequest()
         self._reports = reports
         self._running: dict[bytes, Attempt] = {}
         self._one_ended = asyncio.Event()
@@ -40,29 +46,40 @@ class Runner:
         while self._running:
             self._one_ended.clear()
             await self._one_ended.wait()
-        await self._registry.close()
+        self._send()
+        await self._executor.registry.close()
 
     def _obey(self, content: bytes) -> None:
         order = pb.WorkResponse.FromString(content)
         if order.HasField("welcome"):
             terms = order.welcome
-            self._limits = replace(
-                self._limits, value_bytes=terms.value_bytes, stream_bytes=terms.stream_bytes
+            self._executor.limits = replace(
+                self._executor.limits,
+                value_bytes=terms.value_bytes,
+                stream_bytes=terms.stream_bytes,
             )
         for assignment in order.assignments:
-            started = Attempt(assignment, self._registry, self._tell)
+            started = Attempt(assignment, self._tell)
             self._running[key_of(assignment.id)] = started
-            started.start(self._limits)
+            started.start(self._executor)
         for cancelled in order.cancels:
             if attempt := self._running.get(key_of(cancelled)):
                 attempt.stop(CANCELLED)
 
     def _tell(self, news: pb.Update | pb.Result) -> None:
         if isinstance(news, pb.Update):
-            report = pb.WorkRequest(updates=[news])
-        else:
-            report = pb.WorkRequest(results=[news])
-            del self._running[key_of(news.id)]
-            self._one_ended.set()
-        # At once, since the next handler may block the loop. The worker makes the batches.
-        self._reports.sendall(frame(report.SerializeToString()))
+            self._unsent.updates.append(news)
+            self._send()  # At once, since its handler may go on to block the loop.
+            return
+        if not self._unsent.results:
+            asyncio.get_running_loop().call_soon(self._send)
+        self._unsent.results.append(news)
+        if len(self._unsent.results) == _RESULTS_PER_REPORT:
+            self._send()
+        del self._running[key_of(news.id)]
+        self._one_ended.set()
+
+    def _send(self) -> None:
+        report, self._unsent = self._unsent.SerializeToString(), pb.WorkRequest()
+        if report:
+            self._reports.sendall(frame(report))
