@@ -8,9 +8,12 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from dagwire_server.errors import UnavailableError
 
+_CROWD = 10
+_PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS = 0.0004, 0.04
+
 
 class Subscription:
-    def __init__(self, owner: "Subscriptions", is_watcher: bool) -> None:
+    def __init__(self, owner: "Subscriptions", crowd: "set[Subscription]", is_watcher: bool) -> None:
         self.changed = asyncio.Event()
         self.is_watcher = is_watcher
         self.behind_since: float | None = time.monotonic()
@@ -18,12 +21,18 @@ class Subscription:
         self.quiet_until = 0
         """Between the start of its last wait and this position in the log, it missed nothing."""
         self._owner = owner
+        self._crowd = crowd
+        """All who share its topic."""
 
     async def wait(self) -> None:
         """Until there may be news since the last wait."""
         if self._owner.is_closed and not self.changed.is_set():
             raise UnavailableError("the server is shutting down: ask again once it is back")
-        self.behind_since = None
+        woken, self.behind_since = self.behind_since or 0, None
+        # A message costs far more than an event in it, so a crowd is sent fewer and fuller ones.
+        pause = min(len(self._crowd) * _PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS)
+        if len(self._crowd) >= _CROWD and (left := woken + pause - time.monotonic()) > 0:
+            await asyncio.sleep(left)
         await self.changed.wait()
         self.behind_since = time.monotonic()
         self.changed.clear()
@@ -44,7 +53,8 @@ class Subscriptions:
     def to(self, topic: Hashable, *, is_watcher: bool = True) -> Iterator[Subscription]:
         if not self.by_topic:
             self.began.set()
-        self.by_topic.setdefault(topic, set()).add(news := Subscription(self, is_watcher))
+        crowd = self.by_topic.setdefault(topic, set())
+        crowd.add(news := Subscription(self, crowd, is_watcher))
         try:
             yield news
         finally:
