@@ -11,6 +11,15 @@ from tests.scripted_model import Reply
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
+CROSSED_LABELS = """() => [...document.querySelectorAll(".wire-label")].filter(label => {
+    const {left, right, top, bottom} = label.getBoundingClientRect();
+    const crosses = path => Array.from({length: path.getTotalLength() / 4}).some((_, step) => {
+        const {x, y} = path.getPointAtLength(4 * step).matrixTransform(path.getScreenCTM());
+        return left < x && x < right && top < y && y < bottom;
+    });
+    return [...document.querySelectorAll("[data-edge]")].filter(crosses).length !== 1;
+}).map(label => label.textContent)"""
+
 
 async def test_the_graph_is_drawn_live_and_says_why_nodes_wait_or_were_skipped(visitor, client):
     run = await client.submit(
@@ -22,32 +31,40 @@ async def test_the_graph_is_drawn_live_and_says_why_nodes_wait_or_were_skipped(v
             node("ship", join="any", depends_on="careful"),
             node("audit", join="any", depends_on="careful"),
             node("rescue"),
+            node("both", depends_on="quick"),
+            node("unwanted", if_="false"),
             edges=[
                 edge("rate", "careful", "$.risk == 'high'"),
                 edge("rate", "quick", "length($.risk) == 3"),
                 edge("rate", "ship", "$.risk == 'low'"),
                 edge("rate", "audit", "length($.risk) == 4"),
                 edge("held", "rescue", on="failed"),
+                edge("rate", "both", "$.risk == 'high'"),
+                edge("rate", "unwanted", "$.risk == 'high'"),
             ],
         )
     )
     await visitor.visit(f"runs/{run.id}", node="rate")
     await expect(visitor.node("held", "running")).to_be_visible()
     await expect(visitor.panel).to_contain_text("Waiting for 1 earlier node:held")
-    assert set((await visitor.edges(8)).values()) == {"open"}
+    assert set((await visitor.edges(11)).values()) == {"open"}
 
     await client.run(graph(node("a", "open", {"name": "live"})))
     await visitor.sees_run("Completed")
-    assert await visitor.edges(8) == {
+    assert await visitor.edges(11) == {
         "held rate": "taken",
         "held rescue": "untaken",
         "rate careful": "taken",
         "rate quick": "untaken",
-        "rate ship": "untaken",
+        "rate ship": "unrecorded",
+        "rate both": "unrecorded",
+        "quick both": "untaken",
+        "rate unwanted": "taken",
         "rate audit": "unrecorded",
         "careful ship": "taken",
         "careful audit": "taken",
     }
+    assert await visitor.page.evaluate(CROSSED_LABELS) == []
     await visitor.node("quick", "skipped").click()
     await expect(visitor.panel).to_contain_text("is false: length($.risk) == 3")
 
@@ -80,7 +97,7 @@ async def test_a_node_shows_its_params_output_attempts_cost_and_stream(visitor, 
             node("exact", "echo", {"n": huge}),
             node("flaky", "fail", {"times": 1, "message": "not yet"}, retry=1),
             node("paid", "spend", {"input_tokens": 1200, "output_tokens": 34, "cost": 0.25}),
-            node("talker", "talk", {"chunks": ["one ", "two"]}),
+            node("talker", "talk", {"chunks": ["\x1b[3", "2mone\x1b[0m ", "two"]}),
             node("large", "big", {"text": "é", "size": 200_000}),
         )
     )
@@ -153,7 +170,8 @@ async def test_children_have_their_edges_however_they_were_made(visitor, client,
     model.script(Reply(calls=[("echo", {})]), "done")
     run = await client.run(
         graph(
-            node("saved", "graph", {"template": "pair"}),
+            node("saved", "graph", {"template": "pair@1"}),
+            node("latest", "graph", {"template": "pair"}),
             node("plan", "value", {"graph": graph(*chain(3))}),
             node("computed", "graph", {"graph": "${{ nodes.plan.output.graph }}"}),
             node("loop", "value", "${{ iteration }}", until="$ == 1"),
@@ -170,6 +188,10 @@ async def test_children_have_their_edges_however_they_were_made(visitor, client,
     }.items():
         await visitor.go(f"runs/{run.id}", **{"in": parent})
         assert set(await visitor.edges(len(edges))) == edges
+    await visitor.go(f"runs/{run.id}", node="latest/b")
+    await expect(visitor.page.get_by_text("does not record this graph's edges")).to_be_visible()
+    await expect(visitor.node("b", "completed")).to_be_visible()
+    assert await visitor.edges(0) == {}
 
 
 async def test_an_open_run_is_drawn_as_it_grows(visitor, client):
@@ -180,6 +202,15 @@ async def test_an_open_run_is_drawn_as_it_grows(visitor, client):
     await expect(visitor.node("b", "completed")).to_be_visible()
     assert await visitor.edges(1) == {"a b": "taken"}
 
+    requests = []
+    visitor.page.on("request", lambda request: requests.append(request.url))
+    async with visitor.holding("GetRun"):
+        for at in range(5):
+            await client.extend(run.id, [node(f"c{at}", depends_on="b")])
+    await expect(visitor.node("c4", "completed")).to_be_visible()
+    assert set((await visitor.edges(6)).values()) == {"taken"}
+    assert sum(url.endswith("GetRun") for url in requests) == 1
+
 
 async def test_the_timeline_marks_the_critical_path(visitor, client):
     run = await client.submit(
@@ -187,7 +218,10 @@ async def test_the_timeline_marks_the_critical_path(visitor, client):
             node("start"),
             node("slow", "gate", {"name": "critical"}, depends_on="start"),
             node("fast", "echo", depends_on="start"),
-            node("end", depends_on=["slow", "fast"]),
+            node("hi", depends_on="slow"),
+            node("lo", if_="false", depends_on="slow"),
+            node("off", if_="false", depends_on="hi"),
+            node("end", depends_on=["off", "lo", "fast"], join="any"),
         )
     )
     await until(client.watch(run.id), "node_completed", "fast")
@@ -195,9 +229,9 @@ async def test_the_timeline_marks_the_critical_path(visitor, client):
     await expect(visitor.node("slow", "running")).to_be_visible()
     await client.run(graph(node("a", "open", {"name": "critical"})))
     await visitor.sees_run("Completed")
-    await expect(visitor.page.locator(".critical b")).to_have_text(["start", "slow", "end"])
+    await expect(visitor.page.locator(".critical b")).to_have_text(["start", "slow", "hi", "end"])
     await visitor.page.get_by_label("Critical path only").check()
-    await expect(visitor.page.get_by_role("option")).to_have_count(3)
+    await expect(visitor.page.get_by_role("option")).to_have_count(4)
 
 
 async def test_thousands_of_nodes_take_few_elements_and_each_can_be_reached(visitor, client):
@@ -224,5 +258,7 @@ async def test_thousands_of_nodes_take_few_elements_and_each_can_be_reached(visi
     await expect(visitor.node("each #2999", "completed")).to_be_in_viewport()
     assert await everything.count() < 1000
 
+    await visitor.go(f"runs/{(await client.run(graph(*chain(14)))).id}")
+    await expect(visitor.node("n13", "completed")).to_be_in_viewport(ratio=0.9)
     await visitor.go(f"runs/{(await client.run(graph(*chain(1200)))).id}")
     await expect(visitor.page.locator(".cells header")).to_have_text(["n100"] * 12)

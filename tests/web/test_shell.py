@@ -2,17 +2,24 @@
 
 import asyncio
 import subprocess
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import expect
 
-from tests.api.http.clients import ENGINE, HTTP, link_of
+from dagwire_server.api.listening import bind
+from tests.api.http.clients import ENGINE
 from tests.api.tokens import make_token, unique
 from tests.graphs import graph, node
 from tests.harness import DAGWIRE, PLUGIN
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest.fixture
+def held_address():
+    """Bound but not listening: a server that names the port gets it, and no other is given it."""
+    with bind("127.0.0.1:0") as holder:
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 async def test_the_page_asks_for_a_token_and_keeps_it_out_of_the_address(visitor):
@@ -22,10 +29,23 @@ async def test_the_page_asks_for_a_token_and_keeps_it_out_of_the_address(visitor
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("alert")).to_have_text("The server did not accept that token.")
     await page.get_by_label("Token").fill(visitor.server.token)
+    await page.get_by_label("Stay signed in").check()
     await page.keyboard.press("Enter")
     await expect(page.get_by_text("There is no such run")).to_be_visible()
 
+    for broken in ("%", "%ff"):
+        await page.goto(f"{visitor.origin}#token={broken}")
+        await expect(page.get_by_role("alert")).to_contain_text("did not accept")
+        await page.reload()
+        await expect(page.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
+
+    await visitor.go("new")
+    await page.get_by_label("Graph document").fill("name: private")
+    await visitor.go("new", **{"from": "abc"})
+    await expect(page.get_by_role("alert")).to_contain_text("no run")
+    await expect(page.get_by_role("button", name="Submit")).to_have_count(0)
     await visitor.press("Sign out")
+    assert await page.evaluate("Object.values(sessionStorage)") == []
     await page.goto(f"{visitor.origin}#token={visitor.server.token}")
     await expect(page).to_have_url(f"{visitor.origin}#/runs")
     await page.reload()
@@ -70,6 +90,8 @@ async def test_runs_are_listed_as_they_come_and_filtered(visitor):
     await page.get_by_role("link", name="Newest").click()
     await page.get_by_role("link", name="env=test").first.click()
     await expect(names).to_have_text(["two", "one"])
+    await page.get_by_label("Labels").fill("team")
+    await expect(page.get_by_text("not a label filter")).to_be_visible()
     await page.get_by_label("Labels").fill("team=a, b, env=test")
     await expect(names).to_have_text(["one"])
     await page.get_by_role("link", name="Failed").click()
@@ -130,9 +152,10 @@ async def test_a_hidden_tab_lets_go_of_its_stream_and_catches_up_later(visitor, 
     await visitor.sees_run("Cancelled")
 
 
-async def test_a_run_is_followed_across_a_restart_with_no_event_repeated(visitor, start_server):
-    server = visitor.server = start_server(*HTTP, "--plugin", PLUGIN)
-    server.flags = ["--http", urlsplit(link_of(server)).netloc, "--plugin", PLUGIN]
+async def test_a_run_is_followed_across_a_restart_with_no_event_repeated(
+    visitor, held_address, start_server
+):
+    server = visitor.server = start_server("--http", held_address, "--plugin", PLUGIN)
     plan = graph(
         node("before", "talk", {"chunks": ["said once"]}),
         node("ask", "human", {"prompt": "Go on?"}, depends_on="before"),
@@ -147,6 +170,7 @@ async def test_a_run_is_followed_across_a_restart_with_no_event_repeated(visitor
     await script_lost.wait()
     server.kill()
     await expect(visitor.page.get_by_text("Reconnecting")).to_be_visible()
+    server.address = "127.0.0.1:0"
     server.start()
     async with server.client() as client:
         await client.approve(run.id, "ask", by="ada")

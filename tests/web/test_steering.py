@@ -14,7 +14,7 @@ SCHEMA = {
         "amount": {"type": "integer", "minimum": 1},
         "speed": {"enum": ["slow", "fast"], "default": "slow"},
         "urgent": {"type": "boolean"},
-        "address": {"properties": {"city": {"type": "string"}}},
+        "address": {"properties": {"city": {"type": "string"}}, "required": ["city"]},
         "tags": {"type": "array"},
         "note": {"type": "string"},
     },
@@ -30,6 +30,8 @@ async def test_the_inbox_answers_with_a_form_made_from_the_schema(visitor, clien
     run = await client.run(graph(node("ask", "human", {"prompt": "Refund?", "schema": SCHEMA})))
     await visitor.visit("inbox")
     question = visitor.page.get_by_role("article").filter(has_text="Refund?")
+    await expect(question).to_contain_text("amountAt least 1.")
+    await expect(question.get_by_role("group")).to_have_text("address (optional)city")
     typed = {"Account": "007", "amount": "0", "city": "Oslo", "tags": "[1]", "Your name": "ada"}
     for label, text in typed.items():
         await question.get_by_label(label).fill(text)
@@ -40,6 +42,7 @@ async def test_the_inbox_answers_with_a_form_made_from_the_schema(visitor, clien
     await question.get_by_label("amount").fill(str(10**30 + 1))
     await visitor.press("Approve", question)
     await expect(question).to_have_count(0)
+    await expect(visitor.page.locator("main > .page")).to_be_focused()
     answer = await client.output(run.id, "ask")
     assert answer["by"] == "ada"
     assert answer["data"] == {
@@ -66,6 +69,21 @@ async def test_a_named_approver_rejects_in_their_own_name_and_cannot_steer(visit
     assert await visitor.edges(1) == {"ask undo": "taken"}
     answer = await client.output(run.id, "ask")
     assert (answer["approved"], answer["by"], answer["comment"]) == (False, name, "too risky")
+
+
+async def test_one_who_may_not_answer_is_told_first_and_the_parent_waits(visitor, client):
+    name = unique("submitter")
+    token = await make_token(visitor.server, "admin", name=name)
+    others = node("others", "human", {"prompt": "?", "approvers": ["ada"]}, for_each=[1])
+    barred = node("barred", "human", {"prompt": "?", "not_submitter": True})
+    async with visitor.server.client(token=token) as submitter:
+        run = await submitter.run(graph(others, barred))
+    await visitor.visit(f"runs/{run.id}", token, node="barred")
+    await expect(visitor.node("others", "waiting")).to_be_visible()
+    await expect(visitor.panel).to_contain_text(f"{name} submitted the run, so another must")
+    await visitor.go(f"runs/{run.id}", node="others/0")
+    await expect(visitor.panel).to_contain_text(f"{name} is not among the approvers")
+    await expect(visitor.page.get_by_role("button", name="Approve")).to_have_count(0)
 
 
 async def test_a_run_is_paused_resumed_cancelled_and_retried(visitor, client):
@@ -110,9 +128,12 @@ async def test_a_fork_takes_new_params_and_input(visitor, client):
     await visitor.press("Start fork")
     await expect(visitor.dialog.get_by_role("alert")).to_contain_text("JSON")
     await visitor.dialog.get_by_label("Params of say").fill('{"a": 2}')
+    await visitor.press("Start fork")
+    await expect(visitor.dialog.get_by_role("alert")).to_contain_text('cannot remove the key "to"')
+    await visitor.dialog.get_by_label("Params of say").fill('{"a": 2, "to": "${{ input.to }}"}')
     await visitor.dialog.get_by_role("textbox", name="Input").fill('{"to": "y"}')
     await visitor.press("Start fork")
-    await expect(visitor.panel).to_contain_text(f"forked_from={run.id}")
+    await expect(visitor.panel).to_contain_text(f"dagwire.forked_from={run.id}")
     assert (await client.wait(shown_run_id(visitor))).output["say"] == {"a": 2, "to": "y"}
     await visitor.node("kept", "completed").click()
     await expect(visitor.panel).to_contain_text("reused from an earlier run")
@@ -143,3 +164,12 @@ async def test_the_editor_points_at_faults_and_submits_once_if_a_reply_is_lost(v
     await page.wait_for_function(
         "() => document.querySelector('textarea')?.value.includes('\"n\": 7')"
     )
+
+    lost = await visitor.lose_first_reply("SubmitGraph")
+    await visitor.press("Submit")
+    await lost.wait()
+    await expect(page.get_by_text("may have started a run")).to_be_visible()
+    await page.get_by_label("Dry run").check()
+    await visitor.press("Submit")
+    await expect(page.locator(".run-header .dry-run")).to_have_text("Dry run")
+    assert len([run async for run in client.list(name=name)]) == 3

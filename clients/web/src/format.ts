@@ -37,4 +37,9 @@ export function size(bytes: number): string {
   return bytes < 2 ** 20 ? `${Math.ceil(bytes / 1024)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 }
 
+// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it looks for.
+const TERMINAL_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)/g;
+/** Without a terminal's colours and other codes, even one that a stream has only begun. */
+export const plain = (text: string) => text.replace(TERMINAL_CODE, "");
+
 export const capitalised = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);

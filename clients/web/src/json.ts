@@ -18,6 +18,15 @@ function keepExact(_key: string, value: unknown, context?: { source: string }) {
 
 export const parseExact = (text: string): unknown => JSON.parse(text, keepExact);
 
+/** What a person typed into the field with this label. */
+export function parseEntered(label: string, text: string): unknown {
+  try {
+    return parseExact(text);
+  } catch (error) {
+    throw new Error(`${label} is not JSON: ${(error as Error).message}`);
+  }
+}
+
 export const indented = (value: unknown) => JSON.stringify(value, null, 2);
 
 /** An object or a list. */

@@ -8,7 +8,9 @@ type Query = Record<string, string | undefined>;
 function read() {
   const linkToken = /^#token=(.+)/.exec(location.hash)?.[1];
   if (linkToken) {
-    signIn(decodeURIComponent(linkToken));
+    // Unlike `decodeURIComponent`, this takes a broken escape as it stands.
+    const escaped = linkToken.replace(/[+&]/g, encodeURIComponent);
+    signIn(new URLSearchParams(`token=${escaped}`).get("token") ?? "");
     history.replaceState(null, "", "#/runs");
   }
   const [path = "", search] = location.hash.slice(2).split("?");
@@ -40,6 +42,7 @@ export function go(target: string) {
 
 /** For changes that Back should not have to undo one by one, such as the selection. */
 export function adjust(changes: Query) {
+  route.value = read(); // A link may have been followed whose `hashchange` has yet to come.
   history.replaceState(null, "", hrefWith(changes));
   route.value = read();
 }

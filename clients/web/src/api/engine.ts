@@ -1,7 +1,7 @@
 import { Code, ConnectError, createClient, type Interceptor } from "@connectrpc/connect";
 import { createConnectTransport } from "@connectrpc/connect-web";
 import { EngineService } from "../gen/dagwire/v1/engine_pb";
-import { signOut, token } from "./session";
+import { refuse, token } from "./session";
 
 const authorise: Interceptor = (next) => async (request) => {
   const sent = token.value;
@@ -9,9 +9,7 @@ const authorise: Interceptor = (next) => async (request) => {
   try {
     return await next(request);
   } catch (error) {
-    if (hasCode(error, Code.Unauthenticated) && sent === token.value) {
-      signOut("The server did not accept that token.");
-    }
+    if (hasCode(error, Code.Unauthenticated) && sent === token.value) refuse(sent);
     throw error;
   }
 };

@@ -4,20 +4,36 @@ import { Role, type Token } from "../gen/dagwire/v1/access_pb";
 import { shared } from "../shared";
 
 const KEY = "dagwire.token";
+const PERSONAL_KEYS = [KEY, "dagwire.draft", "dagwire.responder"];
 
 export const token = shared(sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY));
 export const caller = shared<Token | undefined>(undefined);
 export const signOutReason = shared("");
 
 export function signIn(secret: string, remember = false) {
+  if (!/^[ -~]+$/.test(secret)) return refuse(secret); // No header could carry it.
   (remember ? localStorage : sessionStorage).setItem(KEY, secret);
   token.value = secret;
   caller.value = undefined;
 }
 
-export function signOut(reason = "") {
-  sessionStorage.removeItem(KEY);
-  localStorage.removeItem(KEY);
+/** Forgets only that token: a bad link must not cost the one that is remembered. */
+export function refuse(secret: string | null) {
+  for (const storage of [sessionStorage, localStorage]) {
+    if (storage.getItem(KEY) === secret) storage.removeItem(KEY);
+  }
+  leave("The server did not accept that token.");
+}
+
+/** Leaves the next person nothing of this one's. */
+export function signOut() {
+  for (const storage of [sessionStorage, localStorage]) {
+    for (const key of PERSONAL_KEYS) storage.removeItem(key);
+  }
+  leave("");
+}
+
+function leave(reason: string) {
   signOutReason.value = reason;
   token.value = null;
   caller.value = undefined;

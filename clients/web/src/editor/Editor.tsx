@@ -1,15 +1,16 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { useAction } from "../api/action";
 import { engine } from "../api/engine";
+import { useRepeating } from "../api/polling";
 import { counted } from "../format";
 import type { Fault } from "../gen/dagwire/v1/engine_pb";
 import { GraphView } from "../graph/GraphView";
 import { indented } from "../json";
-import { adjust, go, runHref } from "../route";
+import { adjust, go, href, runHref } from "../route";
 import { readRun } from "../run/document";
 import type { RunNode } from "../run/node";
 import { useStored, useTitle } from "../ui/hooks";
-import { Empty, Problem } from "../ui/notices";
+import { Empty, Loading, Note, Problem } from "../ui/notices";
 import { StatusBadge } from "../ui/status";
 import { CodeArea, selectRange } from "./CodeArea";
 import { useVerdict } from "./validation";
@@ -36,23 +37,26 @@ edges:
 export function Editor({ copyOf }: { copyOf?: string }) {
   useTitle("New run");
   const [text, setText] = useStored(sessionStorage, "draft", STARTER);
-  const [inputJson, setInputJson] = useState("");
+  const [input, setInput] = useState("");
+  const inputJson = input.trim();
   const [dry, setDry] = useState(false);
   const [selected, select] = useState<RunNode>();
   const area = useRef<HTMLTextAreaElement>(null);
   const { faults, faultCount, preview, error: unchecked } = useVerdict(text, inputJson);
-  const { busy, error, perform } = useAction();
+  const { busy, error, inDoubt, perform } = useAction();
 
-  useEffect(() => {
-    if (!copyOf) return;
-    perform(async () => {
-      setText(indented((await readRun(copyOf)).document));
+  const uncopied = useRepeating(
+    async (signal) => {
+      if (!copyOf) return;
+      setText(indented((await readRun(copyOf, signal)).document));
       adjust({ from: undefined });
-    });
-  }, [copyOf]);
+    },
+    [copyOf],
+  );
+  if (copyOf) return uncopied ? <Problem error={uncopied} /> : <Loading />;
 
   const submit = () =>
-    perform(async (requestId) => {
+    perform([text, inputJson, dry], async (requestId) => {
       const source = { case: "document", value: text } as const;
       const run = await engine.submitGraph({
         source,
@@ -94,7 +98,11 @@ export function Editor({ copyOf }: { copyOf?: string }) {
         </span>
         <div class="actions">
           <label class="check" title="Only nodes without side effects really run">
-            <input type="checkbox" onChange={(event) => setDry(event.currentTarget.checked)} />
+            <input
+              type="checkbox"
+              checked={dry}
+              onChange={(event) => setDry(event.currentTarget.checked)}
+            />
             Dry run
           </label>
           <button type="submit" class="primary" title="Ctrl+Enter" aria-disabled={busy}>
@@ -111,12 +119,22 @@ export function Editor({ copyOf }: { copyOf?: string }) {
             rows={1}
             spellcheck={false}
             placeholder="A JSON object that overrides the graph's own input (optional)"
-            onInput={(event) => setInputJson(event.currentTarget.value.trim())}
+            value={input}
+            onInput={(event) => setInput(event.currentTarget.value)}
           />
         </label>
       </section>
       <section class="stage editor-result">
         <Problem error={error ?? unchecked} />
+        {inDoubt && (
+          <Note status="waiting">
+            <p>
+              An earlier submit got no reply, and may have started a run: see{" "}
+              <a href={href("runs")}>Runs</a>. The same graph and input again will not start a
+              second, but changed ones will.
+            </p>
+          </Note>
+        )}
         {faults?.length ? (
           <ul class="faults" aria-label="Faults">
             {faults.slice(0, FAULTS_SHOWN).map((fault) => (

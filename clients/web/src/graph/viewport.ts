@@ -6,7 +6,9 @@ import type { Box, Size } from "./geometry";
 
 const MARGIN = 32;
 const SCALES: [number, number] = [0.05, 3];
-/** A tall drawing opens at its top, rather than any smaller than this. */
+/** A drawing opens whole if that takes no smaller a scale than this. */
+const OVERVIEW_SCALE = 0.35;
+/** A taller one opens at its top, at this. */
 const LEGIBLE_SCALE = 0.55;
 
 export function useViewport(size: Size, greatestScale: number) {
@@ -16,10 +18,11 @@ export function useViewport(size: Size, greatestScale: number) {
   const behaviour = useMemo(() => zoom<HTMLDivElement, unknown>().scaleExtent(SCALES), []);
   const framed = () => select(frame.current as HTMLDivElement);
 
-  function fit(leastScale = 0) {
+  function fit(opening = false) {
     const { clientWidth, clientHeight } = frame.current as HTMLDivElement;
     const across = (clientWidth - 2 * MARGIN) / size.width;
-    const down = Math.max(leastScale, (clientHeight - 2 * MARGIN) / size.height);
+    const whole = (clientHeight - 2 * MARGIN) / size.height;
+    const down = opening && whole < OVERVIEW_SCALE ? LEGIBLE_SCALE : whole;
     const scale = Math.max(SCALES[0], Math.min(greatestScale, across, down));
     const x = Math.round((clientWidth - size.width * scale) / 2);
     const y = Math.round(Math.max(MARGIN, (clientHeight - size.height * scale) / 2));
@@ -36,7 +39,7 @@ export function useViewport(size: Size, greatestScale: number) {
   }, []);
 
   useLayoutEffect(() => {
-    const refit = () => movedByUser.current || fit(LEGIBLE_SCALE);
+    const refit = () => movedByUser.current || fit(true);
     refit();
     const observer = new ResizeObserver(refit);
     observer.observe(frame.current as HTMLDivElement);

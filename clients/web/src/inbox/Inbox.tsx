@@ -10,7 +10,7 @@ import { Question } from "./Question";
 export function Inbox({ value, error }: Polled<ListApprovalsResponse>) {
   useTitle("Inbox");
   return (
-    <div class="page narrow">
+    <div class="page narrow" tabIndex={-1}>
       <h1>Inbox</h1>
       <Refusal error={error} />
       {!value && !error && <Loading />}

@@ -9,7 +9,7 @@ import type { HumanApprovalRequest } from "../gen/dagwire/v1/events_pb";
 import { parseExact } from "../json";
 import { entered, Field } from "../ui/forms";
 import { useStored } from "../ui/hooks";
-import { Problem } from "../ui/notices";
+import { Note, Problem } from "../ui/notices";
 import { Facts, ValueSection } from "../ui/sections";
 import { type Schema, SchemaFields, valueAt, wholeForm } from "./SchemaFields";
 
@@ -22,6 +22,9 @@ interface Props {
 /** What a `human` node asks, and the form that answers it. */
 export function Question(props: Props) {
   const { prompt, contextJson, storedContext, approvers, dueUnixMicros, barred } = props.request;
+  const objection = may(Role.APPROVE)
+    ? objectionTo(caller.value?.name, props.request)
+    : "Your token may not answer approvals.";
   return (
     <div class="question">
       <p class="prompt">{prompt}</p>
@@ -37,18 +40,23 @@ export function Question(props: Props) {
         runId={props.runId}
         value={{ text: contextJson, stored: storedContext }}
       />
-      {may(Role.APPROVE) ? (
-        <Answer {...props} />
-      ) : (
-        <small>Your token may not answer approvals.</small>
-      )}
+      {objection ? <small>{objection}</small> : <Answer {...props} />}
     </div>
   );
 }
 
-function Answer({ runId, nodeId, request: { approvalId, schemaJson } }: Props) {
+/** Why the server would refuse an answer in this name. */
+function objectionTo(name: string | undefined, { approvers, barred }: HumanApprovalRequest) {
+  if (!name) return undefined;
+  if (name === barred) return `${name} submitted the run, so another must answer.`;
+  if (approvers.length && !approvers.includes(name)) return `${name} is not among the approvers.`;
+}
+
+function Answer({ runId, nodeId, request }: Props) {
+  const { approvalId, schemaJson } = request;
   const { busy, error, perform } = useAction();
   const [responder, setResponder] = useStored(localStorage, "responder");
+  const objection = !caller.value?.name && objectionTo(responder, request);
   const data = useMemo(
     () => (schemaJson ? wholeForm(parseExact(schemaJson) as Schema) : undefined),
     [schemaJson],
@@ -57,8 +65,10 @@ function Answer({ runId, nodeId, request: { approvalId, schemaJson } }: Props) {
   function send(form: HTMLFormElement, decision: Decision) {
     const field = entered(form);
     const withData = data && decision === Decision.APPROVE;
-    perform((requestId) =>
-      engine.respondApproval({
+    // The form is about to go, and would take the focus with it.
+    const surroundings = form.closest<HTMLElement>("[tabindex]");
+    perform([decision, ...new FormData(form)], async (requestId) => {
+      await engine.respondApproval({
         runId,
         nodeId,
         approvalId,
@@ -67,8 +77,9 @@ function Answer({ runId, nodeId, request: { approvalId, schemaJson } }: Props) {
         responder,
         comment: field("comment"),
         dataJson: withData ? JSON.stringify(valueAt(data, field)) : "",
-      }),
-    );
+      });
+      surroundings?.focus({ preventScroll: true, focusVisible: false });
+    });
   }
 
   // Both are plain buttons, so that Enter in a field never decides anything.
@@ -97,6 +108,7 @@ function Answer({ runId, nodeId, request: { approvalId, schemaJson } }: Props) {
           <input name="comment" autocomplete="off" />
         </Field>
       </div>
+      {objection && <Note status="waiting">{objection}</Note>}
       <Problem error={error} />
       <div class="actions">
         <button

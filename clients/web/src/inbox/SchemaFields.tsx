@@ -1,8 +1,19 @@
 /** A form from a JSON Schema. What has no plain control is typed as JSON; the server checks all. */
-import { hasMembers, indented, parseExact } from "../json";
+import { hasMembers, indented, parseEntered } from "../json";
 import { type Entered, Field, JsonField } from "../ui/forms";
 
-export interface Schema {
+const BOUNDS = {
+  minimum: "At least #.",
+  exclusiveMinimum: "More than #.",
+  maximum: "At most #.",
+  exclusiveMaximum: "Less than #.",
+  minLength: "Length at least #.",
+  maxLength: "Length at most #.",
+  minItems: "Items: at least #.",
+  maxItems: "Items: at most #.",
+};
+
+export interface Schema extends Partial<Record<keyof typeof BOUNDS, unknown>> {
   type?: unknown;
   title?: string;
   description?: string;
@@ -17,6 +28,9 @@ interface Place {
   /** The name of its control. */
   name: string;
   label: string;
+  /** Its parent can do without it. */
+  optional: boolean;
+  /** The whole form cannot do without it. */
   required: boolean;
 }
 
@@ -27,7 +41,8 @@ export const wholeForm = (schema: Schema): Place => ({
   schema,
   name: "data",
   label: "Data",
-  required: true,
+  optional: !schema.properties,
+  required: !!schema.properties,
 });
 
 function membersOf({ schema, name, required }: Place): [string, Place][] {
@@ -37,6 +52,7 @@ function membersOf({ schema, name, required }: Place): [string, Place][] {
       schema: hasMembers(member) ? member : {},
       name: `${name}.${index}`,
       label: member.title ?? key,
+      optional: !schema.required?.includes(key),
       required: required && !!schema.required?.includes(key),
     },
   ]);
@@ -48,21 +64,32 @@ export function SchemaFields({ place }: { place: Place }) {
       {membersOf(place).map(([key, member]) =>
         member.schema.properties ? (
           <fieldset key={key} class="form">
-            <legend>{member.label}</legend>
+            <legend>{captionOf(member)}</legend>
             <SchemaFields place={member} />
           </fieldset>
         ) : (
           <Control key={key} {...member} />
         ),
       )}
-      {!place.schema.properties && <Control {...place} required={false} />}
+      {!place.schema.properties && <Control {...place} />}
     </>
   );
 }
 
-function Control({ schema, name, required, ...place }: Place) {
-  const { type, description: hint } = schema;
-  const label = required ? place.label : `${place.label} (optional)`;
+const captionOf = ({ label, optional }: Place) => (optional ? `${label} (optional)` : label);
+
+function hintOf(schema: Schema): string {
+  const bounds = Object.entries(BOUNDS).map(([keyword, words]) => {
+    const bound = schema[keyword as keyof typeof BOUNDS];
+    return bound !== undefined && words.replace("#", indented(bound));
+  });
+  return [schema.description, ...bounds].filter(Boolean).join(" ");
+}
+
+function Control(place: Place) {
+  const { schema, name, required } = place;
+  const { type } = schema;
+  const [label, hint] = [captionOf(place), hintOf(schema)];
   const initial = indented(schema.default);
   const choices = schema.enum ?? (type === "boolean" ? [true, false] : undefined);
   if (choices) {
@@ -91,7 +118,7 @@ function Control({ schema, name, required, ...place }: Place) {
       </Field>
     );
   }
-  return <JsonField {...{ name, label, required, initial }} hint={hint ?? "JSON"} />;
+  return <JsonField {...{ name, label, required, initial }} hint={`JSON. ${hint}`} />;
 }
 
 const textOf = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value));
@@ -112,9 +139,5 @@ export function valueAt(place: Place, field: Entered): unknown {
   const text = field(place.name);
   if (!text) return undefined;
   if (place.schema.type === "string" && !place.schema.enum) return text;
-  try {
-    return parseExact(text);
-  } catch (error) {
-    throw new Error(`${place.label} is not JSON: ${(error as Error).message}`);
-  }
+  return parseEntered(place.label, text);
 }

@@ -1,5 +1,5 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { capitalised, duration, moment } from "../format";
+import { capitalised, duration, moment, plain } from "../format";
 import { Question } from "../inbox/Question";
 import { Icon } from "../ui/Icon";
 import { Facts, JsonSection, Section, ValueSection } from "../ui/sections";
@@ -98,7 +98,7 @@ function Stream({ channel, text, cut }: { channel: string; text: string; cut: bo
           following.current = scrollTop + clientHeight >= scrollHeight - 8;
         }}
       >
-        {text}
+        {plain(text)}
       </pre>
     </Section>
   );

@@ -2,7 +2,7 @@ import { useAction } from "../api/action";
 import { engine } from "../api/engine";
 import { may } from "../api/session";
 import { Role } from "../gen/dagwire/v1/access_pb";
-import { indented } from "../json";
+import { hasMembers, indented, parseEntered } from "../json";
 import { go, href, runHref } from "../route";
 import { hasEnded } from "../status";
 import { AskingButton, type Entered, Field, JsonField } from "../ui/forms";
@@ -27,7 +27,11 @@ export function RunActions({ run }: { run: Run }) {
         <Retry run={run} />
       ) : (
         <>
-          <button type="button" aria-disabled={busy} onClick={() => perform(toggle)}>
+          <button
+            type="button"
+            aria-disabled={busy}
+            onClick={() => perform(`${run.sequence}`, toggle)}
+          >
             {paused ? "Resume" : "Pause"}
           </button>
           <AskingButton
@@ -165,21 +169,34 @@ function Retry({ run, from }: { run: Run; from?: RunNode }) {
   );
 }
 
+const isObject = (value: unknown): value is object => hasMembers(value) && !Array.isArray(value);
+
+/** Empty if nothing was changed. The server would keep a deleted key, so that is refused here. */
+function override(label: string, earlier: unknown, text: string): string {
+  if (text === (indented(earlier) ?? "")) return "";
+  const later = parseEntered(label, text.trim() || "null") ?? {};
+  const kept =
+    isObject(earlier) && isObject(later)
+      ? Object.keys(earlier).find((key) => !Object.hasOwn(later, key))
+      : undefined;
+  if (kept === undefined) return text;
+  throw new Error(`${label}: a fork cannot remove the key "${kept}". Put it back, or edit a copy.`);
+}
+
 function Fork({ run, from, params }: { run: Run; from?: RunNode; params?: unknown }) {
   const initial = { input: indented(run.document.input), params: indented(params) };
   async function send(field: Entered, requestId: string) {
-    const changed = (name: "input" | "params") =>
-      field(name) === initial[name] ? "" : field(name);
+    const paramsJson = from && override("Params", params, field("params"));
     const fork = await engine.forkRun({
       runId: run.id,
       requestId,
       fromNodes: fromNodes(field),
-      inputJson: changed("input"),
-      paramsJson: from && changed("params") ? { [from.id]: changed("params") } : {},
+      inputJson: override("Input", run.document.input, field("input")),
+      paramsJson: from && paramsJson ? { [from.id]: paramsJson } : {},
     });
     go(runHref(fork.runId));
   }
-  const hint = "JSON. It overrides the earlier one key by key.";
+  const hint = "JSON. A fork can change and add keys, but not remove them.";
   return (
     <AskingButton
       label={from ? "Fork from here" : "Fork"}

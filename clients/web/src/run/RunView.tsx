@@ -56,6 +56,11 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
       <header class="run-header">
         <h1>{run.summary.name || "Unnamed run"}</h1>
         <StatusBadge status={run.status} />
+        {run.summary.labels["dagwire.dry_run"] && (
+          <b class="dry-run" title="Only nodes without side effects really run">
+            Dry run
+          </b>
+        )}
         <p class="run-facts">
           <span>{moment(run.start)}</span>
           <span>{duration((run.end ?? now) - run.start)}</span>
@@ -83,7 +88,7 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
             </nav>
           )}
           {family?.plan.kind === "unknown" && (
-            <small>This graph's definition cannot be read, so its edges are not drawn.</small>
+            <small>The log does not record this graph's edges, so they are not drawn.</small>
           )}
         </div>
         <Refusal error={error} />
@@ -97,7 +102,7 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
           )}
         </div>
       </section>
-      <aside class="panel" aria-label="Details" key={selected?.id}>
+      <aside class="panel" aria-label="Details" tabIndex={-1} key={selected?.id}>
         {selected && browsing ? (
           <NodePanel run={run} node={selected} {...browsing} />
         ) : (

@@ -38,7 +38,8 @@ export function Timeline(browsing: Browsing) {
   const list = useRef<HTMLDivElement>(null);
   useLooseFocus(list);
 
-  const critical = family.criticalPath();
+  const known = family.plan.kind !== "unknown";
+  const critical = known ? family.criticalPath() : new Set();
   const wanted = search.trim().toLowerCase();
   const matches = (node: RunNode) =>
     `${node.title} ${node.id} ${node.type} ${node.shownStatus}`.toLowerCase().includes(wanted);
@@ -87,7 +88,9 @@ export function Timeline(browsing: Browsing) {
           />
           Critical path only
         </label>
-        <span class="critical-key">Critical path: {counted(critical.size, "node")}</span>
+        <span class="critical-key">
+          Critical path: {known ? counted(critical.size, "node") : "not recorded"}
+        </span>
       </div>
       <div class="timeline-row timeline-axis" aria-hidden="true">
         <span>{counted(rows.length, "node")}</span>

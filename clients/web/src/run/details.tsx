@@ -1,5 +1,5 @@
 /** What the run's panel and a node's panel both show. */
-import { cost, count } from "../format";
+import { cost, count, plain } from "../format";
 import { hrefWith } from "../route";
 import { StatusIcon } from "../ui/status";
 import type { Failure, RunNode } from "./node";
@@ -22,7 +22,7 @@ export function NodeLinks({ nodes }: { nodes: readonly RunNode[] }) {
 
 export const FailureText = ({ reason, message }: Failure) => (
   <p class="failure">
-    <code>{reason}</code> {message}
+    <code>{reason}</code> {plain(message)}
   </p>
 );
 

@@ -13,9 +13,6 @@ const MENTION = new RegExp(
   "gs",
 );
 const WHOLE_OUTPUT = new RegExp(String.raw`^\$\{\{\s*nodes\.(${NAME})\.output(${STEPS})\s*\}\}$`);
-const COMPARISON = new RegExp(
-  String.raw`^\s*\$(${STEPS})\s*(?:([=!]=|[<>]=?)\s*('[^'\\]*'|"[^"\\]*"|true|false|-?[\d.]{1,15}))?\s*$`,
-);
 
 export function mentionsIn(expression: unknown): string[] {
   if (typeof expression !== "string") return [];
@@ -52,21 +49,4 @@ export function follow(value: unknown, steps: string): unknown {
 export function outputReference(template: string) {
   const [, node, steps = ""] = WHOLE_OUTPUT.exec(template) ?? [];
   return node === undefined ? undefined : { node, steps };
-}
-
-/** Whether `$.path` or `$.path OPERATOR literal` holds. Any other condition gives undefined. */
-export function comparisonHolds(condition: string, outputJson: string): boolean | undefined {
-  const [matched, steps = "", operator = "==", literal = "true"] = COMPARISON.exec(condition) ?? [];
-  if (!matched || !outputJson) return undefined;
-  const left = follow(JSON.parse(outputJson), steps) as number;
-  const right = /^['"]/.test(literal) ? literal.slice(1, -1) : JSON.parse(literal);
-  if (left === undefined) return undefined;
-  return {
-    "==": left === right,
-    "!=": left !== right,
-    "<": left < right,
-    "<=": left <= right,
-    ">": left > right,
-    ">=": left >= right,
-  }[operator];
 }

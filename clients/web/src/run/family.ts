@@ -1,7 +1,7 @@
 /** One parent's children, and who among them waits for whom. */
 import { hasEnded } from "../status";
 import type { Outcome } from "./document";
-import { comparisonHolds, mentionedBy, mentionsIn } from "./expressions";
+import { mentionedBy, mentionsIn } from "./expressions";
 import type { RunNode } from "./node";
 import type { Plan } from "./plan";
 
@@ -13,7 +13,7 @@ export interface Link {
   condition?: string;
 }
 
-/** `unrecorded`: the target ran, and the log does not say whether this edge let it. */
+/** `unrecorded`: the log does not say whether the edge's condition held. */
 export type LinkState = "open" | "taken" | "untaken" | "unrecorded";
 
 export class Family {
@@ -42,37 +42,51 @@ export class Family {
     if (!hasEnded(source.status)) return "open";
     if (!on) return target.round.skip?.causeNode === source.id ? "untaken" : "taken";
     if (!this.endedAs(source, on)) return "untaken";
-    if (!condition) return "taken";
-
-    const spec = this.plan.specOf(target);
-    const join = spec?.finally ? "always" : (spec?.join ?? "all");
-    const ran = target.round.start !== undefined || target.status === "completed";
-    if (ran && join === "all") return "taken";
-    const { skip } = target.round;
-    if (skip?.causeNode === source.id && skip.message.includes(condition)) return "untaken";
-    const holds = comparisonHolds(condition, source.round.output?.text ?? "");
-    if (holds !== undefined) return holds ? "taken" : "untaken";
-    if (!ran) return target.status === "pending" ? "open" : "untaken";
-    const rival = (other: Link) =>
-      other !== link && other.on && this.endedAs(other.source, other.on);
-    return join === "any" && !this.incoming.get(target)?.some(rival) ? "taken" : "unrecorded";
+    return condition ? this.stateOfCondition(link, condition) : "taken";
   }
 
   /** The chain that decided when the family ended: from the last node, back by what held each. */
   criticalPath(): Set<RunNode> {
-    const endOf = ({ round }: RunNode) => round.end ?? (round.start ? Infinity : -1);
-    const last = (nodes: readonly RunNode[]) =>
-      nodes.reduce<RunNode | undefined>(
-        (latest, node) => (endOf(node) >= (latest ? endOf(latest) : 0) ? node : latest),
-        undefined,
-      );
-    const ran = (node: RunNode) => node.round.start !== undefined;
     const path = new Set<RunNode>();
-    const ends = this.nodes.filter((node) => ran(node) && !this.after(node).some(ran));
-    for (let node = last(ends); node && !path.has(node); node = last(this.before(node))) {
+    let node = lastToEnd(this.nodes);
+    while (node && !path.has(node)) {
       path.add(node);
+      node = lastToEnd(this.awaitedBy(node));
     }
-    return new Set([...path].filter(ran));
+    return path;
+  }
+
+  /** A node that did not run took no time, so it stands for those that it waited for itself. */
+  private awaitedBy(node: RunNode): RunNode[] {
+    const awaited = new Set(this.before(node));
+    for (const each of awaited) {
+      if (!ran(each)) for (const earlier of this.before(each)) awaited.add(earlier);
+    }
+    return [...awaited];
+  }
+
+  /** The log has no verdicts, only what became of the target. */
+  private stateOfCondition(link: Link, condition: string): LinkState {
+    const { target } = link;
+    const { skip, queued } = target.round;
+    if (skip?.causeNode) {
+      const named =
+        skip.causeNode === link.source.id &&
+        `${skip.message};`.includes(` is false: ${condition.trim()};`);
+      const none = skip.message.startsWith("no incoming edge was taken");
+      return named || none ? "untaken" : "unrecorded";
+    }
+    // A node's own `if` skips it only once its edges have let it in.
+    if (!(ran(target) || queued || skip)) {
+      const early = this.before(target).some(({ status }) => !hasEnded(status));
+      return early && target.status === "pending" ? "open" : "unrecorded";
+    }
+    const spec = this.plan.specOf(target);
+    const join = spec?.finally ? "always" : (spec?.join ?? "all");
+    const rival = (other: Link) =>
+      other !== link && other.on && this.endedAs(other.source, other.on);
+    const needed = join === "all" || (join === "any" && !this.incoming.get(target)?.some(rival));
+    return needed ? "taken" : "unrecorded";
   }
 
   private endedAs(source: RunNode, on: Outcome): boolean {
@@ -84,6 +98,19 @@ export class Family {
       !this.outgoing.get(source)?.some((link) => link.on === "failed");
     return outcome === on || (on === "completed" && excused());
   }
+}
+
+const ran = (node: RunNode) => node.round.start !== undefined;
+
+/** Of those that ran. By the log's order, since events that are stored together share a time. */
+function lastToEnd(nodes: readonly RunNode[]): RunNode | undefined {
+  const endOf = ({ round }: RunNode) => round.endSequence ?? Infinity;
+  return nodes
+    .filter(ran)
+    .reduce<RunNode | undefined>(
+      (latest, node) => (latest && endOf(latest) > endOf(node) ? latest : node),
+      undefined,
+    );
 }
 
 function graphLinks(nodes: readonly RunNode[], plan: Plan): Link[] {

@@ -10,6 +10,8 @@ import { type Plan, planOf, UNKNOWN_PLAN } from "./plan";
 
 /** However fast events come, the page is drawn no more often than this. */
 const DRAW_MS = 80;
+/** However fast an open run grows, its document is read no more often than this. */
+const READ_MS = 1000;
 
 /**
  * Folds a run's log and follows it. A stream that breaks is taken up after the last event seen,
@@ -19,6 +21,13 @@ export function useRun(runId: string) {
   const [shown, show] = useState<{ run?: Run }>({});
   const known = useRef<{ run: Run; historyEnd: bigint } | null>(null);
   const drawing = useRef(false);
+  const mayRead = useRef(Promise.resolve());
+
+  async function read(signal: AbortSignal) {
+    await mayRead.current;
+    mayRead.current = new Promise((resolve) => setTimeout(resolve, READ_MS));
+    return readRun(runId, signal);
+  }
 
   function drawSoon(run: Run) {
     if (drawing.current) return;
@@ -31,17 +40,17 @@ export function useRun(runId: string) {
 
   async function follow(signal: AbortSignal, recovered: () => void) {
     if (!known.current) {
-      const { run: summary, document, lastSequence } = await readRun(runId, signal);
+      const { run: summary, document, lastSequence } = await read(signal);
       if (!summary) return;
       known.current = { run: new Run(summary, document), historyEnd: lastSequence };
     }
     const { run, historyEnd } = known.current;
     const request = { runId, afterSequence: run.sequence };
     for await (const { events } of engine.watchEvents(request, { signal })) {
-      for (const event of events) if (event.sequence > run.sequence) run.apply(event);
-      if (run.outgrown) {
-        run.document = (await readRun(runId, signal)).document;
-        run.outgrown = false;
+      for (const event of events) {
+        // The events wait, so that no node is ever drawn without its edges.
+        if (run.isOutgrownBy(event)) run.adopt((await read(signal)).document);
+        if (event.sequence > run.sequence) run.apply(event);
       }
       recovered();
       if (run.sequence >= historyEnd) drawSoon(run);

@@ -23,8 +23,6 @@ export class Run {
   error?: Failure;
   failedNode = "";
   pauseReason = "";
-  /** An open run was sent nodes that `document` does not have. */
-  outgrown = false;
 
   constructor(
     readonly summary: RunSummary,
@@ -32,7 +30,18 @@ export class Run {
   ) {
     this.id = summary.runId;
     this.start = millis(summary.startUnixMicros);
+    this.adopt(document);
+  }
+
+  adopt(document: GraphDocument) {
+    this.document = document;
     this.add(this.root, document.nodes ?? []);
+  }
+
+  /** The event gives an open run nodes that `document` does not have. */
+  isOutgrownBy({ nodeId, kind }: WorkflowEvent): boolean {
+    if (nodeId || kind.case !== "graphExtended") return false;
+    return kind.value.nodes.some(({ id }) => !this.nodes.has(id));
   }
 
   apply(event: WorkflowEvent) {
@@ -45,9 +54,6 @@ export class Run {
 
   private applyToRun({ kind }: WorkflowEvent) {
     switch (kind.case) {
-      case "graphExtended":
-        this.outgrown = this.add(this.root, kind.value.nodes) > 0 || this.outgrown;
-        break;
       case "workflowPaused":
         this.status = kind.value.requested ? "paused" : "waiting";
         this.pauseReason = kind.value.message;
@@ -140,14 +146,12 @@ export class Run {
     }
   }
 
-  /** Gives how many were new. */
   private add(parent: RunNode, nodes: (Pick<NewNode, "id" | "type"> & { label?: string })[]) {
     const added = nodes
       .filter(({ id }) => !this.nodes.has(id))
       .map(({ id, type, label }) => new RunNode(id, type, label, parent, Number(this.sequence)));
     for (const node of added) this.nodes.set(node.id, node);
     if (added.length) parent.children = parent.children.concat(added);
-    return added.length;
   }
 
   private dropChildren(parent: RunNode) {
@@ -164,7 +168,9 @@ export class Run {
     node.status = status;
     node.round.error = error;
     node.round.question = node.round.progress = node.round.queued = undefined;
-    if (hasEnded(status)) node.round.end = this.lastTime;
+    if (!hasEnded(status)) return;
+    node.round.end = this.lastTime;
+    node.round.endSequence = Number(this.sequence);
   }
 
   private finish(status: RunStatusName, error?: Failure) {

@@ -25,6 +25,7 @@ interface Round {
   /** When its first attempt started, and when it settled. */
   start?: number;
   end?: number;
+  endSequence?: number;
   /** When its timer ends, or its next attempt may start. */
   due?: number;
   queued?: string;
@@ -72,10 +73,14 @@ export class RunNode {
     return [...(this.parent?.lineage ?? []), this];
   }
 
-  /** A parent or a timer is `waiting` to the engine, but to a reader its work is under way. */
+  /**
+   * A parent or a timer is `waiting` to the engine, but to a reader its work is under way, unless
+   * it is held up by children that wait themselves.
+   */
   get shownStatus(): NodeStatusName {
-    const held = this.round.question || this.round.error;
-    return this.status === "waiting" && !held ? "running" : this.status;
+    if (this.status !== "waiting" || this.round.question || this.round.error) return this.status;
+    const children = tally(this.children);
+    return children.has("waiting") && !children.has("running") ? "waiting" : "running";
   }
 
   elapsed(now: number): number | undefined {

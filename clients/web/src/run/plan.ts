@@ -1,6 +1,5 @@
 /** Finds the definition of a parent's children, which the log does not repeat. */
-import { allPages, engine } from "../api/engine";
-import { millis } from "../format";
+import { engine } from "../api/engine";
 import { hasMembers, parseExact } from "../json";
 import { canonical, type GraphDocument, type NodeSpec } from "./document";
 import { follow, outputReference } from "./expressions";
@@ -29,7 +28,7 @@ export async function planOf(run: Run, parent: RunNode): Promise<Plan> {
     return { kind: "steps", specOf: () => iteration };
   }
   if (parent.type === "agent") return { kind: "steps", specOf: () => undefined };
-  const source = hasMembers(spec?.params) && (await subGraph(run, parent, spec.params));
+  const source = hasMembers(spec?.params) && (await subGraph(parent, spec.params));
   return source ? graphPlan(await canonical(source)) : UNKNOWN_PLAN;
 }
 
@@ -38,8 +37,8 @@ function graphPlan({ nodes = [], edges }: GraphDocument): Plan {
   return { kind: "graph", specOf: (child) => specs.get(child.name), edges };
 }
 
-function subGraph(run: Run, parent: RunNode, { graph, template }: Record<string, unknown>) {
-  if (typeof template === "string") return savedGraph(template, run.start);
+function subGraph(parent: RunNode, { graph, template }: Record<string, unknown>) {
+  if (typeof template === "string") return savedGraph(template);
   if (typeof graph !== "string" || !graph.includes("${{")) return graph;
   const reference = outputReference(graph);
   const author = parent.lineage
@@ -49,14 +48,9 @@ function subGraph(run: Run, parent: RunNode, { graph, template }: Record<string,
   return reference && output && follow(parseExact(output), reference.steps);
 }
 
-/** A run keeps the version that was the latest when it was submitted. */
-async function savedGraph(reference: string, submitted: number) {
-  const [name, pinned] = reference.split("@");
-  const pages = await allPages((pageToken) => engine.listTemplates({ name, pageToken }));
-  const used = pages
-    .flatMap((page) => page.templates)
-    .findLast((saved) =>
-      pinned ? saved.version === Number(pinned) : millis(saved.timeUnixMicros) <= submitted,
-    );
-  return used && (await engine.getTemplate({ name, version: used.version })).template?.document;
+/** Which version a bare name meant is not recorded, and forks and deletions defeat any guess. */
+async function savedGraph(reference: string) {
+  const [name, version] = reference.split("@");
+  if (!version) return undefined;
+  return (await engine.getTemplate({ name, version: Number(version) })).template?.document;
 }

@@ -7,7 +7,7 @@ export function Labels({ labels }: { labels: Record<string, string> }) {
     <span class="chips">
       {pairs.sort().map((pair) => (
         <a key={pair} class="chip" title={pair} href={href("runs", { labels: pair })}>
-          {pair.replace(/^dagwire\./, "")}
+          {pair}
         </a>
       ))}
     </span>

@@ -85,7 +85,9 @@ function Dialog({
         onSubmit={(event) => {
           event.preventDefault();
           const fields = entered(event.currentTarget);
-          perform((requestId) => send(fields, requestId).then(close));
+          perform([...new FormData(event.currentTarget)], (requestId) =>
+            send(fields, requestId).then(close),
+          );
         }}
       >
         <h2 id={titleId}>{title}</h2>

@@ -12,10 +12,13 @@ import { Table } from "../ui/Table";
 
 const PAGE_SIZE = 50;
 
-function parseLabels(text = ""): Record<string, string> {
+/** Undefined if a part is not a pair. */
+function parseLabels(text = ""): Record<string, string> | undefined {
+  if (!text.trim()) return {};
   // A comma ends a pair only if another pair follows, so that a value may hold commas.
   const pairs = text.split(/,(?=[^,=]+=)/).map((pair) => /^\s*([^=]+?)\s*=\s*(.*?)\s*$/.exec(pair));
-  return Object.fromEntries(pairs.flatMap((pair) => (pair ? [pair.slice(1)] : [])));
+  if (pairs.every((pair) => pair !== null))
+    return Object.fromEntries(pairs.map((pair) => pair.slice(1)));
 }
 
 export function Runs() {
@@ -34,7 +37,7 @@ export function Runs() {
   );
   const filter = (key: string, label: string, placeholder: string) => (
     <input
-      type="search"
+      type="text"
       aria-label={label}
       placeholder={placeholder}
       value={route.value.query[key] ?? ""}
@@ -60,7 +63,11 @@ export function Runs() {
         {filter("labels", "Labels", "Labels: key=value, …")}
       </div>
       <Refusal error={error} />
-      {!value ? (
+      {!request.labels ? (
+        <Empty title="That is not a label filter">
+          Write each label as <code>key=value</code>.
+        </Empty>
+      ) : !value ? (
         !error && <Loading />
       ) : value.runs.length ? (
         <Table columns={["Run", "Status", "Labels", "Started"]} figures={["Duration", "Nodes"]}>
@@ -70,6 +77,7 @@ export function Runs() {
         </Table>
       ) : status || name || labels || page ? (
         <Empty title="No runs match">
+          {name && "A name must match in full, and in case. "}
           <a href={href("runs")}>Clear the filters</a>
         </Empty>
       ) : (
@@ -84,7 +92,7 @@ export function Runs() {
             Newest
           </a>
         )}
-        {value?.nextPageToken && (
+        {request.labels && value?.nextPageToken && (
           <a class="button" href={hrefWith({ page: value.nextPageToken })}>
             Older
           </a>
