@@ -158,6 +158,8 @@ async def test_events_arrive_while_the_run_goes_on(http):
         (b'{"wait": true, "wait": false}', 'the key "wait" is repeated'),
         (b'{"graph": {"nodes": [{"retry": []}]}}', "must be a JSON object"),
         (b'{"graph": {"edges": [{"on": true}]}}', "does not take true or false"),
+        (b'{"document": {"nodes": []}}', 'is text: put its JSON in a string, or use "graph"'),
+        (b'{"inputJson": [1]}', '"inputJson" is text'),
         (b"[]", "must be a JSON object"),
         (b'{"wait": 3}', "Expected true or false"),
         (b'{"graph": {"edges": [{"on": 1e999}]}}', "infinity"),
@@ -172,6 +174,25 @@ async def test_json_is_refused_where_a_part_of_it_would_be_lost(http, body, comp
 
     assert (answer.status, reason_of(answer.json)) == (400, "INVALID_REQUEST")
     assert complaint in answer.json["message"]
+
+
+@pytest.mark.parametrize(
+    ("method", "rpc", "headers", "status", "advice"),
+    [
+        ("POST", "ListRuns", {}, 415, "Content-Type: application/json"),
+        ("POST", "ListRuns", {"content-type": "text/plain"}, 415, '"text/plain": send ListRuns'),
+        ("POST", "WatchEvents", JSON, 415, "Content-Type: application/connect+json"),
+        ("POST", "ListRun", JSON, 404, 'no RPC "ListRun": try ListRuns'),
+        ("GET", "ListRuns", {}, 405, "send ListRuns as a POST"),
+    ],
+)
+async def test_a_misshapen_call_is_told_what_to_send(http, method, rpc, headers, status, advice):
+    path = f"/{ENGINE}/{rpc}"
+
+    answer = await http.request(method, path, headers, skip_auto_headers=["content-type"])
+
+    assert answer.status == status
+    assert advice in answer.json["message"]
 
 
 async def test_a_broken_binary_message_is_refused(http):

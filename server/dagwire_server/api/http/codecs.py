@@ -104,6 +104,14 @@ def _check_members(value: Json, described: Any) -> None:
             raise InvalidRequestError(f"{quote(key)} and {quote(field.name)} are the same field")
         if isinstance(member, bool) and field.type != field.TYPE_BOOL:
             raise InvalidRequestError(f"{quote(key)} does not take true or false")
+        is_text = field.type == field.TYPE_STRING and not field.is_repeated
+        if is_text and isinstance(member, dict | list):
+            instead = (
+                ', or use "graph"'
+                if key == "document" and "graph" in described.fields_by_name
+                else ""
+            )
+            raise InvalidRequestError(f"{quote(key)} is text: put its JSON in a string{instead}")
         inner = field.message_type
         if inner and member is not None and not inner.GetOptions().map_entry:
             for item in member if field.is_repeated and isinstance(member, list) else [member]:

@@ -22,13 +22,13 @@ from dagwire_server.api.service import Service
 from dagwire_server.limits import Limits
 
 _Context: TypeAlias = RequestContext[Any, Any]
-_ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
+ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
 _BOUND: ContextVar[Callable[[Any], Any]] = ContextVar("bound")
 
 
 class ConnectApplication(ConnectASGIApplication[Service]):
     def __init__(self, service: Service, limits: Limits) -> None:
-        endpoints = {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in _ENGINE.methods}
+        endpoints = {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in ENGINE.methods}
         super().__init__(
             service=service,
             endpoints=lambda _: endpoints,
@@ -41,7 +41,7 @@ class ConnectApplication(ConnectASGIApplication[Service]):
 
     @property
     def path(self) -> str:
-        return f"/{_ENGINE.full_name}"
+        return f"/{ENGINE.full_name}"
 
 
 class _Binder:
@@ -62,7 +62,7 @@ class _Binder:
 def _endpoint(rpc: MethodDescriptor) -> Any:
     method = MethodInfo(
         name=rpc.name,
-        service_name=_ENGINE.full_name,
+        service_name=ENGINE.full_name,
         input=message_factory.GetMessageClass(rpc.input_type),
         output=message_factory.GetMessageClass(rpc.output_type),
         idempotency_level=IdempotencyLevel.UNKNOWN,

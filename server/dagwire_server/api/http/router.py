@@ -16,8 +16,9 @@ from dagwire_server.api import status
 from dagwire_server.api.caller import TRACEPARENT
 from dagwire_server.api.http.asgi import HttpError, Receive, Request, Response, Scope, Send
 from dagwire_server.api.http.assets import read_assets, serve_asset
-from dagwire_server.api.http.connect import ConnectApplication
+from dagwire_server.api.http.connect import ENGINE, ConnectApplication
 from dagwire_server.api.http.execgo.routes import TASK_PREFIX, ExecGoRoutes
+from dagwire_server.api.http.mistakes import explaining
 from dagwire_server.api.service import Service
 from dagwire_server.errors import UnauthenticatedError
 from dagwire_server.limits import Limits
@@ -51,7 +52,7 @@ class Router:
         request = Request(scope, receive)
         TRACEPARENT.set(request.headers.get("traceparent", ""))
         if request.path.startswith(self._connect.path):
-            await self._connect(scope, receive, send)
+            await self._connect(scope, receive, explaining(send, request, ENGINE))
             return
         try:
             response = await self._handler(request)(request)
