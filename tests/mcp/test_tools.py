@@ -85,6 +85,9 @@ async def test_the_embedded_engine_has_a_servers_policy_and_its_own_workspace(as
     nodes = [node("a", "shell", {"command": "true"}), node("b", "http", {"url": "http://[::1]/"})]
     faults = (await assistant("validate_graph", graph={"nodes": nodes}))["faults"]
     assert [fault["reason"] for fault in faults] == ["NOT_ALLOWED", "NOT_ALLOWED"]
+    shell = await assistant("describe_node_type", name="shell")
+    for advice in (*faults, shell, await assistant("list_node_types")):
+        assert "start `dagwire mcp` with --allow-" in str(advice)
 
     await assistant.run(node("a", "file", {"action": "write", "path": "mine", "content": "x"}))
     assert [*assistant.folder.rglob("mine")] == [
@@ -137,6 +140,18 @@ async def test_a_large_output_is_cut_visibly_and_can_be_read_in_full(assistant):
         read, offset = read + text, json.loads(head).get("next_offset")
     assert read == body
     assert '"body"' in (await assistant.refused("read_output", **place, path=["bdy"]))["message"]
+    beyond = await assistant.refused("read_output", **place, path=["body"], offset=len(body))
+    assert f"there are {len(body)} characters" in beyond["message"]
+
+
+async def test_a_skipped_node_is_told_from_one_whose_output_is_null(assistant):
+    run = await assistant.run(
+        node("null", "value", "${{ null }}"), node("off", "noop", **{"if": "1 > 2"})
+    )
+    read = await assistant.text("read_output", run_id=run["run_id"], node_id="null")
+    assert read == '{"characters":4}\nnull'
+    refusal = await assistant.refused("read_output", run_id=run["run_id"], node_id="off")
+    assert "is skipped: its condition is false" in refusal["message"]
 
 
 async def test_a_large_run_is_summed_up_by_its_failures_and_can_be_paged(assistant):

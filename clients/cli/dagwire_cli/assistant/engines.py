@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ _GRACE_SECONDS = 1
 """Short, since hosts kill a server a few seconds after they have closed its input."""
 _CLEAN_UP_SECONDS = 20
 """For `finally` nodes. A host with less patience ends the wait with a signal."""
+_RESTART_ADVICE = re.compile(r"start the server(, or the worker that serves it,)? with")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class Engine:
     lifetime: str
     """Tells the assistant what becomes of an unfinished run when the session ends."""
     last_output: LastOutput = field(default_factory=LastOutput)
+    is_embedded: bool = False
+
+    def reword(self, advice: str) -> str:
+        """An embedded engine has no server to start: its flags are those of `dagwire mcp`."""
+        ours = "ask the person to have the host start `dagwire mcp` with"
+        return _RESTART_ADVICE.sub(ours, advice) if self.is_embedded else advice
 
 
 @asynccontextmanager
@@ -64,7 +72,7 @@ async def embedded(
             dagwire.AsyncClient(server.address, token=server.token) as client,
         ):
             try:
-                yield Engine(client, ["--server", server.address], lifetime)
+                yield Engine(client, ["--server", server.address], lifetime, is_embedded=True)
             finally:
                 if not store:
                     with suppress(TimeoutError):

@@ -62,7 +62,8 @@ async def serve(engine: Engine, stdin: TextIO, stdout: TextIO) -> None:
             arguments = ", ".join(TOOLS[params.name].__struct_fields__) or "none"
             return _refusal("INVALID_ARGUMENTS", f"{error} (its arguments: {arguments})")
         except dagwire.InvalidGraphError as error:
-            return _result(reports.faults(error.faults, complete=error.complete), is_error=True)
+            report = reports.faults(engine, error.faults, complete=error.complete)
+            return _result(report, is_error=True)
         except dagwire.DagwireError as error:
             return _refusal(error.reason, error.message)
         except TimeoutError:

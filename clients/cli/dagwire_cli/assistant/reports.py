@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from dagwire import Fault, Node, RunDetails
+from msgspec import structs
+
+from dagwire import Fault, Node, NotFoundError, RunDetails
 from dagwire_cli.assistant.cutting import cut, fair_share, size
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.outputs import output_of, with_outputs
@@ -24,8 +26,12 @@ _FAULTS_SHOWN = 100
 _URGENCY = ("failed", "running", "waiting", "cancelled", "completed", "skipped", "pending")
 
 
-def faults(found: Sequence[Fault], *, complete: bool = True) -> Report:
-    report: Report = {"valid": False, "faults": found[:_FAULTS_SHOWN]}
+def faults(engine: Engine, found: Sequence[Fault], *, complete: bool = True) -> Report:
+    shown = [
+        structs.replace(fault, message=engine.reword(fault.message), hint=engine.reword(fault.hint))
+        for fault in found[:_FAULTS_SHOWN]
+    ]
+    report: Report = {"valid": False, "faults": shown}
     if len(found) > _FAULTS_SHOWN or not complete:
         count = f"{len(found) - _FAULTS_SHOWN:,} more faults" if complete else "More faults"
         report["next"] = f"{count} are not shown. Repair these and their like, and send it again."
@@ -59,10 +65,18 @@ async def with_nodes(
         "failed_node": run.failed_node,
         "usage": run.usage,
         "node_counts": Counter(node.status for node in run.nodes.values()),
-        "nodes": {node.id: _node(node, output_room, why_room) for node in nodes},
+        "nodes": {node.id: _node(engine, node, output_room, why_room) for node in nodes},
     }
     report |= {name: value for name, value in details.items() if value}
     return report if run.ended_at else report | await _way_forward(engine, run)
+
+
+async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:
+    """The engine gives null for a node that left nothing, which would pass for its output."""
+    node = (await engine.client.get(run_id, outputs=False)).nodes.get(node_id)
+    if node and node.status != "completed":
+        why = cut(_why(node), _LINE_CHARS)
+        raise NotFoundError(f"the node has no output, and is {node.status}: {why}", "NO_OUTPUT")
 
 
 def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
@@ -83,12 +97,12 @@ def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
     return set(telling[:NODES_SHOWN])
 
 
-def _node(node: Node, output_room: int, why_room: int) -> Report:
+def _node(engine: Engine, node: Node, output_room: int, why_room: int) -> Report:
     report: Report = {"type": node.type, "status": node.status}
     if node.attempts > 1:
         report["attempts"] = node.attempts
     if why := _why(node):
-        report["why"] = cut(why, why_room)
+        report["why"] = cut(engine.reword(why), why_room)
     if node.output is not None:
         report |= _output(node.output, output_room)
     return report

@@ -52,7 +52,7 @@ class ListNodeTypes(Tool):
     async def call(self, engine: Engine, notify: Notify | None) -> Report:
         return {
             each.name: first_line(each.description)
-            + (f" Disabled: {each.disabled_reason}" if each.disabled_reason else "")
+            + (f" Disabled: {engine.reword(each.disabled_reason)}" if each.disabled_reason else "")
             for each in await engine.client.types()
         }
 
@@ -67,7 +67,11 @@ class DescribeNodeType(Tool):
         if self.name not in types:
             message = f"unknown node type: {to_text(self.name)} (available: {', '.join(types)})"
             raise dagwire.NotFoundError(message, "UNKNOWN_TYPE")
-        return {name: value for name, value in structs.asdict(types[self.name]).items() if value}
+        found = types[self.name]
+        facts = structs.asdict(found) | {
+            "disabled_reason": engine.reword(found.disabled_reason or "")
+        }
+        return {name: value for name, value in facts.items() if value}
 
 
 class ValidateGraph(Tool):
@@ -79,7 +83,7 @@ class ValidateGraph(Tool):
     async def call(self, engine: Engine, notify: Notify | None) -> Report:
         validation = await engine.client.validate(self.graph, self.input)
         if not validation.valid:
-            return reports.faults(validation.faults)
+            return reports.faults(engine, validation.faults)
         layers = [[node.id for node in layer] for layer in validation.layers]
         return {"valid": True, "layers": cut(layers, _NAMES_CHARS)}
 
@@ -120,6 +124,7 @@ class GetRun(Tool):
     async def call(self, engine: Engine, notify: Notify | None) -> Report:
         run = await engine.client.get(self.run_id, outputs=False)
         nodes = [node for node in run.nodes.values() if self.node_status in ("all", node.status)]
+        _check_offset(self.offset, len(nodes), "such nodes")
         end = self.offset + reports.NODES_SHOWN
         page = nodes[self.offset : end]
         report = await reports.with_nodes(engine, run, page, first_page=not self.offset)
@@ -127,7 +132,8 @@ class GetRun(Tool):
 
 
 class ReadOutput(Tool):
-    """Read all or part of an output, page by page: a text as it is, and anything else as JSON."""
+    """Read all or part of an output, page by page. The first line is JSON: {characters (in all),
+    next_offset (if there is more)}. The page follows: a text as it is, anything else as JSON."""
 
     run_id: str
     node_id: Annotated[str, Meta(description="Without it, the run's own output.")] = ""
@@ -140,9 +146,12 @@ class ReadOutput(Tool):
         value = await engine.last_output.read(
             engine.client, self.run_id, self.node_id, goes_on=self.offset > 0
         )
+        if value is None and self.node_id:
+            await reports.check_has_output(engine, self.run_id, self.node_id)
         for step in self.path:
             value = _member(value, step)
         text = value if isinstance(value, str) else to_text(value)
+        _check_offset(self.offset, len(text), "characters")
         end = self.offset + _PAGE_CHARS
         rest = {"next_offset": end} if end < len(text) else {}
         return f"{to_text({'characters': len(text), **rest})}\n{text[self.offset : end]}"
@@ -225,6 +234,12 @@ TOOLS: dict[str, type[Tool]] = {
     "extend_run": ExtendRun,
     "cancel_run": CancelRun,
 }
+
+
+def _check_offset(offset: int, count: int, things: str) -> None:
+    if offset and offset >= count:
+        message = f"the offset {offset} is past the end: there are {count} {things}"
+        raise dagwire.NotFoundError(message, "OUT_OF_RANGE")
 
 
 def _member(value: Any, step: str | int) -> Any:
