@@ -13,7 +13,9 @@ _PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS = 0.0004, 0.04
 
 
 class Subscription:
-    def __init__(self, owner: "Subscriptions", crowd: "set[Subscription]", is_watcher: bool) -> None:
+    def __init__(
+        self, owner: "Subscriptions", crowd: "set[Subscription]", is_watcher: bool
+    ) -> None:
         self.changed = asyncio.Event()
         self.is_watcher = is_watcher
         self.behind_since: float | None = time.monotonic()
