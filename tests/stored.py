@@ -21,6 +21,15 @@ def query(store, sql, *arguments):
     return postgres.query(store, sql, *arguments)
 
 
+def everything(store):
+    """All that a store holds, as bytes to search."""
+    if isinstance(store, Path):
+        return b"".join(path.read_bytes() for path in store.parent.glob(f"{store.name}*"))
+    tables = query(store, "SELECT tablename FROM pg_tables WHERE schemaname = 'dagwire_default'")
+    values = (v for (table,) in tables for row in query(store, f"TABLE {table}") for v in row)
+    return b"".join(v if isinstance(v, bytes) else str(v).encode() for v in values)
+
+
 def stored_runs(store):
     """Each run's graph and events, by id, of every namespace."""
     runs = {}

@@ -1,6 +1,7 @@
 import json
 from uuid import uuid4
 
+from tests.harness import sqlite_only
 from tests.sdk.graphs import value
 
 TEXT = "# kept\r\nnodes: [{id: a, type: noop}]\noutput: ${{ input.n }}"
@@ -28,6 +29,7 @@ async def test_a_schedule_and_its_template_are_listed_and_deleted(remote, client
         assert remote(subject, "delete", name).stdout == f"{subject} {name} deleted\n"
 
 
+@sqlite_only
 async def test_a_backup_of_a_live_store_holds_its_runs(cli, start_server):
     server = start_server("--retention", "1d12h")
     async with server.client() as client:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dagwire_server.masking import Secrets, StreamMask
 from dagwire_server.values import shorten
+from tests import stored
 from tests.graphs import events_of, finish, graph, node
 from tests.harness import PLUGIN
 
@@ -146,5 +147,5 @@ async def test_a_secret_reaches_its_node_and_nothing_that_is_kept(start_server, 
     assert run.nodes["length"].output == [12, 11]
     assert (run.nodes["pure"].output, run.nodes["large"].output) == ({"v": "***"}, "***" * 100_000)
     assert streamed == "*** s3"
-    kept = b"".join(path.read_bytes() for path in server.folder.glob("store.db*"))
+    kept = stored.everything(server.store)
     assert b"s3cre" not in kept + "".join(server.stderr).encode()

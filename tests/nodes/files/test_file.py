@@ -10,6 +10,7 @@ from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
+from tests.harness import sqlite_only
 from tests.nodes.graphs import fault_of, output_of, run_late, run_node
 
 ACTIONS = ["read", "write", "append", "delete", "stat", "list"]
@@ -142,6 +143,7 @@ async def test_no_link_leads_out_of_the_workspace(client, folder, tmp_path, acti
     assert (tmp_path / "outside").read_text() == "kept"
 
 
+@sqlite_only
 async def test_the_servers_own_files_are_out_of_reach(start_server):
     server = start_server()
     home = server.workspace = server.folder

@@ -14,6 +14,7 @@ from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.network import pool
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import Request
+from tests import stored
 from tests.nodes.graphs import fault_of, output_of, run_late, run_node, single
 
 
@@ -242,6 +243,7 @@ async def test_a_secret_in_a_failing_url_is_kept_nowhere(start_server, serve, cl
     server.kill()
     assert quote(secret, safe="") in echo.requests[0].raw_path
     files = [path.read_bytes() for path in server.folder.rglob("*") if path.is_file()]
+    files.append(stored.everything(server.store))
     kept = b"".join([repr([seen, server.stderr]).encode(), *files])
     assert b"HTTP 500" in b"".join(files)
     assert b"hunter2" not in kept
