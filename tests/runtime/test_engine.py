@@ -164,3 +164,17 @@ async def test_slow_expressions_leave_the_loop_its_turns(engine):
     state, _ = await submit(engine, graph(*nodes, input={"rows": [{"k": 1}] * 20_000}))
     pages = [page async for page in engine.bus.follow_run(state.run_id, 0)]
     assert sum(map(len, pages)) > 5
+
+
+async def test_a_store_that_cannot_judge_a_key_is_asked_again_only_after_a_pause(engine):
+    admit, times = engine.store.admit, []
+
+    async def fail_at_first(tickets, now):
+        times.append(now)
+        if len(times) < 3:
+            raise StoreError("no answer")
+        return await admit(tickets, now)
+
+    engine.store.admit = fail_at_first
+    assert (await submit(engine, graph(node("a", "echo", concurrency={}))))[1] == RUN_COMPLETED
+    assert times[2] - times[0] > 400_000

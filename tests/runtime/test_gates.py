@@ -210,7 +210,7 @@ async def test_each_node_goes_by_its_own_rate_or_limit(client, unique, field, st
 
 async def test_a_child_that_needs_its_parents_key_fails_instead_of_waiting(client, unique):
     outer = holding(unique, "graph", {"graph": holding(unique, "echo")})
-    assert "would wait for ever" in (await finish(client, outer)).nodes["a/a"].error.message
+    assert "could wait for ever" in (await finish(client, outer)).nodes["a/a"].error.message
 
 
 async def test_a_child_has_its_parents_priority(server, client, connect_worker, unique):

@@ -166,12 +166,12 @@ async def test_a_postgresql_that_stalls_for_longer_than_a_lease_costs_no_replica
     start_server, own_postgres
 ):
     url = own_postgres.new_database()
-    servers = [start_server(*FLAGS, store=url) for _ in "12"]
+    servers = [start_server("--plugin", PLUGIN, store=url) for _ in "12"]
     async with servers[0].client() as first, servers[1].client() as second:
         held = graph(node("a", "gate", {"name": "stall"}))
         runs = [(client, await client.submit(held)) for client in (first, second)]
         with own_postgres.frozen():
-            await asyncio.sleep(3.5)
+            await asyncio.sleep(6.5)
         for client, run in runs:
             await client.run(graph(node("a", "open", {"name": "stall"})))
             assert (await client.wait(run.id)).status == "completed"

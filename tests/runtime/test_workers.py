@@ -9,7 +9,7 @@ from dagwire.v1 import worker_pb2 as pb
 from tests.graphs import events_of, finish, graph, node, statuses
 from tests.harness import until
 
-SHORT_LEASE = ("--limit", "worker_lease_ms=1500")
+SHORT_LEASE = ("--limit", "worker_lease_ms=4000")
 
 
 async def outcome(client, run_id):

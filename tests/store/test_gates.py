@@ -1,4 +1,4 @@
-from dagwire_server.store.gates import Gate, Verdict, judge
+from dagwire_server.store.gates import Gate, Ticket, Verdict, judge
 from tests.store.appends import ticket
 
 SECOND = 1_000_000
@@ -9,3 +9,13 @@ def test_a_rate_keeps_its_pace_when_the_clock_is_put_back():
     for now in (7200 * SECOND, 3600 * SECOND):
         assert judge(asks, gates, now) == [Verdict(1, b"paced", SECOND)]
         assert judge(asks, gates, now + SECOND // 2) == [Verdict(0, b"paced", SECOND // 2)]
+
+
+def test_a_quick_start_does_not_let_a_slow_one_follow_at_once():
+    gates, hour = {b"r": Gate()}, 3_600_000_000
+    asked = [(hour, 1), (1000, 1_000_000), (hour, 2_000_000), (hour, hour + 1_000_000)]
+    verdicts = [
+        judge([Ticket("run", ["a"], 0, b"", 0, b"r", interval)], gates, now)
+        for interval, now in asked
+    ]
+    assert [verdict.admitted for (verdict,) in verdicts] == [1, 1, 0, 1]

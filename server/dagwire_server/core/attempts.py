@@ -53,6 +53,7 @@ class Attempts:
         self._output_bytes = 0
         self._plan = plan
         self._state = state
+        self._sources = state.nodes
         self._journal = journal
         self._scope = scope
         self._limits = limits
@@ -114,10 +115,14 @@ class Attempts:
         )
         self.launches += 1
 
+    def keep_inputs(self) -> None:
+        """Before a retry replaces nodes whose results an earlier launch has yet to gather."""
+        self._sources = self._sources.copy()
+
     def _inputs(self, planned: PlannedNode) -> Inputs:
         inputs = {}
         for source in planned.upstream if planned.inputs is None else planned.inputs:
-            if (upstream := self._state.nodes[source]).status != SKIPPED:
+            if (upstream := self._sources[source]).status != SKIPPED:
                 name = source.rpartition("/")[2] if planned.parent else source
                 inputs[name] = self._scope.output_json(upstream), upstream.metadata
         return inputs

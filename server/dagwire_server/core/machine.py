@@ -114,7 +114,9 @@ class Machine:
         return node if node and node.status == RUNNING and node.attempts == report.attempt else None
 
     def keyed_nodes(self) -> list[str]:
-        return [node.id for node in self._plan.nodes.values() if node.spec.concurrency]
+        """Those that may hold a concurrency key."""
+        keyed = (node.id for node in self._plan.nodes.values() if node.spec.concurrency)
+        return [node_id for node_id in keyed if self.state.nodes[node_id].status not in SETTLED]
 
     def holds_key(self, node_id: str) -> bool:
         """Whether an attempt with a concurrency key is under way, be it as a timer or a parent."""
@@ -311,6 +313,7 @@ class Machine:
             raise WrongStateError(f"{self._unusable}: fork the run instead")
         nodes = self.state.nodes
         to_reset = nodes_to_reset(self._plan, self.state, self._walk.router, retry)
+        self._walk.attempts.keep_inputs()
         self._journal.run_retried(len(to_reset), retry.budget)
         for node_id, drops_children, new_key in to_reset:
             self._journal.reset(nodes[node_id], drops_children, new_key)

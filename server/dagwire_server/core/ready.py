@@ -49,7 +49,7 @@ def lane_of(
         for parent in above:
             if parent.spec.concurrency and _key(parent, "concurrency", scope) == key:
                 raise EvaluationError(
-                    f"it would wait for ever for the concurrency key {quote(key)}, which "
+                    f"it could wait for ever for the concurrency key {quote(key)}, which "
                     f"{quote(parent.id)} holds until it has ended: give one of them another key"
                 )
         lane = lane._replace(concurrency_key=key, limit=spec.concurrency.limit)

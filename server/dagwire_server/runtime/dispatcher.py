@@ -56,6 +56,8 @@ class Dispatcher:
         self._wake = wake
         self._judged: list[tuple[_Application, Verdict]] = []
         self._nudges_all = False
+        self._unjudged: set[bytes] = set()
+        """Keys that the store failed on. Their timers try again, not their release."""
         replica.listen(_KEYS, lambda key: queues.nudge(bytes.fromhex(key)))
 
     def enqueue(self, run: Run, now: int) -> None:
@@ -119,6 +121,7 @@ class Dispatcher:
             keys = (ticket.concurrency_key or ticket.rate_key for ticket in tickets)
             verdicts = [Verdict(0, key, _STORE_RETRY_MICROS) for key in keys]
             held = [len(ticket.node_ids) for ticket in tickets]  # It may have landed.
+            self._unjudged = {ticket.concurrency_key for ticket in tickets} - {b""}
         self._judged += zip(applications, verdicts, strict=True)
         for (place, ticket, _), count in zip(applications, held, strict=True):
             if ticket.concurrency_key:
@@ -128,7 +131,9 @@ class Dispatcher:
     def release(self, keys: Iterable[bytes]) -> None:
         """A commit has given them back. An empty one stands for keys that are not known here."""
         for key in keys:
-            if key:
+            if key in self._unjudged:
+                self._unjudged.remove(key)
+            elif key:
                 self._queues.nudge(key)
                 self._replica.hint(_KEYS, key.hex())
             else:

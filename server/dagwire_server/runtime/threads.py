@@ -36,7 +36,11 @@ class HandlerThreads:
             done.set_result((output, failure))
 
         in_context, name = contextvars.copy_context().run, f"node-{node_type}"
-        threading.Thread(target=in_context, args=(work,), name=name, daemon=True).start()
+        try:
+            threading.Thread(target=in_context, args=(work,), name=name, daemon=True).start()
+        except RuntimeError:  # The system has no more threads to give.
+            self._spare.release()
+            raise
         output, failure = await asyncio.wrap_future(done)
         if failure:
             raise failure

@@ -39,7 +39,7 @@ class Gate(msgspec.Struct):
     holders: int = 0
     last_time: int = 0
     next_time: int = 0
-    """By the rate of the node that last started. One with a higher rate need not wait for it."""
+    """Until then the last start counts, for each node by its own rate."""
     waiter: int = 0
     """The replica that is next in line, so that a busy one cannot keep a key for ever."""
     waiter_priority: int = 0
@@ -92,7 +92,7 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
         if room < verdict.admitted:
             verdict = Verdict(max(room, 0), ticket.concurrency_key)
     if paced := gates.get(ticket.rate_key):
-        due = min(paced.next_time, paced.last_time + ticket.interval)
+        due = paced.next_time if now >= paced.next_time else paced.last_time + ticket.interval
         if now < paced.last_time:  # The clock was put back: do not wait for it to catch up.
             due = now
         first = max(due, now - max(_CATCH_UP_MICROS - ticket.interval, 0))
@@ -102,8 +102,8 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
             wait = first + room * ticket.interval - now
             verdict = Verdict(room, ticket.rate_key, wait if wait > 0 else _CATCH_UP_MICROS)
         if verdict.admitted:
-            paced.next_time = first + verdict.admitted * ticket.interval
-            paced.last_time = paced.next_time - ticket.interval
+            paced.last_time = first + (verdict.admitted - 1) * ticket.interval
+            paced.next_time = max(paced.next_time, paced.last_time + ticket.interval)
     if held:
         held.holders += verdict.admitted
     return verdict
