@@ -25,6 +25,7 @@ from dagwire_server.runtime.workers.messages import (
     AttemptKey,
     Claim,
     Finished,
+    GiveBack,
     Settle,
     Stream,
 )
@@ -55,6 +56,7 @@ class Desk:
         post.on(Assign, self._assign)
         post.on(Claim, self._claim)
         post.on(Settle, self._settle)
+        post.on(GiveBack, self._take_back)
 
     def open(self, hello: pb.Hello) -> Session:
         if earlier := self.sessions.get(hello.worker_id):
@@ -122,6 +124,11 @@ class Desk:
             session.repay(owner, 1)
         if not (session and session.assign(owner, message.key, message.assignment)):
             self._post.send(owner, Finished(message.stream.worker_id, message.key, None))
+
+    def _take_back(self, replica: int, message: GiveBack) -> None:
+        if session := self._session(message.stream):
+            session.repay(replica, message.count)
+            self.lender.share_out(session)
 
     def _claim(self, owner: int, message: Claim) -> None:
         if session := self._session(message.stream):

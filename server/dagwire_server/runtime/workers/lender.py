@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from dagwire_server.runtime.post import Post
-from dagwire_server.runtime.workers.messages import PATIENCE_MS, GiveBack, Lend, Want
+from dagwire_server.runtime.workers.messages import PATIENCE_MS, Lend, Want
 from dagwire_server.runtime.workers.session import Session
 
 Demand: TypeAlias = dict[str, tuple[int, int]]
@@ -23,7 +23,6 @@ class Lender:
         self._losses: dict[int, int] = {}
         self._rounds_up = False
         post.on(Want, self._want)
-        post.on(GiveBack, self._take_back)
 
     def tick(self, passed_ms: float) -> None:
         for replica in [*self._quiet_ms]:
@@ -71,12 +70,6 @@ class Lender:
         self._wants[replica] = message.demand
         self._quiet_ms.setdefault(replica, 0)
         for session in self._sessions.values() if message.demand else ():
-            self.share_out(session)
-
-    def _take_back(self, replica: int, message: GiveBack) -> None:
-        session = self._sessions.get(message.stream.worker_id)
-        if session and session.stream == message.stream:
-            session.repay(replica, message.count)
             self.share_out(session)
 
     def _write_off(self, replica: int) -> None:
