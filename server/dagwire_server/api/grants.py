@@ -1,7 +1,6 @@
 """The tokens that are in force, kept in memory and in step with the database."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from dagwire_server.api.auth import NAMED_SECRET, hash_of
 from dagwire_server.api.revocation import Revocation
 from dagwire_server.api.roles import ROLES
 from dagwire_server.errors import UnauthenticatedError, UnavailableError
+from dagwire_server.runtime.clock import nap
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Keyring, TokenRecord
 from dagwire_server.store.interface import StoreError
 
@@ -74,10 +74,7 @@ class Grants:
         """While the database fails, the last reading holds."""
         works = True
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
-                    await self._wanted.wait()
-            self._wanted.clear()
+            await nap(self._wanted, _POLL_SECONDS)
             reading, self._next_reading = self._next_reading, asyncio.Future()
             try:
                 async with asyncio.timeout(_READ_SECONDS):

@@ -225,14 +225,14 @@ class Attempts:
 
     def adopt(self, planned: PlannedNode, node: NodeState) -> None:
         assert node.assigned
-        worker_id, sequence, time = node.assigned
+        worker_id, sequence = node.assigned
         timeout_ms, kind = milliseconds(planned.spec.timeout), planned.spec.type
         launch = Launch(
             node.id, node.attempts, kind, b"", dict, timeout_ms, node.idempotent, "", False, None
         )
         launch.sequence = sequence
         self.instructions.append(
-            Adopt(node.id, worker_id, launch, (self._journal.now - time) / 1000)
+            Adopt(node.id, worker_id, launch, (self._journal.now - node.attempt_time) / 1000)
         )
 
     def set_timer(self, node: NodeState) -> None:

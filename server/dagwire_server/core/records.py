@@ -72,7 +72,6 @@ class Assigned(NamedTuple):
     worker_id: str
     sequence: int
     """Of its NodeStarted."""
-    time: int
 
 
 class Ending(msgspec.Struct, gc=False):

@@ -116,7 +116,7 @@ class RunState:
             node.attempt_time = time
             node.error = node.approval = None
             node.idempotent, worker_id = started.idempotent, started.worker_id
-            node.assigned = Assigned(worker_id, self.sequence + 1, time) if worker_id else None
+            node.assigned = Assigned(worker_id, self.sequence + 1) if worker_id else None
             if before == PENDING:
                 node.start_time = time
                 self.active += 1

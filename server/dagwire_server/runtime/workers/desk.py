@@ -143,4 +143,4 @@ class Desk:
 def _is_current(node: NodeState | None, worker_id: str, key: AttemptKey) -> bool:
     if not (node and node.status == RUNNING and node.assigned):
         return False
-    return (node.attempts, *node.assigned[:2]) == (key.attempt, worker_id, key.sequence)
+    return (node.attempts, *node.assigned) == (key.attempt, worker_id, key.sequence)
