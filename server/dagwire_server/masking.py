@@ -93,6 +93,9 @@ class Secrets:
         return MASK if str(value) in self._texts else value
 
 
+NO_SECRETS = Secrets({})
+
+
 class StreamMask:
     """Masks a stream of chunks, holding back an ending that the next could make into a secret."""
 

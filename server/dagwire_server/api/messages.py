@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from dagwire.v1 import engine_pb2, graph_pb2
+from dagwire.v1 import engine_pb2, events_pb2, graph_pb2
 from dagwire_server.api.paging import as_many_as_fit, fill_page
 from dagwire_server.core.records import NodeState, Usage
 from dagwire_server.core.state import RunState
@@ -27,7 +27,8 @@ def set_result(message: _HasResult, source: RunState | NodeState | Standing) -> 
     else:
         message.stored_output.value_id, message.stored_output.size_bytes = source.output
     if source.error:
-        message.error.reason, message.error.message = source.error
+        message.error.reason, message.error.message = source.error.reason, source.error.message
+        message.error.kind = events_pb2.ErrorKind.ValueType(source.error.kind)
 
 
 def run_summary(record: RunRecord) -> engine_pb2.RunSummary:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.growth import JOIN, Grower, Result, Steps
-from dagwire_server.core.records import Error
+from dagwire_server.core.records import Error, ErrorKind
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
@@ -74,7 +74,7 @@ class Agent:
             if number + 1 < most:
                 yield from self._use_tools(f"turn-{number}", reply)
         message = f"the model still calls tools after {most:,} turns"
-        return Result(error=Error("MAX_ITERATIONS", message))
+        return Result(error=Error("MAX_ITERATIONS", message, ErrorKind.EXHAUSTED))
 
     def _gather_tools(self) -> Generator[list[PlannedNode] | None, None, Error | None]:
         listings = {}

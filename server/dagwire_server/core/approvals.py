@@ -2,7 +2,7 @@
 
 from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.records import Answer, Error, NodeState
+from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
 from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.graph.json_schema import Schema
@@ -45,7 +45,7 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
         raise NotPermittedError(
             f"{quote(answer.responder)} is not among the approvers: {approvers}"
         )
-    if answer.responder == approval.barred != "":
+    if answer.responder in approval.barred:
         raise NotPermittedError(
             f"{quote(answer.responder)} submitted the run, so another must answer"
         )
@@ -77,7 +77,7 @@ def conclude(journal: Journal, node: NodeState, answer: Answer) -> None:
         journal.completed(node, output)
     else:
         message = ": ".join(filter(None, [_verdict(answer), answer.comment]))
-        journal.failed(node, Error("REJECTED", message), output, b"")
+        journal.failed(node, Error("REJECTED", message, ErrorKind.REJECTED), output, b"")
 
 
 def _verdict(answer: Answer) -> str:

@@ -9,7 +9,7 @@ from dagwire_server.core import approvals, spans
 from dagwire_server.core.commands import Adopt, Caching, Failure, Inputs, Instruction, Launch
 from dagwire_server.core.growth import Result
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.records import Answer, Error, NodeState, lineage
+from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import SKIPPED, WAITING
@@ -29,7 +29,7 @@ _NOT_KEPT = "(its output is not kept: the run's outputs have reached run_bytes)"
 
 def timed_out(timeout_ms: float) -> Failure:
     message = f"the attempt took longer than its timeout of {timeout_ms:,.0f} ms"
-    return Failure("TIMEOUT", message, cut_off=True)
+    return Failure("TIMEOUT", message, error_kind=ErrorKind.TIMED_OUT)
 
 
 class _UnusableParamsError(Exception):
@@ -111,6 +111,7 @@ class Attempts:
                 self._caching(planned, params) if spec.cache else None,
                 node.assigned.sequence if node.assigned else 0,
                 spans.traceparent(self._state, node),
+                secrets=self._scope.secrets,
             )
         )
         self.launches += 1
@@ -162,14 +163,14 @@ class Attempts:
     def conclude(self, node: NodeState, result: Result) -> None:
         """End a parent. Its children have had the retries."""
         if result.error:
-            self.fail(node, Failure(*result.error, retryable=False), result.output)
+            self._fail_for_good(node, result.error, result.output)
         else:
             self.complete(node, result.output, failures=result.failures)
 
     def end_timer(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
         if kind.asks:
             message = f"nobody answered within {milliseconds(planned.spec.timeout):,.0f} ms"
-            self.fail(node, Failure("TIMEOUT", message))
+            self.fail(node, Failure("TIMEOUT", message, error_kind=ErrorKind.UNANSWERED))
             return
         assert kind.evaluate and kind.delay_ms
         try:
@@ -202,26 +203,32 @@ class Attempts:
     ) -> None:
         retry = self._plan.nodes[node.id].spec.retry
         policy = RetrySpec(retry) if isinstance(retry, int) else retry
-        error = Error(failure.reason, failure.message)
-        interrupted = failure.cut_off and failure.reason == "INTERRUPTED"
-        if failure.never_ran or (interrupted and node.idempotent):
+        error = Error(failure.reason, failure.message, kind := failure.error_kind)
+        interrupted = kind in (ErrorKind.INTERRUPTED, ErrorKind.WORKER_LOST)
+        cut_off = interrupted or kind in (ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
+        if kind == ErrorKind.NOT_STARTED or (interrupted and node.idempotent):
             # It is free, so nothing else slows a node that keeps killing whatever runs it.
             pause_ms = min(_FREE_RETRY_MS * (node.attempts - 1) ** 2, _DEFAULT_MAX_DELAY_MS)
             self._journal.retrying(node, error, self._journal.now + pause_ms * 1000, False)
             self.set_timer(node)
             return
         may_retry = failure.retryable and node.retries_used < policy.count
-        if may_retry and failure.cut_off and self._never_resent(node):
+        if may_retry and cut_off and self._never_resent(node):
             may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
         if may_retry:
             delay_ms = min(max(self._backoff_ms(node, policy), failure.retry_after_ms), DURATION_MS)
             self._journal.retrying(node, error, self._journal.now + int(delay_ms * 1000), True)
             self.set_timer(node)
         else:
-            if self._output_bytes + len(output) > self._limits.run_bytes:
-                output, error = b"", error._replace(message=f"{error.message} {_NOT_KEPT}")
-            self._output_bytes += len(output)
-            self._journal.failed(node, error, output, metadata)
+            self._fail_for_good(node, error, output, metadata)
+
+    def _fail_for_good(
+        self, node: NodeState, error: Error, output: bytes, metadata: bytes = b""
+    ) -> None:
+        if self._output_bytes + len(output) > self._limits.run_bytes:
+            output, error = b"", error._replace(message=f"{error.message} {_NOT_KEPT}")
+        self._output_bytes += len(output)
+        self._journal.failed(node, error, output, metadata)
 
     def adopt(self, planned: PlannedNode, node: NodeState) -> None:
         assert node.assigned
@@ -230,7 +237,7 @@ class Attempts:
         launch = Launch(
             node.id, node.attempts, kind, b"", dict, timeout_ms, node.idempotent, "", False, None
         )
-        launch.sequence = sequence
+        launch.sequence, launch.secrets = sequence, self._scope.secrets
         self.instructions.append(
             Adopt(node.id, worker_id, launch, (self._journal.now - node.attempt_time) / 1000)
         )

@@ -6,8 +6,9 @@ from typing import TypeAlias
 import msgspec
 
 from dagwire_server.core.ready import Lane
-from dagwire_server.core.records import Answer, Error, Usage
+from dagwire_server.core.records import Answer, Error, ErrorKind, Usage
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
+from dagwire_server.masking import NO_SECRETS, Secrets
 
 
 class _Message(msgspec.Struct, tag_field="kind", gc=False):
@@ -37,13 +38,11 @@ class Failure(_Message):
     message: str
     retryable: bool = True
     retry_after_ms: float = 0
-    cut_off: bool = False
-    """The attempt was stopped from outside, so nobody knows how far it got."""
-    never_ran: bool = False
+    error_kind: ErrorKind = ErrorKind.FAILED
 
 
-def interrupted(message: str) -> Failure:
-    return Failure("INTERRUPTED", message, cut_off=True)
+def interrupted(message: str, kind: ErrorKind = ErrorKind.INTERRUPTED) -> Failure:
+    return Failure("INTERRUPTED", message, error_kind=kind)
 
 
 class AttemptEnded(_Message):
@@ -54,6 +53,19 @@ class AttemptEnded(_Message):
     output_json: bytes = b""
     metadata_json: bytes = b""
     failure: Failure | None = None
+    lingers: bool = False
+    """Its handler has not returned, so an AttemptStopped will follow."""
+    inputs_unread: bool = False
+    """The handler is known not to have looked at its inputs, so a cache may ignore them."""
+    code_version: str = ""
+    """That of the worker's handler, if a worker ran it."""
+
+
+class AttemptStopped(_Message):
+    """The handler of an attempt that was aborted, or that lingered, is gone."""
+
+    node_id: str
+    attempt: int
 
 
 class AttemptProgressed(_Message):
@@ -81,6 +93,8 @@ class Extend(_Message):
 
     extension: RunSpec | None
     close: bool = False
+    author: str = ""
+    """The name of the token that sent them."""
 
 
 class CancelRun(_Message):
@@ -112,6 +126,8 @@ class Retry(_Message):
     outputs: dict[str, bytes] = {}
     """JSON text, by the id of the node that is to complete with it instead of running."""
     budget: BudgetSpec | None = None
+    author: str = ""
+    """The name of the token that asked for it."""
 
 
 class Inherited(_Message):
@@ -138,7 +154,9 @@ class Abandon(_Message):
     message: str
 
 
-Report: TypeAlias = AttemptEnded | AttemptProgressed | AttemptStreamed | AttemptSpent
+Report: TypeAlias = (
+    AttemptEnded | AttemptStopped | AttemptProgressed | AttemptStreamed | AttemptSpent
+)
 Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry | Extend
 Command: TypeAlias = Advance | StartReady | Queue | Report | Request | Inherit | Abandon
 
@@ -172,6 +190,10 @@ class Launch(_Message):
     sequence: int = 0
     """Of its NodeStarted, if a worker runs it."""
     traceparent: str = ""
+    isolated: bool = False
+    """It is suspected of having crashed a process, so its handler gets one of its own."""
+    secrets: Secrets = NO_SECRETS
+    """Those that are masked in its run."""
 
 
 class Adopt(_Message):

@@ -26,7 +26,7 @@ def failure_of(node: NodeState) -> Error:
     if node.children and node.error.message.startswith(f"node {quote(node.id + '/')[:-1]}"):
         return node.error
     ended = "was cancelled" if node.status == CANCELLED else "failed"
-    return Error(node.error.reason, f"node {quote(node.id)} {ended}: {node.error.message}")
+    return node.error._replace(message=f"node {quote(node.id)} {ended}: {node.error.message}")
 
 
 def end_run(

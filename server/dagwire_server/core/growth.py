@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from dagwire_server.core.ending import failure_of, graph_output, joined
-from dagwire_server.core.records import Error
+from dagwire_server.core.records import Error, ErrorKind
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED
@@ -84,7 +84,7 @@ class Grower:
         )
         output = b"[" + joined(outputs, limits, "give less from each item") + b"]"
         failures = [
-            {"index": index, **child.error._asdict()}
+            {"index": index, **child.error.as_json()}
             for index, child in enumerate(children)
             if child.error
         ]
@@ -113,7 +113,7 @@ class Grower:
         if parent.spec.on_max == "complete":
             return Result(output)
         message = f"until still does not hold after {most:,} iterations: {parent.until.text}"
-        return Result(output, Error("MAX_ITERATIONS", message))
+        return Result(output, Error("MAX_ITERATIONS", message, ErrorKind.EXHAUSTED))
 
     def graph(self, parent: PlannedNode, rules: Rules) -> Steps:
         outer, params = parent.frame or self.scope.top, self.scope.params(parent)

@@ -83,9 +83,9 @@ class Journal:
         event.workflow_resumed.SetInParent()
         self._state.apply("workflow_resumed", "", self.now, event)
 
-    def run_retried(self, reset_count: int, budget: BudgetSpec | None) -> None:
+    def run_retried(self, reset_count: int, budget: BudgetSpec | None, author: str) -> None:
         event = self._begin()
-        event.workflow_retried.reset_count = reset_count
+        event.workflow_retried.reset_count, event.workflow_retried.author = reset_count, author
         if budget is not None:
             event.workflow_retried.budget.CopyFrom(Budget(**msgspec.structs.asdict(budget)))
             event.workflow_retried.budget.SetInParent()
@@ -100,7 +100,11 @@ class Journal:
         self._state.apply("workflow_stopping", event.node_id, self.now, event)
 
     def extended(
-        self, parent: NodeState | None, nodes: Sequence[PlannedNode], definition: bytes = b""
+        self,
+        parent: NodeState | None,
+        nodes: Sequence[PlannedNode],
+        definition: bytes = b"",
+        author: str = "",
     ) -> None:
         for start in range(0, len(nodes), CHILDREN_PER_EVENT):
             some = nodes[start : start + CHILDREN_PER_EVENT]
@@ -111,6 +115,7 @@ class Journal:
             if definition and not start:
                 # Like the plan it is kept as it was written: masked, it would mean something else.
                 self._store(definition, extended.stored_definition)
+                extended.author = author
             self._size += extended.ByteSize()
             self._state.apply("graph_extended", event.node_id, self.now, event)
 
@@ -234,6 +239,7 @@ class Journal:
         request.approvers.extend(map(self._text, approvers))
         if bars_submitter:
             request.barred = self._state.spec.origin.get(SUBMITTER, "")
+            request.also_barred.extend(sorted(self._state.authors - {request.barred}))
         request.context_json = self._place(context, request.stored_context)
         self._state.apply("human_approval_request", node.id, self.now, event)
         self._inbox[node.id] = event
@@ -299,6 +305,7 @@ class Journal:
     def _set_error(self, target: events_pb2.Error, error: Error) -> None:
         target.reason = self._text(error.reason, ID_CHARS)
         target.message = self._text(error.message)
+        target.kind = events_pb2.ErrorKind.ValueType(error.kind)
 
     def _small_json(self, text: bytes) -> str:
         self._size += len(text)

@@ -11,7 +11,7 @@ from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
 from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Ending, Error, NodeState, Stop
-from dagwire_server.core.rework import find_node, nodes_to_reset
+from dagwire_server.core.rework import check_extension, find_node, nodes_to_reset
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
@@ -239,8 +239,9 @@ class Machine:
             count, limit = len(state.nodes) + len(added), self._compiler.limits.nodes_per_run
             if count > limit:
                 raise WrongStateError(over_limit("the node count", count, limit, "nodes_per_run"))
+            check_extension(self._plan, state, added, extend.author)
             self._walk.stir()
-            self._journal.extended(None, [*added.values()], encode(extension))
+            self._journal.extended(None, [*added.values()], encode(extension), extend.author)
             self._plan.spec.templates |= extension.templates | self._plan.spec.templates
             self._walk.graft(added)
         if extend.close:
@@ -314,7 +315,9 @@ class Machine:
         nodes = self.state.nodes
         to_reset = nodes_to_reset(self._plan, self.state, self._walk.router, retry)
         self._walk.attempts.keep_inputs()
-        self._journal.run_retried(len(to_reset), retry.budget)
+        self._journal.run_retried(
+            len(to_reset), retry.budget, retry.author if retry.outputs else ""
+        )
         for node_id, drops_children, new_key in to_reset:
             self._journal.reset(nodes[node_id], drops_children, new_key)
         for node_id, *_ in reversed(to_reset):

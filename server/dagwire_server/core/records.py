@@ -1,6 +1,7 @@
 """The plain values that a run's state is made of."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -20,9 +21,28 @@ Value: TypeAlias = str | Stored
 """JSON text, or a reference to it. Empty text is no value."""
 
 
+class ErrorKind(IntEnum):
+    """What the engine goes by. A handler can choose any reason, but not the kind."""
+
+    FAILED = events_pb2.ERROR_KIND_FAILED
+    REJECTED = events_pb2.ERROR_KIND_REJECTED
+    UNANSWERED = events_pb2.ERROR_KIND_UNANSWERED
+    TIMED_OUT = events_pb2.ERROR_KIND_TIMED_OUT
+    INTERRUPTED = events_pb2.ERROR_KIND_INTERRUPTED
+    WORKER_LOST = events_pb2.ERROR_KIND_WORKER_LOST
+    CRASHED = events_pb2.ERROR_KIND_CRASHED
+    NOT_STARTED = events_pb2.ERROR_KIND_NOT_STARTED
+    EXHAUSTED = events_pb2.ERROR_KIND_EXHAUSTED
+
+
 class Error(NamedTuple):
     reason: str
     message: str
+    kind: ErrorKind = ErrorKind.FAILED
+
+    def as_json(self) -> dict[str, str]:
+        """As an expression sees it."""
+        return {"reason": self.reason, "message": self.message}
 
 
 class Stop(NamedTuple):
@@ -62,7 +82,7 @@ class Approval(NamedTuple):
     approval_id: str
     schema_json: str = ""
     approvers: tuple[str, ...] = ()
-    barred: str = ""
+    barred: tuple[str, ...] = ()
     answer: Answer | None = None
 
 
@@ -125,3 +145,5 @@ class NodeState(msgspec.Struct, gc=False):
     failed_items: Value = ""
     assigned: Assigned | None = None
     wait_reason: str = ""
+    sealed: str = ""
+    """If its result was masked: the id of the encrypted original."""

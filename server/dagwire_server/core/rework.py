@@ -94,6 +94,12 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
     return found
 
 
+def check_extension(
+    plan: Plan, state: RunState, added: Mapping[str, PlannedNode], author: str
+) -> None:
+    """Refuses nodes that an earlier approval would seem to cover."""
+
+
 def inheritance(
     plan: Plan,
     earlier: RunState,

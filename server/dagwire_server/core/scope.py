@@ -20,7 +20,7 @@ class RunScope:
         self.top = Frame("", state.spec.input, Grants(), state.spec.graph.fail_fast)
         self._state = state
         self._values = values
-        self._secrets = secrets
+        self.secrets = secrets
         self._frame = self.top
         self._node_id = ""
         self._source_id = ""
@@ -53,7 +53,7 @@ class RunScope:
             case "node":
                 return {"key": self.key(self._node_id)}
             case "secrets":
-                return self._secrets.values
+                return self.secrets.values
             case "previous":
                 return self.output(self._frame.previous) if self._frame.previous else None
         return self._frame.names[name]
@@ -66,7 +66,7 @@ class RunScope:
             case "status":
                 return NODE_STATUS_NAMES[node.status]
             case "error":
-                return node.error._asdict() if node.error else None
+                return node.error.as_json() if node.error else None
             case "metadata":
                 return decode(node.metadata or "{}")
             case "failures":

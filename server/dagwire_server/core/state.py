@@ -6,6 +6,7 @@ from dagwire_server.core.records import (
     Approval,
     Assigned,
     Error,
+    ErrorKind,
     NodeState,
     Stop,
     Stored,
@@ -29,7 +30,10 @@ from dagwire_server.core.transitions import (
     IllegalTransitionError,
     RunStatus,
 )
-from dagwire_server.graph.spec import BudgetSpec, RunSpec
+from dagwire_server.graph.spec import SUBMITTER, BudgetSpec, RunSpec
+
+# Format 1 stored no kinds: its engine went by these reasons.
+_FORMAT_1_KINDS = {"REJECTED": ErrorKind.REJECTED, "MAX_ITERATIONS": ErrorKind.EXHAUSTED}
 
 
 class RunState:
@@ -55,6 +59,8 @@ class RunState:
         self.extensions: list[Value] = []
         """What an open run was sent, each a RunSpec."""
         self.added_types: set[str] = set()
+        self.authors = {*spec.authors, spec.origin.get(SUBMITTER, "")} - {""}
+        """The names of the tokens that have decided what the run does."""
         self.stopping = False
         """Whether the run, or any node, has had a stop."""
         self.last_time = 0
@@ -182,8 +188,11 @@ class RunState:
             node.failed_upstream = event.node_skipped.failed_node
         elif kind == "human_approval_request":
             asked = event.human_approval_request
-            approvers = (*asked.approvers,)
-            node.approval = Approval(asked.approval_id, asked.schema_json, approvers, asked.barred)
+            approvers, barred = (
+                (*asked.approvers,),
+                (*filter(None, [asked.barred]), *asked.also_barred),
+            )
+            node.approval = Approval(asked.approval_id, asked.schema_json, approvers, barred)
             node.due = asked.due_unix_micros
             self.asking.add(node.id)
         elif kind == "human_approval_response":
@@ -221,6 +230,7 @@ class RunState:
             extended, self.status = event.graph_extended, before
             self._append(extended)
             self.is_open = not extended.closes
+            self.authors |= {extended.author} - {""}
             if definition := _stored(extended.stored_definition):
                 self.extensions.append(definition)
         elif kind == "workflow_failed":
@@ -231,6 +241,7 @@ class RunState:
         elif kind == "workflow_retried":
             self.stop, self.error, self.output, self.failed_node = None, None, "", ""
             self.round_time, self.end_time = time, 0
+            self.authors |= {event.workflow_retried.author} - {""}
             if event.workflow_retried.HasField("budget"):
                 parts = event.workflow_retried.budget.ListFields()
                 self.budget = BudgetSpec(**{field.name: value for field, value in parts})
@@ -248,4 +259,5 @@ def _stop(event: events_pb2.WorkflowStopping) -> Stop:
 
 
 def _error(error: events_pb2.Error) -> Error:
-    return Error(error.reason, error.message)
+    kind = ErrorKind(error.kind) if error.kind else _FORMAT_1_KINDS.get(error.reason)
+    return Error(error.reason, error.message, kind or ErrorKind.FAILED)

@@ -43,6 +43,14 @@ class TypeInfo:
     """The core puts the params to a person, and waits for the answer."""
     spends: bool = False
     """Each attempt is a model call, so a budget limits how many run at once."""
+    not_cached: str = ""
+    """If `cache` would give a wrong result: why."""
+    code_version: str = ""
+    """Changes when its handler's code does, so that no result of the old code is reused."""
+    is_builtin: bool = True
+    """Other types' handlers are users' code, which may spend, read its inputs, or crash."""
+    unwind_seconds: float = 1
+    """How long a handler that was asked to stop is waited for."""
     cache_variant: Callable[[Json], str] | None = None
     """Gives what else, beside the params, decides a result."""
     grows: Literal["", "graph", "agent"] = ""

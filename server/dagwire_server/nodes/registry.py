@@ -37,6 +37,8 @@ class Registry:
     handlers: dict[str, NodeDefinition] = field(default_factory=dict)
     """Those of the types that are not pure."""
     resources: AsyncExitStack = field(default_factory=AsyncExitStack)
+    plugins: Sequence[str] = ()
+    """What was loaded, so that another process can load it too."""
 
     async def close(self) -> None:
         """Close the pooled connections, and kill whatever processes are left."""
@@ -51,7 +53,7 @@ def build_registry(
     delegated: Sequence[str] = (),
 ) -> Registry:
     """Raises `StartupError`. Nothing is opened or started until a node needs it."""
-    registry = Registry()
+    registry = Registry(plugins=plugins)
     for builtin in _builtins(policy, limits, services or Services(), registry.resources):
         info = registry.catalogue[builtin.info.name] = builtin.info
         if builtin.call:
@@ -88,6 +90,7 @@ def build_registry(
             params_schema=definition.params_schema,
             output_schema=definition.output_schema,
             checks_output=True,
+            is_builtin=False,
             blocking=definition.blocking,
             idempotent=definition.idempotent,
         )

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from dagwire_server.core.commands import Adopt, AttemptEnded, Launch, Report
+from dagwire_server.core.commands import Adopt, AttemptEnded, AttemptStopped, Launch, Report
 from dagwire_server.runtime.cache import Cache
 from dagwire_server.runtime.executor import Execution
 from dagwire_server.runtime.pools import Seat
@@ -76,6 +76,8 @@ class Launcher:
         return attempt.seat
 
     def _on_report(self, run: Run, report: Report) -> None:
+        if isinstance(report, AttemptStopped):
+            return
         if isinstance(report, AttemptEnded):
             seat = self._end(run, report.node_id).seat
             if seat.worker_id:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64\x61gwire/v1/access.proto\x12\ndagwire.v1\"e\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x1f\n\x05roles\x18\x03 \x03(\x0e\x32\x10.dagwire.v1.Role\x12\x1a\n\x12\x63reate_unix_micros\x18\x04 \x01(\x03\"J\n\x12\x43reateTokenRequest\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Token\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"G\n\x13\x43reateTokenResponse\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"\'\n\x11ListTokensRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"P\n\x12ListTokensResponse\x12!\n\x06tokens\x18\x01 \x03(\x0b\x32\x11.dagwire.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"I\n\x12\x44\x65leteTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\x15\n\x13\x44\x65leteTokenResponse\"\x12\n\x10GetCallerRequest\"5\n\x11GetCallerResponse\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Token*n\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SUBMIT\x10\x01\x12\x0e\n\nROLE_WATCH\x10\x02\x12\x10\n\x0cROLE_APPROVE\x10\x03\x12\r\n\tROLE_WORK\x10\x04\x12\x0e\n\nROLE_ADMIN\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64\x61gwire/v1/access.proto\x12\ndagwire.v1\"e\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x1f\n\x05roles\x18\x03 \x03(\x0e\x32\x10.dagwire.v1.Role\x12\x1a\n\x12\x63reate_unix_micros\x18\x04 \x01(\x03\"J\n\x12\x43reateTokenRequest\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Token\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"G\n\x13\x43reateTokenResponse\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"\'\n\x11ListTokensRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"P\n\x12ListTokensResponse\x12!\n\x06tokens\x18\x01 \x03(\x0b\x32\x11.dagwire.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"I\n\x12\x44\x65leteTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\x15\n\x13\x44\x65leteTokenResponse\"\x12\n\x10GetCallerRequest\"5\n\x11GetCallerResponse\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Token*~\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SUBMIT\x10\x01\x12\x0e\n\nROLE_WATCH\x10\x02\x12\x10\n\x0cROLE_APPROVE\x10\x03\x12\r\n\tROLE_WORK\x10\x04\x12\x0e\n\nROLE_ADMIN\x10\x05\x12\x0e\n\nROLE_START\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dagwire.v1.access_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ROLE']._serialized_start=587
-  _globals['_ROLE']._serialized_end=697
+  _globals['_ROLE']._serialized_end=713
   _globals['_TOKEN']._serialized_start=39
   _globals['_TOKEN']._serialized_end=140
   _globals['_CREATETOKENREQUEST']._serialized_start=142

@@ -37,6 +37,8 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     """Be a worker."""
     ROLE_ADMIN: _Role.ValueType  # 5
     """All of these, and delete runs and node types, and manage the namespace's tokens."""
+    ROLE_START: _Role.ValueType  # 6
+    """Submit saved templates, and watch and cancel the runs that this token started."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
     """What a token may do."""
@@ -53,6 +55,8 @@ ROLE_WORK: Role.ValueType  # 4
 """Be a worker."""
 ROLE_ADMIN: Role.ValueType  # 5
 """All of these, and delete runs and node types, and manage the namespace's tokens."""
+ROLE_START: Role.ValueType  # 6
+"""Submit saved templates, and watch and cancel the runs that this token started."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final

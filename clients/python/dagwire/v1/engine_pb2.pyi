@@ -250,6 +250,7 @@ class SubmitGraphResponse(_message.Message):
     STORED_OUTPUT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     FAILED_NODE_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Names the run in every other call."""
     node_count: _builtins.int
@@ -260,6 +261,8 @@ class SubmitGraphResponse(_message.Message):
     """A completed run's output, unless `stored_output` is set."""
     failed_node: _builtins.str
     """The first node that failed the run."""
+    masked: _builtins.bool
+    """A secret in the output is shown as "***"."""
     @_builtins.property
     def node_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In the graph's order. Cut short if they are very many; GetRun pages through them all."""
@@ -283,10 +286,11 @@ class SubmitGraphResponse(_message.Message):
         stored_output: _events_pb2.StoredValue | None = ...,
         error: _events_pb2.Error | None = ...,
         failed_node: _builtins.str = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "node_count", b"node_count", "node_ids", b"node_ids", "output_json", b"output_json", "run_id", b"run_id", "status", b"status", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "masked", b"masked", "node_count", b"node_count", "node_ids", b"node_ids", "output_json", b"output_json", "run_id", b"run_id", "status", b"status", "stored_output", b"stored_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -692,6 +696,7 @@ class NodeState(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     WAIT_REASON_FIELD_NUMBER: _builtins.int
     WORKER_ID_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The node's id."""
     type: _builtins.str
@@ -716,6 +721,8 @@ class NodeState(_message.Message):
     """What it waits for, if it could start but for a worker, a concurrency key or a rate."""
     worker_id: _builtins.str
     """The worker that was given its latest attempt; empty if the server ran it."""
+    masked: _builtins.bool
+    """A secret in its output, metadata or error is shown as "***"."""
     @_builtins.property
     def stored_output(self) -> _events_pb2.StoredValue:
         """The same, if it is large."""
@@ -746,10 +753,11 @@ class NodeState(_message.Message):
         usage: _events_pb2.Usage | None = ...,
         wait_reason: _builtins.str = ...,
         worker_id: _builtins.str = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage", "wait_reason", b"wait_reason", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage", "wait_reason", b"wait_reason", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -806,6 +814,7 @@ class GetRunResponse(_message.Message):
     GRAPH_JSON_FIELD_NUMBER: _builtins.int
     STORED_GRAPH_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """A completed run's output, unless `stored_output` is set."""
     failed_node: _builtins.str
@@ -818,6 +827,8 @@ class GetRunResponse(_message.Message):
     """If asked for, and unless `stored_graph` is set: the graph as a JSON document, with the run's
     input as its defaults, so that submitting it does the same again.
     """
+    masked: _builtins.bool
+    """A secret in the output is shown as "***"."""
     @_builtins.property
     def run(self) -> Global___RunSummary:
         """The run."""
@@ -856,10 +867,11 @@ class GetRunResponse(_message.Message):
         graph_json: _builtins.str = ...,
         stored_graph: _events_pb2.StoredValue | None = ...,
         usage: _events_pb2.Usage | None = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "masked", b"masked", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from dagwire.v1 import graph_pb2 as _graph_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +19,58 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _ErrorKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ErrorKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ERROR_KIND_UNSPECIFIED: _ErrorKind.ValueType  # 0
+    """Not a kind. Events that were stored in format 1 have none."""
+    ERROR_KIND_FAILED: _ErrorKind.ValueType  # 1
+    """Any failure that has no kind of its own."""
+    ERROR_KIND_REJECTED: _ErrorKind.ValueType  # 2
+    """A person said no."""
+    ERROR_KIND_UNANSWERED: _ErrorKind.ValueType  # 3
+    """A question timed out or was withdrawn, and nobody had answered it."""
+    ERROR_KIND_TIMED_OUT: _ErrorKind.ValueType  # 4
+    """The attempt was stopped at its timeout, so nobody knows how far it got."""
+    ERROR_KIND_INTERRUPTED: _ErrorKind.ValueType  # 5
+    """The server stopped during the attempt, or its worker shut down."""
+    ERROR_KIND_WORKER_LOST: _ErrorKind.ValueType  # 6
+    """Its worker died, perhaps because of this attempt."""
+    ERROR_KIND_CRASHED: _ErrorKind.ValueType  # 7
+    """The attempt had a process to itself, and that process died."""
+    ERROR_KIND_NOT_STARTED: _ErrorKind.ValueType  # 8
+    """The attempt never reached its worker."""
+    ERROR_KIND_EXHAUSTED: _ErrorKind.ValueType  # 9
+    """A loop or an agent has used all of its iterations or turns."""
+
+class ErrorKind(_ErrorKind, metaclass=_ErrorKindEnumTypeWrapper):
+    """The ways to fail that the engine treats differently."""
+
+ERROR_KIND_UNSPECIFIED: ErrorKind.ValueType  # 0
+"""Not a kind. Events that were stored in format 1 have none."""
+ERROR_KIND_FAILED: ErrorKind.ValueType  # 1
+"""Any failure that has no kind of its own."""
+ERROR_KIND_REJECTED: ErrorKind.ValueType  # 2
+"""A person said no."""
+ERROR_KIND_UNANSWERED: ErrorKind.ValueType  # 3
+"""A question timed out or was withdrawn, and nobody had answered it."""
+ERROR_KIND_TIMED_OUT: ErrorKind.ValueType  # 4
+"""The attempt was stopped at its timeout, so nobody knows how far it got."""
+ERROR_KIND_INTERRUPTED: ErrorKind.ValueType  # 5
+"""The server stopped during the attempt, or its worker shut down."""
+ERROR_KIND_WORKER_LOST: ErrorKind.ValueType  # 6
+"""Its worker died, perhaps because of this attempt."""
+ERROR_KIND_CRASHED: ErrorKind.ValueType  # 7
+"""The attempt had a process to itself, and that process died."""
+ERROR_KIND_NOT_STARTED: ErrorKind.ValueType  # 8
+"""The attempt never reached its worker."""
+ERROR_KIND_EXHAUSTED: ErrorKind.ValueType  # 9
+"""A loop or an agent has used all of its iterations or turns."""
+Global___ErrorKind: _TypeAlias = ErrorKind  # noqa: Y015
 
 @_typing.final
 class WorkflowEvent(_message.Message):
@@ -223,6 +276,7 @@ class Error(_message.Message):
 
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Stable, for programs: FAILED, TIMEOUT, INTERRUPTED, CANCELLED, REJECTED, EXPRESSION_ERROR,
     INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED, NOT_STARTED (its worker never got it),
@@ -230,15 +284,18 @@ class Error(_message.Message):
     """
     message: _builtins.str
     """For people and models."""
+    kind: Global___ErrorKind.ValueType
+    """What the engine goes by. A handler can choose any reason, but not the kind."""
     def __init__(
         self,
         *,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
+        kind: Global___ErrorKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -440,6 +497,7 @@ class NodeCompleted(_message.Message):
     SUPPLIED_FIELD_NUMBER: _builtins.int
     FAILURES_JSON_FIELD_NUMBER: _builtins.int
     STORED_FAILURES_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """Its output, unless `stored_output` is set."""
     metadata_json: _builtins.str
@@ -450,6 +508,8 @@ class NodeCompleted(_message.Message):
     """For `for_each` with `allow_failure`, unless `stored_failures` is set: a list with the `index`,
     `reason` and `message` of each item that failed.
     """
+    masked: _builtins.bool
+    """A secret in these values is shown as "***". Later nodes get the values as they were made."""
     @_builtins.property
     def stored_output(self) -> Global___StoredValue:
         """Its output, if that is large."""
@@ -467,10 +527,11 @@ class NodeCompleted(_message.Message):
         supplied: _builtins.bool = ...,
         failures_json: _builtins.str = ...,
         stored_failures: Global___StoredValue | None = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_failures", b"stored_failures", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures_json", b"failures_json", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_failures", b"stored_failures", "stored_output", b"stored_output", "supplied", b"supplied"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures_json", b"failures_json", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_failures", b"stored_failures", "stored_output", b"stored_output", "supplied", b"supplied"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -518,10 +579,13 @@ class NodeFailed(_message.Message):
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     STORED_OUTPUT_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """What it left, such as a command's stdout, unless `stored_output` is set."""
     metadata_json: _builtins.str
     """An object that the handler set beside its output, if it set any."""
+    masked: _builtins.bool
+    """As in NodeCompleted, for the error too."""
     @_builtins.property
     def error(self) -> Global___Error:
         """What went wrong."""
@@ -537,10 +601,11 @@ class NodeFailed(_message.Message):
         output_json: _builtins.str = ...,
         stored_output: Global___StoredValue | None = ...,
         metadata_json: _builtins.str = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -644,8 +709,11 @@ class WorkflowCompleted(_message.Message):
 
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     STORED_OUTPUT_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """The run's output, unless `stored_output` is set."""
+    masked: _builtins.bool
+    """A secret in the output is shown as "***"."""
     @_builtins.property
     def stored_output(self) -> Global___StoredValue:
         """The run's output, if that is large."""
@@ -655,10 +723,11 @@ class WorkflowCompleted(_message.Message):
         *,
         output_json: _builtins.str = ...,
         stored_output: Global___StoredValue | None = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["output_json", b"output_json", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["masked", b"masked", "output_json", b"output_json", "stored_output", b"stored_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -728,6 +797,7 @@ class HumanApprovalRequest(_message.Message):
     APPROVERS_FIELD_NUMBER: _builtins.int
     DUE_UNIX_MICROS_FIELD_NUMBER: _builtins.int
     BARRED_FIELD_NUMBER: _builtins.int
+    ALSO_BARRED_FIELD_NUMBER: _builtins.int
     approval_id: _builtins.str
     """Names this request among all that its run makes."""
     prompt: _builtins.str
@@ -748,6 +818,10 @@ class HumanApprovalRequest(_message.Message):
     def approvers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who may answer; empty if anyone may."""
 
+    @_builtins.property
+    def also_barred(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who else may not answer, having shaped the run in another way, as by extending it."""
+
     def __init__(
         self,
         *,
@@ -759,10 +833,11 @@ class HumanApprovalRequest(_message.Message):
         approvers: _abc.Iterable[_builtins.str] | None = ...,
         due_unix_micros: _builtins.int = ...,
         barred: _builtins.str = ...,
+        also_barred: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_context", b"stored_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "approvers", b"approvers", "barred", b"barred", "context_json", b"context_json", "due_unix_micros", b"due_unix_micros", "prompt", b"prompt", "schema_json", b"schema_json", "stored_context", b"stored_context"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also_barred", b"also_barred", "approval_id", b"approval_id", "approvers", b"approvers", "barred", b"barred", "context_json", b"context_json", "due_unix_micros", b"due_unix_micros", "prompt", b"prompt", "schema_json", b"schema_json", "stored_context", b"stored_context"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -861,8 +936,11 @@ class WorkflowRetried(_message.Message):
 
     RESET_COUNT_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
     reset_count: _builtins.int
     """How many nodes are reset."""
+    author: _builtins.str
+    """The name of the token that supplied outputs with this retry; empty if none did."""
     @_builtins.property
     def budget(self) -> _graph_pb2.Budget:
         """If set, the run's budget from now on."""
@@ -872,10 +950,11 @@ class WorkflowRetried(_message.Message):
         *,
         reset_count: _builtins.int = ...,
         budget: _graph_pb2.Budget | None = ...,
+        author: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "reset_count", b"reset_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "budget", b"budget", "reset_count", b"reset_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -918,8 +997,11 @@ class GraphExtended(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     STORED_DEFINITION_FIELD_NUMBER: _builtins.int
     CLOSES_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
     closes: _builtins.bool
     """The open run takes no more nodes."""
+    author: _builtins.str
+    """The name of the token that sent the nodes; empty for the server's own."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewNode]:
         """In order."""
@@ -934,10 +1016,11 @@ class GraphExtended(_message.Message):
         nodes: _abc.Iterable[Global___NewNode] | None = ...,
         stored_definition: Global___StoredValue | None = ...,
         closes: _builtins.bool = ...,
+        author: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_definition", b"stored_definition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closes", b"closes", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "closes", b"closes", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

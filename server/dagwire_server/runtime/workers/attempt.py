@@ -11,6 +11,7 @@ from dagwire.authoring import NodeError
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.attempts import timed_out
 from dagwire_server.core.commands import AttemptEnded, Failure, Launch, Report
+from dagwire_server.core.records import ErrorKind
 from dagwire_server.limits import Limits, over_limit
 from dagwire_server.runtime.context import LocalContext
 from dagwire_server.runtime.executor import ending_of
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 
 _TIMEOUT_GRACE_MS = 2000
 """A worker times its handler from the real start, and may leave an output. It gets this long to."""
-_NEVER_RAN = Failure("NOT_STARTED", "the worker never got the attempt", never_ran=True)
+_NEVER_RAN = Failure(
+    "NOT_STARTED", "the worker never got the attempt", error_kind=ErrorKind.NOT_STARTED
+)
 
 
 class RemoteAttempt:
@@ -145,8 +148,9 @@ def _assignment(key: AttemptKey, launch: Launch) -> pb.Assignment:
 def _failure(given: pb.Failure) -> Failure:
     reason = given.reason or "FAILED"
     wait_ms = max(given.retry_after_ms, 0) if math.isfinite(given.retry_after_ms) else 0
-    cut_off = reason in ("TIMEOUT", "INTERRUPTED")
-    return Failure(reason, given.message, not given.permanent, wait_ms, cut_off)
+    kinds = {"TIMEOUT": ErrorKind.TIMED_OUT, "INTERRUPTED": ErrorKind.INTERRUPTED}
+    kind = kinds.get(reason, ErrorKind.FAILED)
+    return Failure(reason, given.message, not given.permanent, wait_ms, kind)
 
 
 def _read(text: bytes, what: str, limits: Limits) -> Any:

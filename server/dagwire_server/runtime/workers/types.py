@@ -116,6 +116,7 @@ def _type_info(served: ServedType) -> TypeInfo:
         params_schema=_schema(served.params_schema_json),
         output_schema=_schema(served.output_schema_json),
         checks_output=True,
+        is_builtin=False,
         idempotent=served.idempotent,
         remote=True,
     )
