@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from dagwire.code_version import code_version
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _DEFINITION = "__dagwire_node__"
 
@@ -118,6 +120,8 @@ class NodeDefinition:
     idempotent: bool
     params_schema: dict[str, Any] | None
     output_schema: dict[str, Any] | None
+    code_version: str = ""
+    """Changes when the source of the function's module does, or that of its helpers."""
 
 
 def node(
@@ -145,6 +149,7 @@ def node(
             idempotent=idempotent,
             params_schema=params_schema or derived_schema,
             output_schema=output_schema,
+            code_version=code_version(function.__module__),
         )
         setattr(function, _DEFINITION, definition)
         return function

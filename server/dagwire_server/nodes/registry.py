@@ -91,6 +91,7 @@ def build_registry(
             output_schema=definition.output_schema,
             checks_output=True,
             is_builtin=False,
+            code_version=definition.code_version,
             blocking=definition.blocking,
             idempotent=definition.idempotent,
         )

@@ -54,6 +54,7 @@ _FILE = TypeInfo(
         **_STATUS,
     ),
     blocking=True,
+    not_cached="a hit would skip a write, or give what a file held earlier",
     text_params=frozenset({"content"}),
     only_reads=lambda params: params.get("action") in _READS,
 )

@@ -24,7 +24,7 @@ from dagwire_server.nodes.builtin import (
 from dagwire_server.nodes.files.workspace import Workspace, check_spelling
 from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
-from dagwire_server.nodes.process.supervisor import Launch, Supervisor
+from dagwire_server.nodes.process.supervisor import TERM_GRACE_SECONDS, Launch, Supervisor
 from dagwire_server.values import Json
 
 STDERR_TAIL_LINES = 10
@@ -50,6 +50,7 @@ _USE_DATA = "pass the value through env, args or stdin"
 
 _SHELL = TypeInfo(
     name="shell",
+    unwind_seconds=TERM_GRACE_SECONDS + 1,
     description="Run a program with arguments, which no shell interprets, and stream its output.",
     params_schema=object_schema(
         command=described("string", "The program: a name on the PATH, or a path."),

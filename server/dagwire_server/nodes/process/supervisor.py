@@ -25,6 +25,9 @@ from dagwire_server.values import Json, quote
 LINGER_SECONDS = 0.25
 """How long a command's helpers, such as a `tee`, may go on writing once it has exited."""
 
+TERM_GRACE_SECONDS = 2
+"""How long a command has to tidy up between SIGTERM and SIGKILL."""
+
 _TRANSIENT = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
 
 
