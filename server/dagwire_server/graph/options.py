@@ -51,6 +51,8 @@ def misplaced_options(node: PlannedNode) -> Iterable[tuple[str, str, str]]:
         )
     if kind and spec.cache and not kind.needs_slot:
         yield "cache", f"a {kind.name} node cannot be cached", "cache the nodes that do the work"
+    elif kind and spec.cache and kind.not_cached:
+        yield "cache", f"a {kind.name} node cannot be cached: {kind.not_cached}", "remove cache"
     if spec.rate and not spec.rate.per_second:
         yield "rate.per_second", "rate needs per_second", "write {per_second: 5}"
     if spec.max_parallel and spec.for_each is None:

@@ -103,6 +103,8 @@ class Plan(msgspec.Struct):
     output: Template | None
     templates: set[str]
     """The saved templates that it names, at any depth."""
+    secrets: set[str]
+    """The secrets that it reads or grants, at any depth but that of its saved templates."""
 
 
 def layers(nodes: Mapping[str, PlannedNode]) -> Iterator[list[str]]:

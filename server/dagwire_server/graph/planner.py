@@ -66,6 +66,7 @@ class Planner:
         self._faults = faults
         self._plan_body = plan_body
         self._templates: set[str] = set()
+        self._secrets: set[str] = set()
 
     def plan(self) -> Plan:
         for index, edge in enumerate(self._spec.graph.edges):
@@ -83,7 +84,7 @@ class Planner:
                 self._plan_options(node, ("nodes", index))
         output = self._plan_output()
         self._wiring.check_acyclic()
-        return Plan(self._spec, self._wiring.nodes, output, self._templates)
+        return Plan(self._spec, self._wiring.nodes, output, self._templates, self._secrets)
 
     def _plan_edge(self, edge: EdgeSpec, index: int) -> None:
         target = self._wiring.add_edge(edge, index)
@@ -122,6 +123,7 @@ class Planner:
         for error in template.errors:
             self._report_syntax(error, node, location)
         self._wait_for_reads(node, template.reads, location)
+        self._secrets |= template.reads.secrets
         for name in sorted(template.reads.secrets.difference(self._secret_names)):
             message = f"the secret {quote(name)} is not set in this namespace, or not granted"
             hint = (
@@ -168,6 +170,7 @@ class Planner:
             if not hole or hole[0] not in ("graph", "input"):
                 message = "only graph and input may hold templates"
                 return [ParamsProblem("NOT_ALLOWED", hole, message, "write this part out")]
+        self._secrets.update(params.get("secrets", ()))
         if "template" in params:
             self._templates.add(params["template"])
         elif isinstance(node.spec.params.get("graph"), dict):
@@ -180,6 +183,7 @@ class Planner:
                     )
             else:
                 self._templates |= node.body.templates
+                self._secrets |= node.body.secrets
                 node.spec.params = {**node.spec.params, "graph": to_builtins(node.body.spec.graph)}
         return []
 
