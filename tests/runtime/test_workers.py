@@ -295,7 +295,7 @@ async def test_an_attempt_ends_once_while_its_result_is_being_cached(
     await worker.connect(server)
     await worker.send(results=results)
     done = await outcome(client, run.id)
-    assert (done.failed_node, done.usage.input_tokens) == ("a", 99)
+    assert (done.failed_node, done.usage.input_tokens) == ("a", 100)
 
 
 async def test_a_hello_that_comes_late_is_refused(server, client, connect_worker, unique):

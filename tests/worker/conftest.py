@@ -105,6 +105,12 @@ class ScriptedServer:
         )[0]
 
     def updates(self, attempt):
+        return [each for each in self._news(attempt) if not each.HasField("usage")]
+
+    def costs(self, attempt):
+        return [each.usage.cost for each in self._news(attempt) if each.HasField("usage")]
+
+    def _news(self, attempt):
         return [each for said in self.messages for each in said.updates if each.id == attempt]
 
     def results(self, attempt):

@@ -17,7 +17,7 @@ from dagwire_server.core.commands import (
 )
 from dagwire_server.core.records import Usage
 from dagwire_server.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
-from dagwire_server.masking import Secrets, StreamMask
+from dagwire_server.masking import StreamMask
 from dagwire_server.values import decode, shorten
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
@@ -31,7 +31,6 @@ class LocalContext(NodeContext):
         run_id: str,
         launch: Launch,
         report: Callable[[Report], None],
-        secrets: Secrets,
         limits: Limits,
     ) -> None:
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
@@ -41,9 +40,9 @@ class LocalContext(NodeContext):
         self.cancelled = False
         self.closed = False
         """The attempt is over, and whatever the handler left running is heard only to spend."""
+        self.inputs_unread = True
         self._launch = launch
-        self._report = report
-        self._secrets = secrets
+        self.report = report
         self._limits = limits
         self.loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
@@ -56,6 +55,7 @@ class LocalContext(NodeContext):
 
     @cached_property
     def inputs(self) -> Mapping[str, NodeInput]:
+        self.inputs_unread = False
         return {
             node_id: NodeInput(decode(output), decode(metadata or "{}"))
             for node_id, (output, metadata) in self._launch.inputs().items()
@@ -68,13 +68,19 @@ class LocalContext(NodeContext):
         self._on_loop(self._tell, progressed)
 
     def stream(self, text: str, channel: str = "output") -> None:
-        self._on_loop(self._send_masked, shorten(str(channel), 2 * ID_CHARS), self._count(text))
+        self._on_loop(self.send_masked, shorten(str(channel), 2 * ID_CHARS), self._count(text))
 
     def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
         usage = Usage(int(input_tokens), int(output_tokens), float(cost))
         if not all(0 <= amount <= _MOST_SPENT for amount in usage):
             raise ValueError(f"what is spent must be from 0 to {_MOST_SPENT:,}, not {usage}")
-        self._on_loop(self._report, AttemptSpent(self.node_id, self.attempt, usage))
+        self._on_loop(self._tell_spent, AttemptSpent(self.node_id, self.attempt, usage))
+
+    def send_masked(self, channel: str, text: str) -> None:
+        """Stream text that has already been counted against the limit."""
+        if channel not in self._masks:
+            self._masks[channel] = StreamMask(self._launch.secrets)
+        self._send(channel, self._masks[channel].feed(text))
 
     def end_streams(self) -> None:
         """Send what was held back in case it began a secret."""
@@ -100,12 +106,10 @@ class LocalContext(NodeContext):
 
     def _tell(self, report: Report) -> None:
         if not self.closed:
-            self._report(report)
+            self.report(report)
 
-    def _send_masked(self, channel: str, text: str) -> None:
-        if channel not in self._masks:
-            self._masks[channel] = StreamMask(self._secrets)
-        self._send(channel, self._masks[channel].feed(text))
+    def _tell_spent(self, spent: AttemptSpent) -> None:
+        self.report(spent)
 
     def _send(self, channel: str, text: str) -> None:
         for start in range(0, len(text), CHUNK_CHARS):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.core.attempts import timed_out
-from dagwire_server.core.commands import AttemptEnded, Failure, Launch, Report
+from dagwire_server.core.commands import AttemptEnded, AttemptStopped, Failure, Launch, Report
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
 from dagwire_server.masking import Secrets
@@ -25,67 +25,66 @@ from dagwire_server.values import (
 
 logger = logging.getLogger(__name__)
 
-_UNWIND_SECONDS = 1
-
 
 class Execution(Protocol):
     def abort(self) -> None:
-        """Stop the attempt. It reports nothing more."""
+        """Stop the attempt. It then reports only what it spends, and one AttemptStopped once its
+        handler is gone, which is never during this call.
+        """
+
+    def detach(self) -> None:
+        """Report nothing more. A handler in this server is stopped, and a worker's goes on."""
 
 
 class Executor(Protocol):
     def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
-        """Start an attempt. Unless it is aborted, its last report is an AttemptEnded."""
+        """Start an attempt. Unless it is aborted or detached, it reports one AttemptEnded."""
 
 
 class LocalExecutor:
     def __init__(self, registry: Registry, secrets: Secrets, limits: Limits) -> None:
         self.registry = registry
-        self.secrets = secrets
         self.limits = limits
         self.threads = HandlerThreads(THREADS_PER_SLOT * limits.running_nodes)
         self.tasks: set[asyncio.Task[None]] = set()
         """Those of aborted attempts too, until they have unwound."""
 
-    def launch(
-        self,
-        run_id: str,
-        launch: Launch,
-        report: Callable[[Report], None],
-        call: Callable[[NodeContext], Any] | None = None,
-    ) -> Execution:
-        """`call` stands in for the type's handler, which it must resemble."""
-        return _LocalExecution(self, run_id, launch, report, call)
+    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+        return _LocalExecution(self, run_id, launch, report)
 
 
 class _LocalExecution:
-    """Whatever the handler does, it reports one ending, or none if it is aborted."""
+    """Its task lasts as long as its handler does, in a thread too."""
 
     def __init__(
-        self,
-        executor: LocalExecutor,
-        run_id: str,
-        launch: Launch,
-        report: Callable[[Report], None],
-        call: Callable[[NodeContext], Any] | None,
+        self, executor: LocalExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
     ) -> None:
         self._executor = executor
         self._launch = launch
-        self._report = report
-        self._context = LocalContext(run_id, launch, report, executor.secrets, executor.limits)
+        self._context = LocalContext(run_id, launch, report, executor.limits)
         self._timer: asyncio.TimerHandle | None = None
+        self._is_stopping = False
         self._handler = executor.registry.handlers[launch.type]
-        self._task = self._context.loop.create_task(self._run(call or self._handler.call))
+        self._kind = executor.registry.catalogue[launch.type]
+        self._task = self._context.loop.create_task(self._run())
         executor.tasks.add(self._task)
 
     def abort(self) -> None:
+        if self._is_stopping:
+            return
+        self._is_stopping = True
         self._close()
-        self._context.cancelled = True
-        self._task.cancel()
-        self._task.add_done_callback(self._executor.tasks.discard)
+        self._interrupt()
+        self._task.add_done_callback(self._report_stopped)
 
-    async def _run(self, call: Callable[[NodeContext], Any]) -> None:
+    def detach(self) -> None:
+        self._context.report = ignore
+        self.abort()
+
+    async def _run(self) -> None:
         context, handler, output, failure = self._context, self._handler, None, None
+        if context.closed:
+            return
         if timeout_ms := self._launch.timeout_ms:
             self._timer = self._context.loop.call_later(timeout_ms / 1000, self._time_out)
         try:
@@ -93,9 +92,9 @@ class _LocalExecution:
                 make_current(context.traceparent)
             context.params = decode(self._launch.params_json)
             if handler.blocking:
-                output = await self._executor.threads.run(handler.name, call, context)
+                output = await self._executor.threads.run(handler.name, handler.call, context)
             else:
-                output = await call(context)
+                output = await handler.call(context)
         except NodeError as error:
             output = error.output
             failure = Failure(error.reason, str(error), error.retryable, error.retry_after * 1000)
@@ -105,34 +104,47 @@ class _LocalExecution:
                 logger.warning("a handler raised", exc_info=error, extra=where)
             failure = Failure("FAILED", _describe(error))
         self._executor.tasks.discard(self._task)
-        self._end(output, failure)
+        if not context.closed:
+            context.report(self._ending(output, failure))
 
-    def _time_out(self) -> None:
-        """The handler has a moment to unwind: to leave an output, and not to overlap its retry."""
+    def _interrupt(self) -> None:
         self._context.cancelled = True
-        self._timer = self._context.loop.call_later(_UNWIND_SECONDS, self._give_up)
         if not self._handler.blocking:
             self._task.cancel()
 
+    def _time_out(self) -> None:
+        """The handler has a moment to unwind: to leave an output, and not to overlap its retry."""
+        self._timer = self._context.loop.call_later(self._kind.unwind_seconds, self._give_up)
+        self._interrupt()
+
     def _give_up(self) -> None:
-        self._end(None, None)
-        self._task.cancel()
+        ending = self._ending(None, None)
+        ending.lingers = True
+        self.abort()
+        self._context.report(ending)
+
+    def _report_stopped(self, task: asyncio.Task[None]) -> None:
+        self._executor.tasks.discard(task)
+        self._context.report(AttemptStopped(self._launch.node_id, self._launch.attempt))
 
     def _close(self) -> None:
         self._context.closed = True
         if self._timer:
             self._timer.cancel()
 
-    def _end(self, output: Any, failure: Failure | None) -> None:
-        context, executor = self._context, self._executor
-        if context.closed:
-            return
+    def _ending(self, output: Any, failure: Failure | None) -> AttemptEnded:
+        context = self._context
         context.end_streams()
         self._close()
         if context.cancelled:
             failure = timed_out(self._launch.timeout_ms)
-        kind = executor.registry.catalogue[self._launch.type]
-        self._report(ending_of(context, kind, executor.limits, output, failure))
+        ending = ending_of(context, self._kind, self._executor.limits, output, failure)
+        ending.inputs_unread = context.inputs_unread
+        return ending
+
+
+def ignore(_report: Report) -> None:
+    """Where the reports of a detached attempt go."""
 
 
 def ending_of(

@@ -14,7 +14,7 @@ _MESSAGE_BYTES = 1 * MIB
 _FRAMING_BYTES = 8
 """More than a message spends on the tag and the length of one of its items."""
 _UPDATE_BYTES = 64 * MIB
-"""Past this many unsent bytes of updates, later ones are dropped. Results never are."""
+"""Past this many unsent bytes of updates, later ones are dropped. Results and usage never are."""
 
 
 class Outbox:
@@ -25,6 +25,9 @@ class Outbox:
         """Those without an acknowledgement, sent or not."""
         self.draining = False
         self._queue: deque[pb.Update | pb.Result] = deque()
+        self._usages: dict[bytes, pb.Update] = {}
+        """The latest total of each attempt that has no result yet."""
+        self._unsent_usages: dict[bytes, pb.Update] = {}
         self._update_bytes = 0
         self._is_dropping = False
         self._owes_heartbeat = False
@@ -32,7 +35,11 @@ class Outbox:
         self._changed = asyncio.Event()
 
     def add_update(self, update: pb.Update) -> None:
-        if self._update_bytes < _UPDATE_BYTES:
+        if update.HasField("usage"):
+            key = key_of(update.id)
+            self._usages[key] = self._unsent_usages[key] = update
+            self._changed.set()
+        elif self._update_bytes < _UPDATE_BYTES:
             self._update_bytes += update.ByteSize()
             self._enqueue(update)
         elif not self._is_dropping:
@@ -40,7 +47,10 @@ class Outbox:
             logger.warning("dropping progress and streamed text until the server catches up")
 
     def add_result(self, result: pb.Result) -> None:
-        self.results[key_of(result.id)] = result
+        self.results[key := key_of(result.id)] = result
+        if latest := self._usages.pop(key, None):
+            self._unsent_usages.pop(key, None)
+            result.usage.CopyFrom(latest.usage)  # A host that died could not say it.
         self._enqueue(result)
 
     def add_heartbeat(self) -> None:
@@ -55,12 +65,15 @@ class Outbox:
         """Give a stream's first message, and queue again what the last one may have lost."""
         updates = [item for item in self._queue if isinstance(item, pb.Update)]
         self._queue = deque([*updates, *self.results.values()])
+        self._unsent_usages = self._usages.copy()
         self._owes_draining = False
         return pb.WorkRequest(hello=hello, draining=self.draining)
 
     async def next_message(self) -> pb.WorkRequest:
         """All that there is to say and that fits, as soon as there is anything."""
-        while not (self._queue or self._owes_heartbeat or self._owes_draining):
+        while not (
+            self._queue or self._unsent_usages or self._owes_heartbeat or self._owes_draining
+        ):
             self._changed.clear()
             await self._changed.wait()
         message = pb.WorkRequest()
@@ -77,6 +90,10 @@ class Outbox:
 
     def _fill(self, message: pb.WorkRequest) -> None:
         filled = 0
+        while self._unsent_usages and filled < _MESSAGE_BYTES // 2:
+            _, usage = self._unsent_usages.popitem()
+            message.updates.append(usage)
+            filled += usage.ByteSize() + _FRAMING_BYTES
         while self._queue:
             size = self._queue[0].ByteSize()
             if filled and filled + size + _FRAMING_BYTES >= _MESSAGE_BYTES:

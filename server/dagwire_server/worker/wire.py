@@ -13,8 +13,7 @@ from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.config import Policy
 from dagwire_server.limits import Limits
 
-INTERRUPTED = "INTERRUPTED", "the worker stopped before the attempt ended"
-"""The reason and the message of a failure."""
+SHUT_DOWN = "the worker stopped before the attempt ended"
 
 _LENGTH = struct.Struct("=Q")
 

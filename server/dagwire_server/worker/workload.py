@@ -5,7 +5,7 @@ import logging
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.worker.child import Host
 from dagwire_server.worker.outbox import Outbox
-from dagwire_server.worker.wire import INTERRUPTED, key_of
+from dagwire_server.worker.wire import SHUT_DOWN, key_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +41,16 @@ class Workload:
         self._interrupt_running()
 
     def _interrupt_running(self) -> None:
-        reason, message = INTERRUPTED
-        failure = pb.Failure(reason=reason, message=message)
+        failure = pb.Failure(
+            reason="INTERRUPTED", message=SHUT_DOWN, cause=pb.FAILURE_CAUSE_SHUTDOWN
+        )
         results = [pb.Result(id=attempt, failure=failure) for attempt in self._running.values()]
         self._record(pb.WorkRequest(results=results))
 
     def _record(self, report: pb.WorkRequest) -> None:
         for update in report.updates:
-            self.outbox.add_update(update)
+            if key_of(update.id) in self._running:
+                self.outbox.add_update(update)
         for result in report.results:
             if self._running.pop(key_of(result.id), None):
                 self.outbox.add_result(result)

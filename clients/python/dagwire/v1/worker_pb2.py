@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from dagwire.v1 import events_pb2 as dagwire_dot_v1_dot_events__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64\x61gwire/v1/worker.proto\x12\ndagwire.v1\x1a\x17\x64\x61gwire/v1/events.proto\"\x8b\x01\n\x0bWorkRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Hello\x12#\n\x07updates\x18\x02 \x03(\x0b\x32\x12.dagwire.v1.Update\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.dagwire.v1.Result\x12\x10\n\x08\x64raining\x18\x04 \x01(\x08\"\xc0\x01\n\x0cWorkResponse\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.dagwire.v1.Welcome\x12+\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x16.dagwire.v1.Assignment\x12&\n\x07\x63\x61ncels\x18\x03 \x03(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x35\n\x10\x61\x63knowledgements\x18\x04 \x03(\x0b\x32\x1b.dagwire.v1.Acknowledgement\"O\n\tAttemptId\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x10\n\x08sequence\x18\x04 \x01(\x04\"\x9a\x01\n\x05Hello\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x12\n\nconnection\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12%\n\x05types\x18\x04 \x03(\x0b\x32\x16.dagwire.v1.ServedType\x12\x10\n\x08\x63\x61pacity\x18\x05 \x01(\r\x12#\n\x04held\x18\x06 \x03(\x0b\x32\x15.dagwire.v1.AttemptId\"{\n\nServedType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x1a\n\x12params_schema_json\x18\x03 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x04 \x01(\t\x12\x12\n\nidempotent\x18\x05 \x01(\x08\"\\\n\x07Welcome\x12\x10\n\x08lease_ms\x18\x01 \x01(\r\x12\x14\n\x0cheartbeat_ms\x18\x02 \x01(\r\x12\x13\n\x0bvalue_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cstream_bytes\x18\x04 \x01(\x04\"\xab\x02\n\nAssignment\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x13\n\x0bparams_json\x18\x03 \x01(\x0c\x12\x32\n\x06inputs\x18\x04 \x03(\x0b\x32\".dagwire.v1.Assignment.InputsEntry\x12\x12\n\ntimeout_ms\x18\x05 \x01(\x01\x12\x0b\n\x03key\x18\x06 \x01(\t\x12\x12\n\nidempotent\x18\x07 \x01(\x08\x12\x17\n\x0fhas_cost_budget\x18\x08 \x01(\x08\x12\x13\n\x0btraceparent\x18\t \x01(\t\x1a@\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.dagwire.v1.Input:\x02\x38\x01\"3\n\x05Input\x12\x13\n\x0boutput_json\x18\x01 \x01(\x0c\x12\x15\n\rmetadata_json\x18\x02 \x01(\x0c\"\x8b\x01\n\x06Update\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12,\n\x08progress\x18\x02 \x01(\x0b\x32\x18.dagwire.v1.NodeProgressH\x00\x12(\n\x06output\x18\x03 \x01(\x0b\x32\x16.dagwire.v1.NodeOutputH\x00\x42\x06\n\x04kind\"\x9f\x01\n\x06Result\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x13\n\x0boutput_json\x18\x02 \x01(\x0c\x12\x15\n\rmetadata_json\x18\x03 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.dagwire.v1.Failure\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.dagwire.v1.Usage\"U\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tpermanent\x18\x03 \x01(\x08\x12\x16\n\x0eretry_after_ms\x18\x04 \x01(\x01\"E\n\x0f\x41\x63knowledgement\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x0f\n\x07refused\x18\x02 \x01(\x08\"(\n\x12ListWorkersRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"S\n\x13ListWorkersResponse\x12#\n\x07workers\x18\x01 \x03(\x0b\x32\x12.dagwire.v1.Worker\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x80\x01\n\x06Worker\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05types\x18\x03 \x03(\t\x12\x10\n\x08\x63\x61pacity\x18\x04 \x01(\r\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x11\n\tconnected\x18\x06 \x01(\x08\x12\x10\n\x08\x64raining\x18\x07 \x01(\x08\"9\n\x15\x44\x65leteNodeTypeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x18\n\x16\x44\x65leteNodeTypeResponse2N\n\rWorkerService\x12=\n\x04Work\x12\x17.dagwire.v1.WorkRequest\x1a\x18.dagwire.v1.WorkResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64\x61gwire/v1/worker.proto\x12\ndagwire.v1\x1a\x17\x64\x61gwire/v1/events.proto\"\x8b\x01\n\x0bWorkRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.dagwire.v1.Hello\x12#\n\x07updates\x18\x02 \x03(\x0b\x32\x12.dagwire.v1.Update\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.dagwire.v1.Result\x12\x10\n\x08\x64raining\x18\x04 \x01(\x08\"\xc0\x01\n\x0cWorkResponse\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.dagwire.v1.Welcome\x12+\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x16.dagwire.v1.Assignment\x12&\n\x07\x63\x61ncels\x18\x03 \x03(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x35\n\x10\x61\x63knowledgements\x18\x04 \x03(\x0b\x32\x1b.dagwire.v1.Acknowledgement\"O\n\tAttemptId\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x10\n\x08sequence\x18\x04 \x01(\x04\"\xac\x01\n\x05Hello\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x12\n\nconnection\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12%\n\x05types\x18\x04 \x03(\x0b\x32\x16.dagwire.v1.ServedType\x12\x10\n\x08\x63\x61pacity\x18\x05 \x01(\r\x12#\n\x04held\x18\x06 \x03(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x10\n\x08isolates\x18\x07 \x01(\x08\"\x91\x01\n\nServedType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x1a\n\x12params_schema_json\x18\x03 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x04 \x01(\t\x12\x12\n\nidempotent\x18\x05 \x01(\x08\x12\x14\n\x0c\x63ode_version\x18\x06 \x01(\t\"\\\n\x07Welcome\x12\x10\n\x08lease_ms\x18\x01 \x01(\r\x12\x14\n\x0cheartbeat_ms\x18\x02 \x01(\r\x12\x13\n\x0bvalue_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cstream_bytes\x18\x04 \x01(\x04\"\xbc\x02\n\nAssignment\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x13\n\x0bparams_json\x18\x03 \x01(\x0c\x12\x32\n\x06inputs\x18\x04 \x03(\x0b\x32\".dagwire.v1.Assignment.InputsEntry\x12\x12\n\ntimeout_ms\x18\x05 \x01(\x01\x12\x0b\n\x03key\x18\x06 \x01(\t\x12\x12\n\nidempotent\x18\x07 \x01(\x08\x12\x17\n\x0fhas_cost_budget\x18\x08 \x01(\x08\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12\x0f\n\x07isolate\x18\n \x01(\x08\x1a@\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.dagwire.v1.Input:\x02\x38\x01\"3\n\x05Input\x12\x13\n\x0boutput_json\x18\x01 \x01(\x0c\x12\x15\n\rmetadata_json\x18\x02 \x01(\x0c\"\xaf\x01\n\x06Update\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12,\n\x08progress\x18\x02 \x01(\x0b\x32\x18.dagwire.v1.NodeProgressH\x00\x12(\n\x06output\x18\x03 \x01(\x0b\x32\x16.dagwire.v1.NodeOutputH\x00\x12\"\n\x05usage\x18\x04 \x01(\x0b\x32\x11.dagwire.v1.UsageH\x00\x42\x06\n\x04kind\"\xcc\x01\n\x06Result\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x13\n\x0boutput_json\x18\x02 \x01(\x0c\x12\x15\n\rmetadata_json\x18\x03 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.dagwire.v1.Failure\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.dagwire.v1.Usage\x12\x15\n\rinputs_unread\x18\x06 \x01(\x08\x12\x14\n\x0c\x63ode_version\x18\x07 \x01(\t\"~\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tpermanent\x18\x03 \x01(\x08\x12\x16\n\x0eretry_after_ms\x18\x04 \x01(\x01\x12\'\n\x05\x63\x61use\x18\x05 \x01(\x0e\x32\x18.dagwire.v1.FailureCause\"E\n\x0f\x41\x63knowledgement\x12!\n\x02id\x18\x01 \x01(\x0b\x32\x15.dagwire.v1.AttemptId\x12\x0f\n\x07refused\x18\x02 \x01(\x08\"(\n\x12ListWorkersRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"S\n\x13ListWorkersResponse\x12#\n\x07workers\x18\x01 \x03(\x0b\x32\x12.dagwire.v1.Worker\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x80\x01\n\x06Worker\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05types\x18\x03 \x03(\t\x12\x10\n\x08\x63\x61pacity\x18\x04 \x01(\r\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x11\n\tconnected\x18\x06 \x01(\x08\x12\x10\n\x08\x64raining\x18\x07 \x01(\x08\"9\n\x15\x44\x65leteNodeTypeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x18\n\x16\x44\x65leteNodeTypeResponse*\xb8\x01\n\x0c\x46\x61ilureCause\x12\x1d\n\x19\x46\x41ILURE_CAUSE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x46\x41ILURE_CAUSE_HANDLER\x10\x01\x12\x19\n\x15\x46\x41ILURE_CAUSE_TIMEOUT\x10\x02\x12\x1a\n\x16\x46\x41ILURE_CAUSE_SHUTDOWN\x10\x03\x12\x1e\n\x1a\x46\x41ILURE_CAUSE_PROCESS_LOST\x10\x04\x12\x17\n\x13\x46\x41ILURE_CAUSE_CRASH\x10\x05\x32N\n\rWorkerService\x12=\n\x04Work\x12\x17.dagwire.v1.WorkRequest\x1a\x18.dagwire.v1.WorkResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,6 +34,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ASSIGNMENT_INPUTSENTRY']._loaded_options = None
   _globals['_ASSIGNMENT_INPUTSENTRY']._serialized_options = b'8\001'
+  _globals['_FAILURECAUSE']._serialized_start=2199
+  _globals['_FAILURECAUSE']._serialized_end=2383
   _globals['_WORKREQUEST']._serialized_start=65
   _globals['_WORKREQUEST']._serialized_end=204
   _globals['_WORKRESPONSE']._serialized_start=207
@@ -41,35 +43,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTEMPTID']._serialized_start=401
   _globals['_ATTEMPTID']._serialized_end=480
   _globals['_HELLO']._serialized_start=483
-  _globals['_HELLO']._serialized_end=637
-  _globals['_SERVEDTYPE']._serialized_start=639
-  _globals['_SERVEDTYPE']._serialized_end=762
-  _globals['_WELCOME']._serialized_start=764
-  _globals['_WELCOME']._serialized_end=856
-  _globals['_ASSIGNMENT']._serialized_start=859
-  _globals['_ASSIGNMENT']._serialized_end=1158
-  _globals['_ASSIGNMENT_INPUTSENTRY']._serialized_start=1094
-  _globals['_ASSIGNMENT_INPUTSENTRY']._serialized_end=1158
-  _globals['_INPUT']._serialized_start=1160
-  _globals['_INPUT']._serialized_end=1211
-  _globals['_UPDATE']._serialized_start=1214
-  _globals['_UPDATE']._serialized_end=1353
-  _globals['_RESULT']._serialized_start=1356
-  _globals['_RESULT']._serialized_end=1515
-  _globals['_FAILURE']._serialized_start=1517
-  _globals['_FAILURE']._serialized_end=1602
-  _globals['_ACKNOWLEDGEMENT']._serialized_start=1604
-  _globals['_ACKNOWLEDGEMENT']._serialized_end=1673
-  _globals['_LISTWORKERSREQUEST']._serialized_start=1675
-  _globals['_LISTWORKERSREQUEST']._serialized_end=1715
-  _globals['_LISTWORKERSRESPONSE']._serialized_start=1717
-  _globals['_LISTWORKERSRESPONSE']._serialized_end=1800
-  _globals['_WORKER']._serialized_start=1803
-  _globals['_WORKER']._serialized_end=1931
-  _globals['_DELETENODETYPEREQUEST']._serialized_start=1933
-  _globals['_DELETENODETYPEREQUEST']._serialized_end=1990
-  _globals['_DELETENODETYPERESPONSE']._serialized_start=1992
-  _globals['_DELETENODETYPERESPONSE']._serialized_end=2016
-  _globals['_WORKERSERVICE']._serialized_start=2018
-  _globals['_WORKERSERVICE']._serialized_end=2096
+  _globals['_HELLO']._serialized_end=655
+  _globals['_SERVEDTYPE']._serialized_start=658
+  _globals['_SERVEDTYPE']._serialized_end=803
+  _globals['_WELCOME']._serialized_start=805
+  _globals['_WELCOME']._serialized_end=897
+  _globals['_ASSIGNMENT']._serialized_start=900
+  _globals['_ASSIGNMENT']._serialized_end=1216
+  _globals['_ASSIGNMENT_INPUTSENTRY']._serialized_start=1152
+  _globals['_ASSIGNMENT_INPUTSENTRY']._serialized_end=1216
+  _globals['_INPUT']._serialized_start=1218
+  _globals['_INPUT']._serialized_end=1269
+  _globals['_UPDATE']._serialized_start=1272
+  _globals['_UPDATE']._serialized_end=1447
+  _globals['_RESULT']._serialized_start=1450
+  _globals['_RESULT']._serialized_end=1654
+  _globals['_FAILURE']._serialized_start=1656
+  _globals['_FAILURE']._serialized_end=1782
+  _globals['_ACKNOWLEDGEMENT']._serialized_start=1784
+  _globals['_ACKNOWLEDGEMENT']._serialized_end=1853
+  _globals['_LISTWORKERSREQUEST']._serialized_start=1855
+  _globals['_LISTWORKERSREQUEST']._serialized_end=1895
+  _globals['_LISTWORKERSRESPONSE']._serialized_start=1897
+  _globals['_LISTWORKERSRESPONSE']._serialized_end=1980
+  _globals['_WORKER']._serialized_start=1983
+  _globals['_WORKER']._serialized_end=2111
+  _globals['_DELETENODETYPEREQUEST']._serialized_start=2113
+  _globals['_DELETENODETYPEREQUEST']._serialized_end=2170
+  _globals['_DELETENODETYPERESPONSE']._serialized_start=2172
+  _globals['_DELETENODETYPERESPONSE']._serialized_end=2196
+  _globals['_WORKERSERVICE']._serialized_start=2385
+  _globals['_WORKERSERVICE']._serialized_end=2463
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from dagwire.v1 import events_pb2 as _events_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +19,46 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _FailureCause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FailureCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FAILURE_CAUSE_UNSPECIFIED: _FailureCause.ValueType  # 0
+    """From a worker that predates causes. Unless the failure is permanent, the reasons TIMEOUT and
+    INTERRUPTED then stand for FAILURE_CAUSE_TIMEOUT and FAILURE_CAUSE_SHUTDOWN.
+    """
+    FAILURE_CAUSE_HANDLER: _FailureCause.ValueType  # 1
+    """The handler failed, left something unusable, or was cancelled."""
+    FAILURE_CAUSE_TIMEOUT: _FailureCause.ValueType  # 2
+    """It passed `timeout_ms`. The reason is TIMEOUT."""
+    FAILURE_CAUSE_SHUTDOWN: _FailureCause.ValueType  # 3
+    """The worker gave it up, through no fault of the attempt's. The reason is INTERRUPTED."""
+    FAILURE_CAUSE_PROCESS_LOST: _FailureCause.ValueType  # 4
+    """A process that it shared with other attempts died. The reason is INTERRUPTED."""
+    FAILURE_CAUSE_CRASH: _FailureCause.ValueType  # 5
+    """The process that it had to itself died. The reason is INTERRUPTED."""
+
+class FailureCause(_FailureCause, metaclass=_FailureCauseEnumTypeWrapper):
+    """What ended an attempt that did not succeed."""
+
+FAILURE_CAUSE_UNSPECIFIED: FailureCause.ValueType  # 0
+"""From a worker that predates causes. Unless the failure is permanent, the reasons TIMEOUT and
+INTERRUPTED then stand for FAILURE_CAUSE_TIMEOUT and FAILURE_CAUSE_SHUTDOWN.
+"""
+FAILURE_CAUSE_HANDLER: FailureCause.ValueType  # 1
+"""The handler failed, left something unusable, or was cancelled."""
+FAILURE_CAUSE_TIMEOUT: FailureCause.ValueType  # 2
+"""It passed `timeout_ms`. The reason is TIMEOUT."""
+FAILURE_CAUSE_SHUTDOWN: FailureCause.ValueType  # 3
+"""The worker gave it up, through no fault of the attempt's. The reason is INTERRUPTED."""
+FAILURE_CAUSE_PROCESS_LOST: FailureCause.ValueType  # 4
+"""A process that it shared with other attempts died. The reason is INTERRUPTED."""
+FAILURE_CAUSE_CRASH: FailureCause.ValueType  # 5
+"""The process that it had to itself died. The reason is INTERRUPTED."""
+Global___FailureCause: _TypeAlias = FailureCause  # noqa: Y015
 
 @_typing.final
 class WorkRequest(_message.Message):
@@ -43,7 +84,7 @@ class WorkRequest(_message.Message):
 
     @_builtins.property
     def updates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Update]:
-        """Never sent twice, so a stream that breaks may lose some."""
+        """Progress and text are never sent twice, so a stream that breaks may lose some."""
 
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
@@ -159,6 +200,7 @@ class Hello(_message.Message):
     TYPES_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    ISOLATES_FIELD_NUMBER: _builtins.int
     worker_id: _builtins.str
     """Random, of up to 200 characters, and the same on every stream of one process. A process that
     starts again must choose another: the server takes it that this one remembers its work.
@@ -169,6 +211,8 @@ class Hello(_message.Message):
     """For people, such as the host's name. Up to 200 characters."""
     capacity: _builtins.int
     """How many attempts it runs at once, from 1 to 100,000."""
+    isolates: _builtins.bool
+    """It honours `Assignment.isolate`."""
     @_builtins.property
     def types(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedType]:
         """At least one. A type that the server itself runs is refused. Of workers that describe a type
@@ -190,10 +234,11 @@ class Hello(_message.Message):
         types: _abc.Iterable[Global___ServedType] | None = ...,
         capacity: _builtins.int = ...,
         held: _abc.Iterable[Global___AttemptId] | None = ...,
+        isolates: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "connection", b"connection", "held", b"held", "name", b"name", "types", b"types", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "connection", b"connection", "held", b"held", "isolates", b"isolates", "name", b"name", "types", b"types", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,6 +255,7 @@ class ServedType(_message.Message):
     PARAMS_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
+    CODE_VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What `Node.type` says: up to 200 characters."""
     description: _builtins.str
@@ -220,6 +266,10 @@ class ServedType(_message.Message):
     """The JSON Schema of its output, which the server checks; empty if that can be anything."""
     idempotent: _builtins.bool
     """The default of `Node.idempotent`."""
+    code_version: _builtins.str
+    """Changes when the handler's code does, so that `cache` reuses no result of other code. Up to 200
+    characters.
+    """
     def __init__(
         self,
         *,
@@ -228,10 +278,11 @@ class ServedType(_message.Message):
         params_schema_json: _builtins.str = ...,
         output_schema_json: _builtins.str = ...,
         idempotent: _builtins.bool = ...,
+        code_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "idempotent", b"idempotent", "name", b"name", "output_schema_json", b"output_schema_json", "params_schema_json", b"params_schema_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_version", b"code_version", "description", b"description", "idempotent", b"idempotent", "name", b"name", "output_schema_json", b"output_schema_json", "params_schema_json", b"params_schema_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -309,13 +360,14 @@ class Assignment(_message.Message):
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     HAS_COST_BUDGET_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    ISOLATE_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     """One of the worker's types."""
     params_json: _builtins.bytes
     """In UTF-8, with templates and secrets filled in."""
     timeout_ms: _builtins.float
-    """Stop the handler after this long, and report TIMEOUT; 0 is never. The server fails the attempt
-    itself a little later.
+    """Stop the handler after this long, and report FAILURE_CAUSE_TIMEOUT; 0 is never. The server
+    fails the attempt itself a little later.
     """
     key: _builtins.str
     """The same for every attempt of this node and for nothing else: an idempotency key."""
@@ -325,6 +377,8 @@ class Assignment(_message.Message):
     """Whether the run relies on being told the cost."""
     traceparent: _builtins.str
     """The W3C trace context of the attempt's span; empty if the server does not trace."""
+    isolate: _builtins.bool
+    """It is suspected of crashing a process. A worker that `isolates` gives it one of its own."""
     @_builtins.property
     def id(self) -> Global___AttemptId:
         """Send it back, whole, with all that is said about the attempt."""
@@ -345,10 +399,11 @@ class Assignment(_message.Message):
         idempotent: _builtins.bool = ...,
         has_cost_budget: _builtins.bool = ...,
         traceparent: _builtins.str = ...,
+        isolate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_cost_budget", b"has_cost_budget", "id", b"id", "idempotent", b"idempotent", "inputs", b"inputs", "key", b"key", "params_json", b"params_json", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_cost_budget", b"has_cost_budget", "id", b"id", "idempotent", b"idempotent", "inputs", b"inputs", "isolate", b"isolate", "key", b"key", "params_json", b"params_json", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -382,13 +437,14 @@ Global___Input: _TypeAlias = Input  # noqa: Y015
 
 @_typing.final
 class Update(_message.Message):
-    """News from a running attempt, for its watchers."""
+    """News from a running attempt."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def id(self) -> Global___AttemptId:
         """The attempt."""
@@ -401,18 +457,25 @@ class Update(_message.Message):
     def output(self) -> _events_pb2.NodeOutput:
         """A chunk of text, best kept under 64 KiB."""
 
+    @_builtins.property
+    def usage(self) -> _events_pb2.Usage:
+        """All that it has spent so far. The server counts only the growth, so send the latest total
+        whenever it changes, after a cancel too, and again on each new stream.
+        """
+
     def __init__(
         self,
         *,
         id: Global___AttemptId | None = ...,
         progress: _events_pb2.NodeProgress | None = ...,
         output: _events_pb2.NodeOutput | None = ...,
+        usage: _events_pb2.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "output", b"output", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "output", b"output", "progress", b"progress", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "output", b"output", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "output", b"output", "progress", b"progress", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["progress", "output"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["progress", "output", "usage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -429,10 +492,16 @@ class Result(_message.Message):
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    INPUTS_UNREAD_FIELD_NUMBER: _builtins.int
+    CODE_VERSION_FIELD_NUMBER: _builtins.int
     output_json: _builtins.bytes
     """In UTF-8; empty is null. With a failure, it is what the attempt left."""
     metadata_json: _builtins.bytes
     """An object of up to 64 KiB, in UTF-8; empty if there is none."""
+    inputs_unread: _builtins.bool
+    """The handler never looked at `Assignment.inputs`, so `cache` may ignore them."""
+    code_version: _builtins.str
+    """The version of the code that ran; empty if it is the one in the Hello."""
     @_builtins.property
     def id(self) -> Global___AttemptId:
         """The attempt."""
@@ -443,7 +512,7 @@ class Result(_message.Message):
 
     @_builtins.property
     def usage(self) -> _events_pb2.Usage:
-        """All that the attempt spent."""
+        """All that the attempt spent, including what its updates have said."""
 
     def __init__(
         self,
@@ -453,10 +522,12 @@ class Result(_message.Message):
         metadata_json: _builtins.bytes = ...,
         failure: Global___Failure | None = ...,
         usage: _events_pb2.Usage | None = ...,
+        inputs_unread: _builtins.bool = ...,
+        code_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "id", b"id", "metadata_json", b"metadata_json", "output_json", b"output_json", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_version", b"code_version", "failure", b"failure", "id", b"id", "inputs_unread", b"inputs_unread", "metadata_json", b"metadata_json", "output_json", b"output_json", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -472,16 +543,17 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     PERMANENT_FIELD_NUMBER: _builtins.int
     RETRY_AFTER_MS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
-    """FAILED if it is empty. TIMEOUT is for an attempt that passed `timeout_ms`, and INTERRUPTED for
-    one that the worker gave up as it shut down.
-    """
+    """For programs that read the error; FAILED if it is empty. The server goes by `cause`."""
     message: _builtins.str
     """For people and models."""
     permanent: _builtins.bool
     """Another attempt cannot help, so the node's remaining ones are dropped."""
     retry_after_ms: _builtins.float
     """The least time to wait for the next attempt."""
+    cause: Global___FailureCause.ValueType
+    """Always set it, and never let a handler choose it."""
     def __init__(
         self,
         *,
@@ -489,10 +561,11 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         permanent: _builtins.bool = ...,
         retry_after_ms: _builtins.float = ...,
+        cause: Global___FailureCause.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "permanent", b"permanent", "reason", b"reason", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "permanent", b"permanent", "reason", b"reason", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

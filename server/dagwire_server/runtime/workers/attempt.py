@@ -8,38 +8,51 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from dagwire.authoring import NodeError
+from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.attempts import timed_out
-from dagwire_server.core.commands import AttemptEnded, Failure, Launch, Report
-from dagwire_server.core.records import ErrorKind
-from dagwire_server.limits import Limits, over_limit
+from dagwire_server.core.commands import (
+    AttemptEnded,
+    AttemptStopped,
+    Failure,
+    Launch,
+    Report,
+    interrupted,
+)
+from dagwire_server.core.records import ErrorKind, Usage
+from dagwire_server.limits import ID_CHARS, Limits, over_limit
 from dagwire_server.runtime.context import LocalContext
-from dagwire_server.runtime.executor import ending_of
+from dagwire_server.runtime.executor import ending_of, ignore
+from dagwire_server.runtime.workers.failures import read_failure
 from dagwire_server.runtime.workers.messages import Assign, AttemptKey, GiveBack, Settle, Stream
 from dagwire_server.values import InvalidValueError, ValueTooLargeError, decode
 
 if TYPE_CHECKING:
     from dagwire_server.runtime.workers.fleet import Fleet
 
-_TIMEOUT_GRACE_MS = 2000
-"""A worker times its handler from the real start, and may leave an output. It gets this long to."""
+_TRANSIT_MS = 1000
+"""A worker times its handler from the real start, so its own timeout is heard this much later."""
+_ROUNDING = 1e-13
 _NEVER_RAN = Failure(
     "NOT_STARTED", "the worker never got the attempt", error_kind=ErrorKind.NOT_STARTED
 )
 
 
 class RemoteAttempt:
-    """It is its own seat, and its own execution."""
+    """Both the seat and the execution. It is awaited until its handler is gone."""
 
     def __init__(self, fleet: "Fleet", worker_id: str, loan: tuple[int, Stream] | None) -> None:
         """`loan` says who has lent its place: a replica's address, and the stream there."""
         self.worker_id = worker_id
         self.key: AttemptKey | None = None
+        self.is_unwanted = False
+        """Its end is committed, so a handler that still runs is to be cancelled."""
         self._fleet = fleet
         self._loan = loan
         self._awaited: dict[AttemptKey, RemoteAttempt] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._used_result = False
+        self._is_stopping = False
 
     def launch(
         self, run_id: str, launch: Launch, report: Callable[[Report], None]
@@ -54,30 +67,43 @@ class RemoteAttempt:
     ) -> AttemptKey:
         fleet = self._fleet
         self.key = AttemptKey(run_id, launch.node_id, launch.attempt, launch.sequence)
-        self._launch, self._report = launch, report
-        self._context = LocalContext(run_id, launch, report, fleet.secrets, fleet.limits)
+        self._launch, self._spent = launch, getattr(launch, "spent", Usage())
+        self._context = LocalContext(run_id, launch, report, fleet.limits)
         self._awaited = fleet.attempts_of(self.worker_id)
         self._awaited[self.key] = self
         if launch.timeout_ms:
             # One that is adopted late may have ended in time, and needs a while to say so.
             least_ms = fleet.limits.worker_lease_ms if elapsed_ms else 0
-            left_ms = max(launch.timeout_ms - elapsed_ms, least_ms) + _TIMEOUT_GRACE_MS
-            self._timer = asyncio.get_running_loop().call_later(
-                left_ms / 1000, self.fail, timed_out(launch.timeout_ms)
+            left_ms = max(launch.timeout_ms - elapsed_ms, least_ms) + _TRANSIT_MS
+            unwind = kind.unwind_seconds if (kind := fleet.catalogue.get(launch.type)) else 0
+            self._timer = self._context.loop.call_later(
+                left_ms / 1000 + unwind, self._give_up, timed_out(launch.timeout_ms)
             )
         return self.key
 
     def abort(self) -> None:
-        self._context.closed = True
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._close()
+            if not self._is_awaited:
+                self._context.loop.call_soon(self._report_stopped)
+
+    def detach(self) -> None:
+        if self.key:
+            self._context.report = ignore
+            self._close()
+            self._stop_waiting()
 
     def vacate(self) -> None:
         if self._loan:
             address, stream = self._loan
             self._fleet.post.send(address, GiveBack(stream, 1))
-        self._stop_waiting()
 
     def settle(self, *, refused: bool) -> None:
-        if self.key and (found := self._fleet.locate(self.worker_id)):
+        if self.key and self._is_awaited:
+            self.is_unwanted = True
+            self._fleet.claim(self.worker_id, self.key)
+        elif self.key and (found := self._fleet.locate(self.worker_id)):
             refused = refused or not self._used_result
             self._fleet.post.send(found[0], Settle(self.worker_id, self.key, refused))
 
@@ -89,45 +115,97 @@ class RemoteAttempt:
                 progress = update.progress
                 fraction = progress.fraction if progress.HasField("fraction") else None
                 self._context.progress(fraction, progress.message)
+            elif update.HasField("usage"):
+                self._spend_up_to(update.usage)
         except NodeError as error:
-            self.fail(Failure(error.reason, error.message, retryable=False))
+            self._give_up(Failure(error.reason, error.message, retryable=False))
         except ValueError as error:
-            self.fail(Failure(InvalidValueError.reason, str(error), retryable=False))
+            self._give_up(Failure(InvalidValueError.reason, str(error), retryable=False))
 
     def finish(self, result: pb.Result | None) -> None:
         if result is None:
-            self.fail(_NEVER_RAN)
+            self._end(_NEVER_RAN)
             return
-        self._used_result = True
         context, limits, output = self._context, self._fleet.limits, None
-        failure = _failure(result.failure) if result.HasField("failure") else None
+        failure = read_failure(result.failure) if result.HasField("failure") else None
         try:
             if result.HasField("usage"):
-                usage = result.usage
-                context.spend(usage.input_tokens, usage.output_tokens, usage.cost)
-            output = _read(result.output_json, "the output", limits)
-            if metadata := result.metadata_json:
-                context.metadata = _read(metadata, "the metadata", limits)
+                self._spend_up_to(result.usage)
+            if not self._is_stopping:
+                output = _read(result.output_json, "the output", limits)
+                if metadata := result.metadata_json:
+                    context.metadata = _read(metadata, "the metadata", limits)
         except ValueError as error:
             reason = getattr(error, "reason", InvalidValueError.reason)
             failure = failure or Failure(reason, str(error), retryable=False)
-        self._report(self._ending(output, failure))
+        if self._is_stopping:
+            self._end(failure)
+            return
+        self._used_result = True
+        self._stop_waiting()
+        ending = self._ending(output, failure)
+        ending.inputs_unread = result.inputs_unread
+        announced = self._fleet.code_version(self.worker_id, self._launch.type)
+        ending.code_version = result.code_version[:ID_CHARS] or announced
+        context.report(ending)
 
-    def fail(self, failure: Failure) -> None:
-        self._report(self._ending(None, failure))
+    def lose(self, message: str, *, worker_isolates: bool) -> None:
+        """Its worker's lease has ended. An attempt in a process of its own is not to blame."""
+        is_blameless = worker_isolates and self._launch.isolated
+        kind = ErrorKind.INTERRUPTED if is_blameless else ErrorKind.WORKER_LOST
+        self._end(interrupted(message, kind))
+
+    @property
+    def _is_awaited(self) -> bool:
+        return self.key is not None and self._awaited.get(self.key) is self
+
+    def _spend_up_to(self, total: events_pb2.Usage) -> None:
+        totals = total.input_tokens, total.output_tokens, total.cost
+        if any(growth := [*map(_growth, self._spent, totals)]):
+            self._context.spend(int(growth[0]), int(growth[1]), growth[2])
+            self._spent = Usage(*map(max, self._spent, totals))
+
+    def _give_up(self, failure: Failure) -> None:
+        """End the attempt although its handler still runs."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            ending = self._ending(None, failure)
+            ending.lingers = True
+            self._context.report(ending)
+
+    def _end(self, failure: Failure | None) -> None:
+        """The handler is gone, and has left no result that can be used."""
+        self._stop_waiting()
+        if self._is_stopping:
+            self._context.loop.call_soon(self._report_stopped)
+        else:
+            self._context.report(self._ending(None, failure))
+
+    def _report_stopped(self) -> None:
+        if self.is_unwanted:  # The cancel may have been lost, and the result is then still held.
+            self.settle(refused=True)
+        self._context.report(AttemptStopped(self._launch.node_id, self._launch.attempt))
 
     def _stop_waiting(self) -> None:
-        if self.key:
-            self._awaited.pop(self.key, None)
+        if self.key and self._is_awaited:
+            del self._awaited[self.key]
+
+    def _close(self) -> None:
+        self._context.closed = True
         if self._timer:
             self._timer.cancel()
 
     def _ending(self, output: Any, failure: Failure | None) -> AttemptEnded:
-        self._stop_waiting()  # Now, since a cache may hold the ending back for a while.
         self._context.end_streams()
-        self._context.closed = True
+        self._close()
         kind = self._fleet.catalogue.get(self._launch.type)
         return ending_of(self._context, kind, self._fleet.limits, output, failure)
+
+
+def _growth(counted: float, total: float) -> float:
+    """An older total adds nothing, nor does rounding. A senseless one gives a senseless growth."""
+    is_counted = 0 <= total <= counted or math.isclose(total, counted, rel_tol=_ROUNDING)
+    return 0 if is_counted else total - counted
 
 
 def _assignment(key: AttemptKey, launch: Launch) -> pb.Assignment:
@@ -137,20 +215,14 @@ def _assignment(key: AttemptKey, launch: Launch) -> pb.Assignment:
     for name in ("timeout_ms", "idempotent", "has_cost_budget", "traceparent"):
         if value := getattr(launch, name):
             setattr(assignment, name, value)
+    if launch.isolated:
+        assignment.isolate = True
     for node_id, (output, metadata) in launch.inputs().items():
         given = assignment.inputs[node_id]
         given.output_json = output.encode() if isinstance(output, str) else output
         if metadata:
             given.metadata_json = metadata.encode()
     return assignment
-
-
-def _failure(given: pb.Failure) -> Failure:
-    reason = given.reason or "FAILED"
-    wait_ms = max(given.retry_after_ms, 0) if math.isfinite(given.retry_after_ms) else 0
-    kinds = {"TIMEOUT": ErrorKind.TIMED_OUT, "INTERRUPTED": ErrorKind.INTERRUPTED}
-    kind = kinds.get(reason, ErrorKind.FAILED)
-    return Failure(reason, given.message, not given.permanent, wait_ms, kind)
 
 
 def _read(text: bytes, what: str, limits: Limits) -> Any:

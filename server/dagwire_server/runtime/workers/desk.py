@@ -134,6 +134,9 @@ class Desk:
         if session := self._session(message.stream):
             for key in message.keys:
                 session.claim(owner, key)
+            for key in message.unwanted:
+                if key in session.held:
+                    session.settle(key, refused=True)
 
     def _settle(self, _owner: int, message: Settle) -> None:
         if session := self.sessions.get(message.worker_id):

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import msgspec
 
-from dagwire_server.core.commands import Adopt, Report, interrupted
+from dagwire_server.core.commands import Adopt, Report
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.limits import Limits
 from dagwire_server.masking import Secrets
@@ -51,7 +51,7 @@ class Fleet:
         secrets: Secrets,
         limits: Limits,
     ) -> None:
-        self.post, self.catalogue, self.secrets, self.limits = post, catalogue, secrets, limits
+        self.post, self.catalogue, self.limits = post, catalogue, limits
         self._replica = replica
         self._desk = desk
         self._queues = queues
@@ -72,12 +72,24 @@ class Fleet:
     def adopt(self, run_id: str, adopt: Adopt, report: Callable[[Report], None]) -> RemoteAttempt:
         attempt = RemoteAttempt(self, adopt.worker_id, None)
         key = attempt.watch(run_id, adopt.launch, report, max(adopt.elapsed_ms, 1))
-        asyncio.get_running_loop().call_soon(self._claim, adopt.worker_id, key)
+        asyncio.get_running_loop().call_soon(self.claim, adopt.worker_id, key)
         return attempt
 
     def attempts_of(self, worker_id: str) -> dict[AttemptKey, RemoteAttempt]:
         """Those whose results are awaited. Each puts itself in, and takes itself out."""
         return self._lease(worker_id).attempts
+
+    def claim(self, worker_id: str, *keys: AttemptKey) -> None:
+        if keys and (found := self.locate(worker_id)):
+            attempts = self.attempts_of(worker_id)
+            awaited = [key for key in keys if key in attempts]
+            unwanted = [key for key in awaited if attempts[key].is_unwanted]
+            self.post.send(found[0], Claim(found[1], awaited, unwanted))
+
+    def code_version(self, worker_id: str, name: str) -> str:
+        """As the worker announced it."""
+        seen = self._lease(worker_id).last_seen
+        return seen.code_versions.get(name, "") if seen else ""
 
     def locate(self, worker_id: str) -> tuple[int, Stream] | None:
         """The worker's latest stream, and the address of the replica that has it."""
@@ -121,7 +133,7 @@ class Fleet:
     def _check_lease(self, worker_id: str, lease: _Lease, tick_ms: float) -> None:
         if presence := self._presence(worker_id):
             lease.last_seen, lease.silent_ms = presence, presence.silent_ms
-            self._claim(worker_id, *lease.attempts)
+            self.claim(worker_id, *lease.attempts)
         elif self._replica.is_in_touch:  # Otherwise it may well be at another replica.
             lease.silent_ms += tick_ms
             has_drained = not lease.attempts and (not lease.last_seen or lease.last_seen.draining)
@@ -132,8 +144,9 @@ class Fleet:
         name = (lease.last_seen and lease.last_seen.name) or worker_id
         if lease.attempts:
             logger.warning("a worker was lost", extra={"worker_id": worker_id, "worker": name})
+        isolates = bool(lease.last_seen and lease.last_seen.isolates)
         for attempt in [*lease.attempts.values()]:
-            attempt.fail(interrupted(f"the worker {quote(name)} was lost"))
+            attempt.lose(f"the worker {quote(name)} was lost", worker_isolates=isolates)
         del self._leases[worker_id]
 
     def _lease(self, worker_id: str) -> _Lease:
@@ -147,15 +160,11 @@ class Fleet:
             return self._desk.sessions[worker_id].presence()
         return self._far(worker_id)[1] if found else None
 
-    def _claim(self, worker_id: str, *keys: AttemptKey) -> None:
-        if keys and (found := self.locate(worker_id)):
-            self.post.send(found[0], Claim(found[1], [*keys]))
-
     def _greet(self, presence: Presence) -> None:
         lease = self._lease(worker_id := presence.stream.worker_id)
         if presence.stream.connection >= self.latest_connection(worker_id):
             lease.last_seen, lease.silent_ms = presence, 0
-        self._claim(worker_id, *lease.attempts)
+        self.claim(worker_id, *lease.attempts)
         for name in presence.types:
             self._queues.nudge(name)
 

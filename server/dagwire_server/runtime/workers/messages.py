@@ -45,6 +45,9 @@ class Presence(msgspec.Struct):
     running: int
     draining: bool
     silent_ms: float
+    isolates: bool = False
+    code_versions: dict[str, str] = {}
+    """By type."""
 
 
 class Assign(msgspec.Struct):
@@ -60,6 +63,8 @@ class Claim(msgspec.Struct):
 
     stream: Stream
     keys: list[AttemptKey]
+    unwanted: list[AttemptKey] = []
+    """Those of them that have ended, and are awaited only until their handlers have stopped."""
 
 
 class Settle(msgspec.Struct):

@@ -9,7 +9,7 @@ from time import monotonic
 import msgspec
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.limits import PAGE_BYTES, UNCLAIMED_UPDATE_BYTES
+from dagwire_server.limits import ID_CHARS, PAGE_BYTES, UNCLAIMED_UPDATE_BYTES
 from dagwire_server.runtime.post import Post
 from dagwire_server.runtime.workers.messages import (
     AttemptKey,
@@ -28,6 +28,8 @@ class _Held(msgspec.Struct):
     claim_time: float = -math.inf
     result: pb.Result | None = None
     is_cancelled: bool = False
+    usage: pb.Update | None = None
+    """The latest total, which each claim is told again."""
     backlog: list[pb.Update] = []
     backlog_bytes: int = 0
 
@@ -36,7 +38,9 @@ class Session:
     def __init__(self, hello: pb.Hello, post: Post, on_room: Callable[["Session"], None]) -> None:
         self.stream = Stream(hello.worker_id, hello.connection)
         self.name, self.capacity = hello.name, hello.capacity
-        self.types = dict.fromkeys(served.name for served in hello.types)
+        self.types = {served.name: served.code_version[:ID_CHARS] for served in hello.types}
+        """The version of each one's code."""
+        self._isolates = hello.isolates
         self.held = {AttemptKey.of(attempt): _Held() for attempt in hello.held}
         self.running = len(self.held)
         """How many of those have no result yet."""
@@ -63,7 +67,7 @@ class Session:
 
     def presence(self) -> Presence:
         load = self.capacity, self.running, self.draining, self.silent_ms
-        return Presence(self.stream, self.name, [*self.types], *load)
+        return Presence(self.stream, self.name, [*self.types], *load, self._isolates, self.types)
 
     def welcome(self, terms: pb.Welcome) -> None:
         self._response(0).welcome.CopyFrom(terms)
@@ -98,7 +102,7 @@ class Session:
             return
         held.owner, held.claim_time = owner, monotonic()
         backlog, held.backlog, held.backlog_bytes = held.backlog, [], 0
-        for update in backlog:
+        for update in [*backlog, held.usage] if held.usage else backlog:
             self._post.send(owner, Updated(self.stream.worker_id, key, update))
         if held.result is not None:
             self._post.send(owner, Finished(self.stream.worker_id, key, held.result))
@@ -139,11 +143,14 @@ class Session:
             await self._to_send.wait()
 
     def _hear_update(self, key: AttemptKey, update: pb.Update) -> None:
-        if not (held := self.held.get(key)) or held.is_cancelled:
+        is_usage = update.HasField("usage")
+        if not (held := self.held.get(key)) or (held.is_cancelled and not is_usage):
             return
+        if is_usage:  # A copy, since a part of a message keeps all of it in memory.
+            held.usage = pb.Update(usage=update.usage)
         if held.owner is not None:
             self._post.send(held.owner, Updated(self.stream.worker_id, key, update))
-        elif held.backlog_bytes < UNCLAIMED_UPDATE_BYTES:
+        elif not is_usage and held.backlog_bytes < UNCLAIMED_UPDATE_BYTES:
             held.backlog.append(update)
             held.backlog_bytes += update.ByteSize()
 
@@ -153,10 +160,10 @@ class Session:
         elif held.result is None:
             held.result = result
             self.running -= 1
+            if held.owner is not None:
+                self._post.send(held.owner, Finished(self.stream.worker_id, key, result))
             if held.is_cancelled:
                 self.settle(key, refused=True)
-            elif held.owner is not None:
-                self._post.send(held.owner, Finished(self.stream.worker_id, key, result))
 
     def _acknowledge(self, key: AttemptKey, *, refused: bool) -> None:
         response = self._response(_ENTRY_BYTES + len(key.node_id))

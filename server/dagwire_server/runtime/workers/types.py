@@ -11,7 +11,7 @@ from dagwire.v1.worker_pb2 import ServedType
 from dagwire_server.errors import InvalidRequestError, WrongStateError
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
-from dagwire_server.limits import TYPE_BYTES
+from dagwire_server.limits import ID_CHARS, TYPE_BYTES
 from dagwire_server.nodes.registry import DELEGABLE
 from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.receipts import check_same, receipt_for
@@ -119,6 +119,7 @@ def _type_info(served: ServedType) -> TypeInfo:
         is_builtin=False,
         idempotent=served.idempotent,
         remote=True,
+        code_version=served.code_version[:ID_CHARS],
     )
 
 

@@ -1,26 +1,24 @@
 """One assignment, run by the server's own executor, and told in the protocol's messages."""
 
-import asyncio
 import operator
 from collections.abc import Callable
-from typing import Any
 
-from dagwire.authoring import NodeContext, NodeError
 from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.commands import (
     AttemptEnded,
     AttemptProgressed,
     AttemptSpent,
+    AttemptStopped,
     AttemptStreamed,
     Failure,
     Launch,
     Report,
 )
 from dagwire_server.core.records import Usage
-from dagwire_server.graph.params import params_problems
 from dagwire_server.limits import CHUNK_CHARS
 from dagwire_server.runtime.executor import Execution, LocalExecutor
+from dagwire_server.runtime.workers.failures import cause_of
 from dagwire_server.values import quote, shorten
 
 CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
@@ -41,58 +39,28 @@ class Attempt:
         self._tell = tell
         self._usage = Usage()
         self._execution: Execution | None = None
-        self._in_handler = False
         self._ending: AttemptEnded | None = None
-        self._is_told = False
 
     def start(self, executor: LocalExecutor) -> None:
-        launch, registry = _launch(self._assignment), executor.registry
-        if (handler := registry.handlers.get(launch.type)) is None:
-            self._fail(Failure("NOT_ALLOWED", f"the worker does not serve {quote(launch.type)}"))
-            return
-        self._loop = asyncio.get_running_loop()
-        self._call, self._kind = handler.call, registry.catalogue[launch.type]
-        watched = self._call_blocking if handler.blocking else self._await
-        self._execution = executor.launch(self._id.run_id, launch, self._hear, watched)
+        launch = _launch(self._assignment)
+        if launch.type in executor.registry.handlers:
+            self._execution = executor.launch(self._id.run_id, launch, self._hear)
+        else:
+            message = f"the worker does not serve {quote(launch.type)}"
+            self._hear(self._failed(Failure("NOT_ALLOWED", message)))
 
     def stop(self, why: Failure) -> None:
         if self._execution and not self._ending:
+            self._ending = self._failed(why)
             self._execution.abort()
-            self._fail(why)
-
-    async def _await(self, context: NodeContext) -> Any:
-        try:
-            self._enter(context)
-            return await self._call(context)
-        finally:
-            self._leave()
-
-    def _call_blocking(self, context: NodeContext) -> Any:
-        try:
-            self._enter(context)
-            return self._call(context)
-        finally:
-            # In this order: either the loop sees that we have left, or we see that it waits for us.
-            self._in_handler = False
-            if context.cancelled:
-                self._loop.call_soon_threadsafe(self._leave)
-
-    def _enter(self, context: NodeContext) -> None:
-        self._in_handler = True
-        if context.cancelled:  # Before its thread began, so its place may already be another's.
-            raise NodeError(CANCELLED.message)
-        # The server knows nothing of this worker's policy, and may hold another worker's schema.
-        for problem in params_problems(self._kind, context.params):
-            raise NodeError(str(problem), reason=problem.reason, retryable=False)
-
-    def _leave(self) -> None:
-        self._in_handler = False
-        self._conclude()
 
     def _hear(self, report: Report) -> None:
         match report:
-            case AttemptEnded():
+            case AttemptEnded(lingers=lingers):
                 self._ending = report
+                if not lingers:
+                    self._conclude()
+            case AttemptStopped():
                 self._conclude()
             case AttemptStreamed(channel=channel, text=text):
                 chunk = events_pb2.NodeOutput(channel=_sendable(channel), text=text)
@@ -100,26 +68,30 @@ class Attempt:
             case AttemptProgressed(fraction=fraction, message=message):
                 progress = events_pb2.NodeProgress(fraction=fraction, message=_sendable(message))
                 self._tell(pb.Update(id=self._id, progress=progress))
-            case AttemptSpent(usage=usage):
+            case AttemptSpent(usage=usage) if any(usage):
                 self._usage = Usage(*map(operator.add, self._usage, usage))
+                self._tell(pb.Update(id=self._id, usage=self._total()))
 
-    def _fail(self, failure: Failure) -> None:
-        self._hear(AttemptEnded(self._id.node_id, self._id.attempt, failure=failure))
+    def _failed(self, failure: Failure) -> AttemptEnded:
+        return AttemptEnded(self._id.node_id, self._id.attempt, failure=failure)
+
+    def _total(self) -> events_pb2.Usage | None:
+        return events_pb2.Usage(**self._usage._asdict()) if any(self._usage) else None
 
     def _conclude(self) -> None:
-        if (ending := self._ending) and not (self._in_handler or self._is_told):
-            self._is_told = True
-            self._execution = None  # It refers back to us, and would keep the values in memory.
-            self._tell(self._result(ending))
-
-    def _result(self, ending: AttemptEnded) -> pb.Result:
-        return pb.Result(
+        ending = self._ending
+        assert ending
+        self._execution = None  # It refers back to us, and would keep the values in memory.
+        result = pb.Result(
             id=self._id,
             output_json=ending.output_json,
             metadata_json=ending.metadata_json,
-            failure=_failure(ending.failure) if ending.failure else None,
-            usage=events_pb2.Usage(**self._usage._asdict()) if any(self._usage) else None,
+            failure=write_failure(ending.failure) if ending.failure else None,
+            usage=self._total(),
+            inputs_unread=ending.inputs_unread,
+            code_version=ending.code_version or None,
         )
+        self._tell(result)
 
 
 def _launch(assignment: pb.Assignment) -> Launch:
@@ -138,15 +110,17 @@ def _launch(assignment: pb.Assignment) -> Launch:
         has_cost_budget=assignment.has_cost_budget,
         caching=None,
         traceparent=assignment.traceparent,
+        isolated=assignment.isolate,
     )
 
 
-def _failure(failure: Failure) -> pb.Failure:
+def write_failure(failure: Failure) -> pb.Failure:
     return pb.Failure(
         reason=_sendable(failure.reason),
         message=_sendable(failure.message),
         permanent=not failure.retryable,
         retry_after_ms=failure.retry_after_ms,
+        cause=cause_of(failure),
     )
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.core.commands import Failure
+from dagwire_server.core.commands import interrupted
 from dagwire_server.limits import Limits
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.executor import LocalExecutor
 from dagwire_server.worker.host.attempt import CANCELLED, Attempt
-from dagwire_server.worker.wire import INTERRUPTED, FrameReader, frame, key_of
+from dagwire_server.worker.wire import SHUT_DOWN, FrameReader, frame, key_of
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Runner:
         _, reader = await loop.create_connection(lambda: FrameReader(self._obey), sock=orders)
         await reader.closed.wait()
         for attempt in list(self._running.values()):
-            attempt.stop(Failure(*INTERRUPTED))
+            attempt.stop(interrupted(SHUT_DOWN))
         while self._running:
             self._one_ended.clear()
             await self._one_ended.wait()
