@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import resource
 import subprocess
 import time
 from pathlib import Path
@@ -65,7 +66,18 @@ async def blurt(ctx):
 
 @dagwire.node("crash")
 async def crash(ctx):
+    if ctx.params.get("abort"):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
     os._exit(7)
+
+
+@dagwire.node("spender")
+async def spender(ctx):
+    ctx.spend(cost=2)
+    ctx.progress(message=str([os.getpid(), os.getppid()]))
+    while _is_held(ctx):
+        await asyncio.sleep(0.1)
 
 
 @dagwire.node("hog")

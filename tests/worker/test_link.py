@@ -21,9 +21,9 @@ def test_heartbeats_go_on_while_a_handler_hogs_the_loop_and_a_silent_stream_is_l
     assert list(server.greeting(streams + 1).hello.held) == [attempt]
 
 
-def test_a_new_stream_is_told_what_is_held_and_gets_the_results_again(launch, hold):
+def test_a_new_stream_is_told_what_is_held_and_gets_results_and_usage_again(launch, hold):
     server = launch.scripted()
-    running = server.start("stubborn_task", hold)
+    running = server.start("spender", hold)
     acknowledged = server.run("fill", {"size": 1}).id
     server.acknowledge(acknowledged)
     unacknowledged = server.run("context").id
@@ -33,6 +33,7 @@ def test_a_new_stream_is_told_what_is_held_and_gets_the_results_again(launch, ho
     first, second = server.greeting(1).hello, server.greeting(2).hello
     assert (second.worker_id, second.connection) == (first.worker_id, 2)
     assert list(second.held) == [running, unacknowledged]
+    server.wait_for(lambda: server.costs(running) == [2, 2])
     hold.release()
     assert not server.result(running).HasField("failure")
     assert [len(server.results(each)) for each in (acknowledged, unacknowledged)] == [1, 2]
@@ -122,18 +123,6 @@ def test_what_outlasts_the_grace_is_interrupted(launch):
     server.acknowledge(attempt)
     server.end_stream()
     assert server.worker.wait() == 0
-
-
-def test_a_handler_that_ends_its_process_is_reported_and_ends_the_worker(launch):
-    server = launch.scripted()
-
-    result = server.run("crash")
-
-    assert result.failure.reason == "INTERRUPTED"
-    server.acknowledge(result.id)
-    server.end_stream()
-    assert server.worker.communicate()[1].endswith("the handlers exited with code 7\n")
-    assert server.worker.returncode == 1
 
 
 def test_no_handler_outlives_a_worker_that_is_killed(launch, hold):

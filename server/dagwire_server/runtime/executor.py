@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeError
@@ -50,7 +51,15 @@ class LocalExecutor:
         """Those of aborted attempts too, until they have unwound."""
 
     def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+        if launch.isolated and not self.registry.catalogue[launch.type].is_builtin:
+            return self._isolating.launch(run_id, launch, report)
         return _LocalExecution(self, run_id, launch, report)
+
+    @cached_property
+    def _isolating(self) -> Executor:
+        from dagwire_server.runtime.isolation.execution import IsolatingExecutor
+
+        return IsolatingExecutor(self)
 
 
 class _LocalExecution:

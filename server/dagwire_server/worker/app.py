@@ -53,10 +53,14 @@ def work(config: WorkerConfig) -> None:
 
 
 async def _work(config: WorkerConfig, settings: HostSettings) -> None:
-    workload = Workload()
-    types = await workload.host.start(settings)
+    workload = Workload(settings)
+    types = await workload.start()
     hello = pb.Hello(
-        worker_id=uuid.uuid4().hex, name=config.name, types=types, capacity=config.capacity
+        worker_id=uuid.uuid4().hex,
+        name=config.name,
+        types=types,
+        capacity=config.capacity,
+        isolates=True,
     )
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -66,16 +70,17 @@ async def _work(config: WorkerConfig, settings: HostSettings) -> None:
 
     linked = asyncio.create_task(Link(config.endpoint, hello, workload).run())
     told = asyncio.create_task(_drain_when_told(workload, signals, config.grace_seconds))
-    host_ended = workload.host.ended
-    ended, _ = await asyncio.wait([linked, told, host_ended], return_when=asyncio.FIRST_COMPLETED)
+    hosting = asyncio.create_task(workload.replace_hosts())
+    ended, _ = await asyncio.wait([linked, told, hosting], return_when=asyncio.FIRST_COMPLETED)
 
     told.cancel()
+    hosting.cancel()
     workload.outbox.drain()
     await workload.give_up()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(linked, _FAREWELL_SECONDS)
-    if host_ended in ended:
-        raise host_ended.result()
+    if hosting in ended:
+        raise hosting.result()
     if count := len(workload.held()):
         message = (
             f"the server at {config.endpoint.address} never acknowledged {count} of the results"

@@ -1,7 +1,6 @@
 """The worker's hold on its host: start it, talk to it and end it."""
 
 import asyncio
-import contextlib
 import pickle
 import socket
 import subprocess
@@ -11,12 +10,12 @@ from typing import Any
 
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.errors import StartupError
-from dagwire_server.worker.wire import FrameReader, HostSettings, frame
+from dagwire_server.runtime.children import FrameReader, describe_exit, frame
+from dagwire_server.worker.wire import HostSettings
 
 _UNWIND_SECONDS = 2
 """How long handlers have to return, once they are told to stop, before the host is killed."""
-_LAST_WORDS_SECONDS = 1
-"""A process that a handler has forked can keep the socket open after the host has ended."""
+_CHANGED = "the plugins have changed since the worker started"
 
 
 class Host:
@@ -25,9 +24,13 @@ class Host:
         self._loop = asyncio.get_running_loop()
         self._offer: asyncio.Future[list[pb.ServedType] | StartupError] = asyncio.Future()
         self._reports = FrameReader(self._hear)
+        self._orders: asyncio.Transport | None = None
+        self._early_orders: list[pb.WorkResponse] = []
 
-    async def start(self, settings: HostSettings) -> list[pb.ServedType]:
-        """Give the types that it serves. Raises `StartupError`."""
+    async def start(
+        self, settings: HostSettings, announced: list[pb.ServedType] | None = None
+    ) -> list[pb.ServedType]:
+        """Give the types that it serves, which must be any `announced`. Raises `StartupError`."""
         (orders, its_orders), (reports, its_reports) = socket.socketpair(), socket.socketpair()
         with its_orders, its_reports:
             numbers = its_orders.fileno(), its_reports.fileno()
@@ -39,29 +42,36 @@ class Host:
             )
         assert self._process.stdin
         pickle.dump(settings, self._process.stdin)
-        self._orders, _ = await self._loop.create_connection(asyncio.Protocol, sock=orders)
-        await self._loop.create_connection(lambda: self._reports, sock=reports)
         self.ended = asyncio.create_task(self._wait())
         """Says how it ended, once all that it reported has been heard."""
 
         outcomes: list[asyncio.Future[Any]] = [self._offer, self.ended]
         try:
+            await self._loop.create_connection(lambda: self._reports, sock=reports)
             await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
             offer = self._offer.result() if self._offer.done() else self.ended.result()
             if isinstance(offer, StartupError):
                 raise offer
+            if announced and offer != announced:
+                raise StartupError(_CHANGED)
+            self._orders, _ = await self._loop.create_connection(asyncio.Protocol, sock=orders)
         except BaseException:
             self._process.kill()
             raise
+        while self._early_orders:
+            self.send(self._early_orders.pop(0))
         return offer
 
     def send(self, order: pb.WorkResponse) -> None:
-        if not self._orders.is_closing():
+        if not self._orders:
+            self._early_orders.append(order)
+        elif not self._orders.is_closing():
             self._orders.write(frame(order.SerializeToString()))
 
     async def stop(self) -> None:
         """Afterwards no handler runs."""
-        self._orders.close()
+        if self._orders:
+            self._orders.close()
         try:
             await asyncio.wait([self.ended], timeout=_UNWIND_SECONDS)
         finally:
@@ -70,10 +80,8 @@ class Host:
 
     async def _wait(self) -> StartupError:
         code = await asyncio.to_thread(self._process.wait)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._reports.closed.wait(), _LAST_WORDS_SECONDS)
-        how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-        return StartupError(f"the process that runs the handlers {how}")
+        await self._reports.hear_out()
+        return StartupError(f"the process that runs the handlers {describe_exit(code)}")
 
     def _hear(self, content: bytes) -> None:
         if self._offer.done():

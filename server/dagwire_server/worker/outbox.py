@@ -89,11 +89,15 @@ class Outbox:
         self._changed.set()
 
     def _fill(self, message: pb.WorkRequest) -> None:
-        filled = 0
+        """Usage always has room, so that a backlog of text cannot hold it up."""
+        usages, filled = [], 0
         while self._unsent_usages and filled < _MESSAGE_BYTES // 2:
-            _, usage = self._unsent_usages.popitem()
-            message.updates.append(usage)
+            usages.append(usage := self._unsent_usages.popitem()[1])
             filled += usage.ByteSize() + _FRAMING_BYTES
+        self._fill_from_queue(message, filled)
+        message.updates.extend(usages)
+
+    def _fill_from_queue(self, message: pb.WorkRequest, filled: int) -> None:
         while self._queue:
             size = self._queue[0].ByteSize()
             if filled and filled + size + _FRAMING_BYTES >= _MESSAGE_BYTES:

@@ -1,51 +1,89 @@
-"""The attempts that a worker holds. They outlast any one stream."""
+"""The attempts that a worker holds. They outlast any one stream, and any one host."""
 
+import asyncio
 import logging
+from typing import NamedTuple
 
 from dagwire.v1 import worker_pb2 as pb
+from dagwire_server.errors import StartupError
 from dagwire_server.worker.child import Host
 from dagwire_server.worker.outbox import Outbox
-from dagwire_server.worker.wire import SHUT_DOWN, key_of
+from dagwire_server.worker.wire import SHUT_DOWN, HostSettings, key_of
 
 logger = logging.getLogger(__name__)
 
 
+class _Running(NamedTuple):
+    id: pb.AttemptId
+    is_isolated: bool
+
+
 class Workload:
-    def __init__(self) -> None:
+    def __init__(self, settings: HostSettings) -> None:
         self.outbox = Outbox()
-        self.host = Host(self._record)
-        self._running: dict[bytes, pb.AttemptId] = {}
+        self._settings = settings
+        self._host = Host(self._record)
+        self._types: list[pb.ServedType] = []
+        self._terms = pb.WorkResponse()
+        self._running: dict[bytes, _Running] = {}
+        self._has_new_host = False
+        """It has replaced one that died, and has been given nothing yet."""
         self._has_given_up = False
 
+    async def start(self) -> list[pb.ServedType]:
+        """Give the types that it serves. Raises `StartupError`."""
+        self._types = await self._host.start(self._settings)
+        return self._types
+
+    async def replace_hosts(self) -> StartupError:
+        """Start a host whenever the last has died. Returns why another would be of no use."""
+        while True:
+            death = await asyncio.shield(self._host.ended)
+            if self._has_new_host:
+                return death
+            logger.warning("restarting the handlers", extra={"why": str(death)})
+            self._fail_running(str(death), pb.FAILURE_CAUSE_PROCESS_LOST)
+            self._host, self._has_new_host = Host(self._record), True
+            self._host.send(self._terms)
+            try:
+                await self._host.start(self._settings, announced=self._types)
+            except StartupError as error:
+                return error
+
     def held(self) -> list[pb.AttemptId]:
-        return [*self._running.values(), *(result.id for result in self.outbox.results.values())]
+        running = [each.id for each in self._running.values()]
+        return running + [result.id for result in self.outbox.results.values()]
 
     def take(self, message: pb.WorkResponse) -> None:
+        if is_welcome := message.HasField("welcome"):
+            self._terms = pb.WorkResponse(welcome=message.welcome)
         for acknowledgement in message.acknowledgements:
             self.outbox.results.pop(key_of(acknowledgement.id), None)
         for assignment in message.assignments:
             # A copy, since a part of a message keeps all of it in memory.
             key = key_of(assignment.id)
-            self._running[key] = pb.AttemptId.FromString(key)
+            self._running[key] = _Running(pb.AttemptId.FromString(key), assignment.isolate)
+            self._has_new_host = False
         if self._has_given_up:
-            self._interrupt_running()
-        elif message.assignments or message.cancels or message.HasField("welcome"):
-            self.host.send(message)
+            self._fail_running(SHUT_DOWN, pb.FAILURE_CAUSE_SHUTDOWN)
+        elif message.assignments or message.cancels or is_welcome:
+            self._host.send(message)
 
     async def give_up(self) -> None:
         """Stop all that runs, and report it as interrupted, with whatever is on its way here."""
         if self._running:
             logger.warning("interrupting attempts", extra={"count": len(self._running)})
-        await self.host.stop()
+        await self._host.stop()
         self._has_given_up = True
-        self._interrupt_running()
+        self._fail_running(SHUT_DOWN, pb.FAILURE_CAUSE_SHUTDOWN)
 
-    def _interrupt_running(self) -> None:
-        failure = pb.Failure(
-            reason="INTERRUPTED", message=SHUT_DOWN, cause=pb.FAILURE_CAUSE_SHUTDOWN
-        )
-        results = [pb.Result(id=attempt, failure=failure) for attempt in self._running.values()]
-        self._record(pb.WorkRequest(results=results))
+    def _fail_running(self, message: str, cause: pb.FailureCause.ValueType) -> None:
+        for attempt, is_isolated in self._running.values():
+            # One in a process of its own dies with the host, but cannot have killed it.
+            own = pb.FAILURE_CAUSE_SHUTDOWN if is_isolated else cause
+            failure = pb.Failure(reason="INTERRUPTED", message=message, cause=own)
+            self.outbox.add_result(pb.Result(id=attempt, failure=failure))
+        self._running.clear()
 
     def _record(self, report: pb.WorkRequest) -> None:
         for update in report.updates:

@@ -160,10 +160,15 @@ class RemoteAttempt:
         return self.key is not None and self._awaited.get(self.key) is self
 
     def _spend_up_to(self, total: events_pb2.Usage) -> None:
-        totals = total.input_tokens, total.output_tokens, total.cost
-        if any(growth := [*map(_growth, self._spent, totals)]):
-            self._context.spend(int(growth[0]), int(growth[1]), growth[2])
-            self._spent = Usage(*map(max, self._spent, totals))
+        counted = self._spent
+        growth = Usage(
+            max(total.input_tokens - counted.input_tokens, 0),
+            max(total.output_tokens - counted.output_tokens, 0),
+            0 if _is_covered(total.cost, counted.cost) else total.cost - counted.cost,
+        )
+        if any(growth):
+            self._context.spend(*growth)
+            self._spent = counted.plus(events_pb2.Usage(**growth._asdict()))
 
     def _give_up(self, failure: Failure) -> None:
         """End the attempt although its handler still runs."""
@@ -202,10 +207,9 @@ class RemoteAttempt:
         return ending_of(self._context, kind, self._fleet.limits, output, failure)
 
 
-def _growth(counted: float, total: float) -> float:
-    """An older total adds nothing, nor does rounding. A senseless one gives a senseless growth."""
-    is_counted = 0 <= total <= counted or math.isclose(total, counted, rel_tol=_ROUNDING)
-    return 0 if is_counted else total - counted
+def _is_covered(cost: float, counted: float) -> bool:
+    """An older total adds nothing, nor does rounding. A senseless one is left to be refused."""
+    return 0 <= cost <= counted or math.isclose(cost, counted, rel_tol=_ROUNDING)
 
 
 def _assignment(key: AttemptKey, launch: Launch) -> pb.Assignment:

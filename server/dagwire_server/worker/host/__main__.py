@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import socket
 import sys
 import threading
@@ -11,9 +10,10 @@ import uvloop
 
 from dagwire_server import logs, tuning
 from dagwire_server.errors import StartupError
+from dagwire_server.runtime.children import frame, leave_signals_to_the_parent
 from dagwire_server.worker.host.offer import served_registry, served_type
 from dagwire_server.worker.host.runner import Runner
-from dagwire_server.worker.wire import HostSettings, frame
+from dagwire_server.worker.wire import HostSettings
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     except StartupError as error:
         reports.sendall(frame(pickle.dumps(error)))
         return
-    _leave_signals_to_the_worker()
+    leave_signals_to_the_parent()
     tuning.allow_open_files()
     tuning.tune_interpreter()
     reports.sendall(frame(pickle.dumps(list(map(served_type, registry.catalogue.values())))))
@@ -45,14 +45,6 @@ def _end_with_the_worker() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, name="dagwire-lifeline", daemon=True).start()
-
-
-def _leave_signals_to_the_worker() -> None:
-    """A terminal or a service manager signals us too. Commands would inherit SIG_IGN."""
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
-    # A handler's own process pool ends its members by SIGTERM.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
 if __name__ == "__main__":

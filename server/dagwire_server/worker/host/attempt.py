@@ -89,7 +89,7 @@ class Attempt:
             failure=write_failure(ending.failure) if ending.failure else None,
             usage=self._total(),
             inputs_unread=ending.inputs_unread,
-            code_version=ending.code_version or None,
+            code_version=ending.code_version,
         )
         self._tell(result)
 

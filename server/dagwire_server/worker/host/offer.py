@@ -1,16 +1,13 @@
 """Which node types a worker serves."""
 
 import logging
-from dataclasses import replace
-from typing import Any
 
-from dagwire.authoring import NodeContext, NodeDefinition, NodeError
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.errors import StartupError
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.graph.params import params_problems
 from dagwire_server.nodes.plugins import load_plugins
 from dagwire_server.nodes.registry import DELEGABLE, Registry, build_registry
+from dagwire_server.runtime.handlers import checking_params
 from dagwire_server.values import Json, encode, quote
 from dagwire_server.worker.wire import HostSettings
 
@@ -28,23 +25,9 @@ def served_registry(settings: HostSettings) -> Registry:
     names = [*settings.builtins, *(each.name for _, each in load_plugins(settings.plugins))]
     if not names:
         raise StartupError("a worker needs something to serve: give --plugin or --serve")
-    return Registry(
-        {name: whole.catalogue[name] for name in names},
-        {name: _checking_params(whole.handlers[name], whole.catalogue[name]) for name in names},
-        whole.resources,
-        whole.plugins,
-    )
-
-
-def _checking_params(handler: NodeDefinition, kind: TypeInfo) -> NodeDefinition:
-    """The server knows nothing of this worker's policy, and may hold another worker's schema."""
-
-    def call(context: NodeContext) -> Any:
-        for problem in params_problems(kind, context.params):
-            raise NodeError(str(problem), reason=problem.reason, retryable=False)
-        return handler.call(context)
-
-    return replace(handler, call=call)
+    catalogue = {name: whole.catalogue[name] for name in names}
+    handlers = {name: whole.handlers[name] for name in names}
+    return checking_params(Registry(catalogue, handlers, whole.resources, whole.plugins))
 
 
 def served_type(kind: TypeInfo) -> pb.ServedType:

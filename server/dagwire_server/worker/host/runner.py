@@ -1,29 +1,22 @@
 """Does what the worker passes on, and passes back what comes of it."""
 
 import asyncio
-import logging
 import socket
 from dataclasses import replace
-from typing import Any
 
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.commands import interrupted
 from dagwire_server.limits import Limits
 from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
+from dagwire_server.runtime.children import FrameReader, frame
 from dagwire_server.runtime.executor import LocalExecutor
+from dagwire_server.runtime.handlers import log_stray_error
 from dagwire_server.worker.host.attempt import CANCELLED, Attempt
-from dagwire_server.worker.wire import SHUT_DOWN, FrameReader, frame, key_of
-
-logger = logging.getLogger(__name__)
+from dagwire_server.worker.wire import SHUT_DOWN, key_of
 
 _RESULTS_PER_REPORT = 32
 """The server can then work on some while the rest are being made."""
-
-
-def _log_stray_error(_loop: object, context: dict[str, Any]) -> None:
-    """The loop's own words would quote the error, and a callback's arguments."""
-    logger.error("a handler's task or callback failed", exc_info=context.get("exception"))
 
 
 class Runner:
@@ -38,7 +31,7 @@ class Runner:
     async def run(self, orders: socket.socket) -> None:
         """Until the worker hangs up, and every handler has then been stopped."""
         loop = asyncio.get_running_loop()
-        loop.set_exception_handler(_log_stray_error)
+        loop.set_exception_handler(log_stray_error)
         _, reader = await loop.create_connection(lambda: FrameReader(self._obey), sock=orders)
         await reader.closed.wait()
         for attempt in list(self._running.values()):
