@@ -1,11 +1,11 @@
 """JSON values: the one way that they are written, read and measured."""
 
-import math
 import re
 from typing import Any, TypeAlias
 
 import msgspec
 
+from dagwire import to_json
 from dagwire_server.limits import MESSAGE_CHARS, Limits, over_limit
 
 Json: TypeAlias = Any
@@ -32,23 +32,17 @@ class ValueTooLargeError(InvalidValueError):
     reason = "LIMIT_EXCEEDED"
 
 
-def _dump_model(value: Any) -> Json:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    raise TypeError(f"a {type(value).__name__} is not JSON")
-
-
 decode = msgspec.json.Decoder().decode
-encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
+encode = to_json.encode
 
 
 def encode_checked(value: Any, what: str, limits: Limits) -> bytes:
-    """Write a value from outside the engine. `what` names it in the error."""
+    """Write a value from outside the engine. `what` names it, and its last word begins a path."""
     try:
-        text = encode(value)
+        text = to_json.to_json(value, what.rpartition(" ")[2])
     except RecursionError:
         raise ValueTooLargeError(f"{what} contains itself or is nested too deeply") from None
-    except (TypeError, ValueError) as error:
+    except to_json.NotJsonError as error:
         raise InvalidValueError(f"{what} cannot be written as JSON: {error}") from None
     if len(text) > limits.value_bytes:
         raise ValueTooLargeError(
@@ -59,8 +53,6 @@ def encode_checked(value: Any, what: str, limits: Limits) -> bytes:
         check_depth(value, what, limits)
     if len(text) > _DIGITS and _LONG_NEGATIVE.search(text):
         _check_reads_back(text, what)
-    if value is not None and b"null" in text and _holds_nan(value):
-        raise InvalidValueError(f"{what} holds NaN or an infinity, which JSON cannot express")
     return text
 
 
@@ -86,20 +78,6 @@ def check_depth(value: Json, what: str, limits: Limits) -> None:
         raise ValueTooLargeError(
             over_limit(f"the nesting of {what}", depth, limits.json_depth, "json_depth")
         )
-
-
-def _holds_nan(value: Any) -> bool:
-    """The encoder writes these as null, which would change the value in silence."""
-    pending = [msgspec.to_builtins(value, enc_hook=_dump_model)]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict):
-            pending.extend(item.values())
-        elif isinstance(item, (list, tuple)):
-            pending.extend(item)
-        elif isinstance(item, float) and not math.isfinite(item):
-            return True
-    return False
 
 
 def quote(text: str) -> str:

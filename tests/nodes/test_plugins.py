@@ -147,3 +147,20 @@ def test_a_node_error_converts_its_message_and_its_delay(given, seconds):
 def test_a_node_error_refuses_an_argument_of_the_wrong_kind(name, value):
     with pytest.raises((TypeError, ValueError), match=name):
         dagwire.NodeError("busy", **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("changed", "differs"),
+    [("versioned.py", True), ("near.py", True), ("far/deep.py", True), ("other.py", False)],
+)
+def test_a_types_code_version_follows_its_module_and_what_that_imports(load, changed, differs):
+    files = {
+        "versioned.py": source("v") + "def later():\n    import os, near as n\n",
+        "near.py": "from far import deep\n",
+        "far/deep.py": "",
+        "other.py": "",
+    }
+    before = load(files, "versioned.py").catalogue["v"].code_version
+    del sys.modules["versioned"]
+    after = load({changed: files[changed] + "X = 1\n"}, "versioned.py").catalogue["v"].code_version
+    assert (before != after) == differs

@@ -6,6 +6,8 @@ import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -166,8 +168,19 @@ def definitions_in(source: object) -> list[NodeDefinition]:
 
 def schema_of(annotation: Any) -> dict[str, Any]:
     """The JSON Schema of a type, with its properties at the top instead of behind a `$ref`."""
-    (schema,), definitions = msgspec.json.schema_components([annotation])
+    (schema,), definitions = msgspec.json.schema_components([annotation], schema_hook=_path_schema)
     return _with_top_inlined(schema, definitions)
+
+
+def _path_schema(annotation: type) -> dict[str, Any]:
+    if issubclass(annotation, PurePath):
+        return {"type": "string"}
+    raise NotImplementedError
+
+
+def _read_path(annotation: type, text: str) -> Any:
+    """Paths are the only types beyond msgspec's own that `schema_of` lets through."""
+    return annotation(text)
 
 
 def _with_top_inlined(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
@@ -189,22 +202,26 @@ def _bind_params(
         raise TypeError(f"{function.__name__} must take (ctx) or (ctx, params)")
 
     annotation = typing.get_type_hints(function, include_extras=True).get(arguments[1], Any)
-    is_pydantic = hasattr(annotation, "model_validate")
+    read: Callable[[bytes], Any]
+    if hasattr(annotation, "model_validate_json"):
+        # The schema gives a field its own name if its alias is a path.
+        read = partial(annotation.model_validate_json, by_name=True)
+        schema = annotation.model_json_schema()
+        schema = _with_top_inlined(schema, schema.pop("$defs", {}))
+        # Another node's output has these, and may be this node's params.
+        for computed in annotation.model_computed_fields:
+            schema.setdefault("properties", {})[computed] = {"readOnly": True}
+    else:
+        schema = schema_of(annotation)
+        read = msgspec.json.Decoder(annotation, dec_hook=_read_path).decode
 
     def call(ctx: NodeContext) -> Any:
         try:
-            if is_pydantic:
-                params = annotation.model_validate(ctx.params)
-            else:
-                params = msgspec.convert(ctx.params, annotation)
+            # As JSON text, from which even a strict type takes a time, a tuple or a set.
+            params = ctx.params if annotation is Any else read(msgspec.json.encode(ctx.params))
         except ValueError as error:
             raise NodeError(str(error), reason="INVALID_PARAMS", retryable=False) from error
         return function(ctx, params)
 
-    if is_pydantic:
-        schema = annotation.model_json_schema()
-        schema = _with_top_inlined(schema, schema.pop("$defs", {}))
-    else:
-        schema = schema_of(annotation)
     # A misspelt param would otherwise be dropped in silence.
     return call, {"additionalProperties": False, **schema} if "properties" in schema else schema

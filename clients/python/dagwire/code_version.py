@@ -36,7 +36,8 @@ def _sources(top: Path) -> dict[Path, bytes]:
     """`top` is a module's file or a package's folder."""
     root = top.parent
     sources: dict[Path, bytes] = {}
-    pending, seen = [top], set()
+    seen: set[str] = set()
+    pending = [top]
     while pending:
         unit = pending.pop()
         for path in unit.rglob("*.py") if unit.is_dir() else [unit]:

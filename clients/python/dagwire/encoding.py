@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import msgspec
-
 from dagwire.decoding import ROLES, RUN_STATUSES
 from dagwire.errors import Fault, InvalidGraphError, InvalidRequestError
 from dagwire.local import user_name
+from dagwire.to_json import NotJsonError, to_json
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1.access_pb2 import Role
 from dagwire.v1.graph_pb2 import Budget, TaskGraph
@@ -156,29 +155,12 @@ def _where(error: UnicodeDecodeError | UnicodeEncodeError) -> str:
     return f"{error.reason} at line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
-def _to_builtin(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    raise TypeError(f"a value of type {type(value).__name__} is not JSON")
-
-
-_encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
-_encode_finite = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-
-
 def _to_json(value: object, what: str) -> bytes:
+    """The first word of `what` begins the path in an error."""
     try:
-        text = _encode(value)
-        # The fast encoder writes NaN and the infinities as null, so only a null can hide one.
-        if b"null" in text:
-            _refuse_nan(value)
-    except (TypeError, ValueError, RecursionError) as error:
+        return to_json(value, what.partition(" ")[0])
+    except (NotJsonError, RecursionError) as error:
         raise _invalid(f"the {what} cannot be written as JSON: {error}") from None
-    return text
 
 
 def _plan_json(value: object, what: str, reason: str) -> bytes:
@@ -188,11 +170,3 @@ def _plan_json(value: object, what: str, reason: str) -> bytes:
         hint = "use only dicts, lists, text, finite numbers, booleans and None"
         field = "" if what == "graph" else what
         raise InvalidGraphError([Fault(reason, field, error.message, hint)]) from None
-
-
-def _refuse_nan(value: object) -> None:
-    builtins = msgspec.to_builtins(value, str_keys=True, enc_hook=_to_builtin)
-    try:
-        _encode_finite(builtins)
-    except ValueError:
-        raise ValueError("it holds NaN or an infinity") from None
