@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -6,6 +7,7 @@ from openai.types.chat import ChatCompletionMessageFunctionToolCall
 from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningItem
 
 import dagwire
+from tests.harness import until
 from tests.sdk.graphs import OPEN
 
 ARGUMENTS = {"text": "${{ secrets.KEY }}"}
@@ -59,9 +61,42 @@ async def test_a_turn_is_answered_in_its_providers_form_and_never_expanded(
     client, run_id, provider
 ):
     calls, answer = TURNS[provider]
-    # The second turn reuses the first one's call id.
+    # The second is the first one again.
     for form in (calls, (each.model_dump() for each in calls)):
         assert await client.call_tools(run_id, form, {"say": "echo"}) == [answer]
+
+
+async def test_a_call_that_is_sent_again_runs_once_and_other_arguments_make_a_new_one(
+    server, client, run_id, tmp_path
+):
+    log = tmp_path / "log"
+    first = call("record", {"path": str(log), "seconds": 0})
+    reordered = call("record", json.dumps({"seconds": 0, "path": str(log)}))
+    other = call("record", {"path": str(log)})
+    wrong = call("sleep", {"duration_ms": "soon"}, "d")
+    answers = await client.call_tools(run_id, [first, wrong], ["record", "sleep"])
+    async with server.client() as restarted:
+        for turn in [first, wrong], [reordered, wrong]:
+            assert await restarted.call_tools(run_id, turn, ["record", "sleep"]) == answers
+        assert len(log.read_text().splitlines()) == 1
+        await restarted.call_tools(run_id, [other], ["record"])
+        await restarted.call_tools(run_id, [other, call("echo", {}, "e")], ["record", "echo"])
+    assert len(log.read_text().splitlines()) == 2
+
+
+async def test_a_call_that_is_sent_again_while_it_runs_is_waited_for(client, run_id):
+    held, types = call("gate", {"name": run_id}), ["gate", "open"]
+    first = asyncio.create_task(client.call_tools(run_id, [held], types))
+    await until(client.watch(run_id), "node_started")
+    again = await client.call_tools(run_id, [held, call("open", {"name": run_id}, "d")], types)
+    assert again[:1] == await first
+    assert (await client.get(run_id)).node_count == 2
+
+
+async def test_a_call_with_no_id_is_always_new(client, run_id):
+    for _ in range(2):
+        await client.call_tools(run_id, [call("echo", call_id="")], ["echo"])
+    assert (await client.get(run_id)).node_count == 2
 
 
 async def test_a_bad_call_is_answered_with_its_error_and_the_others_run(client, run_id):

@@ -1,17 +1,22 @@
 """Calls that add nodes to an open run."""
 
-import os
+import hashlib
 import re
+from contextlib import aclosing
 from itertools import dropwhile, islice
 from typing import Any
 
 from dagwire import decoding, encoding, reading, tools
 from dagwire.connection import Connection
 from dagwire.errors import Fault, InvalidGraphError
-from dagwire.results import Extension, Failure
+from dagwire.results import Extension, Failure, Node
+from dagwire.to_json import encode
 from dagwire.v1 import engine_pb2 as pb
+from dagwire.watching import event_batches
 
 _IN_NODE = re.compile(r"nodes\[(\d+)\]\.(id|params)\b")
+_SETTLED = ("completed", "failed", "skipped", "cancelled")
+_WORTH_A_LOOK = [*(f"node_{status}" for status in _SETTLED), "workflow_paused"]
 
 
 async def extend(
@@ -45,34 +50,61 @@ async def extend(
 
 
 async def call_tools(
-    connection: Connection, run_id: str, calls: tools.ToolCalls, types: tools.ToolTypes
+    connection: Connection,
+    run_id: str,
+    calls: tools.ToolCalls,
+    types: tools.ToolTypes,
+    prefix: str = "",
 ) -> list[dict[str, Any]]:
     """The server takes all nodes or none, so those that it refuses are mended, and all resent."""
     calls = list(calls or ())
-    nodes = tools.tool_nodes(calls, types)
+    nodes = tools.identified(calls, tools.tool_nodes(calls, types, prefix=prefix))
+    ids = [node["id"] for node in nodes]
+    results: dict[str, Node] = {}
     while nodes:
+        # A whole turn that is sent again is then answered in one round trip, as it was at first.
+        request_id = hashlib.sha256(encode([run_id, nodes])).hexdigest()
         try:
-            return tools.tool_messages(calls, (await extend(connection, run_id, nodes)).nodes)
+            results = (await extend(connection, run_id, nodes, request_id=request_id)).nodes
+            break
         except InvalidGraphError as error:
             if (mended := _mend(nodes, error.faults)) == nodes:
                 raise
             nodes = mended
-    return []
+    if earlier := set(ids) - results.keys():
+        results |= await _settled(connection, run_id, earlier)
+    return tools.tool_messages(calls, {node_id: results[node_id] for node_id in ids})
 
 
 def _mend(nodes: list[dict[str, Any]], faults: list[Fault]) -> list[dict[str, Any]]:
-    """Only what a model can get wrong: an id that an earlier turn has used, and arguments."""
-    mended = list(nodes)
+    """Leave out the calls that the run has already, and answer those with wrong arguments."""
+    mended = dict(enumerate(nodes))
     objections: dict[int, list[Fault]] = {}
     for fault in faults:
         if not (place := _IN_NODE.match(fault.field)):
             continue
         at = int(place[1])
         if fault.reason == "DUPLICATE_ID":
-            mended[at] = {**nodes[at], "id": f"{nodes[at]['id']}-{os.urandom(4).hex()}"}
+            mended.pop(at, None)
         elif place[2] == "params":
             objections.setdefault(at, []).append(fault)
-    for at, found in objections.items():
-        message = "; ".join(f"{fault.message} ({fault.hint})" for fault in found)
-        mended[at] = tools.refusal(mended[at]["id"], Failure(found[0].reason, message))
-    return mended
+    for at in objections.keys() & mended.keys():
+        message = "; ".join(f"{fault.message} ({fault.hint})" for fault in objections[at])
+        mended[at] = tools.refusal(nodes[at]["id"], Failure(objections[at][0].reason, message))
+    return list(mended.values())
+
+
+async def _settled(connection: Connection, run_id: str, ids: set[str]) -> dict[str, Node]:
+    """These nodes once they have settled, or the run stands still."""
+    while True:
+        pages = await reading.pages(connection, run_id)
+        states = [state for page in pages for state in page.nodes if state.id in ids]
+        run = decoding.run_details(pages[0], output=None, graph=None, nodes={})
+        nodes = await reading.nodes_of(connection, run_id, states)
+        if run.status != "running" or all(node.status in _SETTLED for node in nodes.values()):
+            return nodes
+        request = pb.WatchEventsRequest(
+            run_id=run_id, after_sequence=run.last_sequence, kinds=_WORTH_A_LOOK
+        )
+        async with aclosing(event_batches(connection, request)) as batches:
+            await anext(batches, None)

@@ -1,6 +1,8 @@
 """One turn of a model's tool calls as parallel nodes, and their results as its next messages."""
 
+import hashlib
 import json
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -50,6 +52,18 @@ def tool_nodes(calls: ToolCalls, types: ToolTypes, *, prefix: str = "") -> list[
             node_id = f"{stem}-{copies}"
         nodes[node_id] = _node(node_id, call, types)
     return list(nodes.values())
+
+
+def identified(calls: ToolCalls, nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """End each node's id with a hash of its call, so that only the same call has the same id."""
+    found = []
+    for call, node in zip(_read(calls), nodes, strict=True):
+        # A call with no id cannot be told from a new one that has the same arguments.
+        identity = msgspec.json.encode(
+            [ascii(call.id) if call.id else os.urandom(16), node], order="sorted"
+        )
+        found.append(node | {"id": f"{node['id']}-{hashlib.sha256(identity).hexdigest()[:16]}"})
+    return found
 
 
 def tool_messages(calls: ToolCalls, nodes: Mapping[str, Node]) -> list[dict[str, Any]]:
