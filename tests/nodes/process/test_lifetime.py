@@ -6,7 +6,8 @@ import os
 import psutil
 import pytest
 
-from tests.nodes.graphs import output_of, single
+from tests.harness import until
+from tests.nodes.graphs import output_of, run_node, single
 
 # Every descendant holds the FIFO open, so the FIFO ends when the last of them has died.
 FAMILY = """
@@ -18,17 +19,20 @@ if [ "$(uname)" = Linux ]; then setsid sh -c 'echo >&3; exec sleep 60' & else ec
 
 class Family:
     def __init__(self, path, reader):
-        self._path = path
+        self.path = path
         self._reader = reader
 
     def graph(self, then="wait", **fields):
-        return single("script", {"script": FAMILY + then, "args": [str(self._path)]}, **fields)
+        return single("script", {"script": FAMILY + then, "args": [str(self.path)]}, **fields)
 
     async def born(self):
         await asyncio.wait_for(self._reader.readexactly(2), 10)
 
     async def dies(self):
-        return await asyncio.wait_for(self._reader.read(), 10) == b""
+        return await self.last_words() == b""
+
+    async def last_words(self):
+        return await asyncio.wait_for(self._reader.read(), 10)
 
 
 @pytest.fixture
@@ -56,6 +60,36 @@ async def test_a_timeout_kills_every_descendant(client, family):
     assert (await client.get(run.id)).nodes["n"].error.reason == "TIMEOUT"
     await family.born()
     assert await family.dies()
+
+
+# The script's own shell dies at once, and leaves a child that takes a moment to tidy up.
+TIDY = """
+sh -c 'trap "sleep 0.2; echo tidied | tee $0; exit" TERM; echo ready; sleep 60 & wait' "$1" &
+wait
+"""
+
+
+async def test_what_a_command_writes_as_it_tidies_up_after_a_timeout_is_kept(client, tmp_path):
+    params = {"script": TIDY, "args": [str(tmp_path / "note")]}
+    node = await run_node(client, "script", params, timeout="500ms")
+    assert (node.error.reason, node.output["stdout"]) == ("TIMEOUT", "ready\ntidied\n")
+
+
+async def test_a_cancelled_command_may_tidy_up(client, family):
+    run = await client.submit(single("script", {"script": TIDY, "args": [str(family.path)]}))
+    await until(client.watch(run.id), "node_output")
+    await client.cancel(run.id)
+    assert await family.last_words() == b"tidied\n"
+
+
+async def test_a_shutdown_lets_a_command_tidy_up(start_server, tmp_path):
+    server = start_server("--allow-shell", "--grace", "0")
+    async with server.client() as client:
+        params = {"script": TIDY, "args": [str(tmp_path / "note")]}
+        run = await client.submit(single("script", params))
+        await until(client.watch(run.id), "node_output")
+    assert await asyncio.to_thread(server.stop) == 0
+    assert (tmp_path / "note").read_text() == "tidied\n"
 
 
 async def test_what_a_command_leaves_running_dies_with_its_node(client, family):

@@ -118,7 +118,7 @@ async def test_a_command_that_times_out_keeps_its_output(client):
     script = "echo so far; echo stuck >&2; sleep 60"
     node = await run_node(client, "script", {"script": script}, timeout="500ms")
     assert node.error.reason == "TIMEOUT"
-    assert node.output == {"stdout": "so far\n", "stderr": "stuck\n", "exit_code": -9}
+    assert node.output == {"stdout": "so far\n", "stderr": "stuck\n", "exit_code": -15}
 
 
 async def test_json_that_is_too_large_only_because_it_counts_twice_is_explained(client):
@@ -248,3 +248,33 @@ async def test_arguments_are_utf8_whatever_the_servers_locale(start_server):
     params = {"script": 'printf %s "é$1$V"', "args": ["ü"], "env": {"V": "😀"}}
     async with start_server("--allow-shell", env=ascii_locale).client() as client:
         assert (await output_of(client, "script", params))["stdout"] == "éü😀"
+
+
+@pytest.mark.parametrize(
+    ("runner", "script", "stops"),
+    [
+        ("auto", "cd absent", True),
+        ("bash", "cd absent", True),
+        ("bash", "false | cat", True),
+        ("sh", "#!/usr/bin/perl\nfalse", True),
+        ("sh", "false || true", False),
+        ("auto", "#!/bin/sh\nfalse", False),
+        ("bash", "#!/bin/sh\nfalse | cat; false", False),
+    ],
+)
+async def test_a_failing_line_stops_a_script_unless_its_first_line_decides(
+    client, runner, script, stops
+):
+    node = await run_node(client, "script", {"script": f"{script}\necho on", "runner": runner})
+    expected = ("failed", "") if stops else ("completed", "on\n")
+    assert (node.status, node.output["stdout"]) == expected
+
+
+async def test_stdout_that_is_not_utf8_is_altered_only_on_request(client):
+    params = {"command": "printf", "args": [r"a\377"]}
+    node = await run_node(client, "shell", params, retry=1)
+    assert (node.error.reason, node.attempts) == ("INVALID_OUTPUT", 1)
+    assert "at byte 1" in node.error.message
+    for encoding, stdout in ("base64", "Yf8="), ("lossy", "a\ufffd"):
+        output = await output_of(client, "shell", params | {"encoding": encoding})
+        assert output["stdout"] == stdout

@@ -19,7 +19,7 @@ class _Channel:
         self.name = name
         self.pipe = pipe
         self.decoder = _Decoder(errors="replace")
-        self.chunks: list[str] = []
+        self.chunks: list[bytes] = []
 
 
 class Pipes:
@@ -47,17 +47,15 @@ class Pipes:
             os.set_blocking(self._stdin.fileno(), False)
             self._loop.add_writer(self._stdin.fileno(), self._write, self._stdin)
 
-    def collect(self) -> dict[str, str]:
-        """All the output by channel, with what is still in the pipes."""
+    def collect(self) -> tuple[bytes, bytes]:
+        """All of stdout and of stderr, with what is still in the pipes."""
         for channel in self._channels:
             while not channel.pipe.closed and self._read(channel):
                 pass
         if self.error:
             raise self.error
-        return {
-            channel.name: "".join(channel.chunks) + channel.decoder.decode(b"", final=True)
-            for channel in self._channels
-        }
+        stdout, stderr = (b"".join(channel.chunks) for channel in self._channels)
+        return stdout, stderr
 
     def close(self) -> None:
         self._close_stdin()
@@ -73,8 +71,8 @@ class Pipes:
         self._size += len(data)
         try:
             check_size("the size of the output so far", self._size, self._limits)
+            channel.chunks.append(data)
             if text := channel.decoder.decode(data, final=not data):
-                channel.chunks.append(text)
                 self._ctx.stream(text, channel.name)
         except NodeError as error:
             self.error = error

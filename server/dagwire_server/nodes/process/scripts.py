@@ -25,7 +25,8 @@ RUNNERS = {
     "python": _Runner("python3", ["-u", "-c"], []),
     "node": _Runner("node", ["-e"], ["--"]),
 }
-_SHELLS = {"sh", "bash"}
+_STOP_AT_FAILURE = {"sh": ["-e"], "bash": ["-e", "-o", "pipefail"]}
+"""By itself a shell goes on after a failing line, and reports only the last one's status."""
 _SHEBANG = re.compile(r"#!([^\r\n]*)")
 _SHEBANG_CHARS = 4096
 
@@ -33,13 +34,14 @@ _SHEBANG_CHARS = 4096
 def interpreter_of(script: str, runner: str) -> list[str]:
     """The program and its options."""
     named = _shebang(script)
-    if not named:
-        return [RUNNERS["sh" if runner == "auto" else runner].program]
-    family = _family(named[0])
-    if runner in ("auto", family):
+    family = _family(named[0]) if named else ""
+    if named and runner in ("auto", family):
         return named
-    # The runner overrules the line, but `-e` means the same to either shell.
-    return [RUNNERS[runner].program, *(named[1:] if {runner, family} == _SHELLS else ())]
+    runner = "sh" if runner == "auto" else runner
+    if runner in _STOP_AT_FAILURE and family in _STOP_AT_FAILURE:
+        # The runner overrules the line, but `-e` means the same to either shell.
+        return [RUNNERS[runner].program, *named[1:]]
+    return [RUNNERS[runner].program, *_STOP_AT_FAILURE.get(runner, ())]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The `shell` and `script` types: from params to a launch, and from its exit to a result."""
 
+import base64
 import signal
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -24,7 +25,8 @@ from dagwire_server.nodes.builtin import (
 from dagwire_server.nodes.files.workspace import Workspace, check_spelling
 from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
-from dagwire_server.nodes.process.supervisor import TERM_GRACE_SECONDS, Launch, Supervisor
+from dagwire_server.nodes.process.stopping import TERM_GRACE_SECONDS
+from dagwire_server.nodes.process.supervisor import Exit, Launch, Supervisor
 from dagwire_server.values import Json
 
 STDERR_TAIL_LINES = 10
@@ -39,6 +41,11 @@ _SHARED_PARAMS = {
         additionalProperties=SCALAR,
     ),
     "stdin": described(None, "The standard input: text, or any other value as JSON."),
+    "encoding": described(
+        "string",
+        "How stdout is given: base64 for bytes, or lossy for U+FFFD in place of what is not UTF-8.",
+        enum=["utf-8", "base64", "lossy"],
+    ),
     "ok_exit_codes": described(
         "array", "The exit codes that succeed. Default [0].", items={"type": "integer"}, minItems=1
     ),
@@ -60,7 +67,7 @@ _SHELL = TypeInfo(
     ),
     output_schema=object_schema(
         ["stdout", "stderr", "exit_code"],
-        stdout=described("string", "The standard output, as UTF-8."),
+        stdout=described("string", "The standard output, in the node's encoding."),
         stderr=described("string", "The standard error, as UTF-8."),
         exit_code=described("integer", "Negative if a signal ended the process."),
         json=described(None, "A script's standard output, parsed, if it is JSON."),
@@ -101,11 +108,8 @@ def process_types(
                 stdin=as_text(params.get("stdin", "")).encode(),
             )
             _check_no_nul(launch)
-            output = await supervisor.run(launch, ctx)
-        if params.get("script"):
-            with_json(output, output["stdout"])
-        if output["exit_code"] not in params.get("ok_exit_codes", (0,)):
-            raise NodeError(_failure(output), output=output)
+            ended = await supervisor.run(launch, ctx)
+        output = _output(ended, params)
         check_size_with_json(output, "stdout", limits)
         return output
 
@@ -168,6 +172,32 @@ def _check_no_nul(launch: Launch) -> None:
             raise ObjectionError(
                 param, f"a process cannot be given a NUL character in {param}", "use stdin"
             )
+
+
+def _output(ended: Exit, params: Json) -> Json:
+    """Raises `NodeError`, with the output, unless the command has succeeded."""
+    encoding = params.get("encoding", "utf-8")
+    stdout = base64.b64encode(ended.stdout) if encoding == "base64" else ended.stdout
+    output: Json = {
+        "stdout": stdout.decode(errors="replace"),
+        "stderr": ended.stderr.decode(errors="replace"),
+        "exit_code": ended.code,
+    }
+    if ended.stopped:
+        raise NodeError("stopped", output=output)
+    if params.get("script") and encoding != "base64":
+        with_json(output, output["stdout"])
+    if ended.code not in params.get("ok_exit_codes", (0,)):
+        raise NodeError(_failure(output), output=output)
+    if encoding == "utf-8" and "\ufffd" in output["stdout"]:
+        try:
+            stdout.decode()
+        except UnicodeDecodeError as error:
+            message = f"stdout is not UTF-8 at byte {error.start}: set encoding to base64 or lossy"
+            raise NodeError(
+                message, reason="INVALID_OUTPUT", output=output, retryable=False
+            ) from None
+    return output
 
 
 def _failure(output: Json) -> str:

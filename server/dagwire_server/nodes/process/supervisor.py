@@ -10,23 +10,21 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.limits import Limits
 from dagwire_server.nodes.process import guardian
 from dagwire_server.nodes.process.pipes import Pipes
-from dagwire_server.values import Json, quote
+from dagwire_server.nodes.process.stopping import MARKER_PREFIX, stop_processes
+from dagwire_server.values import quote
 
 LINGER_SECONDS = 0.25
 """How long a command's helpers, such as a `tee`, may go on writing once it has exited."""
-
-TERM_GRACE_SECONDS = 2
-"""How long a command has to tidy up between SIGTERM and SIGKILL."""
 
 _TRANSIENT = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
 
@@ -42,6 +40,14 @@ class Launch:
     """Whether `env` is added to the server's environment, or is all that there is."""
 
 
+class Exit(NamedTuple):
+    stdout: bytes
+    stderr: bytes
+    code: int
+    stopped: bool = False
+    """Its attempt was cancelled or timed out."""
+
+
 class Supervisor:
     """Each attempt gets a process group, and a marker in its environment that finds strays."""
 
@@ -50,20 +56,19 @@ class Supervisor:
         self._limits = limits
         self._withheld = set(map(os.fsencode, withheld))
         # The name is unique, so a server that runs as another's node keeps the outer marker too.
-        self._marker = f"DW_ATTEMPT_{secrets.token_hex(8)}"
+        self._marker = f"{MARKER_PREFIX}{secrets.token_hex(8)}"
         self._attempts = itertools.count(1)
         self._groups: dict[int, int] = {}
+        self._stops: dict[int, asyncio.Future[None]] = {}
+        """By group."""
         self._guardian: subprocess.Popen[bytes] | None = None
         # A thread for each child, made when it is needed. MCP servers are children without a slot.
         self._waiters = ThreadPoolExecutor(sys.maxsize, "dagwire-wait")
         # A plugin's forked worker would otherwise hide the server's death from the guardian.
         os.register_at_fork(after_in_child=self._hang_up)
 
-    async def run(self, launch: Launch, ctx: NodeContext) -> dict[str, Json]:
-        """Give `stdout`, `stderr` and `exit_code`.
-
-        To cancel this is to kill the process, and to get a `NodeError` with the output so far.
-        """
+    async def run(self, launch: Launch, ctx: NodeContext) -> Exit:
+        """To cancel this is to stop the process. It returns only once the process is gone."""
         with (
             self.start(launch) as (process, exited),
             closing(Pipes(process, launch.stdin or b"", ctx, self._limits)) as pipes,
@@ -73,13 +78,17 @@ class Supervisor:
                 await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
                 if not pipes.ended.done():
                     await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
-                return {**pipes.collect(), "exit_code": await asyncio.shield(exited)}
+                if pipes.error:
+                    await self._stop(process.pid)
+                return Exit(*pipes.collect(), await asyncio.shield(exited))
             except asyncio.CancelledError:
+                await self._stop(process.pid)
                 if not ctx.cancelled:
                     raise
-                guardian.kill_group(process.pid)  # First, or it could write as fast as it is read.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([exited], timeout=LINGER_SECONDS)
                 code = -signal.SIGKILL if process.returncode is None else process.returncode
-                raise NodeError("killed", output={**pipes.collect(), "exit_code": code}) from None
+                return Exit(*pipes.collect(), code, stopped=True)
             finally:
                 # Before its pipes close, which it could take for the end of its input.
                 guardian.kill_group(process.pid)
@@ -102,13 +111,31 @@ class Supervisor:
             yield process, asyncio.get_running_loop().run_in_executor(self._waiters, process.wait)
         finally:
             guardian.kill_group(self._groups.pop(attempt))
+            self._stops.pop(process.pid, None)
             self._tell(b"%d\n" % attempt)
 
     async def close(self) -> None:
+        # First, since the guardian kills at once.
+        await asyncio.gather(*map(self._stop, self._groups.values()))
         self._hang_up()
         if self._guardian:
             await asyncio.to_thread(self._guardian.wait)
         self._waiters.shutdown(wait=False)
+
+    async def _stop(self, group: int) -> None:
+        """A further cancel does not end the wait, since what follows must not overlap the group."""
+        attempt = next((each for each, its in self._groups.items() if its == group), None)
+        if attempt is None:
+            return
+        if group not in self._stops:
+            marker = f"{self._marker}={attempt}".encode()
+            self._stops[group] = asyncio.get_running_loop().run_in_executor(
+                self._waiters, stop_processes, group, marker
+            )
+        stopped = self._stops[group]
+        while not stopped.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([stopped])
 
     @cached_property
     def _environment(self) -> dict[bytes, bytes]:
