@@ -18,6 +18,8 @@ class Policy:
     """If any are named, `shell` may run these and nothing else."""
     allowed_hosts: tuple[str, ...] = ()
     """Hosts and networks that may be reached although they are not public; `*` is all."""
+    proxy: str = field(default="", repr=False)
+    """The URL of the proxy that carries `http` nodes' requests. It may hold a password."""
     hidden: tuple[Path, ...] = ()
     """The server's own files and folders, which stay out of reach even inside the workspace."""
 

@@ -10,7 +10,7 @@ from dagwire import local
 from dagwire_server.config import Policy
 from dagwire_server.errors import StartupError
 
-_CREDENTIAL = re.compile(r"DAGWIRE_(TOKEN|STORE|SECRET_.+|NAMESPACE_.+__.+)")
+_CREDENTIAL = re.compile(r"DAGWIRE_(TOKEN|STORE|PROXY|SECRET_.+|NAMESPACE_.+__.+)")
 
 
 def make_workspace(policy: Policy, plugins: Iterable[str], files: Iterable[Path | None]) -> Policy:

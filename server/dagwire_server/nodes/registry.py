@@ -115,7 +115,7 @@ def _builtins(
         AGENT,
         *process_types(commands, workspace, supervisor, limits),
         file_type(workspace, limits),
-        http_type(rules, limits, resources),
+        http_type(rules, policy.proxy, limits, resources),
         DNS,
         tcp_type(rules),
         ai_type(services, limits, resources),

@@ -101,13 +101,11 @@ async def test_a_timed_out_post_is_sent_again_only_if_idempotent(
     assert (node.error.reason, node.attempts) == ("TIMEOUT", attempts)
 
 
-@pytest.mark.parametrize(("param", "method", "attempts"), [("json", "POST", 1), ("body", "GET", 2)])
-async def test_json_alone_makes_a_post_and_a_body_alone_does_not(
-    local, serve, param, method, attempts
-):
+@pytest.mark.parametrize("param", ["json", "body"])
+async def test_a_body_without_a_method_is_posted_once(local, serve, param):
     site = await serve({"status": 504})
     await run_node(local, "http", {"url": site.url, param: [1]}, retry={"count": 1, "delay": 1})
-    assert [request.method for request in site.requests] == [method] * attempts
+    assert [request.method for request in site.requests] == ["POST"]
     assert site.bodies[0] == b"[1]"
 
 
@@ -218,7 +216,7 @@ async def test_a_name_is_judged_by_the_address_it_resolves_to(serve, monkeypatch
         Request.from_params({"url": f"http://{name}:{site.server.port}"})
         for name in ("allowed.test", "other.test")
     )
-    connections = pool.Pool(AddressRules(["allowed.test"]), Limits())
+    connections = pool.Pool(AddressRules(["allowed.test"]), None, Limits())
     assert (await connections.exchange(allowed)).status == 200
     with pytest.raises(NotAllowedError, match="--allow-host other"):
         await connections.exchange(other)

@@ -15,6 +15,7 @@ from dagwire_server.limits import (
     MODEL_SILENCE_SECONDS,
 )
 from dagwire_server.nodes.ai.exchange import Question, Reply
+from dagwire_server.nodes.network.proxies import proxy_options
 from dagwire_server.nodes.network.response import Response
 from dagwire_server.nodes.services_file import Provider, as_texts
 from dagwire_server.values import Json, quote
@@ -46,7 +47,9 @@ class ModelClient(ABC):
             max_retries=0,  # The engine's retries are durable and visible, and hold no slot.
             timeout=httpx2.Timeout(MODEL_SILENCE_SECONDS, connect=HTTP_CONNECT_SECONDS),
             http_client=sdk.DefaultAsyncHttpxClient(
-                follow_redirects=False, event_hooks={"request": [self._set_headers]}
+                follow_redirects=False,
+                event_hooks={"request": [self._set_headers]},
+                **proxy_options(provider.base_url),
             ),
         )
         self._headers = httpx2.Headers(self._client.auth_headers if provider.key else {})

@@ -15,6 +15,7 @@ from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
 from dagwire.authoring import NodeError
 from dagwire_server.limits import HTTP_CONNECT_SECONDS, MCP_OPENING_SECONDS, Limits
 from dagwire_server.nodes.mcp.stdio import StdioServer
+from dagwire_server.nodes.network.proxies import proxy_options
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
 from dagwire_server.values import quote
@@ -135,10 +136,12 @@ class Sessions:
         bearer = {"Authorization": f"Bearer {server.key}"} if server.key else {}
         # In a thread, since it reads the system's certificates.
         http = await asyncio.to_thread(
-            httpx2.AsyncClient,
-            headers=bearer | as_texts(server.headers),
-            timeout=httpx2.Timeout(None, connect=HTTP_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None),
+            lambda: httpx2.AsyncClient(
+                headers=bearer | as_texts(server.headers),
+                timeout=httpx2.Timeout(None, connect=HTTP_CONNECT_SECONDS),
+                limits=httpx2.Limits(max_connections=None),
+                **proxy_options(server.url),
+            )
         )
         transport = streamable_http_client(
             server.url,

@@ -115,6 +115,13 @@ class AddressRules:
         allowed = any(each.covers(host, port, address) for each in self._allowances)
         return allowed or is_public(address)
 
+    def trusts(self, name: str, port: int) -> bool:
+        """Whether a name is allowed whatever it resolves to."""
+        return any(
+            each.target in ("*", name.removesuffix(".")) and each.port in (None, port)
+            for each in self._allowances
+        )
+
     def choose(self, param: str, host: Address | str, port: int, found: Sequence[str]) -> list[str]:
         """Those of a host's addresses that may be connected to. To have none is a refusal."""
         if permitted := [each for each in found if self.permits(host, port, ip_address(each))]:

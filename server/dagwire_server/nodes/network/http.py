@@ -7,6 +7,7 @@ from functools import cache
 from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.errors import StartupError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.limits import HTTP_REDIRECTS, LONGEST_RETRY_AFTER_SECONDS, Limits
 from dagwire_server.nodes.builtin import (
@@ -23,6 +24,7 @@ from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import (
     TOKEN_PATTERN,
     Request,
+    Url,
     check_origin,
     headers_param,
     method_of,
@@ -44,7 +46,7 @@ _HTTP = TypeInfo(
         url=described("string", "An http:// or https:// URL."),
         method=described(
             "string",
-            "The default is GET, or POST with json.",
+            "The default is GET, or POST with json or a body.",
             pattern=f"^$|{TOKEN_PATTERN}",
             examples=_METHODS,
         ),
@@ -82,13 +84,17 @@ _HTTP = TypeInfo(
 )
 
 
-def http_type(rules: AddressRules, limits: Limits, resources: AsyncExitStack) -> Builtin:
+def http_type(
+    rules: AddressRules, proxy: str, limits: Limits, resources: AsyncExitStack
+) -> Builtin:
+    proxy_url = _parse_proxy(proxy) if proxy else None
+
     @cache
     def open_pool() -> Exchange:
         # Imported on first use, which spares every start of the server the time.
         from dagwire_server.nodes.network.pool import Pool
 
-        pool = Pool(rules, limits)
+        pool = Pool(rules, proxy_url, limits)
         resources.push_async_callback(pool.close)
         return pool.exchange
 
@@ -106,6 +112,16 @@ def http_type(rules: AddressRules, limits: Limits, resources: AsyncExitStack) ->
         return output
 
     return Builtin(replace(_HTTP, review=review_by(check)), run)
+
+
+def _parse_proxy(text: str) -> Url:
+    try:
+        url = Url.parse(text)
+        if url.path != "/" or url.query:
+            raise ValueError("it has a path")
+    except ValueError as error:
+        raise StartupError(f"--proxy takes http://[USER:PASSWORD@]HOST:PORT, but {error}") from None
+    return url
 
 
 async def _call(ctx: NodeContext, exchange: Exchange) -> Json:

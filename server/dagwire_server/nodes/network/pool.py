@@ -1,6 +1,7 @@
 """The HTTP connections that all runs share. The one module that imports aiohttp."""
 
 import socket
+from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -9,19 +10,23 @@ from yarl import URL
 from dagwire.authoring import NodeError
 from dagwire_server.limits import HTTP_CONNECT_SECONDS, Limits
 from dagwire_server.nodes.builtin import check_size
-from dagwire_server.nodes.network.addresses import AddressRules
+from dagwire_server.nodes.network.addresses import AddressRules, format_endpoint, parse_host
 from dagwire_server.nodes.network.lookup import addresses_of, cause_of
-from dagwire_server.nodes.network.request import Request, check_origin
+from dagwire_server.nodes.network.request import Request, Url, check_origin
 from dagwire_server.nodes.network.response import NoResponseError, Response
 
 
 class Pool:
-    def __init__(self, rules: AddressRules, limits: Limits) -> None:
+    def __init__(self, rules: AddressRules, proxy: Url | None, limits: Limits) -> None:
         self._rules = rules
+        self._proxy = proxy
         self._limits = limits
+        # With a proxy, aiohttp looks up only the proxy's own name, which the operator has chosen.
+        resolver = None if proxy else _JudgingResolver(rules)
         self._session = aiohttp.ClientSession(
             # The engine's slots already bound the connections, and a node has its own timeout.
-            connector=aiohttp.TCPConnector(limit=0, resolver=_JudgingResolver(rules)),
+            connector=aiohttp.TCPConnector(limit=0, resolver=resolver),
+            proxy=proxy and _with_password(proxy),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=HTTP_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=False,
@@ -33,27 +38,41 @@ class Pool:
         """One request and its response. aiohttp's errors hold the URL, so none is passed on."""
         url = request.url
         check_origin(url.origin, self._rules)  # An IP address never meets the resolver.
+        authority = url.origin.authority
+        options: dict[str, Any] = {"headers": request.headers}
+        if self._proxy and (address := await self._pinned_address(url)):
+            if "host" not in map(str.lower, request.headers):
+                options["headers"] = {"Host": authority, **request.headers}
+            if url.origin.scheme == "https":
+                options["server_hostname"] = str(url.origin.host).removesuffix(".")
+            authority = address
         try:
             async with self._session.request(
                 request.method,
                 URL.build(
                     scheme=url.origin.scheme,
-                    authority=url.origin.authority,
+                    authority=authority,
                     path=url.path,
                     query_string=url.query,
                     encoded=True,
                 ),
-                headers=request.headers,
                 data=request.body,
                 allow_redirects=False,
+                **options,
             ) as response:
                 body = await self._read(response)
                 return Response(response.status, _headers(response), body, response.charset)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+            through = f" through the proxy {self._proxy.origin}" if self._proxy else ""
             raise NodeError(
-                f"cannot connect to {url.origin}: {cause_of(cause)}",
+                f"cannot connect to {url.origin}{through}: {cause_of(cause)}",
                 retryable=not isinstance(error, aiohttp.ClientSSLError),
+            ) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise NodeError(
+                f"the proxy answered HTTP {error.status} when asked to connect to {url.origin}",
+                retryable=Response(error.status, {}, b"", None).may_improve,
             ) from None
         except aiohttp.ClientError as error:
             lost = isinstance(error, aiohttp.ClientConnectionError)
@@ -62,6 +81,15 @@ class Pool:
 
     async def close(self) -> None:
         await self._session.close()
+
+    async def _pinned_address(self, url: Url) -> str:
+        """What the proxy is given in place of a name, which it could resolve to something else."""
+        host, port = url.origin.host, url.origin.port
+        if not isinstance(host, str) or self._rules.trusts(host, port):
+            return ""
+        permitted = self._rules.choose("url", host, port, await addresses_of(host))
+        # IPv4 comes first, since the proxy may have no route to the others.
+        return format_endpoint(parse_host(min(permitted, key=lambda each: ":" in each)), port)
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         """aiohttp inflates a piece at a time, so a small body cannot unpack into a huge one."""
@@ -92,6 +120,11 @@ class _JudgingResolver(AbstractResolver):
 
     async def close(self) -> None:
         pass
+
+
+def _with_password(proxy: Url) -> str:
+    userinfo = f"{proxy.userinfo}@" if proxy.userinfo else ""
+    return f"{proxy.origin.scheme}://{userinfo}{proxy.origin.authority}"
 
 
 def _headers(response: aiohttp.ClientResponse) -> dict[str, str]:

@@ -133,8 +133,8 @@ def check_origin(origin: Origin, rules: AddressRules) -> None:
 
 def method_of(params: Json) -> str:
     """Empty while it is still a template."""
-    # A `body` alone stays a GET, as it is in ExecGo's graphs.
-    method = params.get("method") or ("POST" if "json" in params else "GET")
+    sends = "json" in params or params.get("body", "") != ""
+    method = params.get("method") or ("POST" if sends else "GET")
     return method.upper() if isinstance(method, str) else ""
 
 
