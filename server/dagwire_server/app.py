@@ -7,6 +7,7 @@ import signal
 import tempfile
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import uvloop
 
@@ -21,8 +22,9 @@ from dagwire_server.config import Config
 from dagwire_server.errors import StartupError
 from dagwire_server.provisions import Provisions
 from dagwire_server.runtime.namespaces import Namespaces
+from dagwire_server.saved_policies import save_policy
 from dagwire_server.store.interface import StoreError
-from dagwire_server.store.opening import open_database, without_password
+from dagwire_server.store.opening import is_postgres_url, open_database, without_password
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +97,8 @@ async def running(config: Config, provisions: Provisions) -> AsyncIterator[Serve
             logger.info("answering health checks", extra={"address": address})
         database = await open_database(config.store)
         stack.push_async_callback(database.close)
+        if config.resume and not is_postgres_url(config.store):
+            save_policy(Path(config.store), config.policy)
         namespaces = Namespaces(database, provisions, config)
         namespaces.on_open = lambda engine: loops.watch(engine.loops)
         stack.push_async_callback(namespaces.close)

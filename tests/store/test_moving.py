@@ -77,6 +77,8 @@ async def test_a_store_is_moved_whole_and_goes_on(source, postgres_url, connect,
     assert "a-team: 2" in capfd.readouterr().out
     with pytest.raises(StartupError, match="not empty"):
         await move_store(path, postgres_url)
+    with pytest.raises(StartupError, match="was migrated to PostgreSQL"):
+        await open_database(str(path))
     assert await read_everything(await connect(postgres_url)) == contents
     store, later = await replica(), append("a", 3)
     await store.cluster.claim("a")
@@ -91,6 +93,7 @@ async def test_a_move_that_fails_leaves_nothing(source, postgres_url):
     with pytest.raises(StartupError, match="cannot move"):
         await move_store(path, postgres_url)
     assert query(postgres_url, "SELECT FROM pg_namespace WHERE nspname LIKE 'dagwire%'") == []
+    await (await open_database(str(path))).close()
 
 
 async def test_neither_end_of_a_move_may_be_in_use(source, postgres_url, connect, replica):

@@ -51,6 +51,8 @@ class Conductor:
         ):
             with faults_as_json(self.json):
                 started = await start(client)
+            if scratch is None or self.target.store != scratch.path:
+                self.target.save_policy(started.id)
             if not self._follows:
                 write_status(started.id, started.status, self.json)
                 return ExitCode.OK
@@ -61,6 +63,7 @@ class Conductor:
         if scratch is not None and target.store == scratch.path and not run.ended_at:
             # Only now that the engine has stopped can nothing happen that the copy would miss.
             target = dataclasses.replace(target, store=scratch.keep(run.id))
+            target.save_policy(run.id)
         return self._report(
             run, requests, target, stays=not scratch or target.store != scratch.path
         )

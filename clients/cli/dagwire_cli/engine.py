@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _SECRET_PREFIX = "DAGWIRE_SECRET_"
 _ENGINE_FLAGS = (
     *("store", "workspace", "plugin", "secrets_folder", "services", "limit"),
-    *("allow_shell", "allow_host"),
+    *("allow_shell", "allow_host", "proxy"),
 )
 
 StoreFlag = Annotated[
@@ -96,12 +96,15 @@ class EngineOptions:
     services: Annotated[
         Path | None, setting("services", "FILE", "Model providers and MCP servers, in TOML.")
     ] = None
+    proxy: Annotated[
+        str | None, setting("proxy", "URL", "Send the requests of `http` nodes through this proxy.")
+    ] = None
     limit: LimitFlags = None
 
     def config(self, store: Path | str, policy: Policy, **settings: Any) -> Config:
         return Config(
             store=str(store),
-            policy=policy,
+            policy=dataclasses.replace(policy, proxy=self.proxy or ""),
             plugins=listed(self.context, "plugin"),
             secrets={
                 name.removeprefix(_SECRET_PREFIX): value
@@ -157,7 +160,7 @@ class Target:
         terminal.claim_stdout()
         from dagwire_server.app import embedded
 
-        config = self.options.config(self.store, personal_policy(self.options.workspace))
+        config = self.options.config(self.store, self._policy())
         async with (
             embedded(config) as server,
             dagwire.AsyncClient(server.address, token=server.token) as client,
@@ -172,12 +175,30 @@ class Target:
         plugins = listed(options.context, "plugin")
         return [
             *_flag("store", self.store),
-            *_flag("workspace", options.workspace or Path()),
+            *_flag("workspace", self._policy().workspace),
             *_flag("plugin", *(Path(each) if each.endswith(".py") else each for each in plugins)),
             *_flag("secrets-folder", options.secrets_folder),
             *_flag("services", options.services),
+            # A variable may be there to keep a password off the screen.
+            *_flag("proxy", options.proxy if _is_flag(options.context, "proxy") else None),
             *_flag("limit", *listed(options.context, "limit")),
         ]
+
+    def save_policy(self, run_id: str) -> None:
+        """For a run that an embedded engine has just started."""
+        from dagwire_server.saved_policies import save_policy
+
+        if self.store and self.is_embedded:
+            save_policy(self.store, self._policy(), run_id)
+
+    def _policy(self) -> Policy:
+        """A command that names a run gives it the policy that it was started under."""
+        from dagwire_server.saved_policies import saved_policy
+
+        workspace, run_id = self.options.workspace, self.options.context.params.get("run_id")
+        if not (self.store and run_id and (saved := saved_policy(self.store, run_id))):
+            return personal_policy(workspace)
+        return dataclasses.replace(saved, workspace=workspace.absolute()) if workspace else saved
 
     def _refuse_engine_flags(self) -> None:
         """Their variables are let through: those may be there for the server itself."""

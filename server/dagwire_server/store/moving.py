@@ -14,7 +14,7 @@ from dagwire_server.store.postgres.database import while_opening
 from dagwire_server.store.postgres.pool import Connection, as_store_errors, connect
 from dagwire_server.store.postgres.schemas import check_server, prepare_schema, schema_of
 from dagwire_server.store.postgres.text import escape
-from dagwire_server.store.sqlite.file import namespace_files, open_exclusively
+from dagwire_server.store.sqlite.file import mark_as_moved, namespace_files, open_exclusively
 from dagwire_server.store.sqlite.store import HEAD
 
 _SETTINGS = {"synchronous_commit": "on", "statement_timeout": "0"}
@@ -29,13 +29,13 @@ _IS_SERVED = "SELECT EXISTS (SELECT FROM {}.leases WHERE renewed + duration > no
 
 
 async def move_store(path: Path, url: str) -> dict[str, int]:
-    """Gives each namespace's number of runs. The file stays as it is. Raises StartupError."""
+    """Gives each namespace's number of runs. It retires the file. Raises StartupError."""
     if not is_postgres_url(url):
         raise StartupError("the destination must be a postgresql:// URL")
     name = without_password(url)
     async with contextlib.AsyncExitStack() as stack:
         sources = {
-            namespace: stack.enter_context(open_exclusively(file))[1]
+            namespace: stack.enter_context(open_exclusively(file, to_move=True))[0]
             for namespace, file in namespace_files(path).items()
         }
         for (namespace,) in sources[DEFAULT_NAMESPACE].execute("SELECT name FROM namespaces"):
@@ -74,6 +74,10 @@ async def _move(
         ((head,),) = source.execute(HEAD)
         await target.execute(f"UPDATE {schema}.head SET position = $1", head)
         ((runs[namespace],),) = source.execute("SELECT count(*) FROM runs")
+    # Before the commit, so that no crash leaves two stores that can be served. If the commit is
+    # lost, the marked file can be moved again.
+    for source in sources.values():
+        mark_as_moved(source)
     await target.execute("COMMIT")
     return runs
 

@@ -12,12 +12,19 @@ from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.store.sql.formats import missing_migrations, read_migrations
 
 APPLICATION_ID = int.from_bytes(b"DAGW")
+_MOVED_ID = int.from_bytes(b"DAGM")
+"""Takes the application id's place once the store is in PostgreSQL."""
 MIGRATIONS = read_migrations(Path(__file__).with_name("migrations"))
 
 
 def files_of(path: Path) -> list[Path]:
     """Every file that a store at this path may consist of."""
-    return [Path(f"{path.resolve()}{end}") for end in ("", "-wal", "-shm", "-journal", ".lock")]
+    ends = "", "-wal", "-shm", "-journal", ".policies", ".lock"
+    return [Path(f"{path.resolve()}{end}") for end in ends]
+
+
+def policies_file(path: Path) -> Path:
+    return files_of(path)[-2]
 
 
 def namespaces_folder(path: Path) -> Path:
@@ -33,7 +40,9 @@ def namespace_files(path: Path) -> dict[str, Path]:
 
 
 @contextlib.contextmanager
-def open_exclusively(path: Path) -> Iterator[tuple[sqlite3.Connection, sqlite3.Connection]]:
+def open_exclusively(
+    path: Path, *, to_move: bool = False
+) -> Iterator[tuple[sqlite3.Connection, sqlite3.Connection]]:
     """Gives a connection for writing and one for reading."""
     database, *_, lock_file = files_of(path)
     with contextlib.ExitStack() as stack:
@@ -45,6 +54,8 @@ def open_exclusively(path: Path) -> Iterator[tuple[sqlite3.Connection, sqlite3.C
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.close(os.open(database, os.O_RDWR | os.O_CREAT, 0o600))
             writer = stack.enter_context(_connect(database))
+            if not to_move:
+                refuse_if_moved(writer, path)
             _migrate(writer, path)
             reader = stack.enter_context(_connect(database))
         except BlockingIOError:
@@ -52,6 +63,18 @@ def open_exclusively(path: Path) -> Iterator[tuple[sqlite3.Connection, sqlite3.C
         except (OSError, sqlite3.Error) as error:
             raise StartupError(f"cannot open the store {path}: {cause_of(error)}") from None
         yield writer, reader
+
+
+def mark_as_moved(connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA application_id = {_MOVED_ID}")
+
+
+def refuse_if_moved(connection: sqlite3.Connection, path: Path) -> None:
+    if connection.execute("PRAGMA application_id").fetchall() == [(_MOVED_ID,)]:
+        raise StartupError(
+            f"the store {path} was migrated to PostgreSQL, and its runs would run twice: "
+            "give that database's URL as --store"
+        )
 
 
 def cause_of(error: Exception) -> object:
@@ -66,7 +89,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     ((application_id,),) = connection.execute("PRAGMA application_id")
     ((version,),) = connection.execute("PRAGMA user_version")
     ((tables,),) = connection.execute("SELECT count(*) FROM sqlite_master")
-    if tables and application_id != APPLICATION_ID:
+    if tables and application_id not in (APPLICATION_ID, _MOVED_ID):
         raise StartupError(f"{path} is another program's database, not a Dagwire store")
     missing = missing_migrations(MIGRATIONS, version, path)
     # `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
