@@ -21,14 +21,13 @@ def clean_up(node):
 
 
 def read_until(process, ending):
-    assert any(line.endswith(f"{ending}\n") for line in iter(process.stdout.readline, ""))
+    assert any(line.endswith(f"{ending}\n") for line in iter(process.stderr.readline, ""))
 
 
-def test_piped_it_prints_events_streamed_lines_and_the_output(cli):
+def test_piped_it_prints_events_on_stderr_and_only_the_output_on_stdout(cli):
     chunks = ["one\ntw", "o\n\x1b[31m[red]three\x1b]0;title\x07\x08\n", "unfinished"]
     result = cli("run", one("report", params={"chunks": chunks}), "--plugin", PLUGIN)
-    log, brace, output = result.stdout.partition("{")
-    lines = [line.split(" ", 1)[1] for line in log.splitlines()]
+    lines = [line.split(" ", 1)[1] for line in result.stderr.splitlines()]
     assert [line for line in lines if "|" in line] == [
         "[a] | one",
         "[a] | two",
@@ -36,8 +35,7 @@ def test_piped_it_prints_events_streamed_lines_and_the_output(cli):
         "[a] | unfinished",
     ]
     assert {"[a] started", "[a] progress 50%: halfway", "[a] completed"} < set(lines)
-    assert json.loads(brace + output) == {"a": "reported"}
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, json.loads(result.stdout)) == (0, {"a": "reported"})
 
 
 def test_json_is_one_object_whatever_a_plugin_prints(cli):
@@ -59,9 +57,8 @@ def test_a_failed_run_exits_1_with_an_account(remote):
         shell("true", "b", depends_on="a"),
     ]
     result = remote("run", {"nodes": nodes})
-    assert result.returncode == 1
-    assert result.stderr.split(" ", 2)[2].splitlines() == [
-        "failed: 1 failed, 1 skipped",
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.partition(" failed: 1 failed, 1 skipped\n")[2].splitlines() == [
         "  a (shell) failed after 2 attempts",
         "    exit code 3: disk full",
         "    its stdout ended with:",
@@ -143,15 +140,17 @@ def test_a_second_ctrl_c_cancels_the_clean_up_too(remote):
 
 def test_a_closed_pipe_ends_an_embedded_run_quietly_after_its_clean_up(cli):
     run = cli.start("run", {"nodes": [asleep(), clean_up(shell("touch tidied"))]})
-    run.stdout.close()
-    assert (run.stderr.read(), run.wait()) == ("", 141)
+    run.stderr.close()
+    assert (run.stdout.read(), run.wait()) == ("", 141)
     assert (cli.folder / "tidied").exists()
 
 
 def test_it_exits_although_threads_of_a_plugin_are_stuck(cli):
-    nodes = [{"id": type, "type": type, "timeout": 100} for type in ("stuck", "stuck_in_executor")]
+    nodes = [
+        {"id": type, "type": type, "timeout": "100ms"} for type in ("stuck", "stuck_in_executor")
+    ]
     result = cli("run", {"nodes": nodes}, "--plugin", PLUGIN, "--plugin", harness.PLUGIN)
-    assert (result.returncode, result.stderr.count("TIMEOUT")) == (1, 2)
+    assert (result.returncode, result.stderr.count("\n    TIMEOUT")) == (1, 2)
 
 
 def test_a_failure_in_a_store_says_how_to_retry_it_in_the_same_workspace(cli):
@@ -160,3 +159,40 @@ def test_a_failure_in_a_store_says_how_to_retry_it_in_the_same_workspace(cli):
     *_, advice = cli("run", plan, "--store", "runs.db").stderr.splitlines()
     assert "dagwire retry" in advice
     assert f"--workspace {cli.folder}" in advice
+
+
+def gated(command):
+    return {
+        "nodes": [
+            {"id": "ask", "type": "human", "params": {"prompt": "?"}},
+            {**command, "depends_on": "ask"},
+        ]
+    }
+
+
+def test_a_stored_run_goes_on_in_the_folder_where_it_began(cli):
+    (cli.folder / "app").mkdir()
+    first = cli("run", gated(shell("touch done")), "--store", "db", "--workspace", "app", "--json")
+    assert cli("approve", json.loads(first.stdout)["run_id"], "--store", "db").returncode == 0
+    assert (cli.folder / "app" / "done").exists()
+
+
+@harness.sqlite_only
+async def test_a_servers_run_keeps_its_policy_in_an_embedded_engine(cli, start_server):
+    server = start_server("--allow-shell=echo")
+    late = {"id": "a", "type": "file", "params": {"action": "write", "path": "x", "content": ""}}
+    plan = gated(late)
+    plan["nodes"].append(
+        {
+            "id": "b",
+            "type": "shell",
+            "depends_on": "a",
+            "params": {"command": "echo", "dir": "${{ input.dir }}"},
+        }
+    )
+    async with server.client() as client:
+        run = await client.run(plan, input={"dir": str(cli.folder)})
+    server.stop()
+    nodes = json.loads(cli("approve", run.id, "--store", server.store, "--json").stdout)["nodes"]
+    assert (server.workspace / "x").exists()
+    assert nodes["b"]["error"]["reason"] == "NOT_ALLOWED"

@@ -38,7 +38,9 @@ class Follower:
 
         It comes with its nodes if `json` is set.
         """
-        screen = sys.stderr if json else terminal.claim_stdout()
+        # A pipe or a file gets only the output, which a program may read.
+        on_stdout = terminal.claim_stdout().isatty() and not json
+        screen = terminal.claim_stdout() if on_stdout else sys.stderr
         if terminal.is_interactive(screen):
             from dagwire_cli.views.board import Board
             from dagwire_cli.views.live import LiveView
@@ -49,9 +51,8 @@ class Follower:
         if json:
             return await self._follow(None, nodes=True)
         lines = EventLines(with_run_id=False)
-        return await self._follow(
-            lambda events: terminal.write_lines(lines.describe(events)), nodes=False
-        )
+        write = terminal.write_lines if on_stdout else terminal.write_errors
+        return await self._follow(lambda events: write(lines.describe(events)), nodes=False)
 
     async def _follow(self, show: _Show | None, *, nodes: bool) -> RunDetails:
         while True:
