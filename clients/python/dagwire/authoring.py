@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -141,6 +142,9 @@ def node(
     if not isinstance(name, str) or not name:
         raise TypeError('a node type needs a name: write @dagwire.node("name")')
 
+    # The function may come from a factory elsewhere, to which this module gives its settings.
+    declared_in = sys._getframe(1).f_globals.get("__name__", "")
+
     def define(function: _Function) -> _Function:
         call, derived_schema = _bind_params(function)
         definition = NodeDefinition(
@@ -151,7 +155,7 @@ def node(
             idempotent=idempotent,
             params_schema=params_schema or derived_schema,
             output_schema=output_schema,
-            code_version=code_version(function.__module__),
+            code_version=code_version(declared_in, function.__module__),
         )
         setattr(function, _DEFINITION, definition)
         return function

@@ -13,9 +13,10 @@ _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w.,\t ]+))", re
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-def code_version(module_name: str) -> str:
-    """Covers the module's whole package, and the modules and packages beside it that it imports."""
-    return _version_of(sys.modules.get(module_name))
+def code_version(*module_names: str) -> str:
+    """Covers each module's package, and the modules and packages beside it that it imports."""
+    own = (name for name in dict.fromkeys(module_names) if name not in sys.stdlib_module_names)
+    return "".join(_version_of(sys.modules.get(name)) for name in own)
 
 
 @cache
