@@ -127,7 +127,7 @@ def test_reads_list_secrets() -> None:
 
 def test_reads_unite() -> None:
     a, b = frozenset("a"), frozenset("b")
-    assert Reads(a, a, a) | Reads(b, b, b) == Reads(a | b, a | b, a | b)
+    assert Reads.union([Reads(a, a, a), Reads(b, b, b)]) == Reads(a | b, a | b, a | b)
 
 
 def test_an_expression_is_limited_in_bytes() -> None:

@@ -1,8 +1,9 @@
 import pytest
 
+from dagwire_server.expr import EvaluationError, parse_expression
 from dagwire_server.limits import Limits
 from dagwire_server.values import Json, encode
-from tests.expr.scopes import evaluate, failure
+from tests.expr.scopes import ROOTS, Values, evaluate, failure
 
 DATA = {
     "min": 1,
@@ -36,12 +37,11 @@ def nested(depth: int) -> Json:
         ("$.items[?match(@.a-b, 'y.')].n", [2]),
         ("$.items[?search(@.a-b, 'y')].n", [1, 2]),
         ("$.items[?@.x == @.y].n", [1, 2, True]),
-        ("$.mixed[?@]", DATA["mixed"]),
+        ("$.mixed[?count(@) > 0]", DATA["mixed"]),
         ("$.mixed[?@ == null]", [None]),
         ("$.mixed[?@ == $.mixed[4]]", [[1]]),
         ("$.mixed[?length(@) == 0]", [""]),
-        ("$.text[0:2]", []),
-        ("$.missing[*]", []),
+        ("$.missing[*] ?? []", []),
     ],
 )
 def test_a_path_that_may_select_many_gives_a_list(text: str, expected: Json) -> None:
@@ -49,7 +49,7 @@ def test_a_path_that_may_select_many_gives_a_list(text: str, expected: Json) -> 
 
 
 def test_a_string_is_never_read_as_json() -> None:
-    assert evaluate("$[*]", "[1, 2]") == []
+    assert "from_json" in str(failure("$[*]", "[1, 2]"))
     assert evaluate("input[?@ == $]", "1", input=[1, "1"]) == ["1"]
 
 
@@ -82,3 +82,116 @@ def test_a_costly_filter_over_many_members_is_stopped(test: str) -> None:
 def test_a_result_is_limited_in_size() -> None:
     error = failure("$[0, 0, 0]", ["x" * 400], Limits(value_bytes=1000))
     assert "1,210, over the limit of 1,000 (value_bytes)" in str(error)
+
+
+ROWS = {
+    "xs": [
+        {"id": 1, "ok": True, "tags": ["a"], "note": "n", "price": 5, "error": None},
+        {"id": 2, "ok": False, "tags": [], "price": "12", "error": "e"},
+    ],
+    "none": [],
+    "nulls": [None, None],
+    "grid": [[1, 2], [3]],
+    "text": "hunter2",
+    "json": '{"hunter2": 1}',
+    "two": 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("$.xs[?@.ok]", "`@.ok == true`"),
+        ("$.xs[?!@.ok] ?? []", "`@.ok == true`"),
+        ("$.xs[?@.error && @.id > 0]", "`@.error != null`"),
+        ("exists($.xs[?@.tags])", "`count(@.tags) > 0`"),
+        ("$.xs[*].idd", 'did you mean "id"'),
+        ("$.xs[*].other", 'has the keys "id"'),
+        ("$..idd", 'did you mean "id"'),
+        ("$.xs[?@.idd == 2]", 'did you mean "id"'),
+        ("$.xs[?@.idd != 2] ?? []", 'did you mean "id"'),
+        ("$.xss[*].id", "$.xss is missing"),
+        ("$.nulls[0][*]", "`?? []`"),
+        ("$.xs.length ?? 0", "`length($.xs)`"),
+        ("$.none.size ?? 0", "`length($.none)`"),
+        ("$.text.length ?? 0", "`length($.text)`"),
+        ("$.xs.id ?? 0", "`$.xs[*].id`"),
+        ("$.xs.0 ?? 0", "`$.xs[0]`"),
+        ("$.json.a ?? 0", "`from_json($.json).a`"),
+        ("$.xs[?@.tags.length > 0] ?? []", "`length("),
+        ("$.text[0:5] ?? []", "text cannot be cut"),
+        ("$.two[*]", "a list or an object"),
+        ("$.xs[?@.id == 2][0].id", "`(xs[?@.id == 2])[0].id`"),
+        ("$.xs[?@.id == 2].id == 2", "`query contains value`"),
+        ("$.two != $.xs[?@.id == 2].id", "`query contains value`"),
+        ("$.xs[?@.id == 2].id in [1, 2]", "`query contains value`"),
+        ("$.xs[?@.id > '1']", "write a number or a boolean bare"),
+        ("$.xs[?@.id == '2']", "write a number or a boolean bare"),
+        ("$.xs[?@.ok != 'true']", "write a number or a boolean bare"),
+        ("$.xs[?@.price > 1]", "a string with a number"),
+        ("$.xs[?@.tags == 'a']", "to look inside a list"),
+        ("$.xs[?match(@.id, '1')]", "match() takes a string"),
+        ("$.xs[?length(@.id) > 0]", "length() takes"),
+        ("$.xs[?search(@.note, $.json)] == $.xs[?search(@.note, $.bad)]", "invalid"),
+    ],
+)
+def test_a_query_that_misreads_its_data_fails_and_shows_what_to_write(text, advice) -> None:
+    message = str(failure(text, ROWS | {"bad": "(hunter2"}))
+    assert advice in message
+    assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("$.none[*].id", []),
+        ("$.none[?@.ok]", []),
+        ("$.nulls[*].id", []),
+        ("$.xs[*].note", ["n"]),
+        ("$.xs[*].tags[0]", ["a"]),
+        ("$.xs[?@.note].id", [1]),
+        ("$.xs[?@.absent].id", []),
+        ("$.xs[?@.ok && @.id == 1].id", [1]),
+        ("$.xs[?@.ok == true].id", [1]),
+        ("$.xs[?@.error == 'e'].id", [2]),
+        ("$.xs[?@.deleted != true].id", [1, 2]),
+        ("$.xs[?@.id == 9].idd", []),
+        ("$.xs[?@.tags[?@ == 'a']].id", [1]),
+        ("$.xs[*].other ?? []", []),
+        ("$..other", []),
+        ("$.grid[?@[0] == 1][1]", [2]),
+        ("($.xs[?@.id == 2])[0].id", 2),
+        ("($.xs[?@.id == 9])[0].id ?? 0", 0),
+        ("$.xs[*].id == [1, 2] and $.xs[*].id contains 2", True),
+        ("$.text.message ?? $.xs.items ?? 0", 0),
+    ],
+)
+def test_empty_lists_and_optional_members_are_no_mistake(text: str, expected: Json) -> None:
+    assert encode(evaluate(text, ROWS)) == encode(expected)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("a.b", ["a.b", "a\u2028b", "a😀b"]),
+        (r"a\.b", ["a.b"]),
+        ("a[.]b", ["a.b"]),
+        (r"a[\].]b", ["a.b"]),
+        (r"a[^.\n\p{So}\p{Zl}]b", ["a\rb"]),
+        (r"[a].\\?b", ["a.b", "a\u2028b", "a😀b"]),
+    ],
+)
+@pytest.mark.parametrize("function", ["match", "search"])
+def test_a_dot_in_a_filter_matches_no_line_ending(function, pattern, expected) -> None:
+    texts = ["a.b", "a\rb", "a\nb", "a\u2028b", "a😀b"]
+    assert evaluate(f"input[?{function}(@, $)]", pattern, input=texts) == expected
+
+
+@pytest.mark.parametrize("text", ["nodes.a.output ?? 1", "exists(nodes.a.output[*])"])
+def test_no_guard_absorbs_the_refusal_of_a_scope(text: str) -> None:
+    class Refusing(Values):
+        def node_field(self, node_id: str, field: str) -> Json:
+            raise EvaluationError("it is gone")
+
+    with pytest.raises(EvaluationError, match="it is gone"):
+        parse_expression(text, ROOTS, Limits()).evaluate(Refusing())

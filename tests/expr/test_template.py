@@ -118,3 +118,21 @@ def test_the_glance_misses_no_spelling(text: bytes) -> None:
 
 def test_the_glance_passes_over_plain_values() -> None:
     assert not may_hold_templates(b'{"a":{"b":"${HOME}"}}')
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("${{ nodes.ran.output ?? nodes.b.output }}", [1]),
+        ("${{ nodes.a.output[*] ?? nodes.ran.output[*] ?? nodes.b.output[*] }}", [1]),
+        ("is ${{ (nodes.ran.output ?? (nodes.a.output ?? nodes.b.output))[0] }}", "is 1"),
+        ("${{ input.given ?? nodes.b.output }}", 2),
+        ("${{ input.other ?? nodes.b.output.x }}", None),
+        ("is ${{ nodes.a.output ?? nodes.b.output }}", None),
+        ("${{ nodes.ran.output ?? nodes.b.output }} and ${{ nodes.b.output }}", None),
+        ("${{ [nodes.b.output, nodes.ran.output ?? nodes.b.output] }}", None),
+    ],
+)
+def test_an_absent_node_is_not_needed_where_an_alternative_is_there(text, expected) -> None:
+    scope = Values(nodes={"ran": {"status": "completed", "output": [1]}}, input={"given": 2})
+    assert compile_template(text, ROOTS, LIMITS).render(scope, frozenset("ab")) == expected

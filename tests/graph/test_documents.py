@@ -91,13 +91,20 @@ def test_a_message_gives_the_same_plan_as_its_document(plan_of):
     )
     document = graph(
         node("a", "value", [1], idempotent=False),
-        node("b", join="any", retry={"count": 1, "delay": 0}, timeout=9, if_="true", finally_=True),
+        node(
+            "b",
+            join="any",
+            retry={"count": 1, "delay": 0},
+            timeout="9ms",
+            if_="true",
+            finally_=True,
+        ),
         edges=[edge("a", "b", on="failed")],
         name="n",
         labels={"k": "v"},
         input={"x": 1},
         output="${{ input.x }}",
-        deadline=5,
+        deadline="5ms",
     )
     assert plan_of(message).spec == plan_of(document).spec
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from dagwire_server.expr.errors import OverLimitError
+from dagwire_server.expr.errors import EvaluationError, OverLimitError
 from dagwire_server.expr.scope import Scope
 from dagwire_server.limits import QUERY_STEP_BYTES, QUERY_STEPS, WORKING_VALUES, Limits, over_limit
 from dagwire_server.values import Json, encode
@@ -59,3 +59,13 @@ class Budget:
 
 
 Evaluator: TypeAlias = Callable[[Scope, Budget], Json]
+
+
+def guarded(evaluator: Evaluator, scope: Scope, limits: Limits) -> Json:
+    """Evaluate on a new budget, and fail only with `EvaluationError`."""
+    try:
+        return evaluator(scope, Budget(limits))
+    except RecursionError:
+        raise EvaluationError("a value is nested too deeply to compare or to write") from None
+    except ValueError:
+        raise EvaluationError("a value holds invalid Unicode or too long a number") from None

@@ -4,36 +4,45 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from dagwire_server.expr import hints
-from dagwire_server.expr.budget import Budget, Evaluator
+from dagwire_server.expr.budget import Budget, Evaluator, guarded
 from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
 from dagwire_server.expr.grammar import Tree, parse
-from dagwire_server.expr.operators import COMPARISONS, FUNCTIONS, OperandError
+from dagwire_server.expr.operators import COMPARISONS, FUNCTIONS, Comparison, OperandError
 from dagwire_server.expr.paths import split_path, walk
 from dagwire_server.expr.patterns import check_pattern
 from dagwire_server.expr.roots import Roots, fixed_kind
-from dagwire_server.expr.scope import Reads, Scope
+from dagwire_server.expr.scope import Reads, Scope, StandIn
 from dagwire_server.expr.statuses import check_status_comparison
 from dagwire_server.expr.tokens import read_literal, read_string, tokenize
+from dagwire_server.limits import Limits
 from dagwire_server.values import Json, quote
 
 _Compiled: TypeAlias = tuple[Evaluator, str | None]
 """With the kind of its result, where that is known without data."""
 
 _BOOLEAN = kind_of(True)
+_LIST = kind_of([])
+_MANY = "a query gives a list, even of one match"
+_TEST_MATCHES = f"write `exists(query)` or `query contains value`; {hints.ONE_MATCH}"
 
 
-def compile_text(text: str, roots: frozenset[str], condition: bool) -> tuple[Evaluator, Reads]:
-    compiler = _Compiler(text, roots)
+def compile_text(
+    text: str, roots: frozenset[str], limits: Limits, condition: bool
+) -> tuple[Evaluator, Reads, list[SourceError]]:
+    """The errors that it returns are pitfalls: text that can run, though not as it appears to."""
+    compiler = _Compiler(text, roots, limits)
     tree = parse(compiler.tokens)
     evaluate = compiler.boolean(tree) if condition else compiler.value(tree)
-    return evaluate, compiler.roots.reads()
+    return evaluate, compiler.roots.reads(), compiler.pitfalls
 
 
 class _Compiler:
-    def __init__(self, text: str, roots: frozenset[str]) -> None:
+    def __init__(self, text: str, roots: frozenset[str], limits: Limits) -> None:
         self.text = text
         self.tokens = tokenize(text)
         self.roots = Roots(roots)
+        self.limits = limits
+        self.pitfalls: list[SourceError] = []
 
     def value(self, tree: Tree) -> Evaluator:
         return _RULES[tree.rule](self, tree)[0]
@@ -79,8 +88,19 @@ class _Compiler:
     def _comparison(self, tree: Tree) -> _Compiled:
         _, name, offset = self.tokens[tree.at]
         first, second = tree.children
-        left, right = self.value(first), self.value(second)
+        left, left_kind = _RULES[first.rule](self, first)
+        right, right_kind = _RULES[second.rule](self, second)
         compare, text = COMPARISONS[name], self.text
+        for side, kind, other in (first, left_kind, right_kind), (second, right_kind, left_kind):
+            if kind != _LIST or side.rule == "list":
+                continue
+            if name in ("==", "!="):
+                compare = _between_lists(compare)
+                if other not in (None, _LIST):
+                    what = f"{_MANY}, which is never {other}"
+                    self.pitfalls.append(SourceError(what, offset, _TEST_MATCHES))
+            elif name == ("in" if side is first else "contains"):
+                compare = _among_lists(compare, whole_first=side is second)
         if name == "matches" and second.rule == "string":
             check_pattern(self._read_string(second), self.tokens[second.at].offset)
         check_status_comparison(tree, self.tokens)
@@ -94,8 +114,24 @@ class _Compiler:
         return evaluate, _BOOLEAN
 
     def _fallback(self, tree: Tree) -> _Compiled:
-        options = [self._guarded(child) for child in tree.children[:-1]]
+        roots, outer = self.roots, self.roots.stand_in
+        nodes, inputs = (set(outer.nodes), [*outer.inputs]) if outer else (set(), [])
+        options = []
+        for child in tree.children[:-1]:
+            expected, opened = len(roots.expected), len(roots.opened)
+            options.append(self._guarded(child))
+            nodes.update(roots.expected[expected:])
+            if set(roots.opened[opened:]) == {"input"}:
+                inputs.append(_has_value(options[-1][0], self.limits))
+        roots.stand_in = StandIn(frozenset(nodes), tuple(inputs)) if nodes or inputs else None
         last, kind = _RULES[tree.children[-1].rule](self, tree.children[-1])
+        roots.stand_in = outer
+        for child, (_, own) in zip(tree.children, options, strict=False):
+            if own == _LIST and child.rule != "list" and kind not in (None, _LIST, "null"):
+                what = f"{_MANY} or none, but its default is {kind}"
+                self.pitfalls.append(
+                    SourceError(what, self.tokens[child.at].offset, hints.ONE_MATCH)
+                )
 
         def evaluate(scope: Scope, budget: Budget) -> Json:
             for option, _ in options:
@@ -186,7 +222,10 @@ class _Compiler:
 
         from dagwire_server.expr.queries import compile_query
 
-        return _measured(compile_query(singular, query, self.roots, token.offset)), "a list"
+        # A selection may continue from a secret that was opened before it.
+        secret = bool(self.roots.secrets)
+        select = compile_query(singular, query, token, self.roots, self.pitfalls, secret)
+        return _measured(select), _LIST
 
     def _read_string(self, tree: Tree) -> str:
         token = self.tokens[tree.at]
@@ -207,6 +246,36 @@ _RULES: dict[str, Callable[[_Compiler, Tree], _Compiled]] = {
     "path": _Compiler._path,
     "selection": _Compiler._path,
 }
+
+
+def _has_value(option: Evaluator, limits: Limits) -> Callable[[Scope], bool]:
+    def has_value(scope: Scope) -> bool:
+        try:
+            return guarded(option, scope, limits) is not None
+        except MissingError:
+            return False
+
+    return has_value
+
+
+def _between_lists(compare: Comparison) -> Comparison:
+    def checked(left: Json, right: Json) -> bool:
+        if not (isinstance(left, list) and isinstance(right, list)):
+            kinds = f"{kind_of(left)} with {kind_of(right)}"
+            raise OperandError(f"compares {kinds} ({_MANY}: {_TEST_MATCHES})")
+        return compare(left, right)
+
+    return checked
+
+
+def _among_lists(compare: Comparison, *, whole_first: bool) -> Comparison:
+    def checked(left: Json, right: Json) -> bool:
+        whole = left if whole_first else right
+        if whole and isinstance(whole, list) and list not in map(type, whole):
+            raise OperandError(f"looks for a list where there is none ({_MANY}: {_TEST_MATCHES})")
+        return compare(left, right)
+
+    return checked
 
 
 def _measured(build_list: Evaluator) -> Evaluator:

@@ -15,6 +15,10 @@ class ExpressionSyntaxError(Exception):
         self.reason = reason
         self.location = location
 
+    def at(self, location: Location) -> "ExpressionSyntaxError":
+        """A copy, which has no traceback to keep the parser's frames alive."""
+        return ExpressionSyntaxError(self.message, self.hint, self.reason, location)
+
 
 class SourceError(Exception):
     """A syntax error on its way up to the caller that holds the whole text."""

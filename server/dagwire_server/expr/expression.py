@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from dagwire_server.expr.budget import Budget, Evaluator
+from dagwire_server.expr.budget import Evaluator, guarded
 from dagwire_server.expr.compiler import compile_text
 from dagwire_server.expr.errors import EvaluationError, ExpressionSyntaxError, SourceError, kind_of
 from dagwire_server.expr.scope import Reads, Scope
-from dagwire_server.expr.tokens import template_end
+from dagwire_server.expr.tokens import is_one_template
 from dagwire_server.limits import Limits, over_limit
 from dagwire_server.values import Json, quote
 
@@ -21,6 +21,8 @@ class Expression:
     reads: Reads
     evaluator: Evaluator = field(repr=False)
     limits: Limits = field(repr=False)
+    pitfalls: tuple[ExpressionSyntaxError, ...]
+    """What does not mean what it appears to. A new graph is refused for it; a stored one runs."""
 
     def evaluate(self, scope: Scope) -> Json:
         return guarded(self.evaluator, scope, self.limits)
@@ -30,16 +32,6 @@ class Expression:
         if isinstance(value, bool):
             return value
         raise EvaluationError(f"{quote(self.text)} gives {kind_of(value)}, not a boolean")
-
-
-def guarded(evaluator: Evaluator, scope: Scope, limits: Limits) -> Json:
-    """Evaluate on a new budget, and fail only with `EvaluationError`."""
-    try:
-        return evaluator(scope, Budget(limits))
-    except RecursionError:
-        raise EvaluationError("a value is nested too deeply to compare or to write") from None
-    except ValueError:
-        raise EvaluationError("a value holds invalid Unicode or too long a number") from None
 
 
 def parse_expression(text: str, roots: frozenset[str], limits: Limits) -> Expression:
@@ -71,13 +63,12 @@ def _parse(text: str, roots: frozenset[str], limits: Limits, condition: bool) ->
 
 def _build(text: str, roots: frozenset[str], limits: Limits, condition: bool) -> Expression:
     bare = text.strip()
-    is_wrapped = bare.startswith("${{") and template_end(bare, 3) == len(bare) - 2
-    source = bare[3:-2].strip() if is_wrapped else text
+    source = bare[3:-2].strip() if is_one_template(bare) else text
     try:
-        evaluator, reads = compile_text(source, roots, condition)
+        evaluator, reads, pitfalls = compile_text(source, roots, limits, condition)
     except SourceError as error:
         raise error.within(source) from None
-    return Expression(text, reads, evaluator, limits)
+    return Expression(text, reads, evaluator, limits, tuple(p.within(source) for p in pitfalls))
 
 
 _build_cached = lru_cache(_CACHED_EXPRESSIONS)(_build)

@@ -8,6 +8,7 @@ from dagwire_server.expr.scope import NODE_FIELDS
 
 OPERATORS = "== != < <= > >= contains in starts_with ends_with matches and or not ??"
 COMPARE = "compare it with something, as in `... == 'yes'` or `... > 0`"
+ONE_MATCH = "for one match, put the query in parentheses: `(xs[?@.id == 2])[0].id`"
 FLATTEN = "write it with less nesting, or split it over several nodes"
 
 _ARITHMETIC = (

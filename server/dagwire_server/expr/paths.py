@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TypeAlias
 
 from dagwire_server.expr.budget import Budget, Evaluator
-from dagwire_server.expr.errors import MissingError, kind_of
+from dagwire_server.expr.errors import EvaluationError, MissingError, kind_of
 from dagwire_server.expr.scope import Scope
 from dagwire_server.expr.tokens import NAME, STRING, Token, read_string
 from dagwire_server.values import Json, quote, shorten
@@ -17,6 +17,8 @@ _STEP = re.compile(rf"\.({NAME})|\[\s*(?:({STRING})|(0|-?[1-9][0-9]{{0,14}}))\s*
 # Strings and numbers are matched only to be passed over.
 _DOTTED_NAME = re.compile(rf"{STRING}|[0-9][0-9.]*|(?:(\.\.)|\.)({NAME})")
 _PLAIN_NAME = re.compile(NAME)
+_SIZE_NAMES = ("length", "len", "size", "count")
+_LIST_ENDS = {"first": "0", "last": "-1"}
 _LISTED_KEYS = 20
 _LISTED_KEY_CHARS = 60
 
@@ -62,10 +64,33 @@ def walk(
             except (LookupError, TypeError):
                 pass
             path, reached = _spell(*origin, *steps), _spell(*origin, *steps[:taken])
-            raise MissingError(f"{path} is missing: {reached} {_describe(value, secret)}")
+            message = f"{path} is missing: {reached} {describe(value, secret)}"
+            if hint := mistaken_step(value, step, reached):
+                raise EvaluationError(f"{message}; {hint}")
+            raise MissingError(message)
         return value
 
     return evaluate
+
+
+def mistaken_step(value: Json, step: Step, path: str = "...") -> str:
+    """What to write, if a step failed though what it is after is there. No default hides that."""
+    if isinstance(value, (str, list)) and step in _SIZE_NAMES and not _in_items(value, step):
+        return f"write `length({path})`"
+    if isinstance(value, str):
+        text = value.strip()
+        if text[:1] + text[-1:] == ("[]" if isinstance(step, int) else "{}"):
+            return f"to read it as JSON, write `from_json({path}){_spell_step(step)}`"
+    elif isinstance(value, list) and isinstance(step, str):
+        if _in_items(value, step):
+            return f"write `{path}[*]{_spell_step(step)}`, or `{path}[0]{_spell_step(step)}`"
+        if step in _LIST_ENDS or step.isdecimal():
+            return f"write `{path}[{_LIST_ENDS.get(step, step)}]`"
+    return ""
+
+
+def _in_items(value: Json, step: Step) -> bool:
+    return bool(value) and isinstance(value[0], dict) and step in value[0]
 
 
 def _spell(root: Step, *steps: Step) -> str:
@@ -78,7 +103,7 @@ def _spell_step(step: Step) -> str:
     return f".{step}" if _PLAIN_NAME.fullmatch(step) else f"[{quote(step)}]"
 
 
-def _describe(value: Json, secret: bool) -> str:
+def describe(value: Json, secret: bool) -> str:
     if isinstance(value, list):
         return f"is a list of length {len(value):,}"
     if not isinstance(value, dict):

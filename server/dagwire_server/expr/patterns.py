@@ -1,5 +1,6 @@
 """Regular expressions, by RE2: they match in linear time, whoever wrote them."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,11 @@ from dagwire_server.limits import PATTERN_CHARS, PATTERN_MEMORY, over_limit
 from dagwire_server.values import shorten
 
 _CACHED_PATTERNS = 128
+# Quoted text, escapes and classes are matched only to be passed over.
+_DOT = re.compile(
+    r"\\Q.*?(?:\\E|\Z)|\\.|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]])*+\]?|(\.)", re.DOTALL
+)
+_DOT_MATCHES_ALL = re.compile(r"(?<!\\)\(\?[imU]*s[imU]*[:)]")
 
 
 class PatternError(ValueError):
@@ -19,10 +25,11 @@ class LongPatternError(PatternError):
     """The message has only its length."""
 
 
-def matcher(pattern: str, *, whole: bool = False) -> Callable[[str], bool]:
+def matcher(pattern: str, *, whole: bool = False, i_regexp: bool = False) -> Callable[[str], bool]:
+    """In an I-Regexp (RFC 9485) a dot matches neither line ending. RE2's matches a return."""
     if len(pattern) > PATTERN_CHARS:
         raise LongPatternError(over_limit("its length", len(pattern), PATTERN_CHARS, "fixed"))
-    compiled = _compile(pattern)
+    compiled = _compile(pattern, i_regexp)
     find = compiled.fullmatch if whole else compiled.search
     # Given bytes, RE2 does not have to translate the offsets of a match.
     return lambda text: find(text.encode()) is not None
@@ -38,9 +45,11 @@ def check_pattern(pattern: str, offset: int) -> None:
 
 
 @lru_cache(_CACHED_PATTERNS)
-def _compile(pattern: str) -> Any:
+def _compile(pattern: str, i_regexp: bool) -> Any:
     import re2
 
+    if i_regexp and not _DOT_MATCHES_ALL.search(pattern):
+        pattern = _DOT.sub(lambda found: r"[^\n\r]" if found[1] else found[0], pattern)
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True

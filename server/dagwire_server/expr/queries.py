@@ -5,27 +5,32 @@ be stopped inside a filter (`$[?count(@..*..*..*) > 0]`), slices strings, reads 
 JSON and finds `[true]` equal to `[1]`.
 """
 
+import re
 from collections.abc import Callable, Collection
-from typing import TypeAlias
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 from jsonpath import JSONPath, JSONPathEnvironment, JSONPathError, Parser, selectors
 from jsonpath import filter as filters
-from jsonpath.segments import JSONPathRecursiveDescentSegment
+from jsonpath.segments import JSONPathRecursiveDescentSegment, JSONPathSegment
 from jsonpath.stream import TokenStream
 
+from dagwire_server.expr import audit as audits
 from dagwire_server.expr import hints
+from dagwire_server.expr.audit import Audit
 from dagwire_server.expr.budget import Budget, Evaluator
-from dagwire_server.expr.errors import MissingError, SourceError
+from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
 from dagwire_server.expr.operators import Comparison, equal, have_order
 from dagwire_server.expr.paths import bracket_names
 from dagwire_server.expr.patterns import PatternError, check_pattern, matcher
 from dagwire_server.expr.roots import Roots
 from dagwire_server.expr.scope import Scope
+from dagwire_server.expr.tokens import Token
 from dagwire_server.limits import EXPRESSION_NESTING
-from dagwire_server.values import Json, shorten
+from dagwire_server.values import Json, quote, shorten
 
-_Select: TypeAlias = Callable[[Json, Scope, Budget], Collection[Json]]
-_Term: TypeAlias = Callable[[Json, Scope, Budget], Json]
+_Select: TypeAlias = Callable[[Json, Audit], Collection[Json]]
+_Term: TypeAlias = Callable[[Json, Audit], Json]
 
 
 class _ExactParser(Parser):
@@ -47,6 +52,17 @@ _HINT = (
 )
 _NOTHING = object()
 """The RFC's value of a path that selects nothing. It equals only itself."""
+_DOTTABLE = re.compile(r"""\[['"]([\w-]+)['"]\]""")
+_NUMERAL = re.compile(r"-?[0-9]{1,40}(?:\.[0-9]{1,40})?")
+
+
+class _Unsure(NamedTuple):
+    """The result of a test such as `@.ok` on a member that is there, but is false or empty.
+
+    The RFC calls that true, and most readers false. It is an error if it decides the filter.
+    """
+
+    path: str
 
 
 def _less(left: Json, right: Json) -> bool:
@@ -63,8 +79,16 @@ _COMPARISONS: dict[str, Comparison] = {
 }
 
 
-def compile_query(start: Evaluator, segments: str, roots: Roots, offset: int) -> Evaluator:
+def compile_query(
+    start: Evaluator,
+    segments: str,
+    token: Token,
+    roots: Roots,
+    pitfalls: list[SourceError],
+    secret: bool,
+) -> Evaluator:
     """What gives the list of the values that `segments` select from the value of `start`."""
+    offset = token.offset
     try:
         path = _PARSER.compile(f"${bracket_names(segments)}")
     except RecursionError:
@@ -73,40 +97,52 @@ def compile_query(start: Evaluator, segments: str, roots: Roots, offset: int) ->
         detail = shorten(str(error.args[0]), 200)
         raise SourceError(f"invalid path ({detail})", offset, _HINT) from None
     assert isinstance(path, JSONPath), "a token ends before any `|` or `&`"
-    select = _QueryCompiler(roots, offset).path(path, 0)
+    select = _QueryCompiler(roots, offset, pitfalls, secret).path(path, 0, audited=True)
 
     def evaluate(scope: Scope, budget: Budget) -> Json:
-        try:
-            value = start(scope, budget)
-        except MissingError:
-            return []
-        return select(value, scope, budget)
+        if (value := start(scope, budget)) is None:
+            raise MissingError(f"{quote(token.text)} selects from null; to allow it, add `?? []`")
+        audit = Audit(scope, budget)
+        values = select(value, audit)
+        if error := audit.mistake(selected=bool(values)):
+            raise type(error)(f"in {quote(token.text)}, {error}")
+        return values
 
     return evaluate
 
 
 class _QueryCompiler:
-    def __init__(self, roots: Roots, offset: int) -> None:
+    def __init__(
+        self, roots: Roots, offset: int, pitfalls: list[SourceError], secret: bool
+    ) -> None:
         self._roots = roots
         self._offset = offset
+        self._pitfalls = pitfalls
+        self._secret = secret
         self._tests = 0
+        self._searches = False
+        """Whether the filter that is being compiled is in a descent, and meets every value."""
 
-    def path(self, path: JSONPath, depth: int) -> _Select:
-        segments = [
-            (
-                isinstance(segment, JSONPathRecursiveDescentSegment),
-                [self._selector(selector, depth) for selector in segment.selectors],
-            )
-            for segment in path.segments
-        ]
+    def path(self, path: JSONPath, depth: int, *, audited: bool) -> _Select:
+        """A path that only asks whether something is there is not `audited`."""
+        segments, searches = [], self._searches
+        for segment in path.segments:
+            descends = isinstance(segment, JSONPathRecursiveDescentSegment)
+            self._searches = searches or descends
+            choices = [self._selector(selector, depth, audited) for selector in segment.selectors]
+            segments.append((descends, choices))
+        self._searches = searches
+        if any(_indexes_an_object(*pair) for pair in pairwise(path.segments)):
+            what = "an index or a slice after a filter applies to each match"
+            self._pitfalls.append(SourceError(what, self._offset, hints.ONE_MATCH))
 
-        def select(start: Json, scope: Scope, budget: Budget) -> list[Json]:
-            values = [start]
+        def select(start: Json, audit: Audit) -> list[Json]:
+            values, budget = [start], audit.budget
             for descends, choices in segments:
                 sources, values = _containers(values, budget) if descends else values, []
                 for source in sources:
                     for choose in choices:
-                        chosen = choose(source, scope, budget)
+                        chosen = choose(source, audit)
                         budget.visit(len(chosen) or 1)
                         values.extend(chosen)
                 if not values:
@@ -115,57 +151,94 @@ class _QueryCompiler:
 
         return select
 
-    def _selector(self, selector: selectors.JSONPathSelector, depth: int) -> _Select:
+    def _selector(self, selector: selectors.JSONPathSelector, depth: int, audited: bool) -> _Select:
+        if isinstance(selector, selectors.NameSelector):
+            return self._name(selector.name, audited)
+        noun, kinds, choose = self._choice(selector, depth)
+        part, audited = audits.wrong_container(noun), audited and not self._searches
+
+        def select(value: Json, audit: Audit) -> Collection[Json]:
+            if isinstance(value, kinds):
+                audit.fit(part)
+                return choose(value, audit)
+            if audited:
+                audit.misfit(part, value)
+            return ()
+
+        return select
+
+    def _name(self, name: str, audited: bool) -> _Select:
+        part = audits.no_member(name, searches=self._searches, secret=self._secret)
+
+        def select(value: Json, audit: Audit) -> Collection[Json]:
+            if isinstance(value, dict) and name in value:
+                audit.fit(part)
+                return (value[name],)
+            if audited:
+                audit.misfit(part, value)
+            return ()
+
+        return select
+
+    def _choice(
+        self, selector: selectors.JSONPathSelector, depth: int
+    ) -> tuple[str, tuple[type, ...], _Select]:
+        """What a selector is called, the kinds that it applies to, and what it does to those."""
         match selector:
-            case selectors.NameSelector(name=name):
-                return lambda v, *_: (v[name],) if isinstance(v, dict) and name in v else ()
             case selectors.IndexSelector(index=at):
-                return lambda v, *_: (
-                    (v[at],) if isinstance(v, list) and -len(v) <= at < len(v) else ()
-                )
+                return "an index", (list,), lambda v, _: (v[at],) if -len(v) <= at < len(v) else ()
             case selectors.SliceSelector(slice=span):
-                return lambda v, *_: v[span] if isinstance(v, list) and span.step != 0 else ()
+                return "a slice", (list,), lambda v, _: v[span] if span.step != 0 else ()
             case selectors.WildcardSelector():
-                return lambda v, *_: _members(v)
+                return "a wildcard", (list, dict), lambda v, _: _members(v)
             case selectors.Filter(expression=expression):
                 before = self._tests
                 test = self._test(expression.expression, depth + 1)
                 cost = self._tests - before
 
-                def keep(value: Json, scope: Scope, budget: Budget) -> list[Json]:
+                def keep(value: Json, audit: Audit) -> list[Json]:
                     members = _members(value)
-                    budget.visit(len(members) * cost)
-                    return [member for member in members if test(member, scope, budget)]
+                    audit.budget.visit(len(members) * cost)
+                    return [member for member in members if _decided(test(member, audit))]
 
-                return keep
+                return "a filter", (list, dict), keep
         raise self._unsupported()
 
     def _test(self, tree: filters.BaseExpression, depth: int) -> _Term:
-        """A term whose truth decides whether a member is kept."""
+        """A term that decides whether a member is kept: True, False or `_Unsure`."""
         self._check_depth(depth)
         self._tests += 1
         match tree:
             case filters.FilterQuery():
-                return self._query(tree, depth)
+                return self._existence(tree, depth)
             case filters.PrefixExpression(operator="!"):
                 negated = self._test(tree.right, depth + 1)
-                return lambda *context: not negated(*context)
+                return lambda v, audit: _negate(negated(v, audit))
             case filters.InfixExpression(operator="&&" | "||"):
                 left, right = self._test(tree.left, depth + 1), self._test(tree.right, depth + 1)
-                if tree.operator == "&&":
-                    return lambda *context: left(*context) and right(*context)
-                return lambda *context: left(*context) or right(*context)
+                return _junction(left, right, decisive=tree.operator == "||")
             case filters.InfixExpression() if tree.operator in _COMPARISONS:
-                compare = _COMPARISONS[tree.operator]
                 left, right = self._value(tree.left, depth + 1), self._value(tree.right, depth + 1)
-                return lambda *context: compare(left(*context), right(*context))
+                return _comparison(tree.operator, left, right, self._searches)
             case filters.FunctionExtension(name="match" | "search", args=[subject, pattern]):
                 if isinstance(pattern, filters.StringLiteral):
                     check_pattern(pattern.value, self._offset)
-                left, right = self._value(subject, depth + 1), self._value(pattern, depth + 1)
-                whole = tree.name == "match"
-                return lambda *context: _matches(left(*context), right(*context), whole)
+                left = self._argument(tree.name, subject, (str,), "a string", depth)
+                right = self._argument(tree.name, pattern, (str,), "a string", depth)
+                return lambda v, audit: _matches(left(v, audit), right(v, audit), tree.name)
         raise self._unsupported()
+
+    def _existence(self, tree: filters.FilterQuery, depth: int) -> _Term:
+        select = self._query(tree, depth, audited=False)
+        if not tree.path.singular_query():
+            return lambda v, audit: bool(select(v, audit))
+        unsure = _Unsure(shorten(_DOTTABLE.sub(r".\1", str(tree)), 200))
+
+        def test(value: Json, audit: Audit) -> Json:
+            found = select(value, audit)
+            return bool(found) and (all(found) or unsure)
+
+        return test
 
     def _value(self, tree: filters.BaseExpression, depth: int) -> _Term:
         self._check_depth(depth)
@@ -177,24 +250,45 @@ class _QueryCompiler:
             case (filters.FilterQuery() as query) | filters.FunctionExtension(
                 name="value", args=[query]
             ):
-                select = self._query(query, depth)
-                return lambda v, scope, budget: budget.inspect(_only(select(v, scope, budget)))
+                select = self._query(query, depth, audited=True)
+                return lambda v, audit: audit.budget.inspect(_only(select(v, audit)))
             case filters.FunctionExtension(name="count", args=[query]):
-                select = self._query(query, depth)
-                return lambda *context: len(select(*context))
+                select = self._query(query, depth, audited=False)
+                return lambda v, audit: len(select(v, audit))
             case filters.FunctionExtension(name="length", args=[argument]):
-                value = self._value(argument, depth + 1)
-                return lambda *context: _length(value(*context))
+                wanted = "a string, a list or an object"
+                value = self._argument("length", argument, (str, list, dict), wanted, depth)
+                return lambda v, audit: _length(value(v, audit))
         raise self._unsupported()
 
-    def _query(self, tree: filters.BaseExpression, depth: int) -> _Select:
+    def _argument(
+        self,
+        function: str,
+        tree: filters.BaseExpression,
+        kinds: tuple[type, ...],
+        wanted: str,
+        depth: int,
+    ) -> _Term:
+        term, searches = self._value(tree, depth + 1), self._searches
+        part = audits.wrong_argument(function, wanted)
+
+        def argument(member: Json, audit: Audit) -> Json:
+            if isinstance(value := term(member, audit), kinds):
+                audit.fit(part)
+            elif value is not _NOTHING and not searches:
+                audit.misfit(part, value)
+            return value
+
+        return argument
+
+    def _query(self, tree: filters.BaseExpression, depth: int, *, audited: bool) -> _Select:
         if isinstance(tree, filters.RelativeFilterQuery):
-            return self.path(tree.path, depth + 1)
+            return self.path(tree.path, depth + 1, audited=audited)
         if isinstance(tree, filters.RootFilterQuery):
             # `$` means in a filter what it means outside, whichever root the path has.
             dollar, _ = self._roots.open("$", [], self._offset)
-            select = self.path(tree.path, depth + 1)
-            return lambda _, scope, budget: select(dollar(scope, budget), scope, budget)
+            select = self.path(tree.path, depth + 1, audited=audited)
+            return lambda _, audit: select(dollar(audit.scope, audit.budget), audit)
         raise self._unsupported()
 
     def _check_depth(self, depth: int) -> None:
@@ -203,6 +297,66 @@ class _QueryCompiler:
 
     def _unsupported(self) -> SourceError:
         return SourceError("invalid path (not RFC 9535)", self._offset, _HINT)
+
+
+def _indexes_an_object(first: JSONPathSegment, second: JSONPathSegment) -> bool:
+    """A filter that reads its members by name keeps objects, which have no first item."""
+    return (
+        not isinstance(second, JSONPathRecursiveDescentSegment)
+        and isinstance(second.selectors[0], (selectors.IndexSelector, selectors.SliceSelector))
+        and isinstance(first.selectors[0], selectors.Filter)
+        and str(first.selectors[0]).partition("@")[2].startswith(("['", '["', "."))
+    )
+
+
+def _decided(result: Json) -> bool:
+    if isinstance(result, _Unsure):
+        path = result.path
+        raise EvaluationError(
+            f"a filter's `{path}` asks only whether it is there, and an item has it false, null, "
+            f"zero or empty; compare it, as in `{path} == true` or `{path} != null`, "
+            f"or write `count({path}) > 0`"
+        )
+    return bool(result)
+
+
+def _negate(result: Json) -> Json:
+    return result if isinstance(result, _Unsure) else not result
+
+
+def _junction(left: _Term, right: _Term, *, decisive: bool) -> _Term:
+    def test(value: Json, audit: Audit) -> Json:
+        if (first := left(value, audit)) is decisive:
+            return decisive
+        second = right(value, audit)
+        return first if isinstance(first, _Unsure) and second is not decisive else second
+
+    return test
+
+
+def _comparison(operator: str, left: _Term, right: _Term, searches: bool) -> _Term:
+    compare, part = _COMPARISONS[operator], audits.wrong_operands(operator)
+    orders = operator not in ("==", "!=")
+
+    def test(value: Json, audit: Audit) -> bool:
+        a, b = left(value, audit), right(value, audit)
+        if a is None or b is None or a is _NOTHING or b is _NOTHING:
+            pass
+        elif have_order(a, b) if orders else kind_of(a) == kind_of(b):
+            audit.fit(part)
+        elif _is_quoted_number(a, b) or _is_quoted_number(b, a):
+            if orders and not searches:
+                raise audits.unlike(operator, a, b)  # Even one such item would be lost.
+            audit.misfit(part, (a, b))
+        elif not searches:
+            audit.misfit(part, (a, b))
+        return compare(a, b)
+
+    return test
+
+
+def _is_quoted_number(text: Json, other: Json) -> bool:
+    return isinstance(text, str) and type(other) in (int, float) and bool(_NUMERAL.fullmatch(text))
 
 
 def _members(value: Json) -> Collection[Json]:
@@ -230,10 +384,10 @@ def _length(value: Json) -> Json:
     return len(value) if isinstance(value, (str, list, dict)) else _NOTHING
 
 
-def _matches(text: Json, pattern: Json, whole: bool) -> bool:
+def _matches(text: Json, pattern: Json, function: str) -> bool:
     if not (isinstance(text, str) and isinstance(pattern, str)):
         return False
     try:
-        return matcher(pattern, whole=whole)(text)
+        return matcher(pattern, whole=function == "match", i_regexp=True)(text)
     except PatternError:
-        return False
+        raise EvaluationError(f"{function}() was given an invalid or too long pattern") from None

@@ -4,7 +4,7 @@ from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Evaluator
 from dagwire_server.expr.errors import SourceError
 from dagwire_server.expr.paths import Step
-from dagwire_server.expr.scope import NODE_FIELDS, Reads
+from dagwire_server.expr.scope import NO_STAND_INS, NODE_FIELDS, Reads, StandIn
 from dagwire_server.values import quote
 
 _SOLE_FIELDS = {"run": "id", "node": "key"}
@@ -14,20 +14,41 @@ _NOTHING: frozenset[str] = frozenset()
 class Roots:
     """The only door to a scope, so that `reads` cannot miss a node or a secret."""
 
-    __slots__ = ("_allowed", "_expected", "_needs", "_nodes", "guards", "secrets")
+    __slots__ = (
+        "_allowed",
+        "_needs",
+        "_nodes",
+        "expected",
+        "guards",
+        "opened",
+        "secrets",
+        "stand_in",
+    )
 
     def __init__(self, allowed: frozenset[str]) -> None:
         self._allowed = allowed
         self._nodes: list[str] = []
-        self._needs: list[str] = []
-        self._expected: set[str] = set()
+        self._needs: list[tuple[str, StandIn | None]] = []
+        self.expected: list[str] = []
+        """The nodes whose output is read under a guard."""
+        self.opened: list[str] = []
+        """The root of each path so far."""
+        self.stand_in: StandIn | None = None
+        """What is tried before the path that is being compiled."""
         self.secrets: list[str] = []
         self.guards = 0
         """How many `??` and `exists()` enclose the path that is being compiled."""
 
     def reads(self) -> Reads:
-        needs = [name for name in self._needs if name not in self._expected]
-        return Reads(_freeze(self._nodes), _freeze(needs), _freeze(self.secrets))
+        needs = [name for name, _ in self._needs if name not in self.expected]
+        firm = {name for name, stand_in in self._needs if not stand_in}
+        stand_ins: dict[str, tuple[StandIn, ...]] = {}
+        for name, stand_in in self._needs:
+            if stand_in and name not in firm:
+                stand_ins[name] = (*stand_ins.get(name, ()), stand_in)
+        return Reads(
+            _freeze(self._nodes), _freeze(needs), _freeze(self.secrets), stand_ins or NO_STAND_INS
+        )
 
     def open(self, root: str, steps: list[Step], offset: int) -> tuple[Evaluator, int]:
         """What fetches the start of a path, and how many of `steps` that takes."""
@@ -37,6 +58,7 @@ class Roots:
                 f"{name} is not available here" if root in hints.ROOTS else f"unknown name {name}"
             )
             raise SourceError(what, offset, hints.root(root, steps, self._allowed))
+        self.opened.append(root)
         if root == "nodes":
             return self._open_node(steps, offset)
         if root == "secrets":
@@ -63,9 +85,9 @@ class Roots:
 
     def _read_output(self, node: str) -> None:
         if self.guards:
-            self._expected.add(node)
+            self.expected.append(node)
         else:
-            self._needs.append(node)
+            self._needs.append((node, self.stand_in))
 
 
 def fixed_kind(root: str, steps: list[Step]) -> str | None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from dagwire_server.expr.budget import Budget
+from dagwire_server.expr.budget import Budget, guarded
 from dagwire_server.expr.errors import ExpressionSyntaxError, SourceError
-from dagwire_server.expr.expression import Expression, guarded, parse_expression
+from dagwire_server.expr.expression import Expression, parse_expression
 from dagwire_server.expr.scope import Reads, Scope
 from dagwire_server.expr.tokens import template_end
 from dagwire_server.limits import Limits
@@ -36,6 +36,8 @@ class Template:
     reads: Reads
     errors: list[ExpressionSyntaxError]
     """Every fault. A template that has any must not be rendered."""
+    pitfalls: list[ExpressionSyntaxError]
+    """Those of its expressions."""
     _fill: _Fill | None = field(repr=False)
     _limits: Limits = field(repr=False)
 
@@ -63,7 +65,8 @@ def compile_template(
         )
         compiler.errors.append(error)
     reads = Reads.union(compiler.reads)
-    return Template(skeleton, frozenset(compiler.holes), reads, compiler.errors, fill, limits)
+    holes = frozenset(compiler.holes)
+    return Template(skeleton, holes, reads, compiler.errors, compiler.pitfalls, fill, limits)
 
 
 class _TemplateCompiler:
@@ -74,6 +77,7 @@ class _TemplateCompiler:
         self.holes: list[Location] = []
         self.reads: list[Reads] = []
         self.errors: list[ExpressionSyntaxError] = []
+        self.pitfalls: list[ExpressionSyntaxError] = []
 
     def value(self, value: Json, location: Location) -> _Compiled:
         if isinstance(value, str):
@@ -129,6 +133,7 @@ class _TemplateCompiler:
             except ExpressionSyntaxError as error:
                 self._refuse(error, location)
         self.reads += [expression.reads for expression in expressions]
+        self.pitfalls += [error.at(location) for each in expressions for error in each.pitfalls]
         if len(expressions) < len(sources):
             return text, None
         if literals == ["", ""]:
@@ -159,15 +164,14 @@ class _TemplateCompiler:
         return literals, sources
 
     def _refuse(self, error: ExpressionSyntaxError, location: Location) -> None:
-        # A copy has no traceback to keep the parser's frames alive.
-        self.errors.append(ExpressionSyntaxError(error.message, error.hint, error.reason, location))
+        self.errors.append(error.at(location))
 
 
 def _fill_value(expression: Expression) -> _Fill:
-    evaluate, needs = expression.evaluator, expression.reads.needs
+    evaluate, reads = expression.evaluator, expression.reads
 
     def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> Json:
-        if not needs.isdisjoint(absent):
+        if absent and reads.lacks(absent, scope):
             return None
         value = evaluate(scope, budget)
         budget.fill(len(encode(value)))
@@ -178,14 +182,14 @@ def _fill_value(expression: Expression) -> _Fill:
 
 def _fill_text(literals: list[str], expressions: list[Expression], is_url: bool) -> _Fill:
     head, *tails = literals
-    needs = Reads.union([expression.reads for expression in expressions]).needs
+    reads = Reads.union([expression.reads for expression in expressions])
     parts = [
         (expression.evaluator, is_url and bool(at or head), tail)
         for at, (expression, tail) in enumerate(zip(expressions, tails, strict=True))
     ]
 
     def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> str | None:
-        if not needs.isdisjoint(absent):
+        if absent and reads.lacks(absent, scope):
             return None
         pieces = [head]
         for evaluate, is_quoted, tail in parts:

@@ -90,6 +90,10 @@ def template_end(text: str, start: int) -> int | None:
     return None
 
 
+def is_one_template(text: str) -> bool:
+    return text.startswith("${{") and template_end(text, 3) == len(text) - 2
+
+
 def read_string(text: str, offset: int) -> str:
     body = text[1:-1]
     if "\\" not in body:

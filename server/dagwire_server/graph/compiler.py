@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dagwire.v1.graph_pb2 import TaskGraph
+from dagwire_server.expr import Lookalikes
 from dagwire_server.graph.catalogue import Catalogue
+from dagwire_server.graph.durations import add_units, refuse_bare_durations
 from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.inputs import resolve_input
 from dagwire_server.graph.message import to_document
+from dagwire_server.graph.pitfalls import input_keys
 from dagwire_server.graph.plan import Grants, Plan
 from dagwire_server.graph.planner import Planner
 from dagwire_server.graph.reader import read_graph
 from dagwire_server.graph.spec import GraphSpec, RunSpec
-from dagwire_server.graph.spellings import locator
+from dagwire_server.graph.spellings import is_execgo, locator
 from dagwire_server.graph.text import parse_document, parse_json_field
 from dagwire_server.graph.wiring import Wiring
 from dagwire_server.limits import EXTENSION_NODES, GRAPH_DEPTH, Limits
@@ -40,6 +43,12 @@ class Compiler:
     secret_names: Collection[str]
     limits: Limits
     judges: bool = True
+    refuses_pitfalls: bool = True
+    """Whether it refuses what can run, but looks as if it meant something else."""
+
+    def for_stored(self) -> "Compiler":
+        """For a saved template or a fork: policy and types are judged, and the wording is not."""
+        return replace(self, refuses_pitfalls=False)
 
     def lenient(self) -> "Compiler":
         """For what was accepted earlier, perhaps under other limits, plugins and policy.
@@ -48,7 +57,7 @@ class Compiler:
         """
         names = ("document_bytes", "nodes_per_run", "expression_bytes")
         limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
-        return replace(self, limits=limits, judges=False)
+        return replace(self.for_stored(), limits=limits, judges=False)
 
     def for_run(self, *, dry: bool) -> "Compiler":
         """A dry run starts no handler, so it needs neither a model's key nor the policy's leave."""
@@ -78,10 +87,12 @@ class Compiler:
     ) -> Plan:
         document, spellings = self._parse(source)
         faults = self._faults()
-        graph = self._read(document, spellings, faults)
+        graph = self._read(document, spellings, faults, is_message=not isinstance(source, str))
         given = parse_json_field(input_json, "input_json", self.limits)
         resolved = resolve_input(graph, given, self.limits, faults, complete=input_is_complete)
-        return self._plan(RunSpec(graph, resolved), document, spellings, faults)
+        return self._plan(
+            RunSpec(graph, resolved), document, spellings, faults, has_input=input_is_complete
+        )
 
     def compile_body(
         self, document: Json, depth: int, spellings: "Spellings | None" = None
@@ -109,7 +120,7 @@ class Compiler:
         document, spellings = self._parse(source)
         document = {"nodes": document} if isinstance(document, list) else document
         faults = self._faults()
-        graph = self._read(document, spellings, faults)
+        graph = self._read(document, spellings, faults, is_message=not isinstance(source, str))
         if graph != GraphSpec(nodes=graph.nodes, edges=graph.edges):
             hint = "the other fields were fixed when the run was submitted"
             faults.add("NOT_ALLOWED", (), "an extension has only nodes and edges", hint)
@@ -132,8 +143,14 @@ class Compiler:
         document, spellings = parse_document(source, self.limits)
         return {} if document is None else document, spellings
 
-    def _read(self, document: Json, spellings: "Spellings", faults: Faults) -> GraphSpec:
+    def _read(
+        self, document: Json, spellings: "Spellings", faults: Faults, *, is_message: bool = False
+    ) -> GraphSpec:
         graph = read_graph(document, self.limits, faults)
+        if is_message or is_execgo(document):
+            add_units(graph)
+        elif self.refuses_pitfalls:
+            refuse_bare_durations(graph, faults)
         if spellings:
             self._keep_spellings(graph, spellings)
         return graph
@@ -146,14 +163,20 @@ class Compiler:
         faults: Faults,
         depth: int = 0,
         earlier: Collection[str] = (),
+        *,
+        has_input: bool = False,
     ) -> Plan:
         def plan_body(params: Json) -> Plan:
             compiler = self.granting(Grants().narrowed(params, computed=False))
             return compiler.compile_body(params["graph"], depth + 1, spellings)
 
         catalogue, wiring = self.catalogue, Wiring(spec.graph, self.catalogue, faults, earlier)
+        lookalikes = None
+        if self.refuses_pitfalls:
+            keys = input_keys(spec, complete=has_input)
+            lookalikes = Lookalikes(wiring.nodes, earlier, keys, self.secret_names)
         planner = Planner(
-            spec, wiring, catalogue, self.secret_names, self.limits, faults, plan_body
+            spec, wiring, catalogue, self.secret_names, self.limits, faults, plan_body, lookalikes
         )
         plan = planner.plan()
         faults.raise_any(locator(document))

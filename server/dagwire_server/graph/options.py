@@ -31,6 +31,7 @@ def wrap(node: PlannedNode, *, child_allows_failure: bool) -> None:
         successors=[],
         links=None,
         needs=None,
+        stand_ins=None,
         handled=frozenset(),
         condition=None,
     )

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from dagwire_server.expr import Expression, Scope, Template
+from dagwire_server.expr import Expression, Scope, StandIns, Template
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.spec import NodeSpec, RunSpec
 from dagwire_server.values import Json
@@ -68,6 +68,8 @@ class PlannedNode(msgspec.Struct, gc=False):
     links: list[Link] | None = None
     needs: set[str] | None = None
     """The nodes whose output it reads and cannot do without."""
+    stand_ins: StandIns | None = None
+    """What `??` may read in place of some of those, by the ids that its expressions use."""
     handled: frozenset[str] = frozenset()
     """The outcomes other than success that its outgoing edges follow."""
     condition: Expression | None = None
@@ -95,6 +97,14 @@ class PlannedNode(msgspec.Struct, gc=False):
     """The nodes whose results its handler is given, if not those that it waits for."""
     supply: Callable[[], Json] | None = None
     """Gives params that no document spells out."""
+
+    def read_instead_of(self, source: str, scope: Scope) -> list[str] | None:
+        """The nodes that `??` tries before a skipped one. None if it cannot do without it."""
+        prefix = self.frame.prefix if self.frame else ""
+        stand_ins = (self.stand_ins or {}).get(source.removeprefix(prefix))
+        if not (stand_ins and all(each.is_there(scope) for each in stand_ins)):
+            return None
+        return [prefix + name for each in stand_ins for name in each.nodes]
 
 
 class Plan(msgspec.Struct):

@@ -1,6 +1,7 @@
 """From a GraphSpec to a Plan: parses the expressions, and wires in the nodes that they name."""
 
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from msgspec import structs, to_builtins
 
@@ -15,6 +16,7 @@ from dagwire_server.graph.options import (
     wrap,
 )
 from dagwire_server.graph.params import ParamsProblem, params_problems
+from dagwire_server.graph.pitfalls import check_fixed_texts, check_merge, is_code
 from dagwire_server.graph.plan import Link, Plan, PlannedNode
 from dagwire_server.graph.spec import EdgeSpec, RunSpec
 from dagwire_server.graph.tools import agent_problems, tools_of
@@ -56,8 +58,14 @@ class Planner:
         limits: Limits,
         faults: Faults,
         plan_body: Callable[[Json], Plan],
+        lookalikes: expr.Lookalikes | None,
     ) -> None:
-        """`plan_body` plans the inline graph of a `graph` node, given that node's params."""
+        """`plan_body` plans the inline graph of a `graph` node, given that node's params.
+
+        Without `lookalikes` the graph is a stored one, and no pitfall is refused.
+        """
+        self._lookalikes = lookalikes
+        self._merges: dict[str, tuple[PlannedNode, Location]] = {}
         self._spec = spec
         self._wiring = wiring
         self._catalogue = catalogue
@@ -84,6 +92,10 @@ class Planner:
                 self._plan_options(node, ("nodes", index))
         output = self._plan_output()
         self._wiring.check_acyclic()
+        if self._lookalikes:
+            check_fixed_texts(self._spec.graph, self._lookalikes, self._faults)
+            for node, place in self._merges.values():
+                check_merge(node, self._wiring.nodes, place, self._faults)
         return Plan(self._spec, self._wiring.nodes, output, self._templates, self._secrets)
 
     def _plan_edge(self, edge: EdgeSpec, index: int) -> None:
@@ -92,6 +104,14 @@ class Planner:
         if edge.condition is not None:
             location = ("edges", index, "condition")
             condition = self._plan_condition(edge.condition, NODE_ROOTS | {"$"}, target, location)
+            if (
+                self._lookalikes
+                and target
+                and (target.spec.finally_ or target.spec.join == "always")
+            ):
+                message = "it runs whatever the condition on its edge says"
+                hint = "move the condition to the node's `if`, with `nodes.ID.output` for `$`"
+                self._refuse(target, "NOT_ALLOWED", location, message, hint)
         if target is None:
             return
         if edge.on != "completed" and (source := self._wiring.nodes.get(edge.source)):
@@ -111,6 +131,9 @@ class Planner:
         except expr.ExpressionSyntaxError as error:
             self._report_syntax(error, node, location)
             return None
+        if self._lookalikes:
+            for pitfall in (*condition.pitfalls, *self._lookalikes.in_expression(text, roots)):
+                self._report_syntax(pitfall, node, location)
         if node:
             self._wait_for_reads(node, condition.reads, location)
         return condition
@@ -120,8 +143,7 @@ class Planner:
     ) -> expr.Template:
         url_params = node.type.url_params if node.type else frozenset()
         template = expr.compile_template(value, roots, self._limits, url_params)
-        for error in template.errors:
-            self._report_syntax(error, node, location)
+        self._report_template(template, node, location)
         self._wait_for_reads(node, template.reads, location)
         self._secrets |= template.reads.secrets
         for name in sorted(template.reads.secrets.difference(self._secret_names)):
@@ -145,6 +167,9 @@ class Planner:
             roots |= {"secrets"}
         elif isinstance(params, dict) and isinstance(params.get("graph"), dict):
             params = {**params, "graph": {}}  # The parent never expands an inline body.
+        if self._lookalikes and expr.may_hold_lookalikes(text):
+            code = partial(is_code, node.spec.type, params, catalogue=self._catalogue)
+            self._report_lookalikes(params, roots, node, location, code)
         holes: frozenset[Location] = frozenset()
         if expr.may_hold_templates(text):
             node.template = self._plan_template(params, roots, node, location)
@@ -197,6 +222,7 @@ class Planner:
             gates = {"concurrency": spec.concurrency, "rate": spec.rate}
             keys = {name: {"key": gate.key or spec.type} for name, gate in gates.items() if gate}
             node.keys = self._plan_template(keys, child_roots(spec), node, location)
+            self._report_lookalikes(keys, child_roots(spec), node, location)
         if spec.until is not None:
             roots = child_roots(spec) | {"$"}
             until = self._plan_condition(spec.until, roots, node, (*location, "until"))
@@ -216,6 +242,10 @@ class Planner:
             return None
         if isinstance(items, str) and "${{" not in items:
             items = f"${{{{ {items} }}}}"
+        elif self._lookalikes and isinstance(items, str) and not expr.is_one_template(items):
+            hint = "write one bare expression, with no `${{ }}` inside it and no text outside it"
+            self._refuse(node, "INVALID_EXPRESSION", location, "for_each would give text", hint)
+        self._report_lookalikes(items, NODE_ROOTS, node, location)
         return self._plan_template(items, NODE_ROOTS, node, location).render
 
     def _plan_output(self) -> expr.Template | None:
@@ -223,8 +253,8 @@ class Planner:
         if output is None or not check_value(output, location, self._limits, self._faults):
             return None
         template = expr.compile_template(output, OUTPUT_ROOTS, self._limits)
-        for error in template.errors:
-            self._report_syntax(error, None, location)
+        self._report_template(template, None, location)
+        self._report_lookalikes(output, OUTPUT_ROOTS, None, location)
         for node_id in sorted(template.reads.nodes.difference(self._wiring.nodes)):
             message = f"output depends on unknown task {quote(node_id)}"
             self._wiring.report_unknown(node_id, location, message)
@@ -234,6 +264,11 @@ class Planner:
         for source in sorted(reads.nodes):
             self._wiring.make_wait(node, source, location)
         node.evaluates = True
+        if reads.stand_ins or node.stand_ins:
+            stand_ins = dict(node.stand_ins or {})
+            reads.merge_stand_ins(stand_ins, node.needs or ())
+            node.stand_ins = stand_ins
+            self._merges.setdefault(node.id, (node, location))
         if node.needs:
             node.needs |= reads.needs
         elif reads.needs:
@@ -250,6 +285,23 @@ class Planner:
             message = f"unknown task type: {quote(name)} (available: {available})"
             hint = self._faults.suggest(name, known, "use one of the available types")
             self._faults.add("UNKNOWN_TYPE", ("nodes", index, "type"), message, hint)
+
+    def _report_template(
+        self, template: expr.Template, node: PlannedNode | None, location: Location
+    ) -> None:
+        for error in template.errors + (template.pitfalls if self._lookalikes else []):
+            self._report_syntax(error, node, location)
+
+    def _report_lookalikes(
+        self,
+        value: Json,
+        roots: frozenset[str],
+        node: PlannedNode | None,
+        location: Location,
+        code: Callable[[Location], bool] | None = None,
+    ) -> None:
+        for error in self._lookalikes.in_template(value, roots, code) if self._lookalikes else ():
+            self._report_syntax(error, node, location)
 
     def _report_syntax(
         self, error: expr.ExpressionSyntaxError, node: PlannedNode | None, location: Location

@@ -24,7 +24,7 @@ Duration: TypeAlias = (
 )
 _Name: TypeAlias = Annotated[str, Meta(max_length=ID_CHARS)]
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
-_DURATION_FORMS = 'a number of milliseconds, or text such as "30s", "10m", "1h30m" or "1d"'
+_DURATION_FORMS = 'text with a unit, such as "250ms", "30s", "10m", "1h30m" or "1d"'
 
 
 def milliseconds(duration: Duration) -> float:

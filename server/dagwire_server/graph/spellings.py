@@ -17,6 +17,10 @@ def written_nodes(document: Json) -> Json:
     return document.get(_written_key(document, "nodes", _GRAPH_ALIASES))
 
 
+def is_execgo(document: Json) -> bool:
+    return _written_key(document, "nodes", _GRAPH_ALIASES) == "tasks"
+
+
 def respell(document: dict[str, Json], faults: Faults) -> dict[str, Json]:
     """The document in the canonical spelling. Whatever is malformed is left for the reader."""
     graph = _respell_keys(document, (), faults, _GRAPH_ALIASES, _IGNORED_IN_GRAPH)

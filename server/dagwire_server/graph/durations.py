@@ -1,0 +1,34 @@
+"""Small bare durations. Most tools read `timeout: 30` as seconds, and Dagwire as milliseconds."""
+
+from collections.abc import Iterator
+
+from dagwire_server.graph.faults import Faults
+from dagwire_server.graph.spec import GraphSpec
+from dagwire_server.values import Location
+
+_AMBIGUOUS_BELOW = 1000
+
+
+def refuse_bare_durations(graph: GraphSpec, faults: Faults) -> None:
+    for _, location, number in _bare_durations(graph):
+        message = f"{location[-1]}: {number} could be {number} seconds or {number} milliseconds"
+        faults.add("INVALID_FIELD", location, message, f'write "{number}s" or "{number}ms"')
+
+
+def add_units(graph: GraphSpec) -> None:
+    """For a source whose numbers are surely milliseconds, so that its graph can be resubmitted."""
+    for owner, location, number in _bare_durations(graph):
+        setattr(owner, str(location[-1]), f"{number}ms")
+
+
+def _bare_durations(graph: GraphSpec) -> Iterator[tuple[object, Location, str]]:
+    places: list[tuple[object, Location]] = [(graph, ("deadline",)), (graph, ("idle_timeout",))]
+    for index, node in enumerate(graph.nodes):
+        if node.timeout:
+            places.append((node, ("nodes", index, "timeout")))
+        if node.cache:
+            places.append((node.cache, ("nodes", index, "cache", "ttl")))
+    for owner, location in places:
+        value = getattr(owner, str(location[-1]))
+        if isinstance(value, (int, float)) and 0 < value < _AMBIGUOUS_BELOW:
+            yield owner, location, f"{max(value, 1e-9):.9f}".rstrip("0").rstrip(".")
