@@ -24,6 +24,9 @@ STEERING = {
 }
 MANAGING = {"DeleteRun", "DeleteNodeType", "CreateToken", "ListTokens", "DeleteToken"}
 ALLOWED = {
+    # Its other calls need a template or a run of its own, which an empty request does not name.
+    "start": ANYBODY,
+    "start watch": READING,
     "watch": READING,
     "submit": READING | STEERING,
     "approve": READING | {"RespondApproval"},

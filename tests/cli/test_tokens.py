@@ -29,3 +29,16 @@ async def test_a_run_asks_at_the_terminal_in_the_tokens_name(remote, client):
 
     assert terminal.wait_for(f"approved by {token.name}")
     assert terminal.finish() == 0
+
+
+async def test_the_role_start_runs_a_template_and_then_reads_and_cancels_it(remote, client):
+    await client.save_template(name := uuid4().hex, one("human", params={"prompt": "Ship?"}))
+    remote.env["DAGWIRE_TOKEN"] = (await client.create_token(name, "start")).secret
+
+    started = remote("run", "--template", name, "--json")
+
+    run_id = json.loads(started.stdout)["run_id"]
+    assert started.returncode == 3
+    assert "Ship?" in remote("get", run_id).stdout
+    assert remote("cancel", run_id).returncode == 0
+    assert "cancelled" in "".join([(seen := remote("watch", run_id)).stdout, seen.stderr])

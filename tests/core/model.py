@@ -67,13 +67,35 @@ class Model:
             self.ending(name) in ("failed", "cancelled") and not self.nodes[name]["allow_failure"]
         )
 
+    def void(self, name):
+        """It was cancelled ahead of a turn that never came, and so stands for a skipped node."""
+        early = self.ending(name) == "cancelled" and not self.starts[name]
+        return early and self.nodes[name]["allow_failure"] and self.verdict(name) != "run"
+
+    def sources(self, name):
+        read = self.nodes[name]["annotations"]["reads"]
+        return {e["source"] for e in self.graph["edges"] if e["target"] == name} | {read} - {None}
+
     def tainted(self, name):
+        if self.void(name):
+            return self.cut_by_failure(name)
         return self.fatal(name) or bool(self.last[name].node_skipped.failed_node)
+
+    def cut_by_failure(self, name):
+        node = self.nodes[name]
+        if node["finally"] or node["join"] == "always":
+            return False
+        edges = [edge for edge in self.graph["edges"] if edge["target"] == name]
+        if untaken := [edge["source"] for edge in edges if not self.matches(edge)]:
+            return any(map(self.tainted, untaken))
+        read = node["annotations"]["reads"]
+        return node["join"] == "all" and bool(read) and self.tainted(read)
 
     def matches(self, edge):
         source = edge["source"]
         handled = self.has_edge(source, "failed")
         excused = self.ending(source) in ("failed", "cancelled") and not self.fatal(source)
+        excused = excused and not self.void(source)
         return self.ending(source) == edge["on"] or (
             edge["on"] == "completed" and excused and not handled
         )
@@ -101,7 +123,9 @@ class Model:
         starved = (
             read
             and not expected
-            and (self.ending(read) in ("skipped", "rejected") or self.fatal(read))
+            and (
+                self.ending(read) in ("skipped", "rejected") or self.fatal(read) or self.void(read)
+            )
         )
         if join == "all" and (len(matching) < len(edges) or starved):
             return "skip"
@@ -157,12 +181,20 @@ class Model:
             for n in self.nodes
             if self.ending(n) == "cancelled" and self.last[n].sequence > horizon
         }
+        return self.with_followers(redo)
+
+    def may_redo(self):
+        """What a retry may also reset, to ask again. The approvals' property test says when."""
+        asked = (name for name, node in self.nodes.items() if node["type"] == "human")
+        approved = (name for name in asked if self.ending(name) == "completed")
+        return self.with_followers(
+            {name for name in approved if not self.nodes[name]["params"]["auto_approve"]}
+        )
+
+    def with_followers(self, names):
         for _ in self.nodes:
-            redo |= {edge["target"] for edge in self.graph["edges"] if edge["source"] in redo}
-            redo |= {
-                name for name in self.nodes if self.nodes[name]["annotations"]["reads"] in redo
-            }
-        return redo
+            names |= {name for name in self.nodes if self.sources(name) & names}
+        return names
 
     def check_ending(self):
         horizon = self.stop.sequence if self.stop else 10**9
@@ -186,9 +218,13 @@ def check_rounds(graph, events, retried_from):
             ended = Model(graph, counting)
             ended.check()
             due_for_reset = ended.must_redo(next(named))
-            counting = [e for e in counting if e.node_id and e.node_id not in due_for_reset]
+            allowed = due_for_reset | ended.may_redo()
+            counting = [e for e in counting if e.node_id]
         elif event.HasField("node_reset"):
-            due_for_reset.remove(event.node_id)
+            allowed.remove(event.node_id)
+            due_for_reset |= ended.with_followers({event.node_id}) & allowed
+            due_for_reset.discard(event.node_id)
+            counting = [e for e in counting if e.node_id != event.node_id]
         else:
             assert not due_for_reset
             counting.append(event)

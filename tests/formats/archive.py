@@ -14,6 +14,8 @@ from tests import postgres
 KEPT = Path(__file__).with_name("kept")
 """Has a folder for each format's number."""
 NEWEST_FORMAT = len(file.MIGRATIONS)
+RELEASED_FORMAT = 1
+"""A later one may still be edited in place, and needs no kept store until it is released."""
 
 
 def schema_digest(kind, format_number):

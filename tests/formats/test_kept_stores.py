@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dagwire.v1 import engine_pb2, events_pb2, worker_pb2
-from tests.formats.archive import KEPT, NEWEST_FORMAT, schema_digest, unpack
+from tests.formats.archive import KEPT, RELEASED_FORMAT, schema_digest, unpack
 from tests.formats.cases import CACHED, HELD, LARGE
 from tests.graphs import graph, node, statuses
 from tests.harness import PLUGIN, until
@@ -19,7 +19,7 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(params=range(1, NEWEST_FORMAT + 1))
+@pytest.fixture(params=range(1, RELEASED_FORMAT + 1))
 def kept(request, kind, tmp_path):
     """A copy of one format's store, and what it holds."""
     store = tmp_path / "store.db" if kind == "sqlite" else request.getfixturevalue("postgres_url")
@@ -97,7 +97,7 @@ async def check_library(client, runs):
 
 
 def test_the_newest_kept_store_has_every_status_and_every_kind_of_event(tmp_path):
-    folder = KEPT / str(NEWEST_FORMAT)
+    folder = KEPT / str(RELEASED_FORMAT)
     unpack(folder, store := tmp_path / "store.db")
     kinds = {event.WhichOneof("kind") for _, log in stored_runs(store).values() for event in log}
     fields = events_pb2.WorkflowEvent.DESCRIPTOR.oneofs_by_name["kind"].fields

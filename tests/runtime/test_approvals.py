@@ -226,8 +226,27 @@ async def test_an_approval_can_bar_whoever_submitted_or_forked_the_run(server, c
         run = await first.run(graph(node("ask", "human", {"prompt": "?", "not_submitter": True})))
         fork = await second.fork(run.id)
         await second.wait(fork.id)
-        for run_id, barred, other in (run.id, first, second), (fork.id, second, first):
+        for run_id, barred in (run.id, first), (fork.id, second), (fork.id, first):
             with pytest.raises(dagwire.PermissionDeniedError, match="another must answer"):
                 await barred.approve(run_id, "ask", by="somebody else")
-            assert await other.approve(run_id, "ask") == "completed"
+        assert await second.approve(run.id, "ask") == "completed"
         assert (await first.get(run.id)).output["ask"]["by"] == names[1]
+
+
+async def test_an_approval_bars_the_author_of_an_extension_or_a_schedule(server, client, unique):
+    question = graph(node("ask", "human", {"prompt": "?", "not_submitter": True}))
+    token = await client.create_token(unique, ["submit", "approve"])
+    extended = await client.run({"open": True})
+    await client.save_template(unique, question)
+    async with server.client(token=token.secret) as author:
+        await author.extend(extended.id, question)
+        await author.save_schedule(unique, unique, "* * * * * *")
+        events = client.watch(labels={"dagwire.schedule": unique}, from_start=True)
+        fired = await until(events, "human_approval_request")
+        await author.delete_schedule(unique)
+        await client.wait(extended.id)
+        for run_id in extended.id, fired.run_id:
+            assert [each.also_barred async for each in author.approvals(run_id)] == [[unique]]
+            assert [each async for each in author.approvals(run_id, unique)] == []
+            with pytest.raises(dagwire.PermissionDeniedError, match="another must answer"):
+                await author.approve(run_id, "ask")

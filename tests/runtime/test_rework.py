@@ -4,7 +4,7 @@ import pytest
 
 import dagwire
 from tests.graphs import chain, edge, events_of, finish, graph, node, statuses
-from tests.harness import PLUGIN
+from tests.harness import PLUGIN, until
 
 
 def attempts(run):
@@ -164,7 +164,8 @@ async def test_an_approval_does_not_carry_over_to_changed_work(client):
     run = await client.run(graph(node("ask", "human", {"prompt": "?"}), ship))
     await client.approve(run.id, "ask")
     await client.wait(run.id)
-    assert (await forked(client, run.id, from_="ship")).status == "completed"
+    assert (await forked(client, run.id, from_="ship")).status == "waiting"
+    assert (await forked(client, run.id)).status == "completed"
     assert (await forked(client, run.id, params={"ship": {"to": "live"}})).status == "waiting"
 
 
@@ -187,7 +188,10 @@ async def test_an_approval_does_not_carry_over_to_a_changed_value_or_a_second_go
     )
     run = await client.run(plan, input={"amount": 5})
     await client.approve(run.id, "ask")
-    assert (await forked(client, run.id)).status == "waiting"
+    await until(client.watch(run.id), "node_started", "pay")
+    with pytest.raises(dagwire.ConflictError, match='"pay" is still running'):
+        await client.fork(run.id)
+    assert (await forked(client, run.id, from_="pay")).status == "waiting"
     await client.cancel(run.id)
     assert (await forked(client, run.id, input={"amount": 5000})).status == "waiting"
 

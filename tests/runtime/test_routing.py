@@ -91,8 +91,12 @@ async def test_allow_failure_lets_plain_edges_through(client):
 
 
 async def test_a_rejection_with_an_edge_for_it_does_not_fail_the_run(client):
-    nodes = node("ask", "fail", {"error": {"reason": "REJECTED"}}), node("yes", depends_on="ask")
-    run = await finish(client, graph(*nodes, node("no"), edges=[edge("ask", "no", on="rejected")]))
+    nodes = node("ask", "human", {"prompt": "?"}), node("yes", depends_on="ask"), node("no")
+    run = await client.run(graph(*nodes, edges=[edge("ask", "no", on="rejected")]))
+    await client.reject(run.id, "ask")
+    await client.wait(run.id)
+    run = await client.get(run.id)
+    assert run.nodes["ask"].error.kind == "rejected"
     assert run.status == "completed"
     assert statuses(run) == {"ask": "failed", "yes": "skipped", "no": "completed"}
 

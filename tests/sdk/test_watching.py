@@ -41,7 +41,8 @@ async def test_an_event_gives_its_payload_as_properties_and_as_json(start_server
         "kind": "node_failed",
         "node_id": "b",
         "attempt": 2,
-        "error": {"reason": "UNLUCKY", "message": "no luck"},
+        "error": {"reason": "UNLUCKY", "message": "no luck", "kind": "failed"},
+        "masked": False,
         "output": {"left": 1},
         "metadata": None,
     }

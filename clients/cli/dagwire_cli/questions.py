@@ -40,14 +40,17 @@ class Questions:
 
     async def ask_all(self) -> None:
         """Return when there can be nothing more to ask, or input has ended."""
-        approver = "" if self._alone else (await self._client.whoami()).name or user_name()
+        approver = ""
+        if not self._alone:
+            token = await self._client.whoami()
+            if {"approve", "admin"}.isdisjoint(token.roles):
+                return
+            approver = token.name or user_name()
         with suppress(EOFError):
             while True:
                 run = await self._client.get(self._run_id, nodes=False)
                 async with aclosing(self._client.approvals(run.id, approver)) as requests:
-                    request = await anext(
-                        (each async for each in requests if each.barred != approver), None
-                    )
+                    request = await anext(requests, None)
                 if request is not None:
                     async with self._screen():
                         await self._ask_while_open(request, run.last_sequence)

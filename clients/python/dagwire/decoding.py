@@ -52,6 +52,7 @@ def run(response: pb.SubmitGraphResponse, output: Any) -> Run:
         error=read_failure(response.error),
         failed_node=response.failed_node or None,
         node_count=response.node_count,
+        masked=response.masked,
     )
 
 
@@ -70,6 +71,7 @@ def run_details(
         last_sequence=response.last_sequence,
         nodes=nodes,
         graph=graph,
+        masked=response.masked,
         usage=read_usage(response.usage),
     )
 
@@ -106,6 +108,7 @@ def node(state: pb.NodeState, output: Any) -> Node:
         usage=read_usage(state.usage) if state.HasField("usage") else _NO_USAGE,
         wait_reason=state.wait_reason or None,
         worker_id=state.worker_id or None,
+        masked=state.masked,
     )
 
 
@@ -121,6 +124,7 @@ def approval(message: pb.Approval, context: Any) -> Approval:
         schema=read_json(request.schema_json),
         approvers=list(request.approvers),
         barred=request.barred or None,
+        also_barred=list(request.also_barred),
         asked_at=read_time(message.time_unix_micros),
         due=read_optional_time(request.due_unix_micros),
     )

@@ -45,6 +45,8 @@ class Event:
     """The stream that `text` continues, such as "stdout"."""
     supplied = _Field[bool]()
     """Whether a completed node's output came from an operator or a fork, without its running."""
+    masked = _Field[bool]()
+    """Whether a secret in a node's result, or in the run's output, is shown as "***"."""
     approval_id = _Field[str]()
     """Names a request, in the request and in its answer."""
     prompt = _Field[str]()
@@ -160,6 +162,12 @@ class Event:
         """Who may answer a request; empty if anyone may."""
         approvers = self._field("approvers")
         return None if approvers is None else list(approvers)
+
+    @property
+    def also_barred(self) -> list[str] | None:
+        """Who else may not answer a request, having changed what the run does."""
+        names = self._field("also_barred")
+        return None if names is None else list(names)
 
     @property
     def data(self) -> Any:

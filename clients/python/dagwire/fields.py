@@ -29,7 +29,15 @@ def read_optional_time(unix_micros: int) -> datetime | None:
 
 
 def read_failure(error: events_pb2.Error) -> Failure | None:
-    return Failure(error.reason, error.message) if error.reason else None
+    if not error.reason:
+        return None
+    # Imported only now, since the stubs would slow every start of the command.
+    from dagwire.v1.events_pb2 import ERROR_KIND_FAILED, ErrorKind
+
+    number = error.kind or ERROR_KIND_FAILED
+    name = ErrorKind.Name(number) if number in ErrorKind.values() else "unknown"
+    kind = name.removeprefix("ERROR_KIND_").lower()
+    return Failure(error.reason, error.message, kind)
 
 
 def read_usage(usage: events_pb2.Usage) -> Usage:

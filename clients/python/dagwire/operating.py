@@ -33,7 +33,7 @@ async def create_token(
 ) -> NewToken:
     """Make a named token, by default in the caller's namespace. Its secret cannot be read later.
 
-    The roles are "submit", "watch", "approve", "work" and "admin".
+    The roles are "start", "submit", "watch", "approve", "work" and "admin".
     """
     token = access_pb2.Token(name=name, namespace=namespace, roles=encoding.roles(roles))
     engine = await connection.engine()

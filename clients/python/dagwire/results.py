@@ -13,6 +13,10 @@ class Failure(Struct, frozen=True):
 
     reason: str
     message: str
+    kind: str = "failed"
+    """What the engine goes by, since a handler can choose any reason. One of "failed", "rejected",
+    "unanswered", "timed_out", "interrupted", "worker_lost", "crashed", "not_started" and
+    "exhausted"."""
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"
@@ -49,6 +53,8 @@ class Run(Struct, frozen=True):
     failed_node: str | None
     """The first node that failed the run."""
     node_count: int
+    masked: bool = False
+    """Whether a secret in the output is shown as "***"."""
 
 
 class Node(Struct, frozen=True):
@@ -73,6 +79,8 @@ class Node(Struct, frozen=True):
     """What it waits for, if it could start but for a worker, a concurrency key or a rate."""
     worker_id: str | None
     """The worker that was given its latest attempt; None if the server ran it."""
+    masked: bool = False
+    """Whether a secret in its output, metadata or error is shown as "***"."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
@@ -107,7 +115,7 @@ class Extension(Struct, frozen=True):
     node_count: int
 
 
-class RunDetails(Run, frozen=True):
+class RunDetails(Run, frozen=True, kw_only=True):
     """A run with all of its nodes."""
 
     name: str
@@ -159,6 +167,8 @@ class Approval(Struct, frozen=True):
     asked_at: datetime
     due: datetime | None
     """When it times out."""
+    also_barred: list[str] = []
+    """Who else may not answer, having changed what the run does."""
 
 
 class Template(Struct, frozen=True, omit_defaults=True):
@@ -270,4 +280,5 @@ class NewToken(Token, frozen=True):
 def _outcome(of: RunDetails | Node) -> dict[str, Any]:
     error = of.error and structs.asdict(of.error)
     usage = {"usage": structs.asdict(of.usage)} if of.usage else {}
-    return {"status": of.status, "output": of.output, "error": error, **usage}
+    masked = {"masked": True} if of.masked else {}
+    return {"status": of.status, "output": of.output, "error": error, **usage, **masked}

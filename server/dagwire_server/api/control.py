@@ -5,7 +5,7 @@ from typing import Protocol
 import msgspec
 
 from dagwire.v1 import engine_pb2 as pb
-from dagwire_server.api import fields
+from dagwire_server.api import fields, starters
 from dagwire_server.api.caller import Caller
 from dagwire_server.core import commands
 from dagwire_server.core.records import Answer
@@ -71,7 +71,7 @@ class ControlCalls:
                 budget = msgspec.convert(to_document(request.budget, self._limits), BudgetSpec)
             except msgspec.ValidationError as error:
                 raise InvalidRequestError(f"invalid budget: {error}") from None
-        retry = commands.Retry((*request.from_nodes,), outputs, budget)
+        retry = commands.Retry((*request.from_nodes,), outputs, budget, self._caller.name)
         return pb.RetryRunResponse(status=await self._send(request, retry))
 
     async def delete_run(self, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
@@ -81,4 +81,4 @@ class ControlCalls:
 
     async def _send(self, request: _AboutRun, command: commands.Request) -> RunStatus:
         run_id = fields.required(request.run_id, "run_id")
-        return await self._engine.send(run_id, command, fields.request_id(request))
+        return await self._engine.send(run_id, command, starters.request_id(request, self._caller))

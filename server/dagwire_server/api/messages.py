@@ -72,6 +72,7 @@ def add_node(
         start_unix_micros=node.start_time,
         end_unix_micros=node.end_time,
         wait_reason=node.wait_reason,
+        masked=bool(node.sealed),
         worker_id=node.assigned and node.assigned.worker_id,
     )
     set_result(message, node)

@@ -61,12 +61,15 @@ class ReadingCalls:
             raise unknown_run(request.run_id)
         response = pb.ListApprovalsResponse()
         for name, event in found:
+            asked = event.human_approval_request
+            if request.approver and request.approver in (asked.barred, *asked.also_barred):
+                continue
             response.approvals.add(
                 run_id=event.run_id,
                 node_id=event.node_id,
                 name=name,
                 time_unix_micros=event.time_unix_micros,
-                request=event.human_approval_request,
+                request=asked,
             )
         if more:
             response.next_page_token = f"{event.run_id}/{event.node_id}"

@@ -3,6 +3,7 @@
 from dagwire.v1.access_pb2 import (
     ROLE_ADMIN,
     ROLE_APPROVE,
+    ROLE_START,
     ROLE_SUBMIT,
     ROLE_WATCH,
     ROLE_WORK,
@@ -17,7 +18,7 @@ _SUBMITTERS = (ROLE_SUBMIT, *_ADMINS)
 _APPROVERS = (ROLE_APPROVE, *_ADMINS)
 _WORKERS = (ROLE_WORK, *_ADMINS)
 _READERS = (ROLE_WATCH, ROLE_APPROVE, *_SUBMITTERS)
-ROLES = (ROLE_SUBMIT, ROLE_WATCH, ROLE_APPROVE, ROLE_WORK, ROLE_ADMIN)
+ROLES = (ROLE_START, ROLE_SUBMIT, ROLE_WATCH, ROLE_APPROVE, ROLE_WORK, ROLE_ADMIN)
 
 _ALLOWED = {
     "GetCaller": ROLES,
@@ -53,13 +54,21 @@ _ALLOWED = {
     "ListTokens": _ADMINS,
     "DeleteToken": _ADMINS,
 }
+_FOR_OWN_RUNS = {"SubmitGraph", "WatchEvents", "GetRun", "ReadOutput", "ListApprovals", "CancelRun"}
+"""The role `start` may call these, within the bounds of starters.py."""
+
+
+def only_starts(token: Token, rpc: str) -> bool:
+    """Whether the role `start`, and no other, lets the token make this call."""
+    others = any(role in token.roles for role in _ALLOWED.get(rpc, ()))
+    return ROLE_START in token.roles and rpc in _FOR_OWN_RUNS and not others
 
 
 def check_role(token: Token, rpc: str) -> None:
     """An RPC that is not in the table is refused to everybody."""
     if rpc not in _ALLOWED:
         raise NotPermittedError(f"no role may call {rpc}")
-    if not any(role in token.roles for role in _ALLOWED[rpc]):
+    if not (only_starts(token, rpc) or any(role in token.roles for role in _ALLOWED[rpc])):
         needed = " or ".join(map(role_name, _ALLOWED[rpc]))
         held = ", ".join(map(role_name, token.roles))
         raise NotPermittedError(

@@ -13,7 +13,8 @@ from dagwire_server.api.caller import Caller
 from dagwire_server.api.control import ControlCalls
 from dagwire_server.api.grants import Grant, Grants
 from dagwire_server.api.reading import ReadingCalls
-from dagwire_server.api.roles import check_role
+from dagwire_server.api.roles import check_role, only_starts
+from dagwire_server.api.starters import confine, starter_of
 from dagwire_server.api.starting import StartingCalls
 from dagwire_server.api.templates import TemplateCalls
 from dagwire_server.api.tokens import TokenCalls
@@ -60,7 +61,8 @@ class Service:
         if rpc == "ServerReflectionInfo":
             method = _reflect
         else:
-            caller = Caller(grant.token.name, grant.token.namespace)
+            token = grant.token
+            caller = Caller(token.name, token.namespace, starter_of(token), only_starts(token, rpc))
             try:
                 engine = await self.namespaces.engine(caller.namespace)
             except (StartupError, StoreError) as error:
@@ -68,6 +70,8 @@ class Service:
                 raise UnavailableError(message) from error
             (group,) = (group for group in _GROUPS if hasattr(group, name))
             method = getattr(group(engine, caller), name)
+            if caller.only_starts:
+                method = confine(RPCS[rpc], method, engine, caller)
         return grant.revocation.guard(RPCS[rpc], method) if grant.revocation else method
 
 

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
-from dagwire_server.api import fields, messages
+from dagwire_server.api import fields, messages, starters
 from dagwire_server.api.caller import TRACEPARENT, Caller
 from dagwire_server.api.paging import as_many_as_fit, fill_page
 from dagwire_server.core.transitions import RUN_RUNNING
@@ -27,9 +27,15 @@ class StartingCalls:
         self._engine = engine
 
     async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:
-        intake, request_id = self._engine.intake, fields.request_id(request)
+        intake, caller = self._engine.intake, self._caller
+        request_id = starters.request_id(request, caller)
         submission = Submission(
-            fields.source(request), request.input_json, None, self._caller.name, TRACEPARENT.get()
+            fields.source(request),
+            request.input_json,
+            submitter=caller.name,
+            traceparent=TRACEPARENT.get(),
+            starter=caller.starter,
+            latest_only=caller.only_starts,
         )
         if request.HasField("dry_run"):
             limits = self._engine.compiler.limits
@@ -87,7 +93,12 @@ class StartingCalls:
                 lambda: self._engine.compiler.read_extension(source)
             )
         status, nodes = await self._engine.extend(
-            run_id, graph, fields.request_id(request), close=request.close, wait=request.wait
+            run_id,
+            graph,
+            fields.request_id(request),
+            close=request.close,
+            wait=request.wait,
+            author=self._caller.name,
         )
         response = pb.ExtendGraphResponse(
             status=status, node_count=len(graph.nodes) if graph else 0

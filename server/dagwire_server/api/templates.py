@@ -14,6 +14,7 @@ from dagwire_server.store.library import ScheduleRecord, TemplateRecord, Templat
 
 class TemplateCalls:
     def __init__(self, engine: Engine, caller: Caller) -> None:
+        self._caller = caller
         self._templates = engine.templates
         self._library = engine.templates.library
         self._limits = engine.compiler.limits
@@ -64,6 +65,7 @@ class TemplateCalls:
             time_zone=fields.name(given.time_zone or "UTC", "time_zone"),
             allow_overlap=given.allow_overlap,
             input_json=input_json.decode(),
+            author=self._caller.name,
         )
         saved = await self._templates.save_schedule(schedule, fields.request_id(request))
         return pb.SaveScheduleResponse(schedule=_schedule(saved))

@@ -6,6 +6,7 @@ they are.
 
 import re
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from dagwire_server.core.ending import failure_of
 from dagwire_server.core.growth import JOIN, Grower, Result, Steps
 from dagwire_server.core.records import Error, ErrorKind
 from dagwire_server.core.transitions import COMPLETED
+from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import NodeSpec
@@ -26,7 +28,7 @@ from dagwire_server.graph.tools import (
     type_of,
 )
 from dagwire_server.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
-from dagwire_server.values import Json, encode, quote
+from dagwire_server.values import Json, decode, encode, quote
 
 _DEFAULT_TURNS = 10
 
@@ -43,6 +45,22 @@ class _Tool(NamedTuple):
     description: str
     parameters: Json
     mcp_name: str = ""
+
+
+@dataclass(frozen=True)
+class CallQuestion:
+    """Supplies the params of the question before a call, and checks an approver's edits."""
+
+    params: Json
+    refusal: Callable[[Json], str]
+    """Given the answer's data: why the call cannot be made with it."""
+
+    def __call__(self) -> Json:
+        return self.params
+
+
+class InvalidEditError(EvaluationError):
+    reason = "INVALID_PARAMS"
 
 
 class Agent:
@@ -131,7 +149,8 @@ class Agent:
         self._history.append({"role": "assistant", "content": reply["text"], "tool_calls": calls})
         for index, (call, refusal) in enumerate(zip(calls, refusals, strict=True)):
             text, failed = (refusal, True) if refusal else self._outcome(f"{turn}-call-{index}")
-            result = {"content": _both_ends(text), "is_error": failed}
+            content = self._note_on_edits(f"{turn}-call-{index}") + _both_ends(text)
+            result = {"content": content, "is_error": failed}
             self._history.append({"role": "tool", "tool_call_id": call["id"], **result})
 
     def _refusal(self, index: int, call: Json) -> str:
@@ -139,18 +158,7 @@ class Agent:
             return f"a turn may make at most {TOOL_CALLS_PER_TURN} calls"
         if (tool := self._tools.get(call["name"])) is None:
             return f"there is no tool {quote(call['name'])}; the tools are {', '.join(self._tools)}"
-        if not isinstance(call["arguments"], dict):
-            return "the arguments are not a JSON object"
-        # An approver must not be shown an argument that would not be used.
-        if fixed := sorted(call["arguments"].keys() & tool.entry.get("params", {})):
-            return f"these arguments cannot be set: {', '.join(fixed)}"
-        if "parameters" not in tool.entry:
-            return ""
-        # What the author's schema does not name, the model may not set.
-        schema = Schema({"additionalProperties": False, **tool.entry["parameters"]})
-        return "; ".join(
-            mismatch.describe("arguments") for mismatch in schema.mismatches(call["arguments"])
-        )
+        return _arguments_refusal(tool, call["arguments"])
 
     def _call_nodes(self, name: str, call: Json) -> list[PlannedNode]:
         tool = self._tools[call["name"]]
@@ -161,15 +169,17 @@ class Agent:
             timeout=entry.get("timeout_ms", 0),
             allow_failure=True,
         )
-        work = self._child(name, spec, partial(self._call_params, tool, call["arguments"]))
+        arguments = call["arguments"]
         if not needs_approval(entry):
-            return [work]
+            return [self._child(name, spec, partial(self._call_params, tool, arguments))]
         question = {
             "prompt": f"Let the agent call {call['name']}?",
             "context": {"tool": call["name"], "arguments": call["arguments"]},
             **({"approvers": entry["approvers"]} if "approvers" in entry else {}),
         }
-        ask = self._child(f"{name}-approval", NodeSpec(type="human", params=question))
+        supply = CallQuestion(question, partial(_edit_refusal, tool, arguments))
+        ask = self._child(f"{name}-approval", NodeSpec(type="human"), supply)
+        work = self._child(name, spec, partial(self._approved_params, tool, arguments, ask.id))
         ask.successors, ask.handled = [work.id], frozenset({"rejected"})
         work.upstream, work.plain_sources = [ask.id], [ask.id]
         return [ask, work]
@@ -182,10 +192,20 @@ class Agent:
         text = self._grower.scope.text(node.output).decode()
         if node.error:
             return f"{node.error.reason}: {node.error.message}\n{text}".strip(), True
-        output = self._grower.scope.output(node.id)
+        output = decode(text or "null")
         if node.type == "mcp":
             output = output.get("text") or output
         return output if isinstance(output, str) else text, False
+
+    def _note_on_edits(self, name: str) -> str:
+        ask = self._nodes.get(f"{self._node.id}/{name}-approval")
+        if not ask or ask.status != COMPLETED:
+            return ""
+        edits = decode(self._grower.scope.text(ask.output))["data"]
+        if not (edits and isinstance(edits, dict)):
+            return ""
+        shown = _both_ends(encode(edits).decode())
+        return f"The approver changed these arguments before the call: {shown}\n"
 
     def _turn_params(self, history_length: int) -> Json:
         given = self._grower.scope.params(self._node)
@@ -200,6 +220,14 @@ class Agent:
                 for name, tool in self._tools.items()
             ]
         return params
+
+    def _approved_params(self, tool: _Tool, arguments: Json, question_id: str) -> Json:
+        edits = self._grower.scope.output(question_id)["data"]
+        if not isinstance(edits, dict):
+            return self._call_params(tool, arguments)
+        if refusal := _edit_refusal(tool, arguments, edits):
+            raise InvalidEditError(f"the approver's arguments were refused: {refusal}")
+        return self._call_params(tool, arguments | edits)
 
     def _call_params(self, tool: _Tool, arguments: Json) -> Json:
         node, compiler = self._node, self._grower.compiler
@@ -225,6 +253,24 @@ class Agent:
         child.parent, child.frame, child.supply = parent.id, parent.frame, supply
         child.grows = kind.grows if kind else ""
         return child
+
+
+def _arguments_refusal(tool: _Tool, arguments: Json) -> str:
+    if not isinstance(arguments, dict):
+        return "the arguments are not a JSON object"
+    # An approver must not be shown an argument that would not be used.
+    if fixed := sorted(arguments.keys() & tool.entry.get("params", {})):
+        return f"these arguments cannot be set: {', '.join(fixed)}"
+    if "parameters" not in tool.entry:
+        return ""
+    # What the author's schema does not name, the model may not set.
+    schema = Schema({"additionalProperties": False, **tool.entry["parameters"]})
+    return "; ".join(mismatch.describe("arguments") for mismatch in schema.mismatches(arguments))
+
+
+def _edit_refusal(tool: _Tool, arguments: Json, edits: Json) -> str:
+    """Edits override the model's arguments key by key."""
+    return _arguments_refusal(tool, arguments | edits if isinstance(edits, dict) else edits)
 
 
 def _both_ends(text: str) -> str:

@@ -1,13 +1,23 @@
 """A `human` node: the question, who may answer it, and what the answer makes of the node."""
 
+from functools import cached_property
+
+from dagwire_server.core.agent import CallQuestion
 from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState
+from dagwire_server.core.questions import was_supplied
+from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, lineage
+from dagwire_server.core.scope import RunScope
+from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
 from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.graph.json_schema import Schema
+from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.limits import QUESTION_BYTES
 from dagwire_server.masking import Secrets
-from dagwire_server.values import Json, decode, encode, quote
+from dagwire_server.values import Json, decode, encode, quote, shorten
+
+_OUTPUTS_SHOWN, _OUTPUT_CHARS, _NOTES_CHARS = 10, 1000, 16_000
 
 
 def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> None:
@@ -18,6 +28,36 @@ def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> N
     due = journal.now + int(timeout_ms * 1000) if timeout_ms else 0
     approvers, bars_submitter = params.get("approvers", []), params.get("not_submitter", False)
     journal.asked(node, params["prompt"], context, schema, approvers, bars_submitter, due)
+
+
+class RetryNotes:
+    """Tells the person what a retry has changed, which the graph's own prompt cannot know."""
+
+    def __init__(self, state: RunState, scope: RunScope) -> None:
+        self._nodes = state.nodes
+        self._scope = scope
+
+    def added_to(self, params: Json, node: NodeState) -> Json:
+        notes = self._supplied
+        if any(self._nodes[each].generation for each in lineage(node.id)):
+            notes = ["A retry asks this afresh: approving runs all the work after it.", *notes]
+        if not notes:
+            return params
+        # Cut here, or a long prompt would push the notes past the journal's limit.
+        prompt = params["prompt"][: QUESTION_BYTES - _NOTES_CHARS]
+        return params | {"prompt": "\n".join([prompt, "", *notes])}
+
+    @cached_property
+    def _supplied(self) -> list[str]:
+        nodes = [node for node in self._nodes.values() if was_supplied(node)]
+        notes = [
+            f"A retry gave {quote(node.id)} this output instead of running it: "
+            + shorten(self._scope.text(node.output).decode(), _OUTPUT_CHARS)
+            for node in nodes[:_OUTPUTS_SHOWN]
+        ]
+        if others := len(nodes) - len(notes):
+            notes.append(f"It gave outputs to {others:,} more nodes, which the run shows.")
+        return notes
 
 
 def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
@@ -46,9 +86,7 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
             f"{quote(answer.responder)} is not among the approvers: {approvers}"
         )
     if answer.responder in approval.barred:
-        raise NotPermittedError(
-            f"{quote(answer.responder)} submitted the run, so another must answer"
-        )
+        raise _barred(answer.responder)
     if approval.schema_json and (answer.approved or answer.data_json):
         mismatches = Schema(decode(approval.schema_json)).mismatches(
             decode(answer.data_json or "{}")
@@ -56,6 +94,19 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
         if problems := [mismatch.describe("data") for mismatch in mismatches]:
             raise InvalidRequestError(f"the data does not fit the schema: {'; '.join(problems)}")
     return True
+
+
+def check_answer(planned: PlannedNode, state: RunState, scope: RunScope, answer: Answer) -> None:
+    """What the stored request cannot tell: who has become an author since, and a call's edits."""
+    if isinstance(question := planned.supply, CallQuestion):
+        edits = decode(answer.data_json or "null") if answer.approved else None
+        if edits is not None and (refusal := question.refusal(edits)):
+            raise InvalidRequestError(
+                f"the data cannot replace the call's arguments: {refusal}; "
+                "give an object of the arguments to change"
+            )
+    elif answer.responder in state.authors and scope.params(planned).get("not_submitter"):
+        raise _barred(answer.responder)
 
 
 def settle(journal: Journal, node: NodeState, answer: Answer) -> None:
@@ -78,6 +129,12 @@ def conclude(journal: Journal, node: NodeState, answer: Answer) -> None:
     else:
         message = ": ".join(filter(None, [_verdict(answer), answer.comment]))
         journal.failed(node, Error("REJECTED", message, ErrorKind.REJECTED), output, b"")
+
+
+def _barred(name: str) -> NotPermittedError:
+    return NotPermittedError(
+        f"{quote(name)} submitted the run or changed what it does, so another must answer"
+    )
 
 
 def _verdict(answer: Answer) -> str:

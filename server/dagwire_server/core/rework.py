@@ -1,13 +1,14 @@
-"""What a retry or a fork must do again, and so what it can keep."""
+"""What a retry must do again, and so what it can keep. A fork starts from the same rules."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from dagwire_server.core.agent import from_last_turn
-from dagwire_server.core.commands import Inherit, Inherited, Retry
-from dagwire_server.core.records import NodeState
+from dagwire_server.core.commands import Retry
+from dagwire_server.core.coverage import check_extension as check_extension
+from dagwire_server.core.coverage import lapsed_approvals, runs_regardless
+from dagwire_server.core.records import ErrorKind, NodeState
 from dagwire_server.core.routing import Router
-from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.stops import budget_error
 from dagwire_server.core.transitions import (
@@ -21,12 +22,10 @@ from dagwire_server.core.transitions import (
     SETTLED,
 )
 from dagwire_server.errors import InvalidRequestError, NotFoundError, WrongStateError
-from dagwire_server.expr import EvaluationError, Scope
-from dagwire_server.graph.plan import Plan, PlannedNode, layers, with_ancestors, with_descendants
-from dagwire_server.graph.spec import GraphSpec
+from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.plan import Plan, PlannedNode, layers, with_descendants
 from dagwire_server.graph.tools import may_ask
-from dagwire_server.masking import Secrets
-from dagwire_server.values import Json, decode, encode, quote
+from dagwire_server.values import decode, quote
 
 
 class Reset(NamedTuple):
@@ -49,108 +48,168 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
     budget = state.budget if retry.budget is None else retry.budget
     if budget and (error := budget_error(state, budget)):
         raise WrongStateError(f"{error.message}; retry it with a larger one")
-    named = set(_top_level(state, retry.from_nodes))
-    supplied = {find_node(state, node_id).id for node_id in retry.outputs}
-
-    def resets(member_ids: Collection[str], also: Collection[str] = ()) -> Iterator[Reset]:
-        members = {node_id: plan.nodes[node_id] for node_id in member_ids}
-        also = supplied.intersection(members).union(also)
-        own, rest = _to_redo(members, state, router, named.intersection(members), also)
-        undone = (node_id for node_id in rest if state.nodes[node_id].status == COMPLETED)
-        renewed = with_descendants(members, undone)
-        for node_id in _in_order(members, own | rest)[::-1]:
-            children = state.nodes[node_id].children or []
-            # A parent whose own input stands goes on with the children that it has.
-            goes_on = node_id in own and node_id not in supplied
-            if goes_on and children and members[node_id].grows == "agent":
-                # What it has told the model of earlier turns stands.
-                children = from_last_turn(children)
-            kept = [*resets(children)] if goes_on else []
-            if goes_on and not kept and members[node_id].grows == "each":
-                kept = [
-                    *resets(children, [child for child in children if state.nodes[child].error])
-                ]
-            error = state.nodes[node_id].error
-            if goes_on and not kept and error and error.reason == "MAX_ITERATIONS":
-                raise WrongStateError(
-                    f"{quote(node_id)} has reached its maximum, and could only start afresh: "
-                    f"give `from` as {quote(node_id.partition('/')[0])} if that is wanted"
-                )
-            yield from kept
-            drops_children = bool(children) and not goes_on
-            yield Reset(node_id, drops_children, drops_children or node_id in renewed)
-
-    found = [*resets([name for name, node in plan.nodes.items() if not node.parent])]
+    planner = _RetryPlanner(plan, state, router, retry)
+    found, _ = planner.resets([name for name, node in plan.nodes.items() if not node.parent])
     if state.status == RUN_COMPLETED and not found:
         raise WrongStateError("the run is completed: say from which node it should run again")
-    redo = {reset.node_id for reset in found}
-    to_run = redo - supplied
-    for node_id, output in retry.outputs.items():
-        if "/" in node_id and node_id not in redo:
-            raise WrongStateError(f"node {quote(node_id)} is not among those that would run again")
-        _check_supplied(
-            plan.nodes[node_id], state.nodes[node_id], output, to_run, plan.spec.templates
+    for node_id in sorted(retry.outputs.keys() - {reset.node_id for reset in found}):
+        raise WrongStateError(
+            f"node {quote(node_id)} cannot be given an output, since its parent is kept as it is "
+            "or starts afresh: retry without one, or fork the run with other params"
         )
     return found
 
 
-def check_extension(
-    plan: Plan, state: RunState, added: Mapping[str, PlannedNode], author: str
-) -> None:
-    """Refuses nodes that an earlier approval would seem to cover."""
+class _RetryPlanner:
+    def __init__(self, plan: Plan, state: RunState, router: Router, retry: Retry) -> None:
+        self._plan = plan
+        self._state = state
+        self._router = router
+        self._outputs = retry.outputs
+        self._named = set(top_level(state, retry.from_nodes))
+        self._supplied = {find_node(state, node_id).id for node_id in retry.outputs}
+
+    def resets(
+        self, member_ids: Collection[str], also: Collection[str] = ()
+    ) -> tuple[list[Reset], bool]:
+        """For one graph's nodes. It also says whether they do more than the same failed work."""
+        nodes = self._state.nodes
+        members = {node_id: self._plan.nodes[node_id] for node_id in member_ids}
+        named, supplied = self._named.intersection(members), self._supplied.intersection(members)
+        own, rest = to_redo(members, self._state, self._router, named, supplied.union(also))
+        to_run = (own | rest) - supplied
+        for node_id in sorted(supplied):
+            self._check_supplied(members[node_id], to_run)
+
+        changed = self._changed(members, named, rest)
+        changed += [after for node_id in supplied for after in members[node_id].successors]
+        inner: dict[str, list[Reset]] = {}
+        # A parent whose own input stands goes on with the children that it has.
+        for node_id in sorted(own - supplied):
+            inner[node_id], differs = self._resets_inside(members[node_id])
+            changed += [node_id] if differs else []
+
+        lapsed = lapsed_approvals(members, changed, self._router.questions)
+        asked_again = with_descendants(members, lapsed)
+        if lapsed and not self._named:
+            self._check_no_repeat(members, asked_again - own - rest, lapsed)
+        rest |= asked_again
+        undone = (node_id for node_id in rest if nodes[node_id].status == COMPLETED)
+        # Its new key is also what tells a supplied output from one that a fork inherited.
+        renewed = with_descendants(members, undone) | supplied
+        found: list[Reset] = []
+        for node_id in in_order(members, own | rest)[::-1]:
+            goes_on = node_id in inner and node_id not in rest
+            if goes_on and not inner[node_id]:
+                self._check_can_go_on(nodes[node_id])
+            found += inner[node_id] if goes_on else ()
+            drops_children = bool(nodes[node_id].children) and not goes_on
+            found.append(Reset(node_id, drops_children, drops_children or node_id in renewed))
+        return found, bool(changed or supplied)
+
+    def _changed(
+        self, members: Mapping[str, PlannedNode], named: set[str], rest: set[str]
+    ) -> list[str]:
+        """Those that run a second time, other than to try the same failed work again."""
+
+        def changes(node: NodeState) -> bool:
+            if node.id in named:
+                # Nothing before it is redone, and it keeps its key.
+                failed = node.error and node.start_time and not node.children
+                return not (failed and rest.isdisjoint(members[node.id].upstream))
+            return bool(node.start_time) or node.status in (COMPLETED, FAILED)
+
+        # Clean-up runs again with every retry, and so may what merely follows it.
+        clean_up: set[str] = set()
+        for node_id in in_order(members, rest - named):
+            node = members[node_id]
+            follows = clean_up.issuperset(node.upstream) and not (node.condition or node.links)
+            if follows or runs_regardless(node):
+                clean_up.add(node_id)
+        found = [name for name in rest - clean_up if changes(self._state.nodes[name])]
+        # Any other node after it may read what it gives this time.
+        repeated = (name for name in clean_up if changes(self._state.nodes[name]))
+        following = (after for name in repeated for after in members[name].successors)
+        return found + [name for name in following if name not in clean_up]
+
+    def _resets_inside(self, parent: PlannedNode) -> tuple[list[Reset], bool]:
+        nodes = self._state.nodes
+        if not (children := nodes[parent.id].children):
+            return [], False
+        if parent.grows == "agent":
+            # What it has told the model of earlier turns stands.
+            children = from_last_turn(children)
+        found, differs = self.resets(children)
+        if not found and parent.grows == "each":
+            return self.resets(children, [child for child in children if nodes[child].error])
+        return found, differs
+
+    def _check_can_go_on(self, node: NodeState) -> None:
+        if node.error and node.error.kind == ErrorKind.EXHAUSTED:
+            raise WrongStateError(
+                f"{quote(node.id)} has reached its maximum, and could only start afresh: "
+                f"give `from` as {quote(node.id.partition('/')[0])} if that is wanted"
+            )
+
+    def _check_no_repeat(
+        self, members: Mapping[str, PlannedNode], repeated: set[str], lapsed: set[str]
+    ) -> None:
+        """A new answer repeats all that follows it, which a retry without `from` never asks for."""
+        pending = sorted(repeated)
+        while pending:
+            node = self._state.nodes[pending.pop()]
+            pending += node.children or ()
+            if node.status == COMPLETED and acted(node):
+                question = in_order(members, lapsed)[0]
+                raise WrongStateError(
+                    f"{quote(question)} must be asked again, and {quote(node.id)} would then run a "
+                    f"second time: give `from` as {quote(question.partition('/')[0])}, without an "
+                    "output, if that is wanted"
+                )
+
+    def _check_supplied(self, planned: PlannedNode, to_run: set[str]) -> None:
+        node, name = self._state.nodes[planned.id], quote(planned.id)
+        if node.status not in (FAILED, CANCELLED):
+            status = NODE_STATUS_NAMES[node.status]
+            raise WrongStateError(
+                f"node {name} is {status}: only a failed node can be given an output"
+            )
+        if may_ask(planned.spec.type, planned.spec.params, self._plan.spec.templates):
+            raise WrongStateError(
+                f"node {name} needs a person's answer: retry the run to ask again"
+            )
+        if again := next((source for source in planned.upstream if source in to_run), None):
+            raise WrongStateError(f"node {name} follows {quote(again)}, which must run again first")
+        if not node.start_time and (why := self._why_it_would_not_run(planned)):
+            raise WrongStateError(
+                f"node {name} would not have run, so it cannot be given an output ({why}): "
+                "retry without one, or from a node before it"
+            )
+        if planned.type and not planned.child and (check := planned.type.output_check):
+            for mismatch in check.mismatches(decode(self._outputs[node.id])):
+                raise InvalidRequestError(f"node {name}: {mismatch.describe('output')}")
+
+    def _why_it_would_not_run(self, planned: PlannedNode) -> str:
+        try:
+            skip = self._router.decide(planned)
+        except EvaluationError as error:
+            return str(error)
+        return skip.message if skip else ""
 
 
-def inheritance(
-    plan: Plan,
-    earlier: RunState,
-    earlier_graph: GraphSpec,
-    values: Mapping[str, bytes],
-    secrets: Secrets,
-    from_nodes: Collection[str],
-) -> Inherit:
-    """`plan` is the fork's: the same nodes as the earlier run's, with other params or input."""
-    before, after = RunScope(earlier, values, secrets), RunScope(earlier, values, secrets)
-    after.top.input = plan.spec.input
-    new_input = encode(before.top.input) != encode(after.top.input)
-    old_params = {node.id: node.params for node in earlier_graph.nodes}
-    changed = [
-        node_id
-        for node_id, node in plan.nodes.items()
-        if encode(node.spec.params) != encode(old_params[node_id])
-        or (new_input and _as_seen_in(before, node) != _as_seen_in(after, node))
-    ]
-    # A person agreed to what was to follow then, not to what follows now.
-    # What the earlier run has yet to do, it may still do, and one approval covers it only once.
-    pending = [name for name in plan.nodes if earlier.nodes[name].status not in SETTLED]
-    affected: set[str] = set()
-    fresh = {*changed, *pending}
-    while fresh:
-        affected = with_descendants(plan.nodes, affected | fresh)
-        before_them = with_ancestors(plan.nodes, affected) - affected
-        fresh = {name for name in before_them if _may_ask(plan.nodes[name], plan.spec.templates)}
-    router = Router(plan, earlier, before)
-    own, rest = _to_redo(plan.nodes, earlier, router, _top_level(earlier, from_nodes))
-    redo = own | rest | affected
-
-    def inherit(node: NodeState) -> Inherited:
-        output, metadata = before.text(node.output), node.metadata.encode()
-        failures = before.text(node.failed_items)
-        return Inherited(
-            node.id, node.status, output, metadata, node.error, node.skip_reason, failures
-        )
-
-    kept = _in_order(plan.nodes, plan.nodes.keys() - redo)
-    return Inherit([inherit(earlier.nodes[node_id]) for node_id in kept])
+def acted(node: NodeState) -> bool:
+    """Whether it has begun work that is not safe to repeat."""
+    return bool(node.start_time) and not node.idempotent
 
 
-def _top_level(state: RunState, node_ids: Collection[str]) -> Collection[str]:
+def top_level(state: RunState, node_ids: Collection[str]) -> Collection[str]:
     for node_id in node_ids:
         if "/" in find_node(state, node_id).id:
             raise InvalidRequestError(f"from cannot name a child such as {quote(node_id)}")
     return node_ids
 
 
-def _to_redo(
+def to_redo(
     members: Mapping[str, PlannedNode],
     state: RunState,
     router: Router,
@@ -184,52 +243,5 @@ def _to_redo(
     return unfinished - rest, rest
 
 
-def _check_supplied(
-    planned: PlannedNode,
-    node: NodeState,
-    output: bytes,
-    redo: set[str],
-    templates: Mapping[str, Json],
-) -> None:
-    name = quote(node.id)
-    if node.status not in (FAILED, CANCELLED):
-        status = NODE_STATUS_NAMES[node.status]
-        raise WrongStateError(f"node {name} is {status}: only a failed node can be given an output")
-    if _may_ask(planned, templates):
-        raise WrongStateError(f"node {name} needs a person's answer: retry the run to ask again")
-    if again := next((source for source in planned.upstream if source in redo), None):
-        raise WrongStateError(f"node {name} follows {quote(again)}, which must run again first")
-    if planned.type and not planned.child and (check := planned.type.output_check):
-        for mismatch in check.mismatches(decode(output)):
-            raise InvalidRequestError(f"node {name}: {mismatch.describe('output')}")
-
-
-def _as_seen_in(scope: RunScope, node: PlannedNode) -> list[bytes | None]:
-    """All that the input can decide about a node."""
-    readers: list[tuple[Callable[[Scope], Json], str]]
-    readers = [
-        (link.condition.evaluate, link.source) for link in node.links or () if link.condition
-    ]
-    readers += [(node.condition.evaluate, "")] if node.condition else []
-    readers += [(node.items, "")] if node.items else []
-    if node.child:
-        # What its children would see is not worth working out.
-        written = encode([node.spec.params, node.spec.until])
-        readers += [(lambda within: within.root("input"), "")] if b"input" in written else []
-    elif node.template:
-        readers.append((node.template.render, ""))
-    seen: list[bytes | None] = []
-    for read, source in readers:
-        try:
-            seen.append(encode(read(scope.at(node, source))))
-        except EvaluationError:
-            seen.append(None)
-    return seen
-
-
-def _may_ask(node: PlannedNode, templates: Mapping[str, Json]) -> bool:
-    return may_ask(node.spec.type, node.spec.params, templates)
-
-
-def _in_order(nodes: Mapping[str, PlannedNode], chosen: Collection[str]) -> list[str]:
+def in_order(nodes: Mapping[str, PlannedNode], chosen: Collection[str]) -> list[str]:
     return [node_id for layer in layers(nodes) for node_id in layer if node_id in chosen]

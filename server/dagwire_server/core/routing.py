@@ -1,10 +1,13 @@
 """Whether a node runs, once everything that it waits for has settled."""
 
+from functools import cached_property
 from typing import NamedTuple
 
+from dagwire_server.core.questions import Questions, is_rejected, is_supplied
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, COMPLETED, FAILED, SKIPPED
+from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Link, Plan, PlannedNode
 from dagwire_server.values import quote
 
@@ -27,10 +30,12 @@ class Router:
         self._planned = plan.nodes
         self._nodes = state.nodes
         self._scope = scope
+        self.questions = Questions(plan, state)
+        self._void: dict[str, Skip | None] = {}
 
     def decide(self, node: PlannedNode) -> Skip | None:
         """None lets the node run. Raises EvaluationError if a condition cannot be evaluated."""
-        if node.links or not self._all_completed(node.upstream):
+        if node.links or self._supplied or not self._all_completed(node.upstream):
             skip = self._follow_edges(node) or self._check_needs(node)
             if skip:
                 return skip
@@ -40,13 +45,42 @@ class Router:
 
     def fails_run(self, node_id: str) -> bool:
         """For a child: whether it fails its parent."""
-        planned = self._planned[node_id]
-        outcome = self._outcome(node_id)
-        return (
-            self._nodes[node_id].status in (FAILED, CANCELLED)
-            and not planned.spec.allow_failure
-            and not (outcome == "rejected" and outcome in planned.handled)
-        )
+        if self._nodes[node_id].status not in (FAILED, CANCELLED):
+            return False
+        planned, outcome = self._planned[node_id], self._outcome(node_id)
+        if outcome == "rejected":
+            # A sub-graph that completed would let the rejection through to what follows it.
+            in_sub_graph = planned.parent and self._planned[planned.parent].grows == "graph"
+            excused = planned.spec.allow_failure and not in_sub_graph
+            return not (excused or outcome in planned.handled)
+        if not planned.spec.allow_failure:
+            return True
+        # An unanswered question excuses nothing, though an edge may lead to another way out.
+        return outcome not in planned.handled and self.questions.lacks_answer(node_id)
+
+    def voided(self, node_id: str) -> Skip | None:
+        """For a node that was settled ahead of its turn: the skip that its turn has brought.
+
+        Such a node stands for a skipped one. Otherwise cancelling it, or supplying its output,
+        would lead round whatever comes before it.
+        """
+        if not self._is_early(node_id):
+            return None
+        # Sources first, and without recursion, since a cancel can leave a long chain of these.
+        pending = [node_id]
+        while pending:
+            if (planned := self._planned[pending[-1]]).id in self._void:
+                pending.pop()
+            elif sources := [
+                up for up in planned.upstream if up not in self._void and self._is_early(up)
+            ]:
+                pending += sources
+            else:
+                try:
+                    self._void[planned.id] = self.decide(planned)
+                except EvaluationError as error:
+                    self._void[planned.id] = Skip(str(error))
+        return self._void[node_id]
 
     def cut_by(self, node: PlannedNode, failed_node: str) -> Skip | None:
         """The skip of a node that follows a failure, found without evaluating anything."""
@@ -56,6 +90,17 @@ class Router:
                     skip = self._skip_after(source)
                     return skip._replace(message=f"{skip.message}, and fail_fast stopped the run")
         return None
+
+    @cached_property
+    def _supplied(self) -> set[str]:
+        """Only a retry makes such nodes, and each retry has a new router."""
+        return {node.id for node in self._nodes.values() if node.generation and is_supplied(node)}
+
+    def _is_early(self, node_id: str) -> bool:
+        node = self._nodes[node_id]
+        if node.status == CANCELLED:
+            return not node.start_time and self._planned[node_id].spec.allow_failure
+        return node_id in self._supplied
 
     def _all_completed(self, node_ids: list[str]) -> bool:
         nodes = self._nodes
@@ -115,7 +160,8 @@ class Router:
             for source in sorted(node.needs - expected)
             if self._nodes[source].status == SKIPPED
             or self.fails_run(source)
-            or self._outcome(source) == "rejected"
+            or self._withholds(source)
+            or self.voided(source)
         ]
         if not missing:
             return None
@@ -127,23 +173,34 @@ class Router:
 
     def _outcome(self, node_id: str) -> str:
         node = self._nodes[node_id]
-        if node.status == FAILED and node.error and node.error.reason == "REJECTED":
+        if is_rejected(node):
             return "rejected"
         return _ENDED.get(node.status, "")
 
+    def _withholds(self, node_id: str) -> bool:
+        """Whether it ended without an approval that it was to bring."""
+        node = self._nodes[node_id]
+        return is_rejected(node) or (
+            node.status in (FAILED, CANCELLED) and self.questions.lacks_answer(node_id)
+        )
+
     def _ended_as(self, source: str, on: str) -> bool:
         outcome, planned = self._outcome(source), self._planned[source]
-        if outcome == on:
-            return True
-        return (
+        excused = (
             on == "completed"
             and planned.spec.allow_failure
             and self._nodes[source].status in (FAILED, CANCELLED)
-            and outcome != "rejected"
             and "failed" not in planned.handled
+            and not self._withholds(source)
         )
+        return (outcome == on or excused) and not self.voided(source)
 
     def _skip_after(self, source: str, on: str = "completed") -> Skip:
+        if skip := self.voided(source):
+            message = f"the turn of {quote(source)} never came"
+            if cause := skip.failed_node or skip.cause_node:
+                message += f" because of {quote(cause)}"
+            return Skip(message, source, source if self.fails_run(source) else skip.failed_node)
         node = self._nodes[source]
         failed_node = source if self.fails_run(source) else node.failed_upstream
         message = f"{quote(source)} {_ENDED[node.status]}"

@@ -48,11 +48,16 @@ def fixed_params(tool: Json, catalogue: Catalogue, limits: Limits) -> Template:
     )
 
 
-def may_ask(node_type: str, params: Json, templates: Mapping[str, Json]) -> bool:
+def may_ask(
+    node_type: str, params: Json, templates: Mapping[str, Json], *, in_agents: bool = True
+) -> bool:
     """Whether a node is a question for a person, or can have one among its children."""
     pending, seen = [(node_type, params)], set()
+    askers = {"human", "agent"} if in_agents else {"human"}
     while pending:
         node_type, params = pending.pop()
+        if node_type == "agent" and not in_agents:
+            continue
         params = params if isinstance(params, dict) else {}
         if node_type == "human" or (node_type in ("agent", "graph") and "$literal" in params):
             return True
@@ -66,7 +71,7 @@ def may_ask(node_type: str, params: Json, templates: Mapping[str, Json]) -> bool
             body = templates.get(name, {}) if name else params.get("graph")
             if isinstance(body, dict):
                 pending += [(node["type"], node.get("params")) for node in body.get("nodes", ())]
-            elif {"human", "agent"}.intersection(map(str, params.get("allow_types", ()))):
+            elif askers.intersection(map(str, params.get("allow_types", ()))):
                 return True
     return False
 

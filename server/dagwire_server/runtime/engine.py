@@ -125,7 +125,14 @@ class Engine:
         return await self._sender.send(command, receipt_for(request_id, (run_id, command), run_id))
 
     async def extend(
-        self, run_id: str, graph: GraphSpec | None, request_id: str, *, close: bool, wait: bool
+        self,
+        run_id: str,
+        graph: GraphSpec | None,
+        request_id: str,
+        *,
+        close: bool,
+        wait: bool,
+        author: str = "",
     ) -> tuple[RunStatus, list[NodeState]]:
         """With `wait`, it also gives the new nodes as they then stand."""
         extension = RunSpec(graph, {}) if graph else None
@@ -133,7 +140,7 @@ class Engine:
         if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
             extension.dry_outputs = (await self.history.view(run_id)).spec.dry_outputs
             await self.intake.pin_templates(self.compiler.lenient().plan(extension))
-        status = await self._sender.send(Extend(extension, close), receipt)
+        status = await self._sender.send(Extend(extension, close, author), receipt)
         if not wait:
             return status, []
         node_ids = [node.id for node in graph.nodes] if graph else []

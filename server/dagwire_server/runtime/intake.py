@@ -9,11 +9,18 @@ import msgspec
 
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.core.commands import Extend
+from dagwire_server.core.fork import inheritance
 from dagwire_server.core.machine import Machine, whole_spec
-from dagwire_server.core.rework import find_node, inheritance
+from dagwire_server.core.questions import FORKED_FROM
+from dagwire_server.core.rework import find_node
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
-from dagwire_server.errors import InvalidRequestError, NotFoundError, OverloadedError
+from dagwire_server.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    NotPermittedError,
+    OverloadedError,
+)
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Plan
@@ -28,9 +35,12 @@ from dagwire_server.runtime.residents import Residents
 from dagwire_server.runtime.run import Standing
 from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.interface import Receipt, Store
-from dagwire_server.store.library import TemplateRef
+from dagwire_server.store.library import ScheduleRecord, TemplateRef
 from dagwire_server.telemetry.observer import Observer
 from dagwire_server.values import Json, decode, encode, quote
+
+STARTER = "dagwire.starter"
+"""The label by which a token with the role `start` owns a run."""
 
 _Result = TypeVar("_Result")
 _Prepared: TypeAlias = tuple[Machine, bytes]
@@ -42,6 +52,9 @@ class Submission(NamedTuple):
     dry_outputs: dict[str, Json] | None = None
     submitter: str = ""
     traceparent: str = ""
+    starter: str = ""
+    latest_only: bool = False
+    """Whether a template's older versions are refused."""
 
     async def read(self, reader: Callable[[], _Result]) -> _Result:
         """Call a function that reads this submission: off the event loop, if it is large."""
@@ -101,24 +114,38 @@ class Intake:
         return await self._admit(*await submission.read(prepare))
 
     async def submit_template(
-        self, wanted: TemplateRef, submission: Submission, request_id: str, schedule: str = ""
+        self,
+        wanted: TemplateRef,
+        submission: Submission,
+        request_id: str,
+        schedule: ScheduleRecord | None = None,
     ) -> Started:
         """`submission` has all but the source."""
 
         async def prepare() -> _Prepared:
-            template = await self._library.read_template(wanted)
+            latest = TemplateRef(wanted.name)
+            template = await self._library.read_template(
+                latest if submission.latest_only else wanted
+            )
+            if wanted.version not in (0, template.version):
+                raise NotPermittedError(
+                    f"the role start submits only the latest version of {quote(wanted.name)}: "
+                    "leave out the version"
+                )
             whole = submission._replace(source=template.document)
             plan = await self.check(whole)
             plan.spec.trace = self._observer.begin_trace(submission.traceparent)
             plan.spec.origin |= {
                 "dagwire.template": template.name,
                 "dagwire.template_version": str(template.version),
-                **({"dagwire.schedule": schedule} if schedule else {}),
+                **({"dagwire.schedule": schedule.name} if schedule else {}),
             }
+            if schedule and schedule.author:
+                plan.spec.authors = (schedule.author,)
             return await whole.read(lambda: self._begin(plan))
 
         given = parse_json_field(submission.input_json, "input_json", self._compiler.limits)
-        content = schedule or ("template", wanted, given, submission.dry_outputs)
+        content = schedule.name if schedule else ("template", wanted, given, submission.dry_outputs)
         return await self._start_once(prepare, receipt_for(request_id, content))
 
     async def fork(self, fork: Fork, request_id: str, submitter: str, traceparent: str) -> Started:
@@ -134,7 +161,7 @@ class Intake:
         return await self._start_once(prepare, receipt_for(request_id, ("fork", fork)))
 
     async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
-        source, input_json, dry_outputs, submitter, _ = submission
+        source, input_json, dry_outputs, submitter, *_ = submission
 
         def compile_source() -> Plan:
             compiler = self._compiler.for_run(dry=dry_outputs is not None)
@@ -156,6 +183,8 @@ class Intake:
                     raise InvalidRequestError(f"dry_run: the graph has no node {quote(node_id)}")
             plan.spec.dry_outputs, plan.spec.origin = dry_outputs, {"dagwire.dry_run": "true"}
         plan.spec.origin |= _label_for(submitter)
+        if submission.starter:
+            plan.spec.origin[STARTER] = submission.starter
         if plan.templates:
             await self.pin_templates(plan)
         return plan
@@ -232,8 +261,10 @@ class Intake:
             document.decode(), encode(given).decode()
         )
         plan.spec.templates, plan.spec.dry_outputs = dict(spec.templates), spec.dry_outputs
-        plan.spec.origin = spec.origin | {"dagwire.forked_from": earlier.run_id}
-        plan.spec.origin.pop("dagwire.schedule", None)
+        plan.spec.origin = spec.origin | {FORKED_FROM: earlier.run_id}
+        for label in ("dagwire.schedule", SUBMITTER, STARTER):
+            plan.spec.origin.pop(label, None)
+        plan.spec.authors = (*sorted(earlier.authors),)
         return plan
 
     def _begin_fork(

@@ -25,7 +25,9 @@ def receipt_for(request_id: str, content: object, subject: str = "") -> Receipt:
 def check_same(holder: Receipt, receipt: Receipt) -> Receipt:
     """`holder` has the request id. It is given back if it stands for the same request."""
     if holder.fingerprint != receipt.fingerprint:
-        message = f"request_id {quote(receipt.request_id)} was already used for other content"
+        # The server may have put lines of its own before what the caller sent.
+        given = receipt.request_id.rpartition("\n")[2]
+        message = f"request_id {quote(given)} was already used for other content"
         raise RequestIdReusedError(message)
     return holder
 

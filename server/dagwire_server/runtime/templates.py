@@ -124,6 +124,6 @@ class Templates:
         request_id = f"schedule\n{schedule.name}\n{due_time}"
         template = TemplateRef(schedule.template, schedule.version)
         started = await self._intake.submit_template(
-            template, Submission("", schedule.input_json), request_id, schedule.name
+            template, Submission("", schedule.input_json), request_id, schedule
         )
         return schedule._replace(last_run_id=started.run_id)

@@ -40,6 +40,8 @@ class ScheduleRecord(NamedTuple):
     last_run_id: str = ""
     last_problem: str = ""
     input_json: str = ""
+    author: str = ""
+    """The name of the token that saved it."""
 
 
 class Library(Protocol):

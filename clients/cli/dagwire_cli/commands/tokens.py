@@ -21,7 +21,9 @@ async def create(
     role: Annotated[
         list[str],
         typer.Option(
-            "--role", metavar="ROLE", help="submit, watch, approve, work or admin. Repeatable."
+            "--role",
+            metavar="ROLE",
+            help="start, submit, watch, approve, work or admin. Repeatable.",
         ),
     ],
     namespace: Namespace = "",

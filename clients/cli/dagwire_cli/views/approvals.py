@@ -53,6 +53,8 @@ def in_full(request: Approval) -> Iterator[str]:
         yield f"  approvers: {', '.join(request.approvers)}"
     if request.barred:
         yield f"  barred, as the run's submitter: {request.barred}"
+    if request.also_barred:
+        yield f"  barred, having changed what the run does: {', '.join(request.also_barred)}"
     yield f"  approval id: {request.approval_id}"
 
 
@@ -88,6 +90,9 @@ def how_to_go_on(
             yield f"    add --by with one of: {names}{more}"
         if request.barred:
             yield f"    somebody other than {request.barred}, who submitted the run, must answer"
+        if request.also_barred:
+            names = ", ".join(request.also_barred[:_APPROVERS_SHOWN])
+            yield f"    it cannot be answered by {names}, who changed what the run does"
         if request.schema is not None:
             yield f"    to approve, add --data with JSON that fits {fit(to_json(request.schema))}"
     if len(requests) > _REQUESTS_SHOWN or any(each.context is not None for each in requests):

@@ -1368,7 +1368,9 @@ class RespondApprovalRequest(_message.Message):
     comment: _builtins.str
     """Up to 4,096 characters."""
     data_json: _builtins.str
-    """Up to 256 KiB that fit the request's schema. An approval without any is checked as `{}`."""
+    """Up to 256 KiB that fit the request's schema. An approval without any is checked as `{}`.
+    For an agent's tool call: an object of the arguments to change.
+    """
     request_id: _builtins.str
     """As in SubmitGraphRequest."""
     def __init__(

@@ -274,7 +274,8 @@ class EngineServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExtendGraph(self, request, context):
-        """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+        """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+        but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
         Bad nodes are refused as by SubmitGraph.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -312,7 +313,7 @@ class EngineServiceServicer:
 
     def RetryRun(self, request, context):
         """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-        everything after them; the rest is kept.
+        everything after them; the rest is kept. Only the same failed work keeps its approval.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -320,7 +321,8 @@ class EngineServiceServicer:
 
     def ForkRun(self, request, context):
         """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-        reused, except for what the changes affect.
+        reused, except for what the changes affect, and for approvals of any work that is to run. It is
+        refused if it would repeat a node that is running and not idempotent, unless it names that.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

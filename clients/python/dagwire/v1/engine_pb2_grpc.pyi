@@ -72,7 +72,8 @@ class EngineServiceStub:
     changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
     """
     ExtendGraph: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ExtendGraphRequest, _engine_pb2.ExtendGraphResponse]
-    """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+    """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+    but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
     Bad nodes are refused as by SubmitGraph.
     """
     ListApprovals: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ListApprovalsRequest, _engine_pb2.ListApprovalsResponse]
@@ -87,11 +88,12 @@ class EngineServiceStub:
     """Lets a paused run go on."""
     RetryRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.RetryRunRequest, _engine_pb2.RetryRunResponse]
     """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-    everything after them; the rest is kept.
+    everything after them; the rest is kept. Only the same failed work keeps its approval.
     """
     ForkRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ForkRunRequest, _engine_pb2.ForkRunResponse]
     """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-    reused, except for what the changes affect.
+    reused, except for what the changes affect, and for approvals of any work that is to run. It is
+    refused if it would repeat a node that is running and not idempotent, unless it names that.
     """
     DeleteRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.DeleteRunRequest, _engine_pb2.DeleteRunResponse]
     """Deletes a run that has ended, with its events, values and request ids."""
@@ -169,7 +171,8 @@ class EngineServiceAsyncStub(EngineServiceStub):
     changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
     """
     ExtendGraph: _aio.UnaryUnaryMultiCallable[_engine_pb2.ExtendGraphRequest, _engine_pb2.ExtendGraphResponse]  # type: ignore[assignment]
-    """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+    """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+    but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
     Bad nodes are refused as by SubmitGraph.
     """
     ListApprovals: _aio.UnaryUnaryMultiCallable[_engine_pb2.ListApprovalsRequest, _engine_pb2.ListApprovalsResponse]  # type: ignore[assignment]
@@ -184,11 +187,12 @@ class EngineServiceAsyncStub(EngineServiceStub):
     """Lets a paused run go on."""
     RetryRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.RetryRunRequest, _engine_pb2.RetryRunResponse]  # type: ignore[assignment]
     """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-    everything after them; the rest is kept.
+    everything after them; the rest is kept. Only the same failed work keeps its approval.
     """
     ForkRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.ForkRunRequest, _engine_pb2.ForkRunResponse]  # type: ignore[assignment]
     """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-    reused, except for what the changes affect.
+    reused, except for what the changes affect, and for approvals of any work that is to run. It is
+    refused if it would repeat a node that is running and not idempotent, unless it names that.
     """
     DeleteRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.DeleteRunRequest, _engine_pb2.DeleteRunResponse]  # type: ignore[assignment]
     """Deletes a run that has ended, with its events, values and request ids."""
@@ -323,7 +327,8 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _engine_pb2.ExtendGraphRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.ExtendGraphResponse, _abc.Awaitable[_engine_pb2.ExtendGraphResponse]]:
-        """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+        """Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+        but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
         Bad nodes are refused as by SubmitGraph.
         """
 
@@ -368,7 +373,7 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.RetryRunResponse, _abc.Awaitable[_engine_pb2.RetryRunResponse]]:
         """Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-        everything after them; the rest is kept.
+        everything after them; the rest is kept. Only the same failed work keeps its approval.
         """
 
     @_abc_1.abstractmethod
@@ -378,7 +383,8 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.ForkRunResponse, _abc.Awaitable[_engine_pb2.ForkRunResponse]]:
         """Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-        reused, except for what the changes affect.
+        reused, except for what the changes affect, and for approvals of any work that is to run. It is
+        refused if it would repeat a node that is running and not idempotent, unless it names that.
         """
 
     @_abc_1.abstractmethod

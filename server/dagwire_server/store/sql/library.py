@@ -34,11 +34,11 @@ _ORPHANED_SCHEDULE = """
 """
 _SCHEDULES = f"SELECT {', '.join(ScheduleRecord._fields)} FROM ns.schedules"
 _SAVE_SCHEDULE = """
-    INSERT INTO ns.schedules AS saved VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+    INSERT INTO ns.schedules AS saved VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
     ON CONFLICT (name) DO UPDATE SET
         template = excluded.template, version = excluded.version, cron = excluded.cron,
         time_zone = excluded.time_zone, allow_overlap = excluded.allow_overlap,
-        input_json = excluded.input_json,
+        input_json = excluded.input_json, author = excluded.author,
         next_time = CASE
             WHEN saved.cron = excluded.cron AND saved.time_zone = excluded.time_zone
                 AND saved.next_time > 0

@@ -118,8 +118,8 @@ class ExecGoRoutes:
         return self._indexes[namespace]
 
     async def _readers_namespace(self, request: Request) -> str:
-        """Whoever may call GetRun may read tasks, which show a part of what it shows."""
-        await self._service.bind(request.authorization, "GetRun")
+        """Whoever may list every run may read tasks, which show a part of what runs show."""
+        await self._service.bind(request.authorization, "ListRuns")
         get_caller = await self._service.bind(request.authorization, "GetCaller")
         caller: access_pb2.GetCallerResponse = await get_caller(access_pb2.GetCallerRequest())
         return caller.token.namespace
