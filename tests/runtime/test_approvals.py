@@ -70,7 +70,7 @@ async def test_a_rejection_never_takes_the_plain_edges(client, handled):
 
 
 async def test_a_timeout_takes_no_plain_edge_and_no_late_answer(client):
-    run = await ended(client, (await client.submit(gated(timeout=30))).id)
+    run = await ended(client, (await client.submit(gated(timeout="30ms"))).id)
     assert (run.error.reason, run.nodes["ship"].status) == ("TIMEOUT", "skipped")
     assert not await inbox(client, run.id)
     with pytest.raises(dagwire.ConflictError, match="failed"):
