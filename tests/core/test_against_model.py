@@ -61,7 +61,7 @@ def test_a_log_with_a_gap_or_an_illegal_step_is_refused():
 
 
 def test_an_answer_after_the_deadline_is_refused_although_no_timer_has_rung():
-    graph = {"nodes": [{"id": "a", "type": "human", "params": {"prompt": "?"}}], "deadline": 5}
+    graph = {"nodes": [{"id": "a", "type": "human", "params": {"prompt": "?"}}], "deadline": "5ms"}
     machine = Simulator(graph, Random(0)).machine
     machine.handle(Advance(), 1000)
     with pytest.raises(WrongStateError, match="deadline"):

@@ -213,6 +213,10 @@ async def test_after_a_crash_it_goes_on_from_the_last_finished_call(
         (agent("${{ input.tool }}"), "NOT_ALLOWED"),
         (agent({"template": "absent"}), "UNKNOWN_TEMPLATE"),
         (agent({"template": "any", "params": {"k": "${{ secrets.KEY }}"}}), "NOT_ALLOWED"),
+        (
+            agent({"type": "http", "params": {"headers": {"k": "${{ secrets.KEY }}"}}}),
+            "NOT_ALLOWED",
+        ),
         (agent({"type": "file", "params": {"acton": "read"}}), "INVALID_PARAMS"),
         (agent({"mcp": "time"}, {"mcp": "time", "approval": True}), "INVALID_PARAMS"),
     ],

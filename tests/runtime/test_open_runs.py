@@ -55,7 +55,7 @@ async def test_a_wait_is_for_its_own_nodes_which_may_follow_running_ones(client)
         (graph(node("fine"), node("b", depends_on="gone")), "UNKNOWN_DEPENDENCY"),
         (graph(node("b", depends_on=["a", "c"]), node("c", depends_on="b")), "CYCLE"),
         (graph(node("fine"), edges=[edge("fine", "a")]), "NOT_ALLOWED"),
-        (graph(node("fine"), deadline=1), "NOT_ALLOWED"),
+        (graph(node("fine"), deadline="1ms"), "NOT_ALLOWED"),
         (graph(node("b", "graph", {"template": "absent"})), "UNKNOWN_TEMPLATE"),
     ],
 )
@@ -80,7 +80,7 @@ async def test_only_an_open_run_can_be_extended(client):
 
 @pytest.mark.parametrize(
     ("fields", "ending"),
-    [({"idle_timeout": 50}, "workflow_completed"), ({"deadline": 50}, "workflow_failed")],
+    [({"idle_timeout": "50ms"}, "workflow_completed"), ({"deadline": "50ms"}, "workflow_failed")],
 )
 async def test_an_idle_run_ends_by_itself(client, fields, ending):
     run = await client.submit(OPEN | fields)

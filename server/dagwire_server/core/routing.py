@@ -158,10 +158,8 @@ class Router:
         missing = [
             self._skip_after(source)
             for source in sorted(node.needs - expected)
-            if self._nodes[source].status == SKIPPED
-            or self.fails_run(source)
-            or self._withholds(source)
-            or self.voided(source)
+            if self._is_lost(source)
+            or (self._nodes[source].status == SKIPPED and not self._can_do_without(node, source))
         ]
         if not missing:
             return None
@@ -170,6 +168,17 @@ class Router:
         if self._nodes[skip.cause_node].status == SKIPPED:
             advice += "; give a default with `??` to run without it"
         return skip._replace(message=f"{skip.message}, and {advice}")
+
+    def _is_lost(self, source: str) -> bool:
+        return self.fails_run(source) or self._withholds(source) or bool(self.voided(source))
+
+    def _can_do_without(self, node: PlannedNode, skipped: str) -> bool:
+        """`??` makes up for a branch that was not taken, but never for a failure or a refusal."""
+        others = node.read_instead_of(skipped, self._scope.at(node))
+        return others is not None and not any(
+            self._is_lost(source) or self._nodes[source].failed_upstream
+            for source in (skipped, *others)
+        )
 
     def _outcome(self, node_id: str) -> str:
         node = self._nodes[node_id]

@@ -112,12 +112,27 @@ def agent_problems(
     for index, tool in enumerate(tools_of(params)):
         templated = {hole[3:4] for hole in holes if hole[:2] == ("tools", index)}
         problems = [*_tool_problems(tool, templated, names, catalogue)]
-        if "template" in tool and templated and fixed_params(tool, catalogue, limits).reads.secrets:
-            problems.append(
-                ("NOT_ALLOWED", "its input cannot hold a secret", "name it in the template")
-            )
+        if templated and fixed_params(tool, catalogue, limits).reads.secrets:
+            problems += _secret_problems(tool, catalogue)
         for reason, message, hint in problems:
             yield ParamsProblem(reason, ("tools", index), f"tools[{index}]: {message}", hint)
+
+
+def _secret_problems(tool: Json, catalogue: Catalogue) -> Iterator[tuple[str, str, str]]:
+    """For a tool whose fixed params hold a secret."""
+    if "template" in tool:
+        yield "NOT_ALLOWED", "its input cannot hold a secret", "name it in the template"
+    elif (kind := catalogue.get(type_of(tool))) and not (
+        "parameters" in tool or needs_approval(tool)
+    ):
+        # An address says where the secret goes, and the environment decides what code runs.
+        steering = kind.url_params | ({"env"} if kind.code_params else set())
+        for param in sorted(steering - tool["params"].keys()):
+            yield (
+                "NOT_ALLOWED",
+                f"a model that sets {param} could send the tool's secret anywhere",
+                f"fix {param} in params, narrow the arguments with parameters, or set approval",
+            )
 
 
 def _tool_problems(
