@@ -58,11 +58,15 @@ func (t *Task) result(output any, failure error) *dagwirev1.Result {
 	if deadline, set := t.ctx.Deadline(); set && !time.Now().Before(deadline) {
 		<-t.ctx.Done() // What the handler called can notice a deadline before the context does.
 	}
-	if stopped := context.Cause(t.ctx); stopped != nil {
+	stopped := context.Cause(t.ctx)
+	if stopped != nil {
 		failure = stopped
 	}
 
 	result := t.failure(failure)
+	if stopped != nil {
+		result.Failure.Cause = causeOf(stopped)
+	}
 	var outputErr, metadataErr error
 	result.OutputJson, outputErr = encodeWithin("output", output, t.terms.ValueBytes)
 	result.MetadataJson, metadataErr = t.encodeMetadata()
@@ -70,6 +74,17 @@ func (t *Task) result(output any, failure error) *dagwirev1.Result {
 		result.Failure = writeFailure(err)
 	}
 	return result
+}
+
+// causeOf takes what ended a handler's context, which no handler can choose.
+func causeOf(stopped error) dagwirev1.FailureCause {
+	switch stopped {
+	case errInterrupted:
+		return dagwirev1.FailureCause_FAILURE_CAUSE_SHUTDOWN
+	case errCancelled, context.Canceled:
+		return dagwirev1.FailureCause_FAILURE_CAUSE_HANDLER
+	}
+	return dagwirev1.FailureCause_FAILURE_CAUSE_TIMEOUT
 }
 
 // failure is a result with only an error, if there is one, and what the attempt has spent.
@@ -105,7 +120,7 @@ func writeFailure(err error) *dagwirev1.Failure {
 	if err == nil {
 		return nil
 	}
-	failure := &dagwirev1.Failure{Message: clip(err.Error(), messageBytes)}
+	failure := &dagwirev1.Failure{Message: clip(err.Error(), messageBytes), Cause: dagwirev1.FailureCause_FAILURE_CAUSE_HANDLER}
 	if own := (*NodeError)(nil); errors.As(err, &own) {
 		failure.Reason = clip(own.Reason, nameBytes)
 		failure.Permanent = own.Permanent

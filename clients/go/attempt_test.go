@@ -28,16 +28,18 @@ func TestWhateverAHandlerDoesFailsOnlyItsAttempt(t *testing.T) {
 		handler         Handler
 		reason, message string
 	}{
-		"panic":       {func(context.Context, *Task) (any, error) { panic("boom\xff") }, "", "panic: boom\uFFFD"},
-		"goexit":      {func(context.Context, *Task) (any, error) { runtime.Goexit(); return nil, nil }, "", "exited"},
-		"marshaller":  {giving(explosive{}, nil), "", "while marshalling"},
-		"typed nil":   {giving(nil, (*NodeError)(nil)), "", "nil pointer"},
-		"bad text":    {giving(nil, &NodeError{Reason: "A\xff", Message: "b\xff"}), "A\uFFFD", "b\uFFFD"},
-		"long text":   {giving(nil, errors.New(strings.Repeat("✓", 2<<20))), "", "✓✓"},
-		"wrapped":     {giving(nil, fmt.Errorf("outer: %w", &NodeError{Reason: "OWN"})), "OWN", "outer: OWN"},
-		"not JSON":    {giving(math.NaN(), nil), "INVALID_OUTPUT", "NaN"},
-		"raw garbage": {giving(JSON("\"\xff\""), nil), "INVALID_OUTPUT", "UTF-8"},
-		"too large":   {giving(strings.Repeat("x", 2<<20), nil), "LIMIT_EXCEEDED", "2097154 bytes"},
+		"panic":         {func(context.Context, *Task) (any, error) { panic("boom\xff") }, "", "panic: boom\uFFFD"},
+		"goexit":        {func(context.Context, *Task) (any, error) { runtime.Goexit(); return nil, nil }, "", "exited"},
+		"marshaller":    {giving(explosive{}, nil), "", "while marshalling"},
+		"typed nil":     {giving(nil, (*NodeError)(nil)), "", "nil pointer"},
+		"bad text":      {giving(nil, &NodeError{Reason: "A\xff", Message: "b\xff"}), "A\uFFFD", "b\uFFFD"},
+		"long text":     {giving(nil, errors.New(strings.Repeat("✓", 2<<20))), "", "✓✓"},
+		"wrapped":       {giving(nil, fmt.Errorf("outer: %w", &NodeError{Reason: "OWN"})), "OWN", "outer: OWN"},
+		"not JSON":      {giving(math.NaN(), nil), "INVALID_OUTPUT", "NaN"},
+		"raw garbage":   {giving(JSON("\"\xff\""), nil), "INVALID_OUTPUT", "UTF-8"},
+		"not UTF-8":     {giving(map[string]any{"a": []struct{ B string }{{"\xff"}}}, nil), "INVALID_OUTPUT", "UTF-8"},
+		"engine's word": {giving(nil, errInterrupted), "INTERRUPTED", "shut down"},
+		"too large":     {giving(strings.Repeat("x", 2<<20), nil), "LIMIT_EXCEEDED", "2097154 bytes"},
 		"metadata": {func(_ context.Context, task *Task) (any, error) {
 			task.SetMetadata("k", strings.Repeat("x", metadataBytes))
 			return nil, nil
@@ -54,6 +56,7 @@ func TestWhateverAHandlerDoesFailsOnlyItsAttempt(t *testing.T) {
 		stream.assign(name)
 		result, _ := stream.result()
 		got := result.Failure
+		equal(t, got.GetCause(), dagwirev1.FailureCause_FAILURE_CAUSE_HANDLER)
 		if got.GetReason() != want.reason || !strings.Contains(got.GetMessage(), want.message) || result.OutputJson != nil {
 			t.Errorf("%s: got %.200v", name, result)
 		}
@@ -68,6 +71,13 @@ func TestAnOutputThatComesAfterTheTimeoutIsATimeout(t *testing.T) {
 	stream.say(&dagwirev1.WorkResponse{Assignments: []*dagwirev1.Assignment{{Id: idOf("a"), Type: "work", TimeoutMs: 0.5}}})
 	result, _ := stream.result()
 	equal(t, result.Failure.GetReason(), "TIMEOUT")
+	equal(t, result.Failure.GetCause(), dagwirev1.FailureCause_FAILURE_CAUSE_TIMEOUT)
+}
+
+func TestAReplacementCharacterThatWasMeantIsKept(t *testing.T) {
+	text, err := encode("output", []any{"\uFFFD", JSON(`"\ufffd"`), nil, []byte{0xff}})
+	equal(t, err, nil)
+	equal(t, string(text), "[\"\uFFFD\","+`"\ufffd",null,"/w=="]`)
 }
 
 func TestANodeErrorSetsTheTermsOfTheRetry(t *testing.T) {

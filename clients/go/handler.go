@@ -67,6 +67,7 @@ func announce(types []NodeType) (served []*dagwirev1.ServedType, handlers map[st
 			ParamsSchemaJson: string(each.ParamsSchema),
 			OutputSchemaJson: string(each.OutputSchema),
 			Idempotent:       each.Idempotent,
+			CodeVersion:      codeVersion(),
 		})
 	}
 	return served, handlers, nil

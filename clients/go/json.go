@@ -2,9 +2,11 @@ package dagwire
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"unicode/utf8"
 )
 
@@ -43,7 +45,7 @@ func encode(what string, value any) ([]byte, error) {
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(value)
-	if err == nil && !utf8.Valid(text.Bytes()) {
+	if err == nil && (!utf8.Valid(text.Bytes()) || wasAltered(text.Bytes(), value)) {
 		err = errors.New("it is not valid UTF-8")
 	}
 	if err != nil {
@@ -53,4 +55,45 @@ func encode(what string, value any) ([]byte, error) {
 		return trimmed, nil
 	}
 	return nil, nil
+}
+
+// wasAltered says whether encoding/json has put U+FFFD in the place of bytes that are not UTF-8.
+func wasAltered(text []byte, value any) bool {
+	suspect := bytes.Contains(text, []byte(`\ufffd`)) || bytes.ContainsRune(text, utf8.RuneError)
+	return suspect && hasInvalidText(reflect.ValueOf(value))
+}
+
+func writesItself(kind reflect.Type) bool {
+	pointer := reflect.PointerTo(kind)
+	return pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+// hasInvalidText follows only what encoding/json has followed, which therefore has no cycle.
+func hasInvalidText(value reflect.Value) bool {
+	if !value.IsValid() || writesItself(value.Type()) {
+		return false
+	}
+	found := false
+	switch value.Kind() {
+	case reflect.String:
+		found = !utf8.ValidString(value.String())
+	case reflect.Pointer, reflect.Interface:
+		found = hasInvalidText(value.Elem())
+	case reflect.Slice, reflect.Array:
+		for at := 0; at < value.Len() && !found; at++ {
+			found = hasInvalidText(value.Index(at))
+		}
+	case reflect.Map:
+		for entry := value.MapRange(); !found && entry.Next(); {
+			found = hasInvalidText(entry.Key()) || hasInvalidText(entry.Value())
+		}
+	case reflect.Struct:
+		for _, field := range reflect.VisibleFields(value.Type()) {
+			if field.IsExported() && !field.Anonymous && field.Tag.Get("json") != "-" {
+				member, _ := value.FieldByIndexErr(field.Index)
+				found = found || hasInvalidText(member)
+			}
+		}
+	}
+	return found
 }

@@ -102,12 +102,15 @@ func (l *ledger) interrupt() {
 	defer l.mutex.Unlock()
 	for _, held := range l.held {
 		if held.task != nil {
-			l.settle(held, held.task.failure(errInterrupted))
+			result := held.task.failure(errInterrupted)
+			result.Failure.Cause = causeOf(errInterrupted)
+			l.settle(held, result)
 		}
 	}
 }
 
-// reopen queues every unacknowledged result for a new stream, and gives the ids for its Hello.
+// reopen queues every total and every unacknowledged result for a new stream, and gives the ids
+// for its Hello.
 func (l *ledger) reopen() (ids []*dagwirev1.AttemptId) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
@@ -116,6 +119,8 @@ func (l *ledger) reopen() (ids []*dagwirev1.AttemptId) {
 		ids = append(ids, held.id)
 		if held.result != nil {
 			l.outbox.addResult(held.result)
+		} else {
+			held.task.resendUsage()
 		}
 	}
 	return ids

@@ -15,6 +15,8 @@ const (
 	backlogBytes = 16 << 20
 	// What an item costs beside its own bytes, in a message or in the queue.
 	framingBytes = 8
+	// Totals go beside the queue, so that a backlog of text cannot hold them up.
+	usagesPerMessage = 256
 )
 
 // outbox queues what a worker has to say. It has one queue, so that no result overtakes its own
@@ -27,6 +29,8 @@ type outbox struct {
 	queue   []outgoing
 	backlog int           // The bytes of the updates in the queue.
 	room    chan struct{} // Closed, and dropped, when some of them leave. Nil if nobody waits.
+
+	usages map[attemptKey]*dagwirev1.Update // The latest total of each attempt, until it is sent.
 }
 
 // outgoing is either an update or a result.
@@ -36,7 +40,9 @@ type outgoing struct {
 	bytes  int
 }
 
-func newOutbox() *outbox { return &outbox{filled: make(chan struct{}, 1)} }
+func newOutbox() *outbox {
+	return &outbox{filled: make(chan struct{}, 1), usages: map[attemptKey]*dagwirev1.Update{}}
+}
 
 func (o *outbox) addUpdate(ctx context.Context, update *dagwirev1.Update) error {
 	item := outgoing{update: update, bytes: proto.Size(update) + framingBytes}
@@ -62,10 +68,19 @@ func (o *outbox) addUpdate(ctx context.Context, update *dagwirev1.Update) error 
 	return nil
 }
 
+// setUsage never waits, and counts after a cancel too.
+func (o *outbox) setUsage(id *dagwirev1.AttemptId, total *dagwirev1.Usage) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.usages[keyOf(id)] = &dagwirev1.Update{Id: id, Kind: &dagwirev1.Update_Usage{Usage: total}}
+	o.signal()
+}
+
 func (o *outbox) addResult(result *dagwirev1.Result) {
 	item := outgoing{result: result, bytes: proto.Size(result) + framingBytes}
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
+	delete(o.usages, keyOf(result.Id))
 	o.push(item)
 }
 
@@ -81,7 +96,7 @@ func (o *outbox) dropResults() {
 func (o *outbox) take() *dagwirev1.WorkRequest {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	if len(o.queue) == 0 {
+	if len(o.queue) == 0 && len(o.usages) == 0 {
 		return nil
 	}
 	request := &dagwirev1.WorkRequest{}
@@ -99,6 +114,15 @@ func (o *outbox) take() *dagwirev1.WorkRequest {
 		}
 	}
 	o.queue = slices.Delete(o.queue, 0, taken)
+	room := usagesPerMessage
+	for key, usage := range o.usages {
+		if room--; room < 0 {
+			o.signal()
+			break
+		}
+		request.Updates = append(request.Updates, usage)
+		delete(o.usages, key)
+	}
 	if o.room != nil {
 		close(o.room)
 		o.room = nil

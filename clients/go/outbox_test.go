@@ -24,6 +24,21 @@ func TestResultsShareMessagesUpToTheLimitAndALargerOneGoesAlone(t *testing.T) {
 	equal(t, o.take(), nil)
 }
 
+func TestOnlyTheLatestTotalIsSentAndAgainOnANewStream(t *testing.T) {
+	l := newLedger(context.Background(), nil, nil)
+	task := newTask(l.ctx, &dagwirev1.Assignment{Id: idOf("a")}, l.outbox, nil)
+	l.held[keyOf(task.id)] = &holding{id: task.id, task: task}
+	task.Spend(Usage{Cost: 1})
+	task.Spend(Usage{Cost: 2})
+	for range 2 {
+		updates := l.outbox.take().Updates
+		equal(t, len(updates), 1)
+		equal(t, updates[0].GetUsage().Cost, 3)
+		equal(t, l.outbox.take(), nil)
+		l.reopen()
+	}
+}
+
 func TestAnUpdateWaitsForRoomOrForItsContext(t *testing.T) {
 	o := newOutbox()
 	output := &dagwirev1.NodeOutput{Text: strings.Repeat("x", backlogBytes)}

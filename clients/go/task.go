@@ -99,6 +99,15 @@ func (t *Task) Spend(usage Usage) {
 		OutputTokens: t.usage.GetOutputTokens() + usage.OutputTokens,
 		Cost:         t.usage.GetCost() + usage.Cost,
 	}
+	t.outbox.setUsage(t.id, t.usage)
+}
+
+func (t *Task) resendUsage() {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.usage != nil {
+		t.outbox.setUsage(t.id, t.usage)
+	}
 }
 
 // Progress tells watchers how far the node is, from 0 to 1. A negative fraction is unknown.

@@ -32,8 +32,9 @@ async def context(ctx):
 async def fail(ctx):
     if ctx.attempt <= ctx.params["times"]:
         retryable = not ctx.params.get("permanent")
+        reason = ctx.params.get("reason", "REFUSED")
         raise dagwire.NodeError(
-            "told to fail", reason="REFUSED", output={"left": 1}, retryable=retryable
+            "told to fail", reason=reason, output={"left": 1}, retryable=retryable
         )
     return ctx.attempt
 
@@ -50,11 +51,13 @@ async def big(ctx):
 
 @dagwire.node(f"{PREFIX}hold")
 async def hold(ctx):
+    ctx.spend(cost=1)
     ctx.stream("holding")
     try:
         while not Path(ctx.params["path"]).exists():
             await asyncio.sleep(0.01)
     except asyncio.CancelledError:
+        ctx.spend(cost=2)
         Path(f"{ctx.params['path']}.stopped").touch()
         raise
     return ctx.attempt

@@ -5,6 +5,7 @@ import re
 import reprlib
 from pathlib import Path
 
+import dagwire
 from tests.clients.drivers import PATIENCE_SECONDS, Worker, eventually
 
 LANGUAGES = ["python", "typescript", "go"]
@@ -96,6 +97,11 @@ class Play:
         while difference((answer := self.next()).get("result"), wanted):
             assert answer.get("result"), f"the watch ended without {wanted}: {answer}"
         return answer
+
+    def cost(self, run_id):
+        """Asked of the server, since the drivers do not pass usage on."""
+        with dagwire.Client(self._server.address, token=self._server.token) as client:
+            return {"result": float(client.get(run_id).usage.cost)}
 
     def restart_server(self):
         self._server.restart()

@@ -26,7 +26,7 @@ calls:
     - run:
         graph:
           nodes:
-            - {id: a, type: sleep, params: {duration_ms: 86400000}, timeout: 1}
+            - {id: a, type: sleep, params: {duration_ms: 86400000}, timeout: 1ms}
             - {id: b, type: noop, depends_on: a}
       expect: {status: failed, failed_node: a, error: {reason: TIMEOUT}}
       as: run
@@ -230,6 +230,26 @@ work:
           lost: {attempts: 1, output: {left: 1}, error: {reason: REFUSED, message: told to fail}}
           bug: {error: {reason: FAILED, message: {$contains: boom}}}
 
+  a reason that the handler chose steers nothing:
+    - run:
+        graph:
+          nodes:
+            - {id: a, type: <language>.fail, params: {times: 1, reason: INTERRUPTED}, idempotent: true}
+            - {id: b, type: <language>.fail, params: {times: 1, reason: NOT_STARTED}}
+      as: run
+    - get: {run_id: <run.id>}
+      expect: {nodes: {a: {status: failed, attempts: 1}, b: {status: failed, attempts: 1}}}
+
+  a cached result is kept apart by the inputs that its handler read:
+    - run:
+        graph: &reading
+          nodes:
+            - {id: a, type: value, params: {value: "${{ input.n }}"}}
+            - {id: b, type: <language>.context, depends_on: a, cache: {}}
+        input: {n: 1}
+    - run: {graph: *reading, input: {n: 2}}
+      expect: {output: {b: {inputs: {a: {data: {value: 2}}}}}}
+
   the server checks params against the worker's schema:
     - submit: {graph: {nodes: [{id: a, type: <language>.big, params: {size: many}}]}}
       error: {type: invalid_graph, reason: INVALID_PARAMS}
@@ -241,18 +261,23 @@ work:
       expect: {output: {a: xxx}}
 
   a timeout stops the handler:
-    - run: {graph: {nodes: [{id: a, type: <language>.hold, params: {path: <folder>/a}, timeout: 500}]}}
+    - run: {graph: {nodes: [{id: a, type: <language>.hold, params: {path: <folder>/a}, timeout: 500ms}]}}
       expect: {status: failed, error: {reason: TIMEOUT}}
+      as: run
     - await_file: {path: <folder>/a.stopped}
+    - cost: {run_id: <run.id>}
+      expect: 3.0
 
-  a cancel stops the handler:
+  a cancel stops the handler, and what it has spent counts:
     - submit: {graph: &holding {nodes: [{id: a, type: <language>.hold, params: {path: <folder>/a}}]}}
       as: run
     - watch: {run_id: <run.id>}
-    - until: {text: holding}
+    - until: {kind: node_usage}
     - cancel: {run_id: <run.id>}
-      expect: cancelled
+    - until: {kind: workflow_cancelled}
     - await_file: {path: <folder>/a.stopped}
+    - cost: {run_id: <run.id>}
+      expect: 3.0
 
 # Each of these has a server and a client of its own.
 alone:
@@ -285,6 +310,8 @@ alone:
         expect: 0
       - get: {run_id: <run.id>}
         expect: {nodes: {a: {attempts: 1}, b: {status: completed, output: 1}, c: {status: pending}}}
+      - cost: {run_id: <run.id>}
+        expect: 2.0
 
   a handler that never yields keeps its lease:
     server_flags: &short_lease [--limit, worker_lease_ms=3000]
@@ -306,7 +333,7 @@ alone:
               - {id: third, type: go.echo, params: {numbers: "${{ nodes.second.output.numbers }}"}, depends_on: held}
         as: run
       - watch: {run_id: <run.id>}
-      - until: {text: holding}
+      - until: {kind: node_usage}
       - kill_worker:
       - create_file: {path: <folder>/a}
       - start_workers: {languages: [<language>]}
@@ -316,3 +343,5 @@ alone:
         expect: {output: {third: {numbers: *numbers}}}
       - get: {run_id: <run.id>}
         expect: {nodes: {first: {attempts: 1}, second: {attempts: 1}, held: {output: 2}}}
+      - cost: {run_id: <run.id>}
+        expect: 2.0

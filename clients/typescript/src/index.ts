@@ -5,6 +5,7 @@ export * from "./errors.js";
 export type { EventKind, RunEvent } from "./events.js";
 export type { Fault, LayerNode } from "./generated/dagwire/v1/engine.js";
 export type { Error as Failure, Usage } from "./generated/dagwire/v1/events.js";
+export { ErrorKind } from "./generated/dagwire/v1/events.js";
 export { type Json, parseJson, stringifyJson } from "./json.js";
 export type {
   CallOptions,

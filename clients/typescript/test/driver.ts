@@ -89,20 +89,31 @@ const types = [
     context.spend({ inputTokens: 3, outputTokens: 4 });
     return { run_id: runId, node_id: nodeId, attempt, key, inputs };
   }),
-  nodeType<{ times: number; permanent?: boolean }>("fail", ({ params, attempt }) => {
-    if (attempt > params.times) return attempt;
-    const terms = { reason: "REFUSED", output: { left: 1 }, retryable: !params.permanent };
-    throw new dagwire.NodeError("told to fail", terms);
-  }),
+  nodeType<{ times: number; permanent?: boolean; reason?: string }>(
+    "fail",
+    ({ params, attempt }) => {
+      if (attempt > params.times) return attempt;
+      const terms = {
+        reason: params.reason ?? "REFUSED",
+        output: { left: 1 },
+        retryable: !params.permanent,
+      };
+      throw new dagwire.NodeError("told to fail", terms);
+    },
+  ),
   nodeType("crash", () => {
     throw new Error("boom");
   }),
   nodeType<{ size: number }>("big", ({ params }) => "x".repeat(params.size), {
     paramsSchema: { type: "object", properties: { size: { type: "integer" } }, required: ["size"] },
   }),
-  nodeType<{ path: string }>("hold", async ({ params, attempt, signal, stream }) => {
+  nodeType<{ path: string }>("hold", async ({ params, attempt, signal, spend, stream }) => {
+    spend({ cost: 1 });
     stream("holding");
-    signal.addEventListener("abort", () => writeFileSync(`${params.path}.stopped`, ""));
+    signal.addEventListener("abort", () => {
+      spend({ cost: 2 });
+      writeFileSync(`${params.path}.stopped`, "");
+    });
     while (!existsSync(params.path)) await sleep(10, undefined, { signal });
     return attempt;
   }),

@@ -20,6 +20,18 @@ test("a new stream repeats the results that were not acknowledged, and no update
   assert.deepEqual([nodesOf(updates), nodesOf(results), ledger.held], [[], ["b"], [b, running]]);
 });
 
+test("only an attempt's latest total is sent, and again on a new stream", () => {
+  const ledger = new Ledger();
+  const sent = () => ledger.nextRequest().updates.map(({ kind }) => kind?.value);
+  const total = (cost: number) => ({ inputTokens: 0, outputTokens: 0, cost });
+  for (const cost of [1, 2]) {
+    ledger.addUpdate({ id: idOf("a"), kind: { $case: "usage", value: total(cost) } });
+  }
+  assert.deepEqual([sent(), sent()], [[total(2)], []]);
+  ledger.rewind();
+  assert.deepEqual(sent(), [total(2)]);
+});
+
 test("results share a message, except one that is too large to", () => {
   const ledger = new Ledger();
   for (const [nodeId, bytes] of Object.entries({ a: 1, b: 1, large: 2 ** 21, c: 1 })) {

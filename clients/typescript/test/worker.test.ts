@@ -7,6 +7,7 @@ import { inspect } from "node:util";
 import {
   AuthenticationError,
   Client,
+  ErrorKind,
   InvalidRequestError,
   type NodeContext,
   NodeError,
@@ -45,7 +46,7 @@ test("an output that is not JSON fails its node", async (t) => {
 test("a handler that ignores its timeout keeps its place until it returns", async (t) => {
   const release = new AbortController();
   const released = once(release.signal, "abort");
-  const { id, type } = await start(t, () => released.then(() => null), { timeout: 10 });
+  const { id, type } = await start(t, () => released.then(() => null), { timeout: "10ms" });
   assert.equal((await client.wait(id)).error?.reason, "TIMEOUT");
 
   const next = await client.submit({ nodes: [{ id: "a", type }] });
@@ -116,6 +117,7 @@ test("aborting a worker interrupts its attempts", async (t) => {
   });
   for await (const _progress of client.watch(id, { kinds: ["node_progress"] })) controller.abort();
   assert.deepEqual((await client.get(id)).nodes.a?.error, {
+    kind: ErrorKind.INTERRUPTED,
     reason: "INTERRUPTED",
     message: "the worker shut down",
   });

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ const sized = `{"type": "object", "properties": {"size": {"type": "integer"}}, "
 type params struct {
 	Times     int
 	Permanent bool
+	Reason    string
 	Size      int
 	Path      string
 	Ms        time.Duration
@@ -53,7 +55,7 @@ func describeTask(_ context.Context, task *dagwire.Task) (any, error) {
 
 func fail(_ context.Context, task *dagwire.Task, p params) (int, error) {
 	if task.Attempt <= p.Times {
-		return 0, &dagwire.NodeError{Reason: "REFUSED", Message: "told to fail", Output: object{"left": 1}, Permanent: p.Permanent}
+		return 0, &dagwire.NodeError{Reason: cmp.Or(p.Reason, "REFUSED"), Message: "told to fail", Output: object{"left": 1}, Permanent: p.Permanent}
 	}
 	return task.Attempt, nil
 }
@@ -63,6 +65,7 @@ func big(_ context.Context, _ *dagwire.Task, p params) (string, error) {
 }
 
 func hold(ctx context.Context, task *dagwire.Task, p params) (int, error) {
+	task.Spend(dagwire.Usage{Cost: 1})
 	fmt.Fprint(task.Stream(""), "holding")
 	for {
 		if _, err := os.Stat(p.Path); err == nil {
@@ -71,6 +74,7 @@ func hold(ctx context.Context, task *dagwire.Task, p params) (int, error) {
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-ctx.Done():
+			task.Spend(dagwire.Usage{Cost: 2})
 			return 0, errors.Join(ctx.Err(), os.WriteFile(p.Path+".stopped", nil, 0o600))
 		}
 	}

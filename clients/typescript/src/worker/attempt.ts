@@ -1,7 +1,12 @@
 /** Runs one handler. Whatever that does, its attempt ends in exactly one result. */
 
 import { inspect } from "node:util";
-import type { Assignment, Failure, Welcome } from "../generated/dagwire/v1/worker.js";
+import {
+  type Assignment,
+  type Failure,
+  FailureCause,
+  type Welcome,
+} from "../generated/dagwire/v1/worker.js";
 import { stringifyJson } from "../json.js";
 import { type NodeContext, NodeError, type NodeType } from "./authoring.js";
 import { AttemptContext, checkSize } from "./context.js";
@@ -24,6 +29,7 @@ export class Attempt {
   #timer: NodeJS.Timeout | undefined;
   #unwinding: NodeJS.Timeout | undefined;
   #stoppedBy: NodeError | undefined;
+  #cause = FailureCause.HANDLER;
   #ended = false;
 
   constructor(assignment: Assignment, terms: Welcome, send: (message: ToStream) => void) {
@@ -39,7 +45,8 @@ export class Attempt {
     if (this.#stoppedBy) return this.#end(undefined);
     const { timeoutMs } = this.#assignment;
     if (timeoutMs > 0 && timeoutMs <= LONGEST_TIMER_MS) {
-      const timeOut = () => this.stop("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`);
+      const timeOut = () =>
+        this.#stop(FailureCause.TIMEOUT, "TIMEOUT", `the attempt timed out after ${timeoutMs} ms`);
       this.#timer = setTimeout(timeOut, timeoutMs);
     }
     try {
@@ -54,18 +61,23 @@ export class Attempt {
     }
   }
 
-  /** The result waits for the handler, lest the server refill a place that is still in use. */
-  stop(reason: string, message: string): void {
-    if (this.#stoppedBy) return;
-    this.#stoppedBy = new NodeError(message, { reason });
-    clearTimeout(this.#timer);
-    this.#context.controller.abort(this.#stoppedBy);
+  cancel(): void {
+    this.#stop(FailureCause.HANDLER, "CANCELLED", "the attempt was cancelled");
   }
 
   /** The worker takes no more work, so it need not wait long. */
   interrupt(): void {
     this.#unwinding ??= setTimeout(() => this.#end(undefined), UNWIND_MS);
-    this.stop("INTERRUPTED", "the worker shut down");
+    this.#stop(FailureCause.SHUTDOWN, "INTERRUPTED", "the worker shut down");
+  }
+
+  /** The result waits for the handler, lest the server refill a place that is still in use. */
+  #stop(cause: FailureCause, reason: string, message: string): void {
+    if (this.#stoppedBy) return;
+    this.#cause = cause;
+    this.#stoppedBy = new NodeError(message, { reason });
+    clearTimeout(this.#timer);
+    this.#context.controller.abort(this.#stoppedBy);
   }
 
   #end(output: unknown, thrown?: NodeError): void {
@@ -73,7 +85,7 @@ export class Attempt {
     this.#ended = true;
     clearTimeout(this.#timer);
     clearTimeout(this.#unwinding);
-    const { metadata, usage } = this.#context;
+    const { metadata, usage, inputsUnread } = this.#context;
     let error = this.#stoppedBy ?? thrown;
     let [outputJson, metadataJson] = [NOTHING, NOTHING];
     try {
@@ -85,8 +97,9 @@ export class Attempt {
       error ??= asNodeError(unwritable);
     }
     const { id } = this.#assignment;
-    const failure = error && failureOf(error);
-    this.#send({ kind: "result", result: { id, outputJson, metadataJson, failure, usage } });
+    const failure = error && failureOf(error, this.#cause);
+    const result = { id, outputJson, metadataJson, failure, usage, inputsUnread, codeVersion: "" };
+    this.#send({ kind: "result", result });
   }
 }
 
@@ -102,12 +115,16 @@ function encode(what: string, value: unknown, limit: number): Uint8Array<ArrayBu
   return utf8.encode(text);
 }
 
-function failureOf({ reason, message, retryable, retryAfterMs }: NodeError): Failure {
+function failureOf(
+  { reason, message, retryable, retryAfterMs }: NodeError,
+  cause: FailureCause,
+): Failure {
   return {
     reason: clipName(reason),
     message: clipMessage(message),
     permanent: !retryable,
     retryAfterMs,
+    cause,
   };
 }
 

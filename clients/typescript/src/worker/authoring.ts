@@ -48,6 +48,8 @@ export interface NodeTypeOptions {
   outputSchema?: object;
   /** An attempt that is cut off may run again without using up `retry`. */
   idempotent?: boolean;
+  /** `cache` reuses no result of another version. The default is a hash of the program's source. */
+  codeVersion?: string;
 }
 
 export interface NodeType extends NodeTypeOptions {

@@ -63,6 +63,10 @@ export class AttemptContext implements NodeContext {
     return this.#inputs;
   }
 
+  get inputsUnread(): boolean {
+    return !this.#inputs;
+  }
+
   readonly progress = (fraction?: number, message = ""): void => {
     if (
       fraction !== undefined &&
@@ -91,6 +95,7 @@ export class AttemptContext implements NodeContext {
     this.usage.inputTokens += Math.trunc(inputTokens);
     this.usage.outputTokens += Math.trunc(outputTokens);
     this.usage.cost += cost;
+    this.#send({ $case: "usage", value: this.usage });
   };
 
   #count(text: string): void {

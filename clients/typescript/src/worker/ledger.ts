@@ -12,6 +12,8 @@ import { keyOf } from "./messages.js";
 const MESSAGE_BYTES = 1024 * 1024;
 /** An allowance for an entry's id and small fields. */
 const ENTRY_BYTES = 1024;
+/** They go beside the queue, so that a backlog of text cannot hold them up. */
+const USAGES_PER_MESSAGE = 256;
 
 type Entry = { bytes: number } & ({ update: Update } | { result: Result });
 
@@ -23,13 +25,16 @@ export class Ledger {
    * attempt's limits on its stream and its output bound it.
    */
   #unsent: Entry[] = [];
+  /** The latest total of each attempt that has no result yet. */
+  readonly #usages = new Map<string, Update>();
+  #unsentUsages = new Map<string, Update>();
 
   get held(): AttemptId[] {
     return [...this.#held.values()].flatMap(({ id }) => id ?? []);
   }
 
   get hasUnsent(): boolean {
-    return this.#unsent.length > 0;
+    return this.#unsent.length > 0 || this.#unsentUsages.size > 0;
   }
 
   take({ assignments, acknowledgements }: WorkResponse): void {
@@ -38,6 +43,11 @@ export class Ledger {
   }
 
   addUpdate(update: Update): void {
+    if (update.kind?.$case === "usage") {
+      this.#usages.set(keyOf(update.id), update);
+      this.#unsentUsages.set(keyOf(update.id), update);
+      return;
+    }
     const text = Object.values(update.kind?.value ?? {}).join();
     this.#unsent.push({ update, bytes: ENTRY_BYTES + Buffer.byteLength(text) });
   }
@@ -48,13 +58,16 @@ export class Ledger {
     const entry = { result, bytes: ENTRY_BYTES + outputJson.length + metadataJson.length + text };
     this.#held.set(keyOf(id), { id, entry });
     this.#unsent.push(entry);
+    this.#usages.delete(keyOf(id));
+    this.#unsentUsages.delete(keyOf(id));
   }
 
-  /** For a new stream: every result that is not acknowledged is to be sent again. */
+  /** For a new stream: every total, and every result that is not acknowledged, is sent again. */
   rewind(): void {
     const updates = this.#unsent.filter((entry) => "update" in entry);
     const results = [...this.#held.values()].flatMap(({ entry }) => entry ?? []);
     this.#unsent = [...updates, ...results];
+    this.#unsentUsages = new Map(this.#usages);
   }
 
   /** As much as one message should hold. */
@@ -69,6 +82,12 @@ export class Ledger {
       else results.push(entry.result);
     }
     this.#unsent.splice(0, updates.length + results.length);
+    let room = USAGES_PER_MESSAGE;
+    for (const [key, usage] of this.#unsentUsages) {
+      if (room-- === 0) break;
+      updates.push(usage);
+      this.#unsentUsages.delete(key);
+    }
     return { hello: undefined, updates, results, draining: this.draining };
   }
 }

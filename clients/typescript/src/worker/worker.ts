@@ -14,6 +14,7 @@ import { errorOf } from "../status.js";
 import { Attempt, UNWIND_MS } from "./attempt.js";
 import type { NodeType } from "./authoring.js";
 import { type FromStream, keyOf, type Setup, type ToStream } from "./messages.js";
+import { codeVersionOf } from "./version.js";
 
 const CAPACITY = 64;
 /** How long a worker that is aborted goes on trying to report its attempts. */
@@ -51,7 +52,13 @@ export class Worker {
       if (this.#handlers.has(type.name)) throw new TypeError(`"${type.name}" is defined twice`);
       this.#handlers.set(type.name, type.handler);
     }
-    const hello = { workerId: randomUUID(), name, capacity, types: types.map(servedType) };
+    const hello = {
+      workerId: randomUUID(),
+      name,
+      capacity,
+      types: types.map(servedType),
+      isolates: false,
+    };
     this.#setup = { endpoint: resolveEndpoint(options), hello };
     this.#onError = onError;
     this.ready = new Promise((resolve) => {
@@ -130,7 +137,7 @@ export class Worker {
       void attempt.run(this.#handlers.get(assignment.type) as NodeType["handler"], this.#onError);
     }
     for (const id of cancels) {
-      this.#attempts.get(keyOf(id))?.stop("CANCELLED", "the attempt was cancelled");
+      this.#attempts.get(keyOf(id))?.cancel();
     }
   }
 
@@ -148,5 +155,6 @@ function servedType(type: NodeType): ServedType {
     paramsSchemaJson: paramsSchema ? stringifyJson(paramsSchema) : "",
     outputSchemaJson: outputSchema ? stringifyJson(outputSchema) : "",
     idempotent,
+    codeVersion: codeVersionOf(type),
   };
 }

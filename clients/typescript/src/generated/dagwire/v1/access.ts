@@ -22,6 +22,8 @@ export enum Role {
   WORK = 4,
   /** ADMIN - All of these, and delete runs and node types, and manage the namespace's tokens. */
   ADMIN = 5,
+  /** START - Submit saved templates, and watch and cancel the runs that this token started. */
+  START = 6,
   UNRECOGNIZED = -1,
 }
 

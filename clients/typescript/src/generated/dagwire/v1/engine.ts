@@ -158,6 +158,8 @@ export interface SubmitGraphResponse {
     | undefined;
   /** The first node that failed the run. */
   failedNode: string;
+  /** A secret in the output is shown as "***". */
+  masked: boolean;
 }
 
 /** A graph to check. */
@@ -335,6 +337,8 @@ export interface NodeState {
   waitReason: string;
   /** The worker that was given its latest attempt; empty if the server ran it. */
   workerId: string;
+  /** A secret in its output, metadata or error is shown as "***". */
+  masked: boolean;
 }
 
 /** Which run to read. */
@@ -383,7 +387,11 @@ export interface GetRunResponse {
     | StoredValue
     | undefined;
   /** What all of its nodes have spent. */
-  usage: Usage | undefined;
+  usage:
+    | Usage
+    | undefined;
+  /** A secret in the output is shown as "***". */
+  masked: boolean;
 }
 
 /** Which runs to list. A run must match every filter that is set. */
@@ -995,6 +1003,7 @@ function createBaseSubmitGraphResponse(): SubmitGraphResponse {
     storedOutput: undefined,
     error: undefined,
     failedNode: "",
+    masked: false,
   };
 }
 
@@ -1023,6 +1032,9 @@ export const SubmitGraphResponse: MessageFns<SubmitGraphResponse> = {
     }
     if (message.failedNode !== "") {
       writer.uint32(66).string(message.failedNode);
+    }
+    if (message.masked !== false) {
+      writer.uint32(72).bool(message.masked);
     }
     return writer;
   },
@@ -1104,6 +1116,14 @@ export const SubmitGraphResponse: MessageFns<SubmitGraphResponse> = {
             message.failedNode = reader.string();
             continue;
           }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1131,6 +1151,7 @@ export const SubmitGraphResponse: MessageFns<SubmitGraphResponse> = {
       : undefined;
     message.error = (object.error !== undefined && object.error !== null) ? Error.fromPartial(object.error) : undefined;
     message.failedNode = object.failedNode ?? "";
+    message.masked = object.masked ?? false;
     return message;
   },
 };
@@ -2173,6 +2194,7 @@ function createBaseNodeState(): NodeState {
     usage: undefined,
     waitReason: "",
     workerId: "",
+    masked: false,
   };
 }
 
@@ -2222,6 +2244,9 @@ export const NodeState: MessageFns<NodeState> = {
     }
     if (message.workerId !== "") {
       writer.uint32(122).string(message.workerId);
+    }
+    if (message.masked !== false) {
+      writer.uint32(128).bool(message.masked);
     }
     return writer;
   },
@@ -2359,6 +2384,14 @@ export const NodeState: MessageFns<NodeState> = {
             message.workerId = reader.string();
             continue;
           }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2393,6 +2426,7 @@ export const NodeState: MessageFns<NodeState> = {
     message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
     message.waitReason = object.waitReason ?? "";
     message.workerId = object.workerId ?? "";
+    message.masked = object.masked ?? false;
     return message;
   },
 };
@@ -2501,6 +2535,7 @@ function createBaseGetRunResponse(): GetRunResponse {
     graphJson: "",
     storedGraph: undefined,
     usage: undefined,
+    masked: false,
   };
 }
 
@@ -2538,6 +2573,9 @@ export const GetRunResponse: MessageFns<GetRunResponse> = {
     }
     if (message.usage !== undefined) {
       Usage.encode(message.usage, writer.uint32(90).fork()).join();
+    }
+    if (message.masked !== false) {
+      writer.uint32(96).bool(message.masked);
     }
     return writer;
   },
@@ -2643,6 +2681,14 @@ export const GetRunResponse: MessageFns<GetRunResponse> = {
             message.usage = Usage.decode(reader, reader.uint32());
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2675,6 +2721,7 @@ export const GetRunResponse: MessageFns<GetRunResponse> = {
       ? StoredValue.fromPartial(object.storedGraph)
       : undefined;
     message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
+    message.masked = object.masked ?? false;
     return message;
   },
 };

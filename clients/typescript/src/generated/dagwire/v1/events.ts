@@ -9,6 +9,31 @@ export const protobufPackage = "dagwire.v1";
 
 export const protobufFileName = "dagwire/v1/events.proto";
 
+/** The ways to fail that the engine treats differently. */
+export enum ErrorKind {
+  /** UNSPECIFIED - Not a kind. Events that were stored in format 1 have none. */
+  UNSPECIFIED = 0,
+  /** FAILED - Any failure that has no kind of its own. */
+  FAILED = 1,
+  /** REJECTED - A person said no. */
+  REJECTED = 2,
+  /** UNANSWERED - A question timed out or was withdrawn, and nobody had answered it. */
+  UNANSWERED = 3,
+  /** TIMED_OUT - The attempt was stopped at its timeout, so nobody knows how far it got. */
+  TIMED_OUT = 4,
+  /** INTERRUPTED - The server stopped during the attempt, or its worker shut down. */
+  INTERRUPTED = 5,
+  /** WORKER_LOST - Its worker died, perhaps because of this attempt. */
+  WORKER_LOST = 6,
+  /** CRASHED - The attempt had a process to itself, and that process died. */
+  CRASHED = 7,
+  /** NOT_STARTED - The attempt never reached its worker. */
+  NOT_STARTED = 8,
+  /** EXHAUSTED - A loop or an agent has used all of its iterations or turns. */
+  EXHAUSTED = 9,
+  UNRECOGNIZED = -1,
+}
+
 /** One fact about a run. An event is sent only once it is on disk, and never changes. */
 export interface WorkflowEvent {
   /** The run that it belongs to. */
@@ -108,6 +133,8 @@ export interface Error {
   reason: string;
   /** For people and models. */
   message: string;
+  /** What the engine goes by. A handler can choose any reason, but not the kind. */
+  kind: ErrorKind;
 }
 
 /** Stands in for a JSON value of more than 256 KiB. ReadOutput streams the value. */
@@ -185,7 +212,11 @@ export interface NodeCompleted {
    */
   failuresJson: string;
   /** The same, if it is large. */
-  storedFailures: StoredValue | undefined;
+  storedFailures:
+    | StoredValue
+    | undefined;
+  /** A secret in these values is shown as "***". Later nodes get the values as they were made. */
+  masked: boolean;
 }
 
 /** An attempt failed, and the node waits for its next one. */
@@ -214,6 +245,8 @@ export interface NodeFailed {
     | undefined;
   /** An object that the handler set beside its output, if it set any. */
   metadataJson: string;
+  /** As in NodeCompleted, for the error too. */
+  masked: boolean;
 }
 
 /** The node will not run. */
@@ -254,7 +287,11 @@ export interface WorkflowCompleted {
   /** The run's output, unless `stored_output` is set. */
   outputJson: string;
   /** The run's output, if that is large. */
-  storedOutput: StoredValue | undefined;
+  storedOutput:
+    | StoredValue
+    | undefined;
+  /** A secret in the output is shown as "***". */
+  masked: boolean;
 }
 
 /** The run failed. Only a retry can follow. */
@@ -293,6 +330,8 @@ export interface HumanApprovalRequest {
   dueUnixMicros: number;
   /** Who may not answer, having submitted the run; empty if nobody is barred. */
   barred: string;
+  /** Who else may not answer, having shaped the run in another way, as by extending it. */
+  alsoBarred: string[];
 }
 
 /** The answer that counts. The node's NodeCompleted or NodeFailed follows at once. */
@@ -328,7 +367,11 @@ export interface WorkflowRetried {
   /** How many nodes are reset. */
   resetCount: number;
   /** If set, the run's budget from now on. */
-  budget: Budget | undefined;
+  budget:
+    | Budget
+    | undefined;
+  /** The name of the token that supplied outputs with this retry; empty if none did. */
+  author: string;
 }
 
 /** The node is `pending` again, with no result and all of its `retry`. Its attempts count on. */
@@ -352,6 +395,8 @@ export interface GraphExtended {
     | undefined;
   /** The open run takes no more nodes. */
   closes: boolean;
+  /** The name of the token that sent the nodes; empty for the server's own. */
+  author: string;
 }
 
 /** A node that was added to a run. */
@@ -920,7 +965,7 @@ export const EventBatch: MessageFns<EventBatch> = {
 };
 
 function createBaseError(): Error {
-  return { reason: "", message: "" };
+  return { reason: "", message: "", kind: 0 };
 }
 
 export const Error: MessageFns<Error> = {
@@ -930,6 +975,9 @@ export const Error: MessageFns<Error> = {
     }
     if (message.message !== "") {
       writer.uint32(18).string(message.message);
+    }
+    if (message.kind !== 0) {
+      writer.uint32(24).int32(message.kind);
     }
     return writer;
   },
@@ -963,6 +1011,14 @@ export const Error: MessageFns<Error> = {
             message.message = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.kind = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -982,6 +1038,7 @@ export const Error: MessageFns<Error> = {
     const message = createBaseError();
     message.reason = object.reason ?? "";
     message.message = object.message ?? "";
+    message.kind = object.kind ?? 0;
     return message;
   },
 };
@@ -1486,6 +1543,7 @@ function createBaseNodeCompleted(): NodeCompleted {
     supplied: false,
     failuresJson: "",
     storedFailures: undefined,
+    masked: false,
   };
 }
 
@@ -1508,6 +1566,9 @@ export const NodeCompleted: MessageFns<NodeCompleted> = {
     }
     if (message.storedFailures !== undefined) {
       StoredValue.encode(message.storedFailures, writer.uint32(50).fork()).join();
+    }
+    if (message.masked !== false) {
+      writer.uint32(56).bool(message.masked);
     }
     return writer;
   },
@@ -1573,6 +1634,14 @@ export const NodeCompleted: MessageFns<NodeCompleted> = {
             message.storedFailures = StoredValue.decode(reader, reader.uint32());
             continue;
           }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1600,6 +1669,7 @@ export const NodeCompleted: MessageFns<NodeCompleted> = {
     message.storedFailures = (object.storedFailures !== undefined && object.storedFailures !== null)
       ? StoredValue.fromPartial(object.storedFailures)
       : undefined;
+    message.masked = object.masked ?? false;
     return message;
   },
 };
@@ -1684,7 +1754,7 @@ export const NodeRetrying: MessageFns<NodeRetrying> = {
 };
 
 function createBaseNodeFailed(): NodeFailed {
-  return { error: undefined, outputJson: "", storedOutput: undefined, metadataJson: "" };
+  return { error: undefined, outputJson: "", storedOutput: undefined, metadataJson: "", masked: false };
 }
 
 export const NodeFailed: MessageFns<NodeFailed> = {
@@ -1700,6 +1770,9 @@ export const NodeFailed: MessageFns<NodeFailed> = {
     }
     if (message.metadataJson !== "") {
       writer.uint32(34).string(message.metadataJson);
+    }
+    if (message.masked !== false) {
+      writer.uint32(40).bool(message.masked);
     }
     return writer;
   },
@@ -1749,6 +1822,14 @@ export const NodeFailed: MessageFns<NodeFailed> = {
             message.metadataJson = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1772,6 +1853,7 @@ export const NodeFailed: MessageFns<NodeFailed> = {
       ? StoredValue.fromPartial(object.storedOutput)
       : undefined;
     message.metadataJson = object.metadataJson ?? "";
+    message.masked = object.masked ?? false;
     return message;
   },
 };
@@ -2002,7 +2084,7 @@ export const WorkflowStopping: MessageFns<WorkflowStopping> = {
 };
 
 function createBaseWorkflowCompleted(): WorkflowCompleted {
-  return { outputJson: "", storedOutput: undefined };
+  return { outputJson: "", storedOutput: undefined, masked: false };
 }
 
 export const WorkflowCompleted: MessageFns<WorkflowCompleted> = {
@@ -2012,6 +2094,9 @@ export const WorkflowCompleted: MessageFns<WorkflowCompleted> = {
     }
     if (message.storedOutput !== undefined) {
       StoredValue.encode(message.storedOutput, writer.uint32(18).fork()).join();
+    }
+    if (message.masked !== false) {
+      writer.uint32(24).bool(message.masked);
     }
     return writer;
   },
@@ -2045,6 +2130,14 @@ export const WorkflowCompleted: MessageFns<WorkflowCompleted> = {
             message.storedOutput = StoredValue.decode(reader, reader.uint32());
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2066,6 +2159,7 @@ export const WorkflowCompleted: MessageFns<WorkflowCompleted> = {
     message.storedOutput = (object.storedOutput !== undefined && object.storedOutput !== null)
       ? StoredValue.fromPartial(object.storedOutput)
       : undefined;
+    message.masked = object.masked ?? false;
     return message;
   },
 };
@@ -2202,6 +2296,7 @@ function createBaseHumanApprovalRequest(): HumanApprovalRequest {
     approvers: [],
     dueUnixMicros: 0,
     barred: "",
+    alsoBarred: [],
   };
 }
 
@@ -2230,6 +2325,9 @@ export const HumanApprovalRequest: MessageFns<HumanApprovalRequest> = {
     }
     if (message.barred !== "") {
       writer.uint32(66).string(message.barred);
+    }
+    for (const v of message.alsoBarred) {
+      writer.uint32(74).string(v!);
     }
     return writer;
   },
@@ -2311,6 +2409,14 @@ export const HumanApprovalRequest: MessageFns<HumanApprovalRequest> = {
             message.barred = reader.string();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.alsoBarred.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2338,6 +2444,7 @@ export const HumanApprovalRequest: MessageFns<HumanApprovalRequest> = {
     message.approvers = object.approvers?.map((e) => e) || [];
     message.dueUnixMicros = object.dueUnixMicros ?? 0;
     message.barred = object.barred ?? "";
+    message.alsoBarred = object.alsoBarred?.map((e) => e) || [];
     return message;
   },
 };
@@ -2568,7 +2675,7 @@ export const WorkflowResumed: MessageFns<WorkflowResumed> = {
 };
 
 function createBaseWorkflowRetried(): WorkflowRetried {
-  return { resetCount: 0, budget: undefined };
+  return { resetCount: 0, budget: undefined, author: "" };
 }
 
 export const WorkflowRetried: MessageFns<WorkflowRetried> = {
@@ -2578,6 +2685,9 @@ export const WorkflowRetried: MessageFns<WorkflowRetried> = {
     }
     if (message.budget !== undefined) {
       Budget.encode(message.budget, writer.uint32(18).fork()).join();
+    }
+    if (message.author !== "") {
+      writer.uint32(26).string(message.author);
     }
     return writer;
   },
@@ -2611,6 +2721,14 @@ export const WorkflowRetried: MessageFns<WorkflowRetried> = {
             message.budget = Budget.decode(reader, reader.uint32());
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.author = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2632,6 +2750,7 @@ export const WorkflowRetried: MessageFns<WorkflowRetried> = {
     message.budget = (object.budget !== undefined && object.budget !== null)
       ? Budget.fromPartial(object.budget)
       : undefined;
+    message.author = object.author ?? "";
     return message;
   },
 };
@@ -2704,7 +2823,7 @@ export const NodeReset: MessageFns<NodeReset> = {
 };
 
 function createBaseGraphExtended(): GraphExtended {
-  return { nodes: [], storedDefinition: undefined, closes: false };
+  return { nodes: [], storedDefinition: undefined, closes: false, author: "" };
 }
 
 export const GraphExtended: MessageFns<GraphExtended> = {
@@ -2717,6 +2836,9 @@ export const GraphExtended: MessageFns<GraphExtended> = {
     }
     if (message.closes !== false) {
       writer.uint32(32).bool(message.closes);
+    }
+    if (message.author !== "") {
+      writer.uint32(42).string(message.author);
     }
     return writer;
   },
@@ -2758,6 +2880,14 @@ export const GraphExtended: MessageFns<GraphExtended> = {
             message.closes = reader.bool();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.author = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2780,6 +2910,7 @@ export const GraphExtended: MessageFns<GraphExtended> = {
       ? StoredValue.fromPartial(object.storedDefinition)
       : undefined;
     message.closes = object.closes ?? false;
+    message.author = object.author ?? "";
     return message;
   },
 };

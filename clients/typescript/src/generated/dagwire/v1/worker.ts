@@ -9,6 +9,26 @@ export const protobufPackage = "dagwire.v1";
 
 export const protobufFileName = "dagwire/v1/worker.proto";
 
+/** What ended an attempt that did not succeed. */
+export enum FailureCause {
+  /**
+   * UNSPECIFIED - From a worker that predates causes. Unless the failure is permanent, the reasons TIMEOUT and
+   * INTERRUPTED then stand for FAILURE_CAUSE_TIMEOUT and FAILURE_CAUSE_SHUTDOWN.
+   */
+  UNSPECIFIED = 0,
+  /** HANDLER - The handler failed, left something unusable, or was cancelled. */
+  HANDLER = 1,
+  /** TIMEOUT - It passed `timeout_ms`. The reason is TIMEOUT. */
+  TIMEOUT = 2,
+  /** SHUTDOWN - The worker gave it up, through no fault of the attempt's. The reason is INTERRUPTED. */
+  SHUTDOWN = 3,
+  /** PROCESS_LOST - A process that it shared with other attempts died. The reason is INTERRUPTED. */
+  PROCESS_LOST = 4,
+  /** CRASH - The process that it had to itself died. The reason is INTERRUPTED. */
+  CRASH = 5,
+  UNRECOGNIZED = -1,
+}
+
 /**
  * All that a worker has to say since its last message. An empty one is a heartbeat.
  *
@@ -20,7 +40,7 @@ export interface WorkRequest {
   hello:
     | Hello
     | undefined;
-  /** Never sent twice, so a stream that breaks may lose some. */
+  /** Progress and text are never sent twice, so a stream that breaks may lose some. */
   updates: Update[];
   /** Sent again on each new stream, until they are acknowledged. */
   results: Result[];
@@ -88,6 +108,8 @@ export interface Hello {
    * any that it assigned and that is missing here.
    */
   held: AttemptId[];
+  /** It honours `Assignment.isolate`. */
+  isolates: boolean;
 }
 
 /** A node type that a worker serves. */
@@ -102,6 +124,11 @@ export interface ServedType {
   outputSchemaJson: string;
   /** The default of `Node.idempotent`. */
   idempotent: boolean;
+  /**
+   * Changes when the handler's code does, so that `cache` reuses no result of other code. Up to 200
+   * characters.
+   */
+  codeVersion: string;
 }
 
 /** The server's terms. */
@@ -132,8 +159,8 @@ export interface Assignment {
   /** What the nodes that it waited for left, by id. Skipped nodes are absent. */
   inputs: Map<string, Input>;
   /**
-   * Stop the handler after this long, and report TIMEOUT; 0 is never. The server fails the attempt
-   * itself a little later.
+   * Stop the handler after this long, and report FAILURE_CAUSE_TIMEOUT; 0 is never. The server
+   * fails the attempt itself a little later.
    */
   timeoutMs: number;
   /** The same for every attempt of this node and for nothing else: an idempotency key. */
@@ -144,6 +171,8 @@ export interface Assignment {
   hasCostBudget: boolean;
   /** The W3C trace context of the attempt's span; empty if the server does not trace. */
   traceparent: string;
+  /** It is suspected of crashing a process. A worker that `isolates` gives it one of its own. */
+  isolate: boolean;
 }
 
 export interface Assignment_InputsEntry {
@@ -159,7 +188,7 @@ export interface Input {
   metadataJson: Uint8Array;
 }
 
-/** News from a running attempt, for its watchers. */
+/** News from a running attempt. */
 export interface Update {
   /** The attempt. */
   id:
@@ -173,6 +202,12 @@ export interface Update {
     | //
     /** A chunk of text, best kept under 64 KiB. */
     { $case: "output"; value: NodeOutput }
+    | //
+    /**
+     * All that it has spent so far. The server counts only the growth, so send the latest total
+     * whenever it changes, after a cancel too, and again on each new stream.
+     */
+    { $case: "usage"; value: Usage }
     | undefined;
 }
 
@@ -190,16 +225,19 @@ export interface Result {
   failure:
     | Failure
     | undefined;
-  /** All that the attempt spent. */
-  usage: Usage | undefined;
+  /** All that the attempt spent, including what its updates have said. */
+  usage:
+    | Usage
+    | undefined;
+  /** The handler never looked at `Assignment.inputs`, so `cache` may ignore them. */
+  inputsUnread: boolean;
+  /** The version of the code that ran; empty if it is the one in the Hello. */
+  codeVersion: string;
 }
 
 /** Why an attempt did not succeed. */
 export interface Failure {
-  /**
-   * FAILED if it is empty. TIMEOUT is for an attempt that passed `timeout_ms`, and INTERRUPTED for
-   * one that the worker gave up as it shut down.
-   */
+  /** For programs that read the error; FAILED if it is empty. The server goes by `cause`. */
   reason: string;
   /** For people and models. */
   message: string;
@@ -207,6 +245,8 @@ export interface Failure {
   permanent: boolean;
   /** The least time to wait for the next attempt. */
   retryAfterMs: number;
+  /** Always set it, and never let a handler choose it. */
+  cause: FailureCause;
 }
 
 /** The server needs a result no longer. */
@@ -542,7 +582,7 @@ export const AttemptId: MessageFns<AttemptId> = {
 };
 
 function createBaseHello(): Hello {
-  return { workerId: "", connection: 0, name: "", types: [], capacity: 0, held: [] };
+  return { workerId: "", connection: 0, name: "", types: [], capacity: 0, held: [], isolates: false };
 }
 
 export const Hello: MessageFns<Hello> = {
@@ -564,6 +604,9 @@ export const Hello: MessageFns<Hello> = {
     }
     for (const v of message.held) {
       AttemptId.encode(v!, writer.uint32(50).fork()).join();
+    }
+    if (message.isolates !== false) {
+      writer.uint32(56).bool(message.isolates);
     }
     return writer;
   },
@@ -629,6 +672,14 @@ export const Hello: MessageFns<Hello> = {
             message.held.push(AttemptId.decode(reader, reader.uint32()));
             continue;
           }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.isolates = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -652,12 +703,13 @@ export const Hello: MessageFns<Hello> = {
     message.types = object.types?.map((e) => ServedType.fromPartial(e)) || [];
     message.capacity = object.capacity ?? 0;
     message.held = object.held?.map((e) => AttemptId.fromPartial(e)) || [];
+    message.isolates = object.isolates ?? false;
     return message;
   },
 };
 
 function createBaseServedType(): ServedType {
-  return { name: "", description: "", paramsSchemaJson: "", outputSchemaJson: "", idempotent: false };
+  return { name: "", description: "", paramsSchemaJson: "", outputSchemaJson: "", idempotent: false, codeVersion: "" };
 }
 
 export const ServedType: MessageFns<ServedType> = {
@@ -676,6 +728,9 @@ export const ServedType: MessageFns<ServedType> = {
     }
     if (message.idempotent !== false) {
       writer.uint32(40).bool(message.idempotent);
+    }
+    if (message.codeVersion !== "") {
+      writer.uint32(50).string(message.codeVersion);
     }
     return writer;
   },
@@ -733,6 +788,14 @@ export const ServedType: MessageFns<ServedType> = {
             message.idempotent = reader.bool();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.codeVersion = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -755,6 +818,7 @@ export const ServedType: MessageFns<ServedType> = {
     message.paramsSchemaJson = object.paramsSchemaJson ?? "";
     message.outputSchemaJson = object.outputSchemaJson ?? "";
     message.idempotent = object.idempotent ?? false;
+    message.codeVersion = object.codeVersion ?? "";
     return message;
   },
 };
@@ -861,6 +925,7 @@ function createBaseAssignment(): Assignment {
     idempotent: false,
     hasCostBudget: false,
     traceparent: "",
+    isolate: false,
   };
 }
 
@@ -892,6 +957,9 @@ export const Assignment: MessageFns<Assignment> = {
     }
     if (message.traceparent !== "") {
       writer.uint32(74).string(message.traceparent);
+    }
+    if (message.isolate !== false) {
+      writer.uint32(80).bool(message.isolate);
     }
     return writer;
   },
@@ -984,6 +1052,14 @@ export const Assignment: MessageFns<Assignment> = {
             message.traceparent = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.isolate = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1018,6 +1094,7 @@ export const Assignment: MessageFns<Assignment> = {
     message.idempotent = object.idempotent ?? false;
     message.hasCostBudget = object.hasCostBudget ?? false;
     message.traceparent = object.traceparent ?? "";
+    message.isolate = object.isolate ?? false;
     return message;
   },
 };
@@ -1172,6 +1249,9 @@ export const Update: MessageFns<Update> = {
       case "output":
         NodeOutput.encode(message.kind.value, writer.uint32(26).fork()).join();
         break;
+      case "usage":
+        Usage.encode(message.kind.value, writer.uint32(34).fork()).join();
+        break;
     }
     return writer;
   },
@@ -1213,6 +1293,14 @@ export const Update: MessageFns<Update> = {
             message.kind = { $case: "output", value: NodeOutput.decode(reader, reader.uint32()) };
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.kind = { $case: "usage", value: Usage.decode(reader, reader.uint32()) };
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1244,6 +1332,12 @@ export const Update: MessageFns<Update> = {
         }
         break;
       }
+      case "usage": {
+        if (object.kind?.value !== undefined && object.kind?.value !== null) {
+          message.kind = { $case: "usage", value: Usage.fromPartial(object.kind.value) };
+        }
+        break;
+      }
     }
     return message;
   },
@@ -1256,6 +1350,8 @@ function createBaseResult(): Result {
     metadataJson: new Uint8Array(0),
     failure: undefined,
     usage: undefined,
+    inputsUnread: false,
+    codeVersion: "",
   };
 }
 
@@ -1275,6 +1371,12 @@ export const Result: MessageFns<Result> = {
     }
     if (message.usage !== undefined) {
       Usage.encode(message.usage, writer.uint32(42).fork()).join();
+    }
+    if (message.inputsUnread !== false) {
+      writer.uint32(48).bool(message.inputsUnread);
+    }
+    if (message.codeVersion !== "") {
+      writer.uint32(58).string(message.codeVersion);
     }
     return writer;
   },
@@ -1332,6 +1434,22 @@ export const Result: MessageFns<Result> = {
             message.usage = Usage.decode(reader, reader.uint32());
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.inputsUnread = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.codeVersion = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1356,12 +1474,14 @@ export const Result: MessageFns<Result> = {
       ? Failure.fromPartial(object.failure)
       : undefined;
     message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
+    message.inputsUnread = object.inputsUnread ?? false;
+    message.codeVersion = object.codeVersion ?? "";
     return message;
   },
 };
 
 function createBaseFailure(): Failure {
-  return { reason: "", message: "", permanent: false, retryAfterMs: 0 };
+  return { reason: "", message: "", permanent: false, retryAfterMs: 0, cause: 0 };
 }
 
 export const Failure: MessageFns<Failure> = {
@@ -1377,6 +1497,9 @@ export const Failure: MessageFns<Failure> = {
     }
     if (message.retryAfterMs !== 0) {
       writer.uint32(33).double(message.retryAfterMs);
+    }
+    if (message.cause !== 0) {
+      writer.uint32(40).int32(message.cause);
     }
     return writer;
   },
@@ -1426,6 +1549,14 @@ export const Failure: MessageFns<Failure> = {
             message.retryAfterMs = reader.double();
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.cause = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1447,6 +1578,7 @@ export const Failure: MessageFns<Failure> = {
     message.message = object.message ?? "";
     message.permanent = object.permanent ?? false;
     message.retryAfterMs = object.retryAfterMs ?? 0;
+    message.cause = object.cause ?? 0;
     return message;
   },
 };
