@@ -5,6 +5,7 @@ import grpc
 import pytest
 
 import dagwire
+from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
 from tests.graphs import events_of, finish, graph, node, statuses
 from tests.harness import until
@@ -127,6 +128,95 @@ async def test_each_bad_result_fails_its_own_node_and_the_stream_lives_on(
         assert (error.reason, words in error.message) == (reason, True), error
 
 
+@pytest.mark.parametrize(
+    ("failure", "kind"),
+    [
+        ({"reason": "INTERRUPTED", "cause": "FAILURE_CAUSE_HANDLER"}, "FAILED"),
+        ({"reason": "OWN", "cause": "FAILURE_CAUSE_TIMEOUT"}, "TIMED_OUT"),
+        ({"cause": "FAILURE_CAUSE_SHUTDOWN"}, "INTERRUPTED"),
+        ({"cause": "FAILURE_CAUSE_PROCESS_LOST"}, "WORKER_LOST"),
+        ({"cause": "FAILURE_CAUSE_CRASH"}, "CRASHED"),
+        ({"reason": "TIMEOUT", "cause": 99}, "FAILED"),
+        ({"reason": "TIMEOUT"}, "TIMED_OUT"),
+        ({"reason": "INTERRUPTED"}, "INTERRUPTED"),
+        ({"reason": "INTERRUPTED", "permanent": True}, "FAILED"),
+        ({"reason": "NOT_STARTED"}, "FAILED"),
+    ],
+    ids=str,
+)
+async def test_a_failures_kind_comes_from_its_cause_and_only_an_older_workers_from_its_reason(
+    server, client, raw, connect_worker, unique, failure, kind
+):
+    worker = await connect_worker(server, unique)
+    run = await client.submit(graph(node("a", unique)))
+    await worker.finish(await worker.assignment(), failure=failure)
+    await events_of(client, run.id)
+    (state,) = (await raw.GetRun(run_id=run.id)).nodes
+    assert events_pb2.ErrorKind.Name(state.error.kind) == f"ERROR_KIND_{kind}"
+
+
+async def test_running_totals_count_once_across_streams_and_restarts(start_server, connect_worker):
+    own = start_server()
+    worker = await connect_worker(own, "far")
+    async with own.client() as client:
+        run = await client.submit(graph(node("a", "far")))
+        given = await worker.assignment()
+
+        async def report(*totals):
+            usages = [{"input_tokens": each, "cost": each / 10} for each in totals]
+            await worker.send(updates=[pb.Update(id=given.id, usage=each) for each in usages])
+
+        await report(1, 3, 3, 2)
+        await until(client.watch(run.id), "node_usage")
+        await worker.connect(own)
+        await report(3)
+        own.restart()
+        await worker.connect(own)
+        await report(3, 7)
+        await worker.finish(given, usage={"input_tokens": 7, "cost": 0.7})
+        usage = (await outcome(client, run.id)).usage
+        assert (usage.input_tokens, usage.cost) == (7, pytest.approx(0.7))
+
+
+async def test_a_cancel_is_repeated_on_a_new_stream_and_the_handlers_last_spending_counts(
+    server, client, connect_worker, unique
+):
+    worker = await connect_worker(server, unique)
+    run = await client.submit(graph(node("a", unique), open=True))
+    given = await worker.assignment()
+    await client.cancel(run.id, "a")
+    assert await worker.cancel() == given.id
+
+    await worker.connect(server)
+
+    assert await worker.cancel() == given.id
+    await worker.finish(given, usage={"input_tokens": 5})
+    assert (await worker.acknowledgement()).refused
+    assert (await until(client.watch(run.id), "node_usage")).usage.input_tokens == 5
+    await client.cancel(run.id)
+
+
+async def test_a_cancelled_handler_at_another_replica_holds_its_key_until_it_has_stopped(
+    start_server, postgres_url, connect_worker
+):
+    owner, other = [start_server(store=postgres_url) for _ in range(2)]
+    worker = await connect_worker(other, "far")
+    keyed = [node(name, "far", concurrency={"key": "k", "limit": 1}) for name in "ab"]
+    async with owner.client() as client:
+        run = await client.submit(graph(*keyed))
+        first = await worker.assignment()
+        await client.cancel(run.id, first.id.node_id)
+        assert await worker.cancel() == first.id
+        await worker.send(updates=[pb.Update(id=first.id, usage={"input_tokens": 2})])
+        await until(client.watch(run.id), "node_usage")
+        assert "pending" in statuses(await client.get(run.id)).values()
+
+        await worker.finish(first, usage={"input_tokens": 5})
+
+        await worker.finish(await worker.assignment())
+        assert (await outcome(client, run.id)).usage.input_tokens == 5
+
+
 async def test_a_bad_update_fails_its_node_and_cancels_the_handler(
     server, client, connect_worker, unique
 ):
@@ -158,7 +248,7 @@ async def test_a_cancelled_handler_keeps_its_place_until_it_has_returned(
 
 async def test_the_server_times_out_a_worker_that_does_not(server, client, connect_worker, unique):
     worker = await connect_worker(server, unique)
-    run = await client.submit(graph(node("a", unique, timeout=1)))
+    run = await client.submit(graph(node("a", unique, timeout="1ms")))
     assert (await worker.assignment()).timeout_ms == 1
     await worker.cancel()
     assert (await client.get(run.id)).nodes["a"].error.reason == "TIMEOUT"

@@ -136,11 +136,11 @@ class Launcher(ExitStack):
         super().__init__()
         self._folder = folder
 
-    def worker(self, address, *flags, token="worker-token"):
+    def worker(self, address, *flags, token="worker-token", keep_log=True, **variables):
         process = subprocess.Popen(
             [*DAGWIRE, "worker", "--server", address, "--plugin", PLUGIN, *flags],
-            env=clean_environment(self._folder, DAGWIRE_TOKEN=token),
-            stderr=subprocess.PIPE,
+            env=clean_environment(self._folder, DAGWIRE_TOKEN=token, **variables),
+            stderr=subprocess.PIPE if keep_log else subprocess.DEVNULL,
             text=True,
             process_group=0,
         )

@@ -68,7 +68,8 @@ class LocalContext(NodeContext):
         self._on_loop(self._tell, progressed)
 
     def stream(self, text: str, channel: str = "output") -> None:
-        self._on_loop(self.send_masked, shorten(str(channel), 2 * ID_CHARS), self._count(text))
+        channel = shorten(str(channel), 2 * ID_CHARS) or "output"
+        self._on_loop(self.send_masked, channel, self._count(text))
 
     def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
         usage = Usage(int(input_tokens), int(output_tokens), float(cost))
@@ -112,6 +113,8 @@ class LocalContext(NodeContext):
         self.report(spent)
 
     def _send(self, channel: str, text: str) -> None:
-        for start in range(0, len(text), CHUNK_CHARS):
-            chunk = text[start : start + CHUNK_CHARS]
+        """In even chunks: the server would count a worker's tiny last one as more than it is."""
+        count = -(-len(text) // CHUNK_CHARS)
+        for at in range(count):
+            chunk = text[at * len(text) // count : (at + 1) * len(text) // count]
             self._tell(AttemptStreamed(self.node_id, self.attempt, channel, chunk))

@@ -127,6 +127,7 @@ class _LocalExecution:
         self._interrupt()
 
     def _give_up(self) -> None:
+        self._context.metadata = {}  # The handler may still be writing it.
         ending = self._ending(None, None)
         ending.lingers = True
         self.abort()

@@ -13,6 +13,8 @@ logger = logging.getLogger(__name__)
 _MESSAGE_BYTES = 1 * MIB
 _FRAMING_BYTES = 8
 """More than a message spends on the tag and the length of one of its items."""
+_USAGES_PER_MESSAGE = 256
+"""They go beside the queue, so that a backlog of text cannot hold them up."""
 _UPDATE_BYTES = 64 * MIB
 """Past this many unsent bytes of updates, later ones are dropped. Results and usage never are."""
 
@@ -82,6 +84,8 @@ class Outbox:
             return message
         message.draining, self._owes_draining = self._owes_draining, False
         self._fill(message)
+        for _ in range(min(len(self._unsent_usages), _USAGES_PER_MESSAGE)):
+            message.updates.append(self._unsent_usages.popitem()[1])
         return message
 
     def _enqueue(self, item: pb.Update | pb.Result) -> None:
@@ -89,15 +93,7 @@ class Outbox:
         self._changed.set()
 
     def _fill(self, message: pb.WorkRequest) -> None:
-        """Usage always has room, so that a backlog of text cannot hold it up."""
-        usages, filled = [], 0
-        while self._unsent_usages and filled < _MESSAGE_BYTES // 2:
-            usages.append(usage := self._unsent_usages.popitem()[1])
-            filled += usage.ByteSize() + _FRAMING_BYTES
-        self._fill_from_queue(message, filled)
-        message.updates.extend(usages)
-
-    def _fill_from_queue(self, message: pb.WorkRequest, filled: int) -> None:
+        filled = 0
         while self._queue:
             size = self._queue[0].ByteSize()
             if filled and filled + size + _FRAMING_BYTES >= _MESSAGE_BYTES:

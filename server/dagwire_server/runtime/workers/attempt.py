@@ -72,8 +72,9 @@ class RemoteAttempt:
         self._awaited = fleet.attempts_of(self.worker_id)
         self._awaited[self.key] = self
         if launch.timeout_ms:
-            # One that is adopted late may have ended in time, and needs a while to say so.
-            least_ms = fleet.limits.worker_lease_ms if elapsed_ms else 0
+            # One that is adopted late may have ended in time, and needs a while to say so. One
+            # that is isolated may first have to wait for its plugins to load.
+            least_ms = fleet.limits.worker_lease_ms if elapsed_ms or launch.isolated else 0
             left_ms = max(launch.timeout_ms - elapsed_ms, least_ms) + _TRANSIT_MS
             unwind = kind.unwind_seconds if (kind := fleet.catalogue.get(launch.type)) else 0
             self._timer = self._context.loop.call_later(
@@ -110,7 +111,7 @@ class RemoteAttempt:
     def hear(self, update: pb.Update) -> None:
         try:
             if update.HasField("output"):
-                self._context.stream(update.output.text, update.output.channel or "output")
+                self._context.stream(update.output.text, update.output.channel)
             elif update.HasField("progress"):
                 progress = update.progress
                 fraction = progress.fraction if progress.HasField("fraction") else None
