@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import ctypes
 import dataclasses
+import logging
 import os
 import resource
 import sys
@@ -87,6 +88,8 @@ def _act(ctx, step, argument):
         case "segfault":
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)
+        case "log":
+            logging.getLogger("plugin").warning("its key is %s", ctx.params[argument])
         case "variable":
             return os.environ.get(argument)
     return None

@@ -133,6 +133,7 @@ TABLE = {
         Outcome(text={"output": "***"}),
         params={"key": "${{ secrets.KEY }}"},
     ),
+    "logs a secret": Row([("log", "key")], Outcome(), params={"key": "${{ secrets.KEY }}"}),
     "streams too much": Row(
         [("stream", ["x" * 40_000])] * 2,
         failed("LIMIT_EXCEEDED", "stream_bytes", text={"output": "x" * 40_000}),
@@ -218,22 +219,20 @@ async def _observe_all(server):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def own_server(tmp_path_factory):
     limits = "--limit", "value_bytes=100000", "--limit", "stream_bytes=65540"
     env = {"PLACES": " ".join(AT_SERVER), "DAGWIRE_SECRET_KEY": SECRET}
     server = ServerProcess(tmp_path_factory.mktemp("server"), "--plugin", PLUGIN, *limits, env=env)
-    try:
-        with Launcher(tmp_path_factory.mktemp("worker")) as launcher:
-            launcher.worker(
-                server.address,
-                *("--plugin", PLUGIN),
-                token=server.token,
-                keep_log=False,
-                PLACES=" ".join(AT_WORKER),
-            )
-            return asyncio.run(_observe_all(server))
-    finally:
-        server.finish()
+    yield server
+    server.finish()
+
+
+@pytest.fixture(scope="module")
+def outcomes(own_server, tmp_path_factory):
+    with Launcher(tmp_path_factory.mktemp("worker")) as launcher:
+        options = {"token": own_server.token, "keep_log": False, "PLACES": " ".join(AT_WORKER)}
+        launcher.worker(own_server.address, "--plugin", PLUGIN, **options)
+        return asyncio.run(_observe_all(own_server))
 
 
 @pytest.mark.parametrize("name", TABLE)
@@ -247,3 +246,10 @@ def test_the_outcome_is_the_same_everywhere_when_a_handler(outcomes, name):
 
 def test_an_isolated_crash_uses_up_the_retries_of_its_own_node_alone(outcomes):
     assert [outcomes["crashes", type] for type in ISOLATED] == [CRASH.outcome] * len(ISOLATED)
+
+
+def test_the_servers_log_masks_what_an_isolated_handler_logs_too(outcomes, own_server):
+    logged = [entry["event"] for entry in own_server.log() if "its key" in entry["event"]]
+
+    assert logged == ["its key is ***"] * 4
+    assert SECRET not in "".join(own_server.stderr)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import faulthandler
+import logging
 import os
 import pickle
 import socket
@@ -18,6 +19,7 @@ from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.children import kill_group, leave_signals_to_the_parent, read_frame
 from dagwire_server.runtime.executor import LocalExecutor
 from dagwire_server.runtime.handlers import log_stray_error
+from dagwire_server.runtime.isolation.logs import ForwardingHandler
 from dagwire_server.runtime.isolation.messages import Job, framed
 from dagwire_server.values import quote
 
@@ -42,11 +44,16 @@ async def _run(registry: Registry, job: Job, line: socket.socket) -> None:
     launch = replace(job.launch, inputs=lambda: job.inputs)
     kind = registry.catalogue.get(launch.type)
 
+    sending = threading.RLock()
+
+    def send(news: Report | logging.LogRecord) -> None:
+        with sending, contextlib.suppress(OSError):
+            line.sendall(framed(news))
+
     def report(news: Report) -> None:
         if isinstance(news, AttemptEnded) and kind:
             news.code_version = kind.code_version  # The plugin may have changed on disk.
-        with contextlib.suppress(OSError):
-            line.sendall(framed(news))
+        send(news)
         if isinstance(news, (AttemptEnded, AttemptStopped)):
             flush_output()
             if isinstance(news, AttemptEnded) and news.lingers:
@@ -63,6 +70,7 @@ async def _run(registry: Registry, job: Job, line: socket.socket) -> None:
         report(AttemptEnded(launch.node_id, launch.attempt, failure=failure))
         return
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
+    logging.root.handlers = [ForwardingHandler(send)]
     loop.set_exception_handler(log_stray_error)
     execution = LocalExecutor(registry, NO_SECRETS, job.limits).launch(job.run_id, launch, report)
     # In a thread, since the loop would make the socket non-blocking, and reports must block.

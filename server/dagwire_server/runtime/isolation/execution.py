@@ -1,6 +1,7 @@
 """An attempt that runs in a process of its own, as its executor sees it."""
 
 import asyncio
+import logging
 import pickle
 import socket
 from collections.abc import Callable
@@ -133,8 +134,11 @@ class _IsolatedExecution:
             kill_group(self._process.pid)
 
     def _hear(self, content: bytes) -> None:
-        report: Report = pickle.loads(content)
-        if isinstance(report, (AttemptEnded, AttemptStopped)):
+        report: Report | logging.LogRecord = pickle.loads(content)
+        if isinstance(report, logging.LogRecord):
+            if (logger := logging.getLogger(report.name)).isEnabledFor(report.levelno):
+                logger.handle(report)
+        elif isinstance(report, (AttemptEnded, AttemptStopped)):
             self._last = report
         elif isinstance(report, AttemptStreamed):
             self._context.send_masked(report.channel, report.text)

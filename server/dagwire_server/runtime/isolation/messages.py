@@ -31,7 +31,7 @@ class Exited(NamedTuple):
 
 
 class Job(NamedTuple):
-    """All that an attempt's process is sent. It answers with Reports, and stops at end of input."""
+    """All that an attempt's process is sent. It sends Reports and LogRecords, until EOF."""
 
     run_id: str
     launch: Launch

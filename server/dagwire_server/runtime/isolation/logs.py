@@ -1,0 +1,35 @@
+"""Passes what an isolated handler logs to its parent, which knows the secrets to mask."""
+
+import logging
+import os
+import traceback
+from collections.abc import Callable
+
+
+class ForwardingHandler(logging.Handler):
+    def __init__(self, send: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__()
+        self._send = send
+        self._pid = os.getpid()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if os.getpid() != self._pid:  # The frames of two processes could interleave.
+            return
+        try:
+            self._send(_plain(record))
+        except Exception:
+            self.handleError(record)
+
+
+def _plain(record: logging.LogRecord) -> logging.LogRecord:
+    """An error goes without its message, since the parent may be a worker, which cannot mask."""
+    fields = {
+        name: value if isinstance(value, (str, int, float)) else repr(value)
+        for name, value in vars(record).items()
+        if value is not None and name not in ("args", "exc_info", "exc_text")
+    }
+    fields["msg"] = record.getMessage()
+    if record.exc_info and (error := record.exc_info[1]):
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        fields["exception"] = f"{type(error).__qualname__}\n{frames}"
+    return logging.makeLogRecord(fields)
