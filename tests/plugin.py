@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import threading
 import time
 from collections import defaultdict
@@ -28,8 +29,12 @@ async def fail(ctx):
 
 @dagwire.node("gate")
 async def gate(ctx):
-    """Waits until an `open` node names its gate; without a name, for ever."""
-    await _gates[asyncio.get_running_loop(), ctx.params.get("name")].wait()
+    """Waits until an `open` node names its gate; without a name, for ever.
+
+    With `attempts`, only that many wait.
+    """
+    if ctx.attempt <= ctx.params.get("attempts", ctx.attempt):
+        await _gates[asyncio.get_running_loop(), ctx.params.get("name")].wait()
     return {"attempt": ctx.attempt}
 
 
@@ -93,6 +98,33 @@ def stuck(ctx):
     threading.Event().wait()
 
 
+@dagwire.node("stubborn")
+def stubborn(ctx):
+    """Ignores every request to stop, and notes in a file when it comes and goes."""
+    with open(ctx.params["path"], "a", buffering=1) as file:
+        file.write("in\n")
+        time.sleep(ctx.params["seconds"])
+        file.write("out\n")
+
+
+@dagwire.node("abort")
+async def abort(ctx):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.abort()
+
+
+@dagwire.node("spendthrift")
+async def spendthrift(ctx):
+    """Spends until it is stopped, and once more on its way out."""
+    try:
+        while True:
+            ctx.spend(cost=1)
+            await asyncio.sleep(ctx.params["pause"])
+    finally:
+        await asyncio.sleep(0.05)
+        ctx.spend(cost=100)
+
+
 @dagwire.node("misbehave", output_schema={"not": {"const": "forbidden"}})
 def misbehave(ctx):
     loop = []
@@ -103,7 +135,7 @@ def misbehave(ctx):
         case "stop_iteration":
             raise StopIteration
         case "bad_model":
-            return type("Model", (), {"model_dump": lambda self, mode: {}["absent"]})()
+            return type("Model", (), {"model_dump": lambda *_, **__: {}["absent"]})()
         case "cancelled":
             raise asyncio.CancelledError
         case "surrogate_error":

@@ -85,6 +85,8 @@ def check_stream(graph, events):
         elif kind == "node_retrying":
             reason = event.node_retrying.error.reason
             excused = reason == "NOT_STARTED" or (idempotent[node_id] and reason == "INTERRUPTED")
+            assert excused or event.node_retrying.counted, f"not counted: {event}"
+            excused = not event.node_retrying.counted
             retries_used[node_id] += not excused
             retry = nodes[node_id].get("retry", 0)
             allowed = retry.get("count", 0) if isinstance(retry, dict) else retry

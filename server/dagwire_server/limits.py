@@ -56,8 +56,16 @@ EXTENSION_BYTES = 4 * MIB
 EXTENSION_NODES = 2000
 COMPUTED_GRAPH_BYTES = 256 * KIB
 """These three bound what is planned in the middle of a run, which happens on the event loop."""
-FIRST_SPENDERS = 8
-"""How many model calls a budget lets run at once before it knows what one costs."""
+FIRST_SPENDERS = 4
+"""How many attempts of a type a budget lets run at once before it knows what one costs."""
+FREE_RETRIES = 25
+"""How often a node runs again after an interruption without using up its `retry`."""
+FREE_WORKER_LOSSES = 2
+"""The same for a node that may itself be what keeps killing its workers."""
+CLEAN_ATTEMPTS = 8
+"""A type that was running when a process died is isolated until this many attempts end cleanly."""
+CACHE_LOOKUPS = 64
+"""How many of one run's nodes are looked up in the cache at once."""
 ITERATIONS = 100_000
 AGENT_TURNS = 1000
 AGENT_TOOLS = 128

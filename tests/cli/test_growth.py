@@ -74,7 +74,7 @@ def test_a_dry_run_ends_with_its_path(remote):
         edges=[edge("check", "ship", "$.ok"), edge("check", "fix", "not $.ok")],
     )
     done = remote("run", plan, "--dry-run", "--output", 'check={"ok": true}')
-    heading, *rows = done.stderr.splitlines()
+    heading, *rows = done.stderr.splitlines()[-4:]
     assert (done.returncode, heading) == (0, "the path of this dry run: 2 completed, 1 skipped")
     assert [row.split()[2] for row in rows] == ["completed", "completed", "skipped"]
     assert "not $.ok" in rows[2]
@@ -83,11 +83,11 @@ def test_a_dry_run_ends_with_its_path(remote):
 def test_run_and_get_show_usage_and_children_under_their_parent(cli):
     plan = graph(node("fan", "writer", {"text": "one whole line"}, for_each=[1, 2]), node("last"))
     done = cli("run", plan, "--plugin", PLUGIN, "--store", "s.db")
-    assert done.stderr == "usage: 2,000 tokens in, 40 out, cost 0.5000\n"
-    assert "[fan] added 2 nodes: fan/0, fan/1\n" in done.stdout
-    assert "[fan/1] | one whole line" in done.stdout
+    assert done.stderr.endswith("\nusage: 2,000 tokens in, 40 out, cost 0.5000\n")
+    assert "[fan] added 2 nodes: fan/0, fan/1\n" in done.stderr
+    assert "[fan/1] | one whole line" in done.stderr
 
-    shown = cli("get", done.stdout.split()[2], "--store", "s.db").stdout
+    shown = cli("get", done.stderr.split()[2], "--store", "s.db").stdout
     heading, *rows = shown.split("\n\n")[1].splitlines()
     assert [row[:7].rstrip() for row in rows] == ["fan", "  fan/0", "  fan/1", "last"]
     assert "TOKENS  COST" in heading

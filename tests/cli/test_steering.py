@@ -30,8 +30,8 @@ def test_a_bare_run_that_must_wait_exits_3_and_its_advice_works_from_anywhere(cl
     cli.folder = home / "data"
     second = cli(*advice(first, "approve"))
     assert second.returncode == 3
-    assert "[second] asks: second?" in second.stdout
-    assert "[before]" not in second.stdout
+    assert "[second] asks: second?" in second.stderr
+    assert "[before]" not in second.stderr
     assert cli(*advice(second, "approve")).returncode == 0
     assert (home / "shipped").exists()
     assert len((home / "log").read_text().splitlines()) == 1
@@ -63,7 +63,7 @@ def test_an_answer_that_comes_too_late_lets_the_timeouts_branch_finish(cli):
     time.sleep(1)  # No engine runs meanwhile, so nothing can signal the timeout.
     refused = cli(*advice(waiting, "approve"))
     assert (refused.returncode, refused.stderr.startswith("dagwire: ")) == (1, True)
-    assert "[late] completed" in refused.stdout
+    assert "[late] completed" in refused.stderr
 
 
 def test_on_a_server_a_request_is_listed_and_answered(remote):
@@ -95,14 +95,14 @@ async def test_a_pause_ends_an_unattended_watch_but_ctrl_c_leaves_the_run_alone(
     run = await client.submit(graph(asleep()))
     await client.pause(run.id)
     watching = remote.start("resume", run.id, "--watch", stdin=subprocess.DEVNULL)
-    assert watching.stdout.readline().endswith("resumed\n")
+    assert watching.stderr.readline().endswith("resumed\n")
     assert remote("pause", run.id, "--reason", "lunch").stdout == f"run {run.id} paused\n"
     stdout, stderr = watching.communicate()
-    assert (watching.returncode, stdout.endswith("paused: lunch\n")) == (3, True)
+    assert (watching.returncode, stdout, "paused: lunch\n" in stderr) == (3, "", True)
     assert f"dagwire resume {run.id} --server" in stderr
 
     watching = remote.start("resume", run.id, "--watch", stdin=subprocess.DEVNULL)
-    watching.stdout.readline()
+    watching.stderr.readline()
     watching.send_signal(signal.SIGINT)
     assert (watching.wait(), (await client.get(run.id)).status) == (130, "running")
 
@@ -126,5 +126,5 @@ async def test_a_fork_takes_changes_which_its_graph_keeps(remote, client):
 async def test_a_retry_takes_a_failed_nodes_output(remote, client):
     run = await client.run(graph(node("a", "fail")))
     retried = remote("retry", run.id, "--output", 'a={"n": 1}', "--watch")
-    assert "[a] completed without running" in retried.stdout
+    assert "[a] completed without running" in retried.stderr
     assert (retried.returncode, await client.output(run.id)) == (0, {"a": {"n": 1}})

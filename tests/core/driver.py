@@ -7,9 +7,10 @@ from msgspec import structs
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.core import commands
 from dagwire_server.core.fork import inheritance
-from dagwire_server.core.machine import Machine, whole_spec
+from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.records import Answer
+from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES
 from dagwire_server.graph.catalogue import TypeInfo
@@ -81,6 +82,8 @@ class Driver:
         for launch in (each for each in step.instructions if isinstance(each, commands.Launch)):
             self.launches.append(launch)
             self.running[launch.node_id] = launch
+        for abort in (each for each in step.instructions if isinstance(each, commands.Abort)):
+            self.send(commands.AttemptStopped(abort.node_id, 0))
 
     def finish(self, node_id, output=None, *, reason=""):
         launch, failure = (
@@ -106,17 +109,17 @@ class Driver:
         self.send(commands.Extend(RunSpec(graph, {}), author=author))
 
     def fork(self, *from_nodes, run_id="fork", **new_input):
-        spec = whole_spec(self.state, self.values)
+        spec = whole_spec(self.state, self.values, None)
         plan = COMPILER.plan(
             structs.replace(spec, input=spec.input | new_input, origin={FORKED_FROM: self.id})
         )
-        inherited = inheritance(plan, self.state, spec.graph, self.values, NO_SECRETS, from_nodes)
+        inherited = inheritance(plan, self.state, spec, self.values, NO_SECRETS, from_nodes)
         return Driver(plan, run_id, inherited)
 
     def restart(self):
         state = RunState(self.id, self.spec)
         state.fold(EventBatch(events=self.log).SerializeToString())
-        plan = COMPILER.lenient().plan(whole_spec(state, self.values))
+        plan = COMPILER.lenient().plan(whole_spec(state, self.values, None))
         self.machine = Machine(plan, state, self.values, NO_SECRETS, COMPILER)
         self.running.clear()
         self.send(commands.Advance())

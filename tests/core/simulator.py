@@ -22,7 +22,7 @@ LIMITS, NO_SECRETS = Limits(), Secrets({})
 # Every type gives its params back. `work` first fails `params.failures` times.
 COMPILER = Compiler(
     {
-        "work": TypeInfo(name="work", description=""),
+        "work": TypeInfo(name="work", description="", is_builtin=False),
         "pure": TypeInfo(name="pure", description="", evaluate=dict),
         "timer": TypeInfo(name="timer", description="", evaluate=dict, delay_ms=lambda _: 5),
         "human": TypeInfo(name="human", description="", asks=True),
@@ -30,7 +30,7 @@ COMPILER = Compiler(
     },
     (),
     LIMITS,
-)
+).for_stored()
 
 
 def fold(spec, events):
@@ -54,6 +54,7 @@ class Simulator:
         plan, state = COMPILER.lenient().plan(self.spec), fold(self.spec, self.log)
         self.machine = Machine(plan, state, {}, NO_SECRETS, COMPILER)
         self.running = []
+        self.aborted = []
 
     def run(self, mishaps=0.0):
         for _ in range(20_000):
@@ -71,6 +72,8 @@ class Simulator:
                 self._send(commands.StartReady(self.machine.ready.first(lane, room)))
             if self.running and self.random.random() < 0.7:
                 self._report(self.running.pop(self.random.randrange(len(self.running))))
+            if self.aborted and self.random.random() < 0.5:
+                self._send(commands.AttemptStopped(self.aborted.pop().node_id, 0))
             self.now += self.random.choice([1, 1000, 20_000])
             if self.random.random() < 0.7:
                 self.commit()
@@ -90,6 +93,7 @@ class Simulator:
         launched = [each for each in step.instructions if isinstance(each, commands.Launch)]
         self.running += launched
         self.launches += launched
+        self.aborted += (each for each in step.instructions if isinstance(each, commands.Abort))
 
     def _report(self, launch):
         fails = launch.attempt <= json.loads(launch.params_json)["failures"]

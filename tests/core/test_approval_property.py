@@ -170,6 +170,8 @@ class World:
 
         last = self.given[max(tickets, key=[*self.given].index)]
         assert launch.node_id.partition("/")[0] in last.nodes, "it was added after the answer"
+        for supplied in re.findall(r"supplied-\d+-", params):
+            assert any(supplied in self.given[each].prompt for each in tickets), "nobody saw it"
         seen, values = last.outputs.get(f"{guarded['level']}amount"), json.loads(params)
         if seen and "amount" in values:
             assert values["amount"] == json.loads(seen), "its value changed after the answer"

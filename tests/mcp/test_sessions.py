@@ -30,6 +30,16 @@ async def test_a_named_server_runs_the_graphs_and_takes_the_persons_answer(
     assert await client.approve(asked["run_id"], "ask") == "completed"
 
 
+async def test_the_role_start_runs_templates_and_no_graph(server, client, tmp_path):
+    await client.save_template("ship", {"nodes": [node("ask", "human", {"prompt": "Sure?"})]})
+    token = await client.create_token("assistant", "start")
+    settings = {"DAGWIRE_SERVER": server.address, "DAGWIRE_TOKEN": token.secret}
+    async with session(tmp_path, mode="legacy", **settings) as assistant:
+        assert (await assistant("run_template", name="ship"))["status"] == "waiting"
+        refusal = await assistant.refused("run_graph", graph={"nodes": [node("a", "noop")]})
+    assert "only saved templates" in refusal["message"]
+
+
 async def test_a_later_session_goes_on_with_a_stores_runs(tmp_path):
     store = tmp_path / "runs.db"
     command = node("say", "shell", {"command": "echo", "args": ["hi"]}, depends_on="held")

@@ -23,7 +23,7 @@ async def assistant(tmp_path_factory):
 async def test_only_tools_that_change_nothing_are_read_only_and_none_answers(assistant):
     tools = (await assistant.client.list_tools()).tools
     changing = {tool.name for tool in tools if not tool.annotations.read_only_hint}
-    assert changing == {"run_graph", "extend_run", "cancel_run"}
+    assert changing == {"run_graph", "run_template", "extend_run", "cancel_run"}
     assert all(tool.annotations.destructive_hint for tool in tools if tool.name in changing)
 
 

@@ -35,7 +35,9 @@ async def test_a_handler_can_refuse_or_delay_its_retries(client):
     "work", [("gate", None), ("patient", None), ("sleep", {"duration_ms": 60_000})], ids=str
 )
 async def test_every_attempt_gets_its_full_timeout(client, work):
-    run = await finish(client, graph(node("a", *work, timeout=25, retry={"count": 10, "delay": 0})))
+    run = await finish(
+        client, graph(node("a", *work, timeout="25ms", retry={"count": 10, "delay": 0}))
+    )
     assert (run.nodes["a"].attempts, run.nodes["a"].error.reason) == (11, "TIMEOUT")
     events = [event for event in await events_of(client, run.id) if event.node_id]
     for started, ended in zip(events[::2], events[1::2], strict=True):
@@ -44,7 +46,7 @@ async def test_every_attempt_gets_its_full_timeout(client, work):
 
 
 async def test_a_handler_that_ignores_its_timeout_is_given_up_on(client):
-    run = await client.run(graph(node("a", "stuck", timeout=10)))
+    run = await client.run(graph(node("a", "stuck", timeout="10ms")))
     assert run.error.reason == "TIMEOUT"
 
 
@@ -59,7 +61,7 @@ async def test_waiting_for_a_slot_uses_no_timeout_and_timers_need_no_slot(start_
     async with server.client() as client:
         holder = await client.submit(graph(node("holder", "gate")))
         timer = node("timer", "sleep", {"duration_ms": 300})
-        queued = await client.submit(graph(node("queued", "echo", timeout=200), timer))
+        queued = await client.submit(graph(node("queued", "echo", timeout="200ms"), timer))
         events = client.watch(queued.id)
         await until(events, "node_completed", "timer")
         assert (await client.get(queued.id)).nodes["queued"].status == "pending"

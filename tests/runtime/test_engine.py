@@ -151,7 +151,7 @@ async def test_a_watch_can_start_from_a_commit_that_is_not_yet_published(engine)
         return outcomes
 
     engine.store.append = answer_late
-    cancel = asyncio.create_task(engine.send(state.run_id, CancelRun(), ""))
+    cancel = asyncio.create_task(engine.send(state.run_id, CancelRun(force=True), ""))
     await landed.wait()
     seen = (await engine.history.view(state.run_id)).sequence
     assert [page async for page in engine.bus.follow_run(state.run_id, seen)] == []

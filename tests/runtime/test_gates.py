@@ -68,7 +68,7 @@ async def test_a_key_is_free_between_attempts_and_the_wait_is_no_part_of_the_tim
     await until(client.watch(failing.id), "node_retrying")
     slow = await client.submit(holding(unique, "sleep", {"duration_ms": 300}))
     await until(client.watch(slow.id), "node_started")
-    quick = await client.run(holding(unique, "sleep", {"duration_ms": 1}, timeout=100))
+    quick = await client.run(holding(unique, "sleep", {"duration_ms": 1}, timeout="100ms"))
     assert quick.status == "completed"
     await client.cancel(failing.id)
 

@@ -35,7 +35,7 @@ async def test_no_items_give_an_empty_list_and_anything_else_is_an_error(client)
     error = (await client.run(plan, input={"items": "abc"})).error
     assert (error.reason, error.message) == (
         "EXPRESSION_ERROR",
-        'node "fan" failed: for_each gave "abc", not a list',
+        'node "fan" failed: for_each gave a string, not a list',
     )
 
 
@@ -193,7 +193,7 @@ async def test_a_computed_graph_gets_only_what_it_was_granted(start_server):
 async def test_a_cancel_or_a_timeout_of_a_parent_lets_its_clean_up_run(client):
     body = graph(node("work", "gate"), node("clean", "echo", depends_on="work", finally_=True))
     inside = {"s/work": "cancelled", "s/clean": "completed"}
-    run = await finish(client, graph(sub("s", body, {"timeout": 30})))
+    run = await finish(client, graph(sub("s", body, {"timeout": "30ms"})))
     assert (run.error.reason, statuses(run)) == ("TIMEOUT", {"s": "failed", **inside})
     for node_id in ("s", None):
         run = await client.submit(graph(sub("s", body)))
@@ -220,7 +220,7 @@ async def test_growth_goes_on_after_a_crash_without_repeating_a_child(start_serv
     server = start_server("--plugin", PLUGIN)
     body = graph(
         node("each", "record", {"path": str(tmp_path / "starts")}, for_each=[1, 2]),
-        node("held", "gate", {"name": "go"}, depends_on="each", idempotent=True, if_="input.last"),
+        node("held", "gate", {"attempts": 1}, depends_on="each", idempotent=True, if_="input.last"),
     )
     given = {"last": "${{ iteration == 1 }}"}
     loop = sub("loop", "${{ input.body }}", {"until": "iteration == 1"}, input=given)
@@ -229,7 +229,6 @@ async def test_growth_goes_on_after_a_crash_without_repeating_a_child(start_serv
         run = await client.submit(graph(loop), input={"body": body})
         await until(client.watch(run.id), "node_started", "loop/1/held")
         server.restart()
-        await client.run(graph(node("open", "open", {"name": "go"})))
         assert (await client.wait(run.id)).output == {"loop": {"held": {"attempt": 2}}}
     assert len((tmp_path / "starts").read_text().splitlines()) == 4
 
@@ -258,7 +257,9 @@ async def test_a_rejection_inside_a_parent_is_the_parents_rejection(client):
 
 async def test_a_computed_graph_cannot_outlast_a_stop_by_calling_itself_clean_up(client):
     body = graph(node("nap", "sleep", {"duration_ms": 10**9}, finally_=True))
-    run = await client.run(graph(sub("s", "${{ input.body }}"), deadline=30), input={"body": body})
+    run = await client.run(
+        graph(sub("s", "${{ input.body }}"), deadline="30ms"), input={"body": body}
+    )
     assert run.error.reason == "TIMEOUT"
 
 

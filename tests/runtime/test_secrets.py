@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+import string
 import time
 from urllib.parse import quote, quote_plus
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dagwire_server.masking import Secrets, StreamMask
+from dagwire_server.masking import SecretChangedError, Secrets, StreamMask
 from dagwire_server.values import shorten
 from tests import stored
 from tests.graphs import events_of, finish, graph, node
@@ -88,6 +89,68 @@ def test_neither_many_chunks_nor_many_cuts_stall_masking():
     masked = secrets.mask_message(shorten(PEM, 12) * 100_000)
     assert time.process_time() - start < 2
     assert "BEGIN" not in masked[:65_536]
+
+
+@pytest.mark.parametrize(
+    "ordinary",
+    [
+        "5432",
+        "production",
+        "us-east-1",
+        "2024-01-15T10:00:00Z",
+        "db-prod-eu-west-1a.internal.example.com",
+        "https://api.example.com/v1/chat",
+        '{"user": "customer", "db": "production"}',
+    ],
+)
+def test_an_ordinary_secret_is_masked_only_once_it_is_named(ordinary):
+    secrets = Secrets({"KEY": ordinary, "OTHER": "unrelated"}).unnamed()
+    secrets.name(["OTHER"], hidden_too=True)
+    assert secrets.mask(ordinary) == ordinary
+    secrets.name(["KEY"], hidden_too=False)
+    assert secrets.mask(ordinary) == "***"
+
+
+@pytest.mark.parametrize(
+    "alphabet", [string.hexdigits, string.ascii_lowercase, string.digits, string.printable[:94]]
+)
+def test_a_long_random_secret_is_masked_although_nothing_names_it(alphabet):
+    for seed in range(10):
+        secret = "".join(random.Random(seed).choices(alphabet, k=24))
+        assert Secrets({"KEY": secret}).unnamed().mask(f" {secret} ") == " *** "
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "https://hooks.example.com/services/T01/{}",
+        "https://api.example.com/bot{}/send",
+        "https://example.com/feed?user=1&key={}",
+        "postgresql://app:{}@db.internal/shop",
+        "Bearer {}",
+        "Server=db;User=app;Password={};",
+        '{{"url": "https://example.com/{}"}}',
+    ],
+)
+def test_the_token_inside_a_secret_is_masked_by_itself(form):
+    token, path = "q7Zk2vX9pLw4Rt8NbC1y", "/bot" if "/bot" in form else "/"
+    secrets = Secrets({"KEY": form.format(token)}).unnamed()
+    assert secrets.mask(f"no services at {path}{token}") == "no services at /***"
+
+
+def test_the_path_of_a_url_is_masked_in_a_run_that_names_it():
+    secrets = Secrets({"HOOK": "https://example.com/hooks/my-token-1?key=open-sesame"})
+    assert secrets.mask("POST /hooks/my-token-1 open-sesame hooks") == "POST /*** *** hooks"
+
+
+def test_a_sealed_text_opens_only_with_every_secret_that_it_holds():
+    values = {"A": "first secret", "B": "q7Zk2vX9pLw4Rt8NbC1y", "C": "not in the text"}
+    texts = [quote(values["A"]).encode(), base64.b64encode(values["B"].encode())]
+    sealed = Secrets(values).seal(texts)
+    assert Secrets({"renamed": values["A"], "B": values["B"]}).unseal(sealed, "it") == texts
+    for missing in "AB":
+        with pytest.raises(SecretChangedError):
+            Secrets(values | {missing: "something else"}).unseal(sealed, "it")
 
 
 def test_masking_keeps_json_valid():

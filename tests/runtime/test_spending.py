@@ -1,10 +1,13 @@
 """Budgets, the cache and dry runs: three ways not to pay."""
 
+import asyncio
+
 import pytest
 
 import dagwire
 from tests.graphs import chain, edge, finish, graph, node, statuses
-from tests.harness import PLUGIN
+from tests.harness import PLUGIN, until
+from tests.scripted_model import Reply, ScriptedModel
 
 SPEND = {"input_tokens": 30, "output_tokens": 10, "cost": 0.1}
 
@@ -31,10 +34,65 @@ async def test_running_nodes_may_finish_and_the_last_node_may_overspend(client):
 
 async def test_attempts_that_time_out_count_against_the_budget(client):
     wasteful = node(
-        "a", "spend", SPEND | {"seconds": 9}, timeout=10, retry={"count": 9, "delay": 0}
+        "a", "spend", SPEND | {"seconds": 9}, timeout="10ms", retry={"count": 9, "delay": 0}
     )
     run = await finish(client, graph(wasteful, budget={"tokens": 80}))
     assert (run.error.reason, run.nodes["a"].attempts) == ("BUDGET_EXCEEDED", 2)
+
+
+@pytest.mark.parametrize(("limit", "most"), [(2.5, 4), (50, 51)])
+@pytest.mark.parametrize("shape", ["items", "nodes"])
+async def test_a_budget_bounds_a_wide_graph_of_any_type(client, limit, most, shape):
+    params = {"cost": 1, "seconds": 0.01}
+    wide = [node(f"n{at}", "spend", params) for at in range(200)]
+    fan = [node("fan", "spend", params, for_each=[*range(200)])]
+    run = await finish(client, graph(*(fan if shape == "items" else wide), budget={"cost": limit}))
+    assert run.error.reason == "BUDGET_EXCEEDED"
+    assert limit <= run.usage.cost <= most
+
+
+async def test_a_type_that_spends_nothing_soon_runs_as_wide_as_it_likes(client, unique):
+    warm_up = node(
+        "warm", "gate", {"name": f"{unique} open"}, for_each=[*range(20)], depends_on="o"
+    )
+    wide = node("wide", "gate", {"name": unique}, for_each=[*range(30)], depends_on="warm")
+    plan = graph(node("o", "open", {"name": f"{unique} open"}), warm_up, wide, budget={"cost": 1})
+    run = await client.submit(plan)
+    await asyncio.wait_for(until(client.watch(run.id), "node_started", "wide/29"), 10)
+    await client.run(graph(node("o", "open", {"name": unique})))
+    assert (await client.wait(run.id)).status == "completed"
+
+
+async def test_one_attempt_cannot_spend_without_end(client):
+    run = await finish(
+        client, graph(node("a", "spendthrift", {"pause": 0.02}), budget={"cost": 2.5})
+    )
+    assert run.nodes["a"].error.reason == "BUDGET_EXCEEDED"
+    assert 106 <= run.usage.cost < 150
+
+
+async def test_what_a_handler_spends_as_it_is_cancelled_counts(client):
+    run = await client.submit(graph(node("a", "spendthrift", {"pause": 60})))
+    await until(client.watch(run.id), "node_usage")
+    await client.cancel(run.id)
+    run = await client.get(run.id)
+    assert (run.status, run.usage.cost) == ("cancelled", 101)
+
+
+async def test_a_model_call_that_a_crash_cuts_off_is_charged(start_server, tmp_path):
+    with ScriptedModel() as model:
+        server = start_server("--services", model.services_file(tmp_path))
+        model.script(Reply("x" * 40, ending="stall"))
+        async with server.client() as client:
+            plan = graph(node("a", "ai", {"prompt": "word " * 400}), budget={"tokens": 100})
+            run = await client.submit(plan)
+            await until(client.watch(run.id), "node_output")
+            server.restart()
+            await client.wait(run.id)
+            run = await client.get(run.id)
+    assert (run.error.reason, len(model.requests)) == ("BUDGET_EXCEEDED", 1)
+    assert run.usage.input_tokens == 501 and 0 < run.usage.output_tokens <= 10
+    assert run.usage.cost == run.usage.input_tokens + 2 * run.usage.output_tokens
 
 
 async def test_the_same_type_and_params_reuse_a_result_that_is_young_enough(start_server, tmp_path):
@@ -50,16 +108,9 @@ async def test_the_same_type_and_params_reuse_a_result_that_is_young_enough(star
         assert await was_cached({"n": "${{ input.n }}", "path": str(starts)})
         assert not await was_cached({"path": str(starts), "n": 2})
         assert not await was_cached({"path": str(starts), "n": 1}, node_type="echo")
-        assert not await was_cached({"path": str(starts), "n": 1}, ttl=0.001)
+        assert not await was_cached({"path": str(starts), "n": 1}, ttl="0.001ms")
         assert not any([await was_cached({"times": 9}, node_type="fail") for _ in "12"])
     assert len(starts.read_text().splitlines()) == 3
-
-
-async def test_the_cache_holds_no_secret(start_server):
-    server = start_server("--plugin", PLUGIN, env={"DAGWIRE_SECRET_KEY": "s3cret-value"})
-    async with server.client() as client:
-        await client.run(graph(node("a", "echo", "${{ secrets.KEY }}", cache={})))
-    assert server.query("SELECT output FROM cache") == [(b'"***"',)]
 
 
 async def test_a_dry_run_shows_the_path_and_does_nothing(client, tmp_path):

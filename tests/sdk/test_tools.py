@@ -93,6 +93,12 @@ async def test_a_call_that_is_sent_again_while_it_runs_is_waited_for(client, run
     assert (await client.get(run_id)).node_count == 2
 
 
+async def test_a_prefix_keeps_turns_with_the_same_call_apart(client, run_id):
+    for prefix in "t1-", "t2-", "t2-":
+        await client.call_tools(run_id, [call("echo")], ["echo"], prefix=prefix)
+    assert (await client.get(run_id)).node_count == 2
+
+
 async def test_a_call_with_no_id_is_always_new(client, run_id):
     for _ in range(2):
         await client.call_tools(run_id, [call("echo", call_id="")], ["echo"])

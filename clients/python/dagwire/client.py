@@ -141,14 +141,15 @@ class AsyncClient:
         )
 
     async def call_tools(
-        self, run_id: str, calls: ToolCalls, types: ToolTypes
+        self, run_id: str, calls: ToolCalls, types: ToolTypes, *, prefix: str = ""
     ) -> builtins.list[dict[str, Any]]:
         """Run a model's tool calls side by side in an open run, and give the answering messages.
 
         This is `tool_nodes`, `extend` and `tool_messages`, except that a call whose arguments the
-        server refuses is answered with the faults, while the others run.
+        server refuses is answered with the faults, while the others run. A call that the run has
+        had before gets its earlier result, unless `prefix` differs.
         """
-        return await extending.call_tools(self._connection, run_id, calls, types)
+        return await extending.call_tools(self._connection, run_id, calls, types, prefix)
 
     async def close_run(self, run_id: str) -> Run:
         """Let an open run take no more nodes, and give it at the same points as `run`."""

@@ -26,6 +26,7 @@ def set_result(message: _HasResult, source: RunState | NodeState | Standing) -> 
         message.output_json = source.output
     else:
         message.stored_output.value_id, message.stored_output.size_bytes = source.output
+    message.masked = bool(source.sealed) if isinstance(source, NodeState) else source.masked
     if source.error:
         message.error.reason, message.error.message = source.error.reason, source.error.message
         message.error.kind = events_pb2.ErrorKind.ValueType(source.error.kind)
@@ -72,7 +73,6 @@ def add_node(
         start_unix_micros=node.start_time,
         end_unix_micros=node.end_time,
         wait_reason=node.wait_reason,
-        masked=bool(node.sealed),
         worker_id=node.assigned and node.assigned.worker_id,
     )
     set_result(message, node)

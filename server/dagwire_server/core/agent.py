@@ -11,8 +11,8 @@ from functools import partial
 from typing import NamedTuple
 
 from dagwire_server.core.ending import failure_of
-from dagwire_server.core.growth import JOIN, Grower, Result, Steps
-from dagwire_server.core.records import Error, ErrorKind
+from dagwire_server.core.growth import JOIN, Grower, Steps
+from dagwire_server.core.records import Error, ErrorKind, Result
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.json_schema import Schema

@@ -11,10 +11,11 @@ from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
 from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
+from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.limits import QUESTION_BYTES
-from dagwire_server.masking import Secrets
+from dagwire_server.masking import MASK, Secrets
 from dagwire_server.values import Json, decode, encode, quote, shorten
 
 _OUTPUTS_SHOWN, _OUTPUT_CHARS, _NOTES_CHARS = 10, 1000, 16_000
@@ -80,24 +81,27 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
         status = NODE_STATUS_NAMES[node.status]
         advice = ": answer its children, which the inbox lists" if node.children else ""
         raise WrongStateError(f"node {name} is {status}, and has no open request{advice}")
-    if approval.approvers and answer.responder not in approval.approvers:
-        approvers = ", ".join(map(quote, approval.approvers))
-        raise NotPermittedError(
-            f"{quote(answer.responder)} is not among the approvers: {approvers}"
-        )
-    if answer.responder in approval.barred:
-        raise _barred(answer.responder)
-    if approval.schema_json and (answer.approved or answer.data_json):
-        mismatches = Schema(decode(approval.schema_json)).mismatches(
-            decode(answer.data_json or "{}")
-        )
-        if problems := [mismatch.describe("data") for mismatch in mismatches]:
-            raise InvalidRequestError(f"the data does not fit the schema: {'; '.join(problems)}")
     return True
 
 
 def check_answer(planned: PlannedNode, state: RunState, scope: RunScope, answer: Answer) -> None:
-    """What the stored request cannot tell: who has become an author since, and a call's edits."""
+    """Refuses an answer to an open request, if it is the wrong person's or has the wrong data."""
+    approval = state.nodes[planned.id].approval
+    assert approval
+    approvers, schema = approval.approvers, decode(approval.schema_json or "null")
+    if MASK in approval.schema_json or MASK in "".join(approvers):
+        params = _params(planned, scope)
+        approvers, schema = params.get("approvers", ()), params.get("schema")
+    if approvers and answer.responder not in approvers:
+        shown = ", ".join(map(quote, approval.approvers))
+        raise NotPermittedError(f"{quote(answer.responder)} is not among the approvers: {shown}")
+    if answer.responder in approval.barred:
+        raise _barred(answer.responder)
+    if schema is not None and (answer.approved or answer.data_json):
+        mismatches = Schema(schema).mismatches(decode(answer.data_json or "{}"))
+        if problems := "; ".join(mismatch.describe("data") for mismatch in mismatches):
+            problems = scope.secrets.mask_message(problems)
+            raise InvalidRequestError(f"the data does not fit the schema: {problems}")
     if isinstance(question := planned.supply, CallQuestion):
         edits = decode(answer.data_json or "null") if answer.approved else None
         if edits is not None and (refusal := question.refusal(edits)):
@@ -105,8 +109,15 @@ def check_answer(planned: PlannedNode, state: RunState, scope: RunScope, answer:
                 f"the data cannot replace the call's arguments: {refusal}; "
                 "give an object of the arguments to change"
             )
-    elif answer.responder in state.authors and scope.params(planned).get("not_submitter"):
-        raise _barred(answer.responder)
+    elif answer.responder in state.authors and _params(planned, scope).get("not_submitter"):
+        raise _barred(answer.responder)  # They became an author after the question was asked.
+
+
+def _params(planned: PlannedNode, scope: RunScope) -> Json:
+    try:
+        return scope.params(planned)
+    except EvaluationError as error:
+        raise WrongStateError(f"the answer cannot be checked: {error}") from None
 
 
 def settle(journal: Journal, node: NodeState, answer: Answer) -> None:

@@ -3,33 +3,52 @@
 import heapq
 import math
 import zlib
+from contextlib import suppress
 from functools import partial
 
 from dagwire_server.core import approvals, spans
-from dagwire_server.core.commands import Adopt, Caching, Failure, Inputs, Instruction, Launch
-from dagwire_server.core.growth import Result
+from dagwire_server.core.commands import (
+    Abort,
+    Adopt,
+    CacheQuery,
+    Failure,
+    Inputs,
+    Instruction,
+    Launch,
+    Suspect,
+)
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, lineage
+from dagwire_server.core.lingering import Lingering
+from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, Result, Usage, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import SKIPPED, WAITING
+from dagwire_server.core.transitions import RUNNING, SKIPPED, WAITING
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.spec import RetrySpec, milliseconds
-from dagwire_server.limits import DURATION_MS, Limits, over_limit
+from dagwire_server.limits import DURATION_MS, FREE_RETRIES, FREE_WORKER_LOSSES, Limits, over_limit
 from dagwire_server.values import InvalidValueError, Json, encode, encode_checked
 
 _DEFAULT_MAX_DELAY_MS = 10_000
 _FREE_RETRY_MS = 10
 _JITTER = 0.25
+_INTERRUPTIONS = (ErrorKind.INTERRUPTED, ErrorKind.WORKER_LOST)
 _NOT_KEPT = "(its output is not kept: the run's outputs have reached run_bytes)"
 
 
 def timed_out(timeout_ms: float) -> Failure:
     message = f"the attempt took longer than its timeout of {timeout_ms:,.0f} ms"
     return Failure("TIMEOUT", message, error_kind=ErrorKind.TIMED_OUT)
+
+
+def _no_more_free_retries(node: NodeState, error: Error) -> str:
+    if error.kind == ErrorKind.WORKER_LOST and node.worker_losses >= FREE_WORKER_LOSSES:
+        return f"and so were {node.worker_losses} before it while they ran this node"
+    if node.free_retries >= FREE_RETRIES:
+        return f"after {node.free_retries} earlier interruptions"
+    return ""
 
 
 class _UnusableParamsError(Exception):
@@ -46,6 +65,7 @@ class Attempts:
         scope: RunScope,
         limits: Limits,
         instructions: list[Instruction],
+        lingering: Lingering,
     ) -> None:
         self.instructions = instructions
         self.launches = 0
@@ -57,6 +77,8 @@ class Attempts:
         self._journal = journal
         self._scope = scope
         self._limits = limits
+        self._lingering = lingering
+        self._retry_notes = approvals.RetryNotes(state, scope)
         self._timers: list[tuple[int, str]] = []
 
     def start(self, planned: PlannedNode, kind: TypeInfo, node: NodeState, worker_id: str) -> None:
@@ -79,7 +101,7 @@ class Attempts:
             self._pretend(node, kind)
         elif kind.asks:
             journal.started(node, True)
-            approvals.ask(journal, node, params, timeout_ms)
+            approvals.ask(journal, node, self._retry_notes.added_to(params, node), timeout_ms)
             self.set_timer(node)
         elif kind.delay_ms:
             wait_ms = min(kind.delay_ms(params), timeout_ms or math.inf)
@@ -90,28 +112,35 @@ class Attempts:
             if idempotent is None:
                 idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
             journal.started(node, idempotent, worker_id=worker_id)
-            self._launch(planned, node, params, timeout_ms)
+            self._launch(planned, kind, node, params, timeout_ms)
+
+    def reuse(self, node: NodeState, cached: Result) -> None:
+        self._journal.started(node, True)
+        self.complete(node, cached.output, cached.metadata)
 
     def _launch(
-        self, planned: PlannedNode, node: NodeState, params: Json, timeout_ms: float
+        self, planned: PlannedNode, kind: TypeInfo, node: NodeState, params: Json, timeout_ms: float
     ) -> None:
-        spec = planned.spec
+        spec, secrets = planned.spec, self._scope.secrets
         key, budget = self._scope.key(node.id), self._state.budget
         self.instructions.append(
             Launch(
                 node.id,
                 node.attempts,
                 spec.type,
-                encode(params),
-                partial(self._inputs, planned),
+                encode(
+                    kind.mask_params(params, secrets.mask_value) if kind.mask_params else params
+                ),
+                dict if kind.is_builtin else partial(self._inputs, planned),
                 timeout_ms,
                 node.idempotent,
                 key,
                 budget is not None and budget.cost is not None,
-                self._caching(planned, params) if spec.cache else None,
+                self._cache_query(planned, kind, params) if spec.cache else None,
                 node.assigned.sequence if node.assigned else 0,
                 spans.traceparent(self._state, node),
-                secrets=self._scope.secrets,
+                node.is_suspect and not kind.is_builtin,
+                secrets,
             )
         )
         self.launches += 1
@@ -125,25 +154,47 @@ class Attempts:
         for source in planned.upstream if planned.inputs is None else planned.inputs:
             if (upstream := self._sources[source]).status != SKIPPED:
                 name = source.rpartition("/")[2] if planned.parent else source
-                inputs[name] = self._scope.output_json(upstream), upstream.metadata
+                if upstream.sealed:
+                    result = self._scope.result(upstream)
+                    inputs[name] = result.output or "null", result.metadata.decode()
+                else:
+                    inputs[name] = self._scope.output_json(upstream), upstream.metadata
         return inputs
 
-    def _caching(self, planned: PlannedNode, params: Json) -> Caching:
-        assert planned.spec.cache and planned.type
+    def cache_query(self, planned: PlannedNode, kind: TypeInfo) -> CacheQuery | None:
+        """None if no earlier result will do."""
+        try:
+            query = self._cache_query(planned, kind, self._params(planned, kind))
+        except _UnusableParamsError:
+            return None
+        return query if query and not query.refresh else None
+
+    def _cache_query(self, planned: PlannedNode, kind: TypeInfo, params: Json) -> CacheQuery | None:
+        assert planned.spec.cache
+        if kind.not_cached:
+            return None
         above = [self._plan.nodes[each] for each in lineage(planned.id)]
         # A loop would otherwise get its first result back in every iteration.
         frames = (each.frame for each in above if each.frame)
         variant = [frame.names["iteration"] for frame in frames if frame.names.get("iteration")]
-        if planned.type.cache_variant:
-            variant.append(planned.type.cache_variant(params))
-        refresh = any(self._state.nodes[each.id].generation for each in above)
-        return Caching(milliseconds(planned.spec.cache.ttl), str(variant), refresh)
+        if kind.cache_variant:
+            variant.append(kind.cache_variant(params))
+        return CacheQuery(
+            type=kind.name,
+            code_version=kind.code_version,
+            params_json=encode(params),
+            variant=str(variant),
+            inputs=None if kind.is_builtin else partial(self._inputs, planned),
+            ttl_ms=milliseconds(planned.spec.cache.ttl),
+            refresh=any(self._state.nodes[each.id].generation for each in above),
+            secrets=self._scope.secrets,
+        )
 
     def _given_name(self, node_id: str) -> str | None:
         """Under which a dry run was given this node's output."""
         top, *rest = node_id.split("/")
         without_indexes = "/".join([top, *(step for step in rest if not step.isdecimal())])
-        outputs = self._state.spec.dry_outputs or {}
+        outputs = self._plan.spec.dry_outputs or {}
         return next((name for name in (node_id, without_indexes) if name in outputs), None)
 
     def _is_pretended(self, parent: PlannedNode) -> bool:
@@ -151,7 +202,7 @@ class Attempts:
         return parent.grows == "agent" or (parent.grows == "graph" and given)
 
     def _pretend(self, node: NodeState, kind: TypeInfo) -> None:
-        output = (self._state.spec.dry_outputs or {}).get(self._given_name(node.id) or "")
+        output = (self._plan.spec.dry_outputs or {}).get(self._given_name(node.id) or "")
         if not kind.asks:
             self.complete(node, encode(output))
             return
@@ -201,17 +252,23 @@ class Attempts:
     def fail(
         self, node: NodeState, failure: Failure, output: bytes = b"", metadata: bytes = b""
     ) -> None:
-        retry = self._plan.nodes[node.id].spec.retry
+        planned = self._plan.nodes[node.id]
+        retry, kind = planned.spec.retry, planned.type
         policy = RetrySpec(retry) if isinstance(retry, int) else retry
-        error = Error(failure.reason, failure.message, kind := failure.error_kind)
-        interrupted = kind in (ErrorKind.INTERRUPTED, ErrorKind.WORKER_LOST)
-        cut_off = interrupted or kind in (ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
-        if kind == ErrorKind.NOT_STARTED or (interrupted and node.idempotent):
-            # It is free, so nothing else slows a node that keeps killing whatever runs it.
-            pause_ms = min(_FREE_RETRY_MS * (node.attempts - 1) ** 2, _DEFAULT_MAX_DELAY_MS)
-            self._journal.retrying(node, error, self._journal.now + pause_ms * 1000, False)
-            self.set_timer(node)
-            return
+        error = Error(failure.reason, failure.message, failure.error_kind)
+        if kind and not kind.is_builtin and node.may_have_caused(error):
+            is_proven = error.kind == ErrorKind.CRASHED
+            self.instructions.append(Suspect(node.id, kind.name, kind.code_version, is_proven))
+        if error.kind == ErrorKind.NOT_STARTED or (
+            error.kind in _INTERRUPTIONS and node.idempotent
+        ):
+            if not (objection := _no_more_free_retries(node, error)):
+                pause_ms = min(_FREE_RETRY_MS * node.free_retries**2, _DEFAULT_MAX_DELAY_MS)
+                self._journal.retrying(node, error, self._journal.now + pause_ms * 1000, False)
+                self.set_timer(node)
+                return
+            error = error._replace(message=f"{error.message}, {objection}")
+        cut_off = error.kind in (*_INTERRUPTIONS, ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
         may_retry = failure.retryable and node.retries_used < policy.count
         if may_retry and cut_off and self._never_resent(node):
             may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
@@ -230,17 +287,34 @@ class Attempts:
         self._output_bytes += len(output)
         self._journal.failed(node, error, output, metadata)
 
-    def adopt(self, planned: PlannedNode, node: NodeState) -> None:
+    def adopt(self, node: NodeState) -> None:
         assert node.assigned
         worker_id, sequence = node.assigned
-        timeout_ms, kind = milliseconds(planned.spec.timeout), planned.spec.type
+        is_running, kind = node.status == RUNNING, node.type
+        timeout_ms = milliseconds(self._plan.nodes[node.id].spec.timeout) if is_running else 0
         launch = Launch(
             node.id, node.attempts, kind, b"", dict, timeout_ms, node.idempotent, "", False, None
         )
         launch.sequence, launch.secrets = sequence, self._scope.secrets
+        launch.isolated, launch.spent = node.is_suspect, node.attempt_usage
         self.instructions.append(
             Adopt(node.id, worker_id, launch, (self._journal.now - node.attempt_time) / 1000)
         )
+
+    def abort(self, node: NodeState) -> None:
+        """Ask its handler to stop, and have the run wait a while for that."""
+        kind = self._plan.nodes[node.id].type
+        seconds = kind.unwind_seconds if kind else 0
+        self._lingering.add(node.id, self._journal.now + int(seconds * 10**6))
+        self.instructions.append(Abort(node.id))
+
+    def charge_lost_call(self, planned: PlannedNode, node: NodeState) -> None:
+        """A model is paid for a call that the server did not live to report."""
+        if planned.type and planned.type.estimate_usage:
+            with suppress(_UnusableParamsError):
+                params = self._params(planned, planned.type)
+                usage = Usage(*planned.type.estimate_usage(params, node.unpaid_chars))
+                self._journal.spent(node, node.attempts, usage)
 
     def set_timer(self, node: NodeState) -> None:
         if node.status == WAITING and node.due:
@@ -266,6 +340,8 @@ class Attempts:
             params = self._scope.params(planned)
             if filled := planned.template or planned.supply:
                 encode_checked(params, "params", self._limits)
+            if self._state.has_sealed_results and not kind.is_builtin:
+                self._inputs(planned)  # Later there would be nobody to tell that one is lost.
         except (EvaluationError, InvalidValueError) as error:
             raise _UnusableParamsError(error.reason, str(error)) from None
         if kind.judges_params and (filled or not planned.judged):

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import msgspec
 
 from dagwire_server.core.ready import Lane
-from dagwire_server.core.records import Answer, Error, ErrorKind, Usage
+from dagwire_server.core.records import Answer, Error, ErrorKind, Result, Usage
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
 from dagwire_server.masking import NO_SECRETS, Secrets
 
@@ -140,6 +140,8 @@ class Inherited(_Message):
     error: Error | None
     skip_reason: str
     failures_json: bytes
+    sealed: bytes
+    """If those hold secrets: their encrypted form."""
 
 
 class Inherit(_Message):
@@ -148,29 +150,57 @@ class Inherit(_Message):
     nodes: list[Inherited]
 
 
+class Reclaim(_Message):
+    """The store says that these nodes hold concurrency keys. A loaded run's first command."""
+
+    node_ids: list[str]
+
+
 class Abandon(_Message):
     """The machine hit a bug. End the run without trusting anything but its state."""
 
     message: str
 
 
+Inputs: TypeAlias = dict[str, tuple[str | bytes, str]]
+"""Output and metadata as JSON text, by upstream id."""
+
+
+class CacheQuery(_Message):
+    """All that decides a node's result."""
+
+    type: str
+    code_version: str
+    params_json: bytes
+    variant: str
+    """What else sets a result apart."""
+    inputs: Callable[[], Inputs] | None
+    """None if its handler never reads them."""
+    ttl_ms: float
+    refresh: bool
+    """A retry has asked for this work to be done again, so an earlier result will not do."""
+    secrets: Secrets
+
+
+class LookUp(_Message):
+    """Answer with a LookedUp."""
+
+    node_id: str
+    query: CacheQuery
+
+
+class LookedUp(_Message):
+    look_up: LookUp
+    found: Result | None
+
+
 Report: TypeAlias = (
     AttemptEnded | AttemptStopped | AttemptProgressed | AttemptStreamed | AttemptSpent
 )
 Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry | Extend
-Command: TypeAlias = Advance | StartReady | Queue | Report | Request | Inherit | Abandon
-
-
-class Caching(_Message):
-    ttl_ms: float
-    variant: str
-    """What, beside the type and the params, sets a result apart."""
-    refresh: bool
-    """A retry has asked for this work to be done again, so an earlier result will not do."""
-
-
-Inputs: TypeAlias = dict[str, tuple[str | bytes, str]]
-"""Output and metadata as JSON text, by upstream id."""
+Command: TypeAlias = (
+    Advance | StartReady | Queue | Report | LookedUp | Request | Inherit | Reclaim | Abandon
+)
 
 
 class Launch(_Message):
@@ -186,7 +216,7 @@ class Launch(_Message):
     idempotent: bool
     key: str
     has_cost_budget: bool
-    caching: Caching | None
+    caching: CacheQuery | None
     sequence: int = 0
     """Of its NodeStarted, if a worker runs it."""
     traceparent: str = ""
@@ -194,6 +224,8 @@ class Launch(_Message):
     """It is suspected of having crashed a process, so its handler gets one of its own."""
     secrets: Secrets = NO_SECRETS
     """Those that are masked in its run."""
+    spent: Usage = Usage()
+    """What the log already has of the usage of an attempt that is adopted."""
 
 
 class Adopt(_Message):
@@ -207,9 +239,19 @@ class Adopt(_Message):
 
 
 class Abort(_Message):
-    """Stop a node's attempt, once its NodeCancelled is committed."""
+    """Stop a node's attempt, once its end is committed. Answer with an AttemptStopped."""
 
     node_id: str
 
 
-Instruction: TypeAlias = Launch | Adopt | Abort
+class Suspect(_Message):
+    """A process has died while this node's handler was running there."""
+
+    node_id: str
+    type: str
+    code_version: str
+    is_proven: bool
+    """It had that process to itself."""
+
+
+Instruction: TypeAlias = Launch | Adopt | Abort | LookUp | Suspect

@@ -42,9 +42,7 @@ def lapsed_approvals(
     return lapsed
 
 
-def check_extension(
-    plan: Plan, state: RunState, added: Mapping[str, PlannedNode], author: str
-) -> None:
+def check_extension(plan: Plan, state: RunState, added: Mapping[str, PlannedNode]) -> None:
     """Refuses nodes that the answer to an earlier question would seem to cover."""
     if all(source in added for node in added.values() for source in node.upstream):
         return

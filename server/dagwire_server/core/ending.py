@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from dagwire_server.core.budget import budget_error
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Error, NodeState
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
-from dagwire_server.core.stops import budget_error
 from dagwire_server.core.transitions import CANCELLED, SKIPPED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Plan
@@ -20,13 +20,14 @@ from dagwire_server.values import (
 )
 
 
-def failure_of(node: NodeState) -> Error:
+def failure_of(node: NodeState, unmasked: Error | None = None) -> Error:
     """A node's error, as the error of its run or its parent. It names the child that began it."""
-    assert node.error
-    if node.children and node.error.message.startswith(f"node {quote(node.id + '/')[:-1]}"):
-        return node.error
+    error = unmasked or node.error
+    assert error
+    if node.children and error.message.startswith(f"node {quote(node.id + '/')[:-1]}"):
+        return error
     ended = "was cancelled" if node.status == CANCELLED else "failed"
-    return node.error._replace(message=f"node {quote(node.id)} {ended}: {node.error.message}")
+    return error._replace(message=f"node {quote(node.id)} {ended}: {error.message}")
 
 
 def end_run(
@@ -48,7 +49,9 @@ def end_run(
         except (EvaluationError, InvalidValueError) as error:
             journal.run_failed(Error(error.reason, f"output: {error}"), "")
         else:
-            journal.run_completed(output)
+            masked = state.has_sealed_results and not plan.output
+            masked = masked and any(state.nodes[name].sealed for name in _last_nodes(plan))
+            journal.run_completed(output, masked=masked)
 
 
 def graph_output(
@@ -62,12 +65,20 @@ def graph_output(
         return encode_checked(
             plan.output.render(scope.inside(frame), skipped), "the output", limits
         )
+
+    def output_of(node: NodeState) -> bytes:
+        # A run's own output is only ever shown, so it must not fail for a secret that has changed.
+        return scope.result(node).output if prefix and node.sealed else scope.text(node.output)
+
     members = (
-        encode(node_id) + b":" + (scope.text(state.nodes[prefix + node_id].output) or b"null")
-        for node_id, planned in plan.nodes.items()
-        if not (planned.successors or planned.parent)
+        encode(node_id) + b":" + (output_of(state.nodes[prefix + node_id]) or b"null")
+        for node_id in _last_nodes(plan)
     )
     return b"{" + joined(members, limits, "set `output` to the part that is wanted") + b"}"
+
+
+def _last_nodes(plan: Plan) -> Iterable[str]:
+    return (name for name, node in plan.nodes.items() if not (node.successors or node.parent))
 
 
 def joined(members: Iterable[bytes], limits: Limits, advice: str) -> bytes:

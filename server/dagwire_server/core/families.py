@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from dagwire_server.core.agent import Agent
-from dagwire_server.core.growth import JOIN, Grower, Result, Rules, Steps
-from dagwire_server.core.records import Error
+from dagwire_server.core.growth import JOIN, Grower, Rules, Steps
+from dagwire_server.core.records import Error, Result
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.plan import PlannedNode

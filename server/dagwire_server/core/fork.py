@@ -9,14 +9,14 @@ from dagwire_server.core.questions import SUPPLIED_METADATA, is_supplied
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.rework import acted, in_order, to_redo, top_level
 from dagwire_server.core.routing import Router
-from dagwire_server.core.scope import RunScope
+from dagwire_server.core.scope import LostResultError, RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SETTLED
 from dagwire_server.errors import WrongStateError
 from dagwire_server.expr import EvaluationError, Scope
 from dagwire_server.expr.tokens import template_end
 from dagwire_server.graph.plan import Plan, PlannedNode, with_descendants
-from dagwire_server.graph.spec import GraphSpec
+from dagwire_server.graph.spec import RunSpec
 from dagwire_server.masking import Secrets
 from dagwire_server.values import Json, encode, quote
 
@@ -27,16 +27,16 @@ _INPUT_PATH = re.compile(rf"{_STRING}|(?<![\w.])(input)\b(?:\.(\w+)(?![\w-]))?")
 def inheritance(
     plan: Plan,
     earlier: RunState,
-    earlier_graph: GraphSpec,
+    earlier_spec: RunSpec,
     values: Mapping[str, bytes],
     secrets: Secrets,
     from_nodes: Collection[str],
 ) -> Inherit:
     """`plan` is the fork's: the same nodes as the earlier run's, with other params or input."""
     before, after = RunScope(earlier, values, secrets), RunScope(earlier, values, secrets)
-    after.top.input = plan.spec.input
+    before.top.input, after.top.input = earlier_spec.input, plan.spec.input
     new_input = encode(before.top.input) != encode(after.top.input)
-    old_params = {node.id: node.params for node in earlier_graph.nodes}
+    old_params = {node.id: node.params for node in earlier_spec.graph.nodes}
     changed = [
         node_id
         for node_id, node in plan.nodes.items()
@@ -54,11 +54,12 @@ def inheritance(
     _check_repeats(earlier, plan, own | rest, named, changed)
 
     def inherit(node: NodeState) -> Inherited:
-        output, metadata = before.text(node.output), node.metadata.encode()
-        failures = before.text(node.failed_items)
-        return Inherited(
-            node.id, node.status, output, metadata, node.error, node.skip_reason, failures
-        )
+        try:
+            output, error, failures, metadata = before.result(node)
+        except LostResultError as lost:
+            raise WrongStateError(str(lost)) from None
+        rest = error, node.skip_reason, failures, values.get(node.sealed, b"")
+        return Inherited(node.id, node.status, output, metadata, *rest)
 
     kept = in_order(plan.nodes, plan.nodes.keys() - redo)
     inherited = [inherit(earlier.nodes[node_id]) for node_id in kept]

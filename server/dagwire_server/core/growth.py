@@ -6,15 +6,16 @@ running it again after a crash or a retry gives the children that the log alread
 """
 
 from collections.abc import Generator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from dagwire_server.core.ending import failure_of, graph_output, joined
-from dagwire_server.core.records import Error, ErrorKind
+from dagwire_server.core.records import Error, ErrorKind, NodeState, Result
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED
+from dagwire_server.expr.errors import kind_of
 from dagwire_server.graph.compiler import Compiler, too_deep
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Frame, Grants, Link, Plan, PlannedNode
@@ -23,12 +24,6 @@ from dagwire_server.limits import CHILDREN_PER_EVENT, COMPUTED_GRAPH_BYTES, GRAP
 from dagwire_server.values import Json, encode, quote
 
 _DEFAULT_ITERATIONS = 10
-
-
-class Result(NamedTuple):
-    output: bytes = b""
-    error: Error | None = None
-    failures: bytes = b""
 
 
 JOIN = None
@@ -62,8 +57,8 @@ class Grower:
         assert parent.items
         items, limits = parent.items(self.scope.at(parent)), self.compiler.limits
         if not isinstance(items, list):
-            shown = encode(items)[:100].decode(errors="ignore")
-            return Result(error=Error("EXPRESSION_ERROR", f"for_each gave {shown}, not a list"))
+            message = f"for_each gave {kind_of(items)}, not a list"
+            return Result(error=Error("EXPRESSION_ERROR", message))
         if len(items) > limits.nodes_per_run and not self.state.nodes[parent.id].children:
             message = over_limit(
                 "the item count", len(items), limits.nodes_per_run, "nodes_per_run"
@@ -79,19 +74,17 @@ class Grower:
         yield JOIN
 
         children = [self.state.nodes[f"{parent.id}/{index}"] for index in range(len(items))]
-        outputs = (
-            self.scope.text(c.output) if c.status == COMPLETED else b"null" for c in children
-        )
+        outputs = (self._output(c) if c.status == COMPLETED else b"null" for c in children)
         output = b"[" + joined(outputs, limits, "give less from each item") + b"]"
         failures = [
-            {"index": index, **child.error.as_json()}
+            {"index": index, **error.as_json()}
             for index, child in enumerate(children)
-            if child.error
+            if child.error and (error := self.scope.error(child))
         ]
         if rules.failed_node:
-            return Result(output, failure_of(self.state.nodes[rules.failed_node]))
+            return Result(output, self._failure_of(self.state.nodes[rules.failed_node]))
         if children and len(failures) == len(children):
-            first = failure_of(children[0])
+            first = self._failure_of(children[0])
             return Result(output, first._replace(message=f"every item failed: {first.message}"))
         return Result(output, failures=encode(failures) if failures else b"")
 
@@ -105,9 +98,9 @@ class Grower:
             yield [child]
             yield JOIN
             node, previous = self.state.nodes[child.id], child.id
-            output = self.scope.text(node.output)
+            output = self._output(node)
             if node.status != COMPLETED:
-                return Result(output, failure_of(node))
+                return Result(output, self._failure_of(node))
             if parent.until.holds(self.scope.at(child, child.id)):
                 return Result(output)
         if parent.spec.on_max == "complete":
@@ -144,12 +137,18 @@ class Grower:
         yield [_moved(node, parent.id, frame) for node in body.nodes.values()]
         yield JOIN
         if rules.failed_node:
-            return Result(error=failure_of(self.state.nodes[rules.failed_node]))
+            return Result(error=self._failure_of(self.state.nodes[rules.failed_node]))
         return Result(graph_output(body, frame, self.state, self.scope, self.compiler.limits))
+
+    def _output(self, child: NodeState) -> bytes:
+        return self.scope.result(child).output if child.sealed else self.scope.text(child.output)
+
+    def _failure_of(self, child: NodeState) -> Error:
+        return failure_of(child, self.scope.error(child))
 
     def _template(self, name: str, grants: Grants, compiler: Compiler) -> Plan:
         if (key := (name, grants, compiler.judges)) not in self._planned_templates:
-            body = compiler.granting(grants).compile_body(self.templates[name], 1)
+            body = compiler.for_stored().granting(grants).compile_body(self.templates[name], 1)
             self._planned_templates[key] = body
         return self._planned_templates[key]
 

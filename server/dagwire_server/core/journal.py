@@ -8,7 +8,17 @@ import msgspec
 
 from dagwire.v1 import events_pb2
 from dagwire.v1.graph_pb2 import Budget
-from dagwire_server.core.records import Answer, Ending, Error, NodeState, Stop, Usage
+from dagwire_server.core.records import (
+    Answer,
+    Ending,
+    Error,
+    NodeState,
+    Result,
+    Stop,
+    Usage,
+    sealed_id,
+)
+from dagwire_server.core.sealed import mask_spec, seal_result
 from dagwire_server.core.spans import span_above
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import PENDING
@@ -45,9 +55,11 @@ class Journal:
         self.now = 0
         self.values = values
         """Every value of the run that is kept outside the log, by id."""
-        self.sealed: list[Batch] = []
+        self.batches: list[Batch] = []
         self._state = state
         self._secrets = secrets
+        self._has_masked = False
+        """Whether anything in the event that is being written has been masked."""
         self._new_values: dict[str, bytes] = {}
         self._inbox: InboxChanges = {}
         self._endings: list[Ending] = []
@@ -55,17 +67,25 @@ class Journal:
 
     def take(self) -> tuple[list[Batch], dict[str, bytes], InboxChanges, list[Ending]]:
         """What was written since the last call: batches, large values, approvals and endings."""
-        self._seal()
-        taken = self.sealed, self._new_values, self._inbox, self._endings
-        self.sealed, self._new_values, self._inbox, self._endings = [], {}, {}, []
+        self._close_batch()
+        taken = self.batches, self._new_values, self._inbox, self._endings
+        self.batches, self._new_values, self._inbox, self._endings = [], {}, {}, []
         return taken
 
     def drop_unapplied(self) -> None:
         """Forget an event whose writing was cut short by an exception."""
         del self._batch.events[self._state.sequence + 1 - self._first_sequence :]
 
+    def plan(self) -> bytes:
+        """What a new run's log starts with."""
+        text, sealed = mask_spec(self._state.spec, self._secrets)
+        self._keep_sealed(1, sealed)
+        return text
+
     def run_started(self) -> None:
         graph, event = self._state.spec.graph, self._begin()
+        if sealed_id(1) in self.values:
+            event.workflow_started.masked = True
         event.workflow_started.node_count = len(graph.nodes)
         if graph.name or self._state.labels:
             event.workflow_started.name = graph.name
@@ -103,18 +123,19 @@ class Journal:
         self,
         parent: NodeState | None,
         nodes: Sequence[PlannedNode],
-        definition: bytes = b"",
+        definition: tuple[bytes, bytes] | None = None,
         author: str = "",
     ) -> None:
+        """`definition` is what `mask_spec` has made of an open run's extension."""
         for start in range(0, len(nodes), CHILDREN_PER_EVENT):
             some = nodes[start : start + CHILDREN_PER_EVENT]
             event = self._begin(parent.id, parent.attempts) if parent else self._begin()
-            extended = event.graph_extended
+            extended, mask = event.graph_extended, self._secrets.mask
             for node in some:
-                extended.nodes.add(id=node.id, type=node.spec.type, label=node.spec.label)
+                extended.nodes.add(id=node.id, type=node.spec.type, label=mask(node.spec.label))
             if definition and not start:
-                # Like the plan it is kept as it was written: masked, it would mean something else.
-                self._store(definition, extended.stored_definition)
+                self._store(definition[0], extended.stored_definition)
+                extended.masked = self._keep_sealed(event.sequence, definition[1])
                 extended.author = author
             self._size += extended.ByteSize()
             self._state.apply("graph_extended", event.node_id, self.now, event)
@@ -124,14 +145,15 @@ class Journal:
         event.graph_extended.closes = True
         self._state.apply("graph_extended", "", self.now, event)
 
-    def spent(self, node: NodeState, usage: Usage) -> None:
-        event = self._begin(node.id, node.attempts)
+    def spent(self, node: NodeState, attempt: int, usage: Usage) -> None:
+        event = self._begin(node.id, attempt)
         event.node_usage.CopyFrom(events_pb2.Usage(**usage._asdict()))
         self._state.apply("node_usage", node.id, self.now, event)
 
-    def run_completed(self, output: bytes) -> None:
+    def run_completed(self, output: bytes, *, masked: bool) -> None:
         event = self._begin()
         self._set_output(event.workflow_completed, output)
+        event.workflow_completed.masked = masked or self._has_masked
         self._end_run("workflow_completed", "completed", event)
 
     def run_failed(self, error: Error, failed_node: str) -> None:
@@ -194,6 +216,9 @@ class Journal:
         self._set_output(event.node_completed, output)
         if metadata:
             event.node_completed.metadata_json = self._small_json(metadata)
+        if self._has_masked:
+            sealed = seal_result(Result(output, None, failures, metadata), self._secrets)
+            event.node_completed.masked = self._keep_sealed(event.sequence, sealed)
         self._end_node("node_completed", outcome, node, event)
 
     def failed(self, node: NodeState, error: Error, output: bytes, metadata: bytes) -> None:
@@ -201,6 +226,9 @@ class Journal:
         self._set_error(event.node_failed.error, error)
         self._set_output(event.node_failed, output)
         event.node_failed.metadata_json = self._small_json(metadata)
+        if self._has_masked:
+            sealed = seal_result(Result(output, error, b"", metadata), self._secrets)
+            event.node_failed.masked = self._keep_sealed(event.sequence, sealed)
         self._end_node("node_failed", "failed", node, event)
 
     def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
@@ -271,9 +299,9 @@ class Journal:
 
     def _begin(self, node_id: str = "", attempt: int = 0) -> events_pb2.WorkflowEvent:
         if self._size > BATCH_BYTES:
-            self._seal()
+            self._close_batch()
         self._size += _EVENT_BYTES + 4 * len(node_id)
-        state = self._state
+        state, self._has_masked = self._state, False
         if node_id in state.asking:
             self._inbox[node_id] = None
         return self._add_event(
@@ -289,8 +317,7 @@ class Journal:
 
     def _place(self, text: bytes, reference: events_pb2.StoredValue) -> str:
         """Give a value's text for its event or, if it is large, fill in the reference instead."""
-        text = self._secrets.mask_json(text)
-        self._size += len(text)
+        text = self._mask_json(text)
         if len(text) <= INLINE_VALUE_BYTES:
             return text.decode()
         self._store(text, reference)
@@ -302,25 +329,37 @@ class Journal:
             self.values[value_id] = self._new_values[value_id] = text
         reference.value_id, reference.size_bytes = value_id, len(text)
 
+    def _keep_sealed(self, sequence: int, sealed: bytes) -> bool:
+        """It goes beside the log, not into it, so that no watcher is sent it."""
+        if sealed:
+            self.values[sealed_id(sequence)] = self._new_values[sealed_id(sequence)] = sealed
+        return bool(sealed)
+
     def _set_error(self, target: events_pb2.Error, error: Error) -> None:
         target.reason = self._text(error.reason, ID_CHARS)
         target.message = self._text(error.message)
         target.kind = events_pb2.ErrorKind.ValueType(error.kind)
 
     def _small_json(self, text: bytes) -> str:
-        self._size += len(text)
-        return self._secrets.mask_json(text).decode()
+        return self._mask_json(text).decode()
+
+    def _mask_json(self, text: bytes) -> bytes:
+        if (masked := self._secrets.mask_json(text)) is not text:
+            self._has_masked = True
+        self._size += len(masked)
+        return masked
 
     def _text(self, text: str, *limit: int) -> str:
         # Masked first: a secret that had been cut in two would not be found.
-        text = shorten(self._secrets.mask_message(text), *limit)
+        self._has_masked |= (masked := self._secrets.mask_message(text)) != text
+        text = shorten(masked, *limit)
         self._size += 4 * len(text)
         return text
 
-    def _seal(self) -> None:
+    def _close_batch(self) -> None:
         if self._state.sequence >= self._first_sequence:
             events = self._batch.SerializeToString()
-            self.sealed.append(Batch(self._first_sequence, self._state.sequence, events))
+            self.batches.append(Batch(self._first_sequence, self._state.sequence, events))
             self._open_batch()
 
     def _open_batch(self) -> None:

@@ -1,18 +1,20 @@
 """One run's state machine: which command does what, and when one is refused."""
 
-from collections.abc import Mapping
 from functools import cached_property
 
 import msgspec
 
 from dagwire_server.core import alarms, approvals, commands
+from dagwire_server.core.coverage import check_extension
 from dagwire_server.core.ending import end_run
 from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
+from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Ending, Error, NodeState, Stop
-from dagwire_server.core.rework import check_extension, find_node, nodes_to_reset
+from dagwire_server.core.rework import find_node, nodes_to_reset
 from dagwire_server.core.scope import RunScope
+from dagwire_server.core.sealed import mask_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
     CANCELLED,
@@ -27,23 +29,16 @@ from dagwire_server.core.transitions import (
     RUNNING,
     SETTLED,
     WAITING,
-    IllegalTransitionError,
 )
-from dagwire_server.core.walk import Walk
+from dagwire_server.core.walk import ReplayError, Walk
 from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.graph.spec import RunSpec, decode_run_spec, milliseconds
+from dagwire_server.graph.spec import milliseconds
 from dagwire_server.graph.tools import types_named
 from dagwire_server.limits import over_limit
 from dagwire_server.masking import Secrets
-from dagwire_server.values import encode, quote
-
-
-def whole_spec(state: RunState, values: Mapping[str, bytes]) -> RunSpec:
-    """The run's graph, with the nodes that it has been sent since."""
-    texts = (each if isinstance(each, str) else values[each.value_id] for each in state.extensions)
-    return state.spec.extended([*map(decode_run_spec, texts)]) if state.extensions else state.spec
+from dagwire_server.values import quote
 
 
 class Step(msgspec.Struct, gc=False):
@@ -64,13 +59,17 @@ class Machine:
         values: dict[str, bytes],
         secrets: Secrets,
         compiler: Compiler,
+        unusable: Error | None = None,
     ) -> None:
-        """`plan` is that of `whole_spec`."""
+        """`plan` is that of `whole_spec`. An `unusable` run can only fail, and be deleted."""
         self.state = state
         self._plan = plan
-        self._secrets = secrets
+        self._secrets = secrets.unnamed()
         self._compiler = compiler
-        self._journal = Journal(state, secrets, values)
+        self._unusable = unusable
+        self._name_secrets(plan)
+        self._journal = Journal(state, self._secrets, values)
+        self._lingering = Lingering()
         self._instructions: list[commands.Instruction] = []
         self._begin_walk()
         self._opened = False
@@ -87,6 +86,21 @@ class Machine:
             return False
         waits = self.state.unsettled and self._walk.unblocked
         return bool(waits) or 0 < (self.next_due() or 0) <= self._journal.now
+
+    @property
+    def awaits_reports(self) -> bool:
+        """Whether it needs to hear from something other than an attempt that is under way."""
+        return bool(self._walk.lookups or self._lingering.awaited or self._lingering.deferred)
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether the run has ended, or will as soon as its handlers have stopped."""
+        return not self.state.unsettled and bool(self.state.stop or not self.state.is_open)
+
+    @property
+    def lingering_nodes(self) -> list[str]:
+        """Once for each handler that may still be running after its attempt has ended."""
+        return [*self._lingering.handlers.elements()]
 
     @property
     def launches(self) -> int:
@@ -113,33 +127,37 @@ class Machine:
         node = self.state.nodes.get(report.node_id)
         return node if node and node.status == RUNNING and node.attempts == report.attempt else None
 
-    def keyed_nodes(self) -> list[str]:
-        """Those that may hold a concurrency key."""
-        keyed = (node.id for node in self._plan.nodes.values() if node.spec.concurrency)
-        return [node_id for node_id in keyed if self.state.nodes[node_id].status not in SETTLED]
-
     def holds_key(self, node_id: str) -> bool:
-        """Whether an attempt with a concurrency key is under way, be it as a timer or a parent."""
-        planned, node = self._plan.nodes.get(node_id), self.state.nodes.get(node_id)
-        if not (planned and node and planned.spec.concurrency):
-            return False
-        return node.status == RUNNING or (node.status == WAITING and not node.error)
+        """For a node that has taken a concurrency key: whether it still needs that.
+
+        It does while its handler may be running, or it waits as a timer or a parent.
+        """
+        if node_id in self._lingering.handlers:
+            return True
+        node = self.state.nodes.get(node_id)
+        return bool(
+            node and (node.status == RUNNING or (node.status == WAITING and not node.error))
+        )
 
     def next_due(self) -> int | None:
         """When an `Advance` is next needed, in microseconds."""
         if self.state.status in RUN_ENDED:
             return None
         due = self._walk.attempts.next_due()
-        if not self._has_alarm:
+        if not (self._has_alarm or self._lingering.awaited):
             return due
-        times = due, alarms.deadline(self.state), alarms.idle_end(self.state)
-        return min(filter(None, times), default=None)
+        times = alarms.deadline(self.state), alarms.idle_end(self.state)
+        return min(filter(None, (due, self._lingering.next_due(), *times)), default=None)
+
+    def stored_plan(self) -> bytes:
+        """What a new run's log starts with. Ask for it before the first command."""
+        return self._journal.plan()
 
     def handle(self, command: commands.Command, now: int) -> None:
         """The one way in. A RefusedError means that the command changed nothing."""
         self._journal.now = now
         if isinstance(command, commands.Abandon):
-            self._abandon(command.message)
+            self._abandon(Error("INTERNAL", command.message))
             return
         if not self._opened:
             self._open()
@@ -148,9 +166,14 @@ class Machine:
             self._ring_if_due(now)
         match command:
             case commands.AttemptEnded():
+                if command.lingers:
+                    self._lingering.add(command.node_id)
                 if node := self.running(command):
                     self._walk.end_attempt(node, command)
             case commands.Advance():
+                if self._lingering.awaited:
+                    self._lingering.expire(now)
+                    self._walk.unblocked += self._lingering.take_deferred()
                 self._walk.advance(now)
             case commands.StartReady():
                 self._walk.start_ready(command.node_ids, command.worker_id)
@@ -166,7 +189,14 @@ class Machine:
             case commands.AttemptSpent():
                 node = self.state.nodes.get(command.node_id)
                 if node and self.state.status not in RUN_ENDED:
-                    self._journal.spent(node, command.usage)
+                    self._walk.charge(node, command)
+            case commands.AttemptStopped():
+                self._lingering.remove(command.node_id)
+                self._walk.unblocked += self._lingering.take_deferred()
+            case commands.LookedUp():
+                self._walk.end_look_up(command)
+            case commands.Reclaim():
+                self._reclaim(command.node_ids)
             case commands.Extend():
                 self._extend(command)
             case commands.CancelRun():
@@ -197,14 +227,33 @@ class Machine:
 
     def _begin_walk(self) -> None:
         self._scope = RunScope(self.state, self._journal.values, self._secrets)
+        self._scope.top.input = self._plan.spec.input  # The state's may be masked.
         grower = Grower(self.state, self._scope, self._compiler, self._plan.spec.templates)
-        self._walk = Walk(self._plan, grower, self._journal, self._instructions)
-        self._unusable: IllegalTransitionError | None = None
+        self._walk = Walk(self._plan, grower, self._journal, self._instructions, self._lingering)
         if len(self.state.nodes) > len(self._plan.nodes):
             try:
                 self._walk.recall_children()
-            except IllegalTransitionError as error:
-                self._unusable = error  # It must still load, to be ended and deleted.
+            except ReplayError as replay:
+                self._unusable = self._unusable or replay.error
+
+    def _name_secrets(self, plan: Plan) -> None:
+        """From now on, mask even the short and ordinary secrets that the plan uses."""
+        if self._secrets.has_ordinary:
+            lenient, catalogue = self._compiler.lenient(), self._compiler.catalogue
+            saved = (lenient.compile_body(body, 1) for body in plan.spec.templates.values())
+            kinds = filter(None, map(catalogue.get, types_named(plan.spec)))
+            self._secrets.name(
+                plan.secrets.union(*(body.secrets for body in saved)),
+                hidden_too=any(kind.uses_service_keys or kind.grows == "agent" for kind in kinds),
+            )
+
+    def _reclaim(self, node_ids: list[str]) -> None:
+        """A worker may still be running the handler of an attempt that has ended."""
+        for node in filter(None, map(self.state.nodes.get, node_ids)):
+            if node.assigned and node.error:
+                self._walk.attempts.adopt(node)
+                self._lingering.add(node.id)
+                self._instructions.append(commands.Abort(node.id))
 
     def _ring_if_due(self, now: int) -> None:
         if 0 < alarms.deadline(self.state) <= now:
@@ -217,12 +266,16 @@ class Machine:
     def _take_stock(self) -> None:
         """End the run, or say that it waits, if there is nothing else left for it to do."""
         state, walk = self.state, self._walk
+        if walk.lookups is not None and not walk.unblocked:
+            walk.unblocked += walk.lookups.take_queued()
         if not state.unsettled and (state.stop or not state.is_open):
-            if state.status not in RUN_ENDED:
+            # A handler that is stopping may yet report what it has spent, or be tidying up.
+            waits = self._lingering.awaited and not (state.stop and state.stop.forced)
+            if state.status not in RUN_ENDED and not waits:
                 limits = self._compiler.limits
                 end_run(self._plan, state, self._journal, self._scope, limits, walk.failed_node)
         elif state.status == RUN_RUNNING and (state.asking or not state.unsettled):
-            busy = state.active > len(state.asking) + len(state.parents)
+            busy = state.active > len(state.asking) + len(state.parents) or self.awaits_reports
             if not (busy or (state.unsettled and (walk.ready or walk.unblocked))):
                 self._journal.run_paused(requested=False)
 
@@ -235,13 +288,15 @@ class Machine:
             how = "stopping" if state.stop else "closed" if state.spec.graph.open else "not open"
             raise WrongStateError(f"the run is {how}, and takes no more nodes")
         if extension:
-            added = self._compiler.plan(extension, state.nodes).nodes
+            added = (plan := self._compiler.plan(extension, state.nodes)).nodes
             count, limit = len(state.nodes) + len(added), self._compiler.limits.nodes_per_run
             if count > limit:
                 raise WrongStateError(over_limit("the node count", count, limit, "nodes_per_run"))
-            check_extension(self._plan, state, added, extend.author)
+            check_extension(self._plan, state, added)
+            definition = mask_spec(extension, self._secrets)
+            self._name_secrets(plan)
             self._walk.stir()
-            self._journal.extended(None, [*added.values()], encode(extension), extend.author)
+            self._journal.extended(None, [*added.values()], definition, extend.author)
             self._plan.spec.templates |= extension.templates | self._plan.spec.templates
             self._walk.graft(added)
         if extend.close:
@@ -254,7 +309,7 @@ class Machine:
         if not self.state.sequence:
             self._journal.run_started()
         elif self._unusable:
-            self._abandon(str(self._unusable))
+            self._abandon(self._unusable)
         elif self.state.status not in RUN_ENDED:
             self._walk.pick_up()
 
@@ -295,6 +350,9 @@ class Machine:
                 )
             if stop := self._walk.doom(node):
                 raise WrongStateError(f"the request is being withdrawn: {stop.error.message}")
+            approvals.check_answer(
+                self._plan.nodes[node.id], self.state, self._scope, response.answer
+            )
             self._walk.answer(node, response.answer)
 
     def _pause(self, pause: commands.Pause) -> None:
@@ -311,12 +369,12 @@ class Machine:
 
     def _retry(self, retry: commands.Retry) -> None:
         if self._unusable:
-            raise WrongStateError(f"{self._unusable}: fork the run instead")
+            raise WrongStateError(f"{self._unusable.message}: fork the run instead")
         nodes = self.state.nodes
         to_reset = nodes_to_reset(self._plan, self.state, self._walk.router, retry)
         self._walk.attempts.keep_inputs()
         self._journal.run_retried(
-            len(to_reset), retry.budget, retry.author if retry.outputs else ""
+            len(to_reset), retry.budget, retry.author if retry.outputs or retry.from_nodes else ""
         )
         for node_id, drops_children, new_key in to_reset:
             self._journal.reset(nodes[node_id], drops_children, new_key)
@@ -326,12 +384,15 @@ class Machine:
         self._plan.nodes = {
             name: node for name, node in self._plan.nodes.items() if not node.parent
         }
+        self._lingering.deferred.clear()
         self._begin_walk()
         self._walk.attempts.count_outputs()
 
     def _inherit(self, inherit: commands.Inherit) -> None:
         for old in inherit.nodes:
             node = self.state.nodes[old.node_id]
+            if old.sealed:  # This masks its secrets, even if the fork no longer names them.
+                self._secrets.unseal(old.sealed, "an inherited result")
             if old.status == COMPLETED:
                 self._journal.completed(node, old.output_json, old.metadata_json, old.failures_json)
             elif not old.error:
@@ -342,7 +403,7 @@ class Machine:
                 self._journal.cancelled(node, old.error.message)
         self._walk.attempts.count_outputs()
 
-    def _abandon(self, message: str) -> None:
+    def _abandon(self, error: Error) -> None:
         state = self.state
         self._opened = True
         self._journal.drop_unapplied()
@@ -352,6 +413,6 @@ class Machine:
         for node in state.nodes.values():
             if node.status not in SETTLED:
                 self._instructions.append(commands.Abort(node.id))
-                self._journal.cancelled(node, message)
+                self._journal.cancelled(node, error.message)
         if state.status not in RUN_ENDED:
-            self._journal.run_failed(Error("INTERNAL", message), "")
+            self._journal.run_failed(error, "")

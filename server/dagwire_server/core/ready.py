@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dagwire_server.core.records import lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.expr import EvaluationError
+from dagwire_server.expr.errors import kind_of
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.limits import KEY_CHARS
 from dagwire_server.values import encode, quote
@@ -31,17 +32,23 @@ class Lane(NamedTuple):
 
 
 _PLAIN = Lane()
+_SUSPECTS = "dagwire.nodes_that_lost_workers"
 
 
 def lane_of(
-    planned: PlannedNode, takes_slot: bool, nodes: Mapping[str, PlannedNode], scope: RunScope
+    planned: PlannedNode,
+    takes_slot: bool,
+    nodes: Mapping[str, PlannedNode],
+    scope: RunScope,
+    *,
+    runs_alone: bool,
 ) -> Lane:
-    """Raises EvaluationError."""
+    """Of all nodes that get `runs_alone`, one runs at a time. Raises EvaluationError."""
     spec, is_remote, priority = planned.spec, planned.type and planned.type.remote, 0
     above = [nodes[each] for each in lineage(planned.parent)] if planned.parent else ()
     for each in (planned, *above):
         priority = priority or each.spec.priority
-    if not (is_remote or priority or planned.keys):
+    if not (is_remote or priority or planned.keys or runs_alone):
         return _PLAIN
     lane = Lane((spec.type if is_remote else SERVER) if takes_slot else None, priority)
     if spec.concurrency:
@@ -53,6 +60,8 @@ def lane_of(
                     f"{quote(parent.id)} holds until it has ended: give one of them another key"
                 )
         lane = lane._replace(concurrency_key=key, limit=spec.concurrency.limit)
+    elif runs_alone:
+        lane = lane._replace(concurrency_key=_SUSPECTS, limit=1)
     if spec.rate:
         lane = lane._replace(rate_key=_key(planned, "rate", scope), per_second=spec.rate.per_second)
     return lane
@@ -63,7 +72,7 @@ def _key(planned: PlannedNode, field: str, scope: RunScope) -> str:
     value = planned.keys.render(scope.at(planned))[field]["key"]
     key = value if isinstance(value, str) else encode(value).decode()
     if value is None or isinstance(value, (list, dict)):
-        raise EvaluationError(f"the {field} key must be text or a number, not {key[:100]}")
+        raise EvaluationError(f"the {field} key must be text or a number, not {kind_of(value)}")
     if len(key) > KEY_CHARS:
         message = f"the {field} key has {len(key):,} characters, over the limit of {KEY_CHARS:,}"
         raise EvaluationError(message)

@@ -9,6 +9,8 @@ import msgspec
 from dagwire.v1 import events_pb2
 from dagwire_server.core.transitions import PENDING, NodeStatus
 
+SEALED = "sealed-"
+
 
 class Stored(NamedTuple):
     """Stands for a value that is kept outside the log."""
@@ -45,6 +47,20 @@ class Error(NamedTuple):
         return {"reason": self.reason, "message": self.message}
 
 
+class Result(NamedTuple):
+    """What a node has left, as JSON text. Empty text is no value."""
+
+    output: bytes = b""
+    error: Error | None = None
+    failures: bytes = b""
+    metadata: bytes = b""
+
+
+def sealed_id(sequence: int) -> str:
+    """Names the encrypted original of what the event with this sequence shows masked."""
+    return f"{SEALED}{sequence}"
+
+
 class Stop(NamedTuple):
     error: Error
     cancelled: bool
@@ -57,7 +73,11 @@ class Usage(NamedTuple):
     output_tokens: int = 0
     cost: float = 0.0
 
-    def plus(self, more: events_pb2.Usage) -> "Usage":
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def plus(self, more: "Usage | events_pb2.Usage") -> "Usage":
         return Usage(*(own + getattr(more, name) for name, own in self._asdict().items()))
 
 
@@ -122,6 +142,10 @@ class NodeState(msgspec.Struct, gc=False):
     generation: int = 0
     """How often a retry has given it a new key."""
     retries_used: int = 0
+    free_retries: int = 0
+    worker_losses: int = 0
+    is_suspect: bool = False
+    """A process has died while it was running there."""
     idempotent: bool = False
     due: int = 0
     """While waiting: its timer's end, its approval's timeout or, with an error, its next try."""
@@ -139,6 +163,10 @@ class NodeState(msgspec.Struct, gc=False):
     """When its latest attempt started; 0 while it waits for another."""
     end_time: int = 0
     usage: Usage = Usage()
+    attempt_usage: Usage = Usage()
+    """What its latest attempt has reported."""
+    unpaid_chars: int = 0
+    """What that attempt has streamed since it last reported."""
     children: list[str] | None = None
     stop: Stop | None = None
     """Set while it, and its children, are ending early."""
@@ -147,3 +175,9 @@ class NodeState(msgspec.Struct, gc=False):
     wait_reason: str = ""
     sealed: str = ""
     """If its result was masked: the id of the encrypted original."""
+
+    def may_have_caused(self, error: Error) -> bool:
+        """Whether the process that ran its latest attempt died, rather than being shut down."""
+        if error.kind == ErrorKind.INTERRUPTED:
+            return self.assigned is None
+        return error.kind in (ErrorKind.WORKER_LOST, ErrorKind.CRASHED)

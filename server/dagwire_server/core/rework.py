@@ -4,13 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from dagwire_server.core.agent import from_last_turn
+from dagwire_server.core.budget import budget_error
 from dagwire_server.core.commands import Retry
-from dagwire_server.core.coverage import check_extension as check_extension
 from dagwire_server.core.coverage import lapsed_approvals, runs_regardless
 from dagwire_server.core.records import ErrorKind, NodeState
 from dagwire_server.core.routing import Router
 from dagwire_server.core.state import RunState
-from dagwire_server.core.stops import budget_error
 from dagwire_server.core.transitions import (
     CANCELLED,
     COMPLETED,

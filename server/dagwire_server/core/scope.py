@@ -3,14 +3,22 @@
 import hashlib
 from collections.abc import Mapping
 
-from dagwire_server.core.records import NodeState, Stored, Value, lineage
+from dagwire_server.core.records import Error, NodeState, Result, Stored, Value, lineage
+from dagwire_server.core.sealed import unseal_result
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES
+from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Grants, PlannedNode
-from dagwire_server.masking import Secrets
-from dagwire_server.values import Json, decode
+from dagwire_server.masking import SecretChangedError, Secrets
+from dagwire_server.values import Json, decode, quote
 
 _DECODED_OUTPUTS = 16
+
+
+class LostResultError(EvaluationError):
+    """A result was stored masked, and its secret is no longer there to restore it."""
+
+    reason = "SECRET_CHANGED"
 
 
 class RunScope:
@@ -66,11 +74,14 @@ class RunScope:
             case "status":
                 return NODE_STATUS_NAMES[node.status]
             case "error":
-                return node.error.as_json() if node.error else None
+                return (error := self.error(node)) and error.as_json()
             case "metadata":
-                return decode(node.metadata or "{}")
+                return decode(
+                    (self.result(node).metadata if node.sealed else node.metadata) or "{}"
+                )
             case "failures":
-                return decode(self.text(node.failed_items) or b"[]")
+                shown = self.text(node.failed_items)
+                return decode((self.result(node).failures if node.sealed else shown) or b"[]")
         raise KeyError(field)
 
     def key(self, node_id: str) -> str:
@@ -83,11 +94,28 @@ class RunScope:
         name = f"{self._state.run_id}/{node_id}/[{generations}]"
         return hashlib.sha256(name.encode()).hexdigest()[:32]
 
+    def result(self, node: NodeState) -> Result:
+        """Exactly as the node left it, with no secret masked. Raises LostResultError."""
+        if not node.sealed:
+            output, failures = self.text(node.output), self.text(node.failed_items)
+            return Result(output, node.error, failures, node.metadata.encode())
+        try:
+            return unseal_result(node, self._values, self.secrets)
+        except SecretChangedError as error:
+            advice = f"put it back, or retry or fork from {quote(node.id.partition('/')[0])}"
+            raise LostResultError(f"{error}: {advice}") from None
+
+    def error(self, node: NodeState) -> Error | None:
+        return self.result(node).error if node.sealed else node.error
+
     def text(self, value: Value) -> bytes:
+        """As it is stored, and so perhaps masked."""
         return self._values[value.value_id] if isinstance(value, Stored) else value.encode()
 
     def output_json(self, node: NodeState) -> str | bytes:
-        """Without copying it."""
+        """As `result` gives it, but without copying it."""
+        if node.sealed:
+            return self.result(node).output or "null"
         if isinstance(node.output, Stored):
             return self._values[node.output.value_id]
         return node.output or "null"

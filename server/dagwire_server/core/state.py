@@ -13,6 +13,7 @@ from dagwire_server.core.records import (
     Usage,
     Value,
     lineage,
+    sealed_id,
 )
 from dagwire_server.core.transitions import (
     CANCELLED,
@@ -53,11 +54,15 @@ class RunState:
         """The nodes that wait for their children."""
         self.started = 0
         self.usage = Usage()
-        self.charges = 0
         self.budget = spec.graph.budget
         self.is_open = spec.graph.open
         self.extensions: list[Value] = []
         """What an open run was sent, each a RunSpec."""
+        self.sealed_extensions: dict[int, str] = {}
+        """By index, for those that were stored masked: the id of the encrypted original."""
+        self.sealed_spec = ""
+        """If `spec` was stored masked: the id of its encrypted original."""
+        self.has_sealed_results = False
         self.added_types: set[str] = set()
         self.authors = {*spec.authors, spec.origin.get(SUBMITTER, "")} - {""}
         """The names of the tokens that have decided what the run does."""
@@ -70,6 +75,8 @@ class RunState:
         self.status: RunStatus = engine_pb2.RUN_STATUS_UNSPECIFIED
         self.stop: Stop | None = None
         self.output: Value = ""
+        self.masked = False
+        """Whether a secret in `output` is masked."""
         self.error: Error | None = None
         self.failed_node = ""
         self.start_time = 0
@@ -92,12 +99,17 @@ class RunState:
         if not node_id:
             self._apply_to_run(kind, time, event)
         elif kind == "node_usage":  # At any time, since a stopped call still has to be paid for.
-            self.usage, self.charges = self.usage.plus(event.node_usage), self.charges + 1
-            for spender in map(self.nodes.__getitem__, lineage(node_id)):
-                spender.usage = spender.usage.plus(event.node_usage)
+            self._add_usage(self.nodes[node_id], event.attempt, event.node_usage)
         else:
             self._apply_to_node(kind, node_id, time, event)
         self.sequence += 1
+
+    def _add_usage(self, node: NodeState, attempt: int, usage: events_pb2.Usage) -> None:
+        self.usage = self.usage.plus(usage)
+        for spender in map(self.nodes.__getitem__, lineage(node.id)):
+            spender.usage = spender.usage.plus(usage)
+        if attempt == node.attempts:
+            node.attempt_usage, node.unpaid_chars = node.attempt_usage.plus(usage), 0
 
     def _apply_to_node(
         self, kind: str, node_id: str, time: int, event: events_pb2.WorkflowEvent
@@ -127,6 +139,8 @@ class RunState:
                 node.start_time = time
                 self.active += 1
                 self.started += 1
+            else:
+                node.attempt_usage, node.unpaid_chars = Usage(), 0
             if node.children:
                 node.status = WAITING
             if due := started.due_unix_micros:
@@ -135,6 +149,8 @@ class RunState:
             completed = event.node_completed
             node.output = completed.output_json or _stored(completed.stored_output)
             node.metadata = completed.metadata_json
+            if completed.masked:
+                self._note_sealed(node)
             if node.children or before == PENDING:
                 node.failed_items = completed.failures_json or _stored(completed.stored_failures)
         elif kind == "node_reset":
@@ -148,10 +164,14 @@ class RunState:
         elif node.children and node.status == WAITING:
             self.parents.add(node_id)
 
+    def _note_sealed(self, node: NodeState) -> None:
+        node.sealed, self.has_sealed_results = sealed_id(self.sequence + 1), True
+
     def _reset(self, node: NodeState, new_key: bool, drops_children: bool) -> None:
         generation = node.generation + new_key
         fresh = NodeState(node.id, node.type, node.label, PENDING, node.attempts, generation)
         fresh.usage, fresh.children = node.usage, None if drops_children else node.children
+        fresh.is_suspect = node.is_suspect
         self.nodes[node.id] = fresh
         self.failures.pop(node.id, None)
         self.unsettled += 1
@@ -171,15 +191,23 @@ class RunState:
         return [*added]
 
     def _apply_detour(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
-        if kind == "node_retrying":
+        if kind == "node_output":
+            node.unpaid_chars += len(event.node_output.text)
+        elif kind == "node_retrying":
             node.error = _error(event.node_retrying.error)
             node.due = event.node_retrying.due_unix_micros
             node.attempt_time = 0
             node.retries_used += event.node_retrying.counted
+            node.free_retries += not event.node_retrying.counted
+            node.worker_losses += node.error.kind == ErrorKind.WORKER_LOST
+            node.is_suspect |= node.may_have_caused(node.error)
         elif kind == "node_failed":
             failed = event.node_failed
             node.error, node.metadata = _error(failed.error), failed.metadata_json
             node.output = failed.output_json or _stored(failed.stored_output)
+            node.is_suspect |= node.may_have_caused(node.error)
+            if failed.masked:
+                self._note_sealed(node)
         elif kind == "node_cancelled":
             node.error = Error("CANCELLED", event.node_cancelled.message)
             node.stopped = bool(self.stop) or any(self.nodes[up].stop for up in lineage(node.id))
@@ -219,9 +247,12 @@ class RunState:
         self.status = after
         if kind == "workflow_started":
             self.start_time = self.round_time = time
+            if event.workflow_started.masked:
+                self.sealed_spec = sealed_id(1)
         elif kind == "workflow_completed":
             completed = event.workflow_completed
             self.output = completed.output_json or _stored(completed.stored_output)
+            self.masked = completed.masked
         elif kind == "workflow_paused" and not event.workflow_paused.requested:
             self.status = RUN_WAITING
         elif kind == "workflow_stopping":
@@ -233,6 +264,8 @@ class RunState:
             self.authors |= {extended.author} - {""}
             if definition := _stored(extended.stored_definition):
                 self.extensions.append(definition)
+                if extended.masked:
+                    self.sealed_extensions[len(self.extensions) - 1] = sealed_id(event.sequence)
         elif kind == "workflow_failed":
             self.error = _error(event.workflow_failed.error)
             self.failed_node = event.workflow_failed.failed_node
@@ -240,7 +273,7 @@ class RunState:
             self.error = Error("CANCELLED", event.workflow_cancelled.message)
         elif kind == "workflow_retried":
             self.stop, self.error, self.output, self.failed_node = None, None, "", ""
-            self.round_time, self.end_time = time, 0
+            self.round_time, self.end_time, self.masked = time, 0, False
             self.authors |= {event.workflow_retried.author} - {""}
             if event.workflow_retried.HasField("budget"):
                 parts = event.workflow_retried.budget.ListFields()

@@ -5,18 +5,29 @@ roots that passes over whatever has already settled. So the log need hold nothin
 """
 
 from collections import deque
+from functools import partial
 
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
-from dagwire_server.core.commands import Abort, AttemptEnded, Failure, Instruction, interrupted
+from dagwire_server.core.budget import Spending
+from dagwire_server.core.commands import (
+    AttemptEnded,
+    AttemptSpent,
+    Failure,
+    Instruction,
+    LookedUp,
+    interrupted,
+)
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.families import Family
-from dagwire_server.core.growth import Grower, Result
+from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Journal
+from dagwire_server.core.lingering import Lingering
+from dagwire_server.core.lookups import Lookups
 from dagwire_server.core.ready import Ready, lane_of
-from dagwire_server.core.records import Answer, Error, NodeState, Stop
+from dagwire_server.core.records import Answer, Error, NodeState, Result, Stop
 from dagwire_server.core.routing import Router
-from dagwire_server.core.stops import affordable_calls, doom_of, over_budget
+from dagwire_server.core.stops import doom_of, over_budget
 from dagwire_server.core.transitions import (
     COMPLETED,
     PENDING,
@@ -25,22 +36,36 @@ from dagwire_server.core.transitions import (
     RUNNING,
     SETTLED,
     WAITING,
-    IllegalTransitionError,
 )
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Plan, PlannedNode
-from dagwire_server.limits import STEP_NODES, over_limit
+from dagwire_server.limits import FREE_WORKER_LOSSES, STEP_NODES, over_limit
+from dagwire_server.values import quote
+
+
+class ReplayError(Exception):
+    def __init__(self, node_id: str, cause: Error) -> None:
+        message = f"the children of {quote(node_id)} cannot be made again: {cause.message}"
+        self.error = Error(cause.reason, message)
 
 
 class Walk:
     def __init__(
-        self, plan: Plan, grower: Grower, journal: Journal, instructions: list[Instruction]
+        self,
+        plan: Plan,
+        grower: Grower,
+        journal: Journal,
+        instructions: list[Instruction],
+        lingering: Lingering,
     ) -> None:
         state, limits = grower.state, grower.compiler.limits
         self.ready = Ready()
         self.failed_node = ""
         self.router = Router(plan, state, grower.scope)
-        self.attempts = Attempts(plan, state, journal, grower.scope, limits, instructions)
+        self.attempts = Attempts(
+            plan, state, journal, grower.scope, limits, instructions, lingering
+        )
+        self.lookups: Lookups | None = None
         self._planned = plan.nodes
         self._state = state
         self._grower = grower
@@ -49,9 +74,10 @@ class Walk:
         """For each node that has not let its successors go: how many nodes it still waits for."""
         self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
         self._families: dict[str, Family] = {}
-        self._spending: set[str] = set()
-        self._unaffordable: deque[str] = deque()
-        """Model calls that wait to see what those under way will leave of the budget."""
+        self._lingering = lingering
+        self._spending: Spending | None = None
+        if (budget := state.budget) and (budget.tokens, budget.cost) != (None, None):
+            self._spending = Spending(state, budget)
 
     def pick_up(self) -> None:
         """Take over what an earlier walk left."""
@@ -66,18 +92,21 @@ class Walk:
                 approvals.conclude(self._journal, node, node.approval.answer)
                 self._follow_up(node)
             elif node.status == RUNNING and node.assigned:
-                self.attempts.adopt(self._planned[node.id], node)
+                self.attempts.adopt(node)
+                if self._spending:
+                    self._spending.begin(node)
             elif node.status == RUNNING and not self._planned[node.id].grows:
                 message = "the server stopped while the attempt was running"
+                self.attempts.charge_lost_call(self._planned[node.id], node)
                 self.attempts.fail(node, interrupted(message))
                 self._follow_up(node)
 
     def advance(self, now: int) -> None:
         """A slice ends after an expression, which may be slow: only the caller has a clock."""
         state, planned, unblocked = self._state, self._planned, self.unblocked
-        full_batches = len(self._journal.sealed)
+        full_batches = len(self._journal.batches)
         for _ in range(STEP_NODES):
-            if not state.unsettled or len(self._journal.sealed) > full_batches:
+            if not state.unsettled or len(self._journal.batches) > full_batches:
                 return
             if unblocked:
                 self._consider(node := planned[unblocked.popleft()])
@@ -100,6 +129,26 @@ class Walk:
             self.attempts.complete(node, ended.output_json, ended.metadata_json)
         self._follow_up(node)
 
+    def charge(self, node: NodeState, report: AttemptSpent) -> None:
+        self._journal.spent(node, report.attempt, report.usage)
+        if self._spending and (error := self._spending.runaway_error(node, report.usage)):
+            self.attempts.abort(node)
+            self.attempts.fail(node, Failure(error.reason, error.message, retryable=False))
+            self._follow_up(node)
+
+    def end_look_up(self, answer: LookedUp) -> None:
+        node_id = answer.look_up.node_id
+        if not self.lookups or self.lookups.under_way.get(node_id) is not answer.look_up:
+            return
+        self.lookups.end(node_id, missed=not answer.found)
+        may_start = (
+            self._state.nodes[node_id].status == PENDING and self._state.status != RUN_PAUSED
+        )
+        if answer.found and may_start:
+            self._start(self._planned[node_id], cached=answer.found)
+        elif may_start:
+            self.unblocked.append(node_id)
+
     def answer(self, node: NodeState, answer: Answer) -> None:
         self.stir()
         approvals.settle(self._journal, node, answer)
@@ -112,7 +161,7 @@ class Walk:
                 self.stop(Stop(Error("CANCELLED", message), cancelled=True, forced=False), node)
             return
         if node.status == RUNNING:
-            self.attempts.instructions.append(Abort(node.id))
+            self.attempts.abort(node)
         self.ready.remove(node.id)
         self._journal.cancelled(node, message)
         self._follow_up(node)
@@ -192,31 +241,50 @@ class Walk:
             self._start(planned)
             return
         self.stir()
+        node, lingering = self._state.nodes[planned.id], self._lingering
+        if lingering.handlers and (
+            lingering.awaited or (planned.keys and node.id in lingering.handlers)
+        ):
+            lingering.deferred.append(node.id)
+            return
+        if planned.spec.cache and takes_slot and node.status == PENDING:
+            if self.lookups is None:
+                self.lookups = Lookups(self.attempts.instructions)
+            make_query = partial(self.attempts.cache_query, planned, planned.type)
+            if not self.lookups.has_missed(node.id, make_query):
+                return
+        runs_alone = node.worker_losses >= FREE_WORKER_LOSSES
         try:
-            self.ready.add(planned, lane_of(planned, takes_slot, self._planned, self._grower.scope))
+            lane = lane_of(
+                planned, takes_slot, self._planned, self._grower.scope, runs_alone=runs_alone
+            )
         except EvaluationError as error:
-            self._fail_to_evaluate(self._state.nodes[planned.id], error)
+            self._fail_to_evaluate(node, error)
+        else:
+            self.ready.add(planned, lane)
 
     def _fail_to_evaluate(self, node: NodeState, error: EvaluationError) -> None:
         self.attempts.fail(node, Failure(error.reason, str(error), retryable=False))
         self._follow_up(node)
 
-    def _start(self, planned: PlannedNode, worker_id: str = "") -> None:
+    def _start(
+        self, planned: PlannedNode, worker_id: str = "", cached: Result | None = None
+    ) -> None:
         state, node = self._state, self._state.nodes[planned.id]
         if state.stopping and self.doom(node):
             self.unblocked.append(node.id)
         elif state.budget and (stop := over_budget(node.id, self._planned, state)):
             self.stop(stop)
-        elif (
-            self._spending
-            and self._spends(planned)
-            and len(self._spending) >= affordable_calls(state)
-        ):
-            self._unaffordable.append(node.id)
+        elif cached:
+            self.attempts.reuse(node, cached)
+            self._follow_up(node)
         elif planned.type:
+            spending = self._spending if planned.type.may_spend and not planned.grows else None
+            if spending and not spending.admits(node):
+                return
             self.attempts.start(planned, planned.type, node, worker_id)
-            if state.budget and node.status == RUNNING and self._spends(planned):
-                self._spending.add(node.id)
+            if spending and node.status == RUNNING:
+                spending.begin(node)
             if planned.grows and node.status not in SETTLED:
                 self._grow(planned, node)
             else:
@@ -291,21 +359,15 @@ class Walk:
                 family = self._family(self._planned[node.id])
                 while family.size < len(node.children):
                     children = family.step(replaying=True)
+                    if isinstance(children, Result) and children.error:
+                        raise ReplayError(node.id, children.error)
                     if not isinstance(children, list) or children[-1].id not in self._state.nodes:
-                        raise IllegalTransitionError(
-                            f"the children of {node.id!r} cannot be made again"
-                        )
+                        raise ReplayError(node.id, Error("INTERNAL", "the log has others"))
                     self._adopt(family, children)
 
-    def _spends(self, planned: PlannedNode) -> bool:
-        return bool(planned.type and planned.type.spends and not planned.grows)
-
     def _follow_up(self, node: NodeState) -> None:
-        if node.id in self._spending and node.status != RUNNING:
-            self._spending.remove(node.id)
-            # Two for one lets their number grow. The last lets all go, so that none is forgotten.
-            count = min(2, len(self._unaffordable)) if self._spending else len(self._unaffordable)
-            self.unblocked.extend(self._unaffordable.popleft() for _ in range(count))
+        if self._spending:
+            self.unblocked.extend(self._spending.update(node))
         if node.status in SETTLED:
             if node.status != COMPLETED and node.id in self._state.failures:
                 self._note_failure(node)

@@ -41,8 +41,12 @@ class TypeInfo:
     """Makes a pure type a timer: its output comes this long after its start."""
     asks: bool = False
     """The core puts the params to a person, and waits for the answer."""
-    spends: bool = False
-    """Each attempt is a model call, so a budget limits how many run at once."""
+    estimate_usage: Callable[[Json, int], tuple[int, int, float]] | None = None
+    """Each attempt is a model call. Given its params and how many characters it had streamed, this
+    gives the input tokens, output tokens and cost of one that a crash cut off."""
+    mask_params: Callable[[Json, Callable[[Json], Json]], Json] | None = None
+    """Applies a mask to the params that are sent to a model."""
+    uses_service_keys: bool = False
     not_cached: str = ""
     """If `cache` would give a wrong result: why."""
     code_version: str = ""
@@ -70,6 +74,10 @@ class TypeInfo:
     @cached_property
     def needs_slot(self) -> bool:
         return not (self.evaluate or self.asks or self.grows)
+
+    @cached_property
+    def may_spend(self) -> bool:
+        return bool(self.estimate_usage) or not self.is_builtin
 
     @cached_property
     def judges_params(self) -> bool:

@@ -247,8 +247,6 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     trace: TraceSpec | None = None
     authors: tuple[str, ...] = ()
     """Who, beside its submitter, has decided what it does, such as the author of its schedule."""
-    secrets: tuple[str, ...] | None = None
-    """The secrets that it names, at any depth. None stands for all of them."""
 
     @property
     def is_dry(self) -> bool:

@@ -1,11 +1,12 @@
-"""`cache`: answers from an earlier result where it can, and keeps new ones."""
+"""`cache`: finds earlier results, and keeps new ones. A store that fails costs only the saving."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 
-from dagwire_server.core.commands import AttemptEnded, Launch, Report
-from dagwire_server.masking import Secrets
+from dagwire_server.core.commands import AttemptEnded, AttemptStopped, CacheQuery, Launch, Report
+from dagwire_server.core.records import Result
+from dagwire_server.masking import SecretChangedError
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.executor import Execution, Executor
 from dagwire_server.runtime.receipts import fingerprint
@@ -14,21 +15,69 @@ from dagwire_server.store.interface import StoreError
 from dagwire_server.store.library import Library
 from dagwire_server.values import decode, encode
 
+# No JSON text is empty, or starts with NUL.
+_READS_INPUTS = b""
+"""Stands in for the output of a handler whose results are kept by its inputs too."""
+_SEALED = b"\0"
+
 
 class Cache:
-    def __init__(self, library: Library, secrets: Secrets, replica: Replica) -> None:
+    def __init__(self, library: Library, replica: Replica) -> None:
         self.replica = replica
-        self.library = library
-        self.secrets = secrets
+        self._library = library
 
     def launch(
         self, inner: Executor, run_id: str, launch: Launch, report: Callable[[Report], None]
     ) -> Execution:
         return _CachedExecution(self, inner, run_id, launch, report)
 
+    async def find(self, query: CacheQuery) -> Result | None:
+        now, key = clock.now(), _key(query, query.code_version)
+        since = now - int(query.ttl_ms * 1000)
+        with contextlib.suppress(StoreError, SecretChangedError):
+            found = await self._library.read_cached(key, since, now)
+            if found and found[0] == _READS_INPUTS:
+                found = await self._library.read_cached(_with_inputs(key, query), since, now)
+            if found:
+                output, metadata = found
+                if output.startswith(_SEALED):
+                    output, metadata = query.secrets.unseal(output[1:], "the cached result")
+                return Result(output, metadata=encode(decode(metadata or b"{}") | {"cached": True}))
+        return None
+
+    async def keep(self, query: CacheQuery, ended: AttemptEnded) -> None:
+        key, now = _key(query, ended.code_version or query.code_version), clock.now()
+        result, times = (
+            (ended.output_json, ended.metadata_json),
+            (now, now + int(query.ttl_ms * 1000)),
+        )
+        if sealed := query.secrets.seal(result):
+            result = _SEALED + sealed, b""
+        with contextlib.suppress(StoreError):
+            if query.inputs and not ended.inputs_unread:
+                await self._library.write_cached(key, _READS_INPUTS, b"", *times)
+                key = _with_inputs(key, query)
+            await self._library.write_cached(key, *result, *times)
+
+
+def _key(query: CacheQuery, code_version: str) -> bytes:
+    return fingerprint((query.type, code_version, query.variant, decode(query.params_json)))
+
+
+def _with_inputs(key: bytes, query: CacheQuery) -> bytes:
+    # Whether an input was itself found in the cache makes no difference.
+    inputs = {
+        node_id: (
+            output if isinstance(output, bytes) else output.encode(),
+            decode(metadata or "{}") | {"cached": True},
+        )
+        for node_id, (output, metadata) in (query.inputs or dict)().items()
+    }
+    return fingerprint((key, inputs))
+
 
 class _CachedExecution:
-    """A store that fails costs only the saving."""
+    """Looks once more before it starts, since an equal node may have ended as this one waited."""
 
     def __init__(
         self,
@@ -42,42 +91,42 @@ class _CachedExecution:
         self._launch = launch
         self._report = report
         self._execution: Execution | None = None
+        """Set while the handler is the one to report."""
         self._task = asyncio.create_task(self._run(inner, run_id))
 
     def abort(self) -> None:
         self._task.cancel()
         if self._execution:
             self._execution.abort()
+        else:
+            stopped = AttemptStopped(self._launch.node_id, self._launch.attempt)
+            asyncio.get_running_loop().call_soon(self._report, stopped)
+
+    def detach(self) -> None:
+        self._task.cancel()
+        if self._execution:
+            self._execution.detach()
 
     async def _run(self, inner: Executor, run_id: str) -> None:
-        caching = self._launch.caching
-        assert caching
-        launch, library, mask = self._launch, self._cache.library, self._cache.secrets.mask_json
-        key, ttl = (
-            fingerprint((launch.type, caching.variant, decode(launch.params_json))),
-            int(caching.ttl_ms * 1000),
-        )
-        with contextlib.suppress(StoreError):
-            now = clock.now()
-            if not caching.refresh and (found := await library.read_cached(key, now - ttl, now)):
-                metadata = encode(decode(found[1] or b"{}") | {"cached": True})
-                self._report(AttemptEnded(launch.node_id, launch.attempt, found[0], metadata))
-                return
-
+        launch, query = self._launch, self._launch.caching
+        assert query
+        if not query.refresh and (found := await self._cache.find(query)):
+            self._report(AttemptEnded(launch.node_id, launch.attempt, found.output, found.metadata))
+            return
         if not await self._cache.replica.confirm_lease():
             return  # Its run is about to be given up.
-        ending: asyncio.Future[AttemptEnded] = asyncio.get_running_loop().create_future()
+        success: asyncio.Future[AttemptEnded | None] = asyncio.get_running_loop().create_future()
 
         def intercept(report: Report) -> None:
+            if isinstance(report, AttemptEnded) and not report.failure:
+                self._execution = None
+                success.set_result(report)
+                return
             if isinstance(report, AttemptEnded):
-                ending.set_result(report)
-            else:
-                self._report(report)
+                success.set_result(None)
+            self._report(report)
 
         self._execution = inner.launch(run_id, launch, intercept)
-        ended = await ending
-        if not ended.failure:
-            result = mask(ended.output_json), mask(ended.metadata_json)
-            with contextlib.suppress(StoreError):
-                await library.write_cached(key, *result, clock.now(), clock.now() + ttl)
-        self._report(ended)
+        if ended := await success:
+            await self._cache.keep(query, ended)
+            self._report(ended)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from dagwire_server.core.commands import Advance
-from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.bus import Bus
 from dagwire_server.runtime.dispatcher import Dispatcher
@@ -192,8 +191,8 @@ class Committer:
         for callback in flush.on_landing:
             callback()
         self._dispatcher.release(flush.released_keys)
-        is_idle = run.standing.status in RUN_ENDED or run.dormant
-        if flush.append.hands_over or (is_idle and not (run.visitors or run.id in self._changed)):
+        is_idle = run.dormant and not (run.visitors or run.id in self._changed)
+        if flush.append.hands_over or is_idle:
             self._drop(run, "the run is moving to another replica")
         elif run.leaving and flush.instructions:
             self._agenda.note_change(run)

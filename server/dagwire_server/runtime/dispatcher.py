@@ -55,7 +55,6 @@ class Dispatcher:
         self._queues = queues
         self._wake = wake
         self._judged: list[tuple[_Application, Verdict]] = []
-        self._nudges_all = False
         self._unjudged: set[bytes] = set()
         """Keys that the store failed on. Their timers try again, not their release."""
         replica.listen(_KEYS, lambda key: queues.nudge(bytes.fromhex(key)))
@@ -70,9 +69,6 @@ class Dispatcher:
 
     def follow_verdicts(self, now: int, starts_nodes: bool) -> list[Run]:
         """A turn begins with this. Gives the runs that it has changed."""
-        if self._nudges_all:
-            self._nudges_all = False
-            self._queues.nudge_keys()
         judged, self._judged = self._judged, []
         for application, verdict in judged:
             self._follow_verdict(application, verdict if starts_nodes else Verdict(0), now)
@@ -129,16 +125,13 @@ class Dispatcher:
         self._wake()
 
     def release(self, keys: Iterable[bytes]) -> None:
-        """A commit has given them back. An empty one stands for keys that are not known here."""
+        """A commit has given them back."""
         for key in keys:
             if key in self._unjudged:
                 self._unjudged.remove(key)
-            elif key:
+            else:
                 self._queues.nudge(key)
                 self._replica.hint(_KEYS, key.hex())
-            else:
-                self._nudges_all = True
-                self._wake()
 
     def _next(self) -> tuple[Place, Pool, int] | None:
         """The first in any queue that can be served, with its pool and its share of the room."""

@@ -94,7 +94,7 @@ class Engine:
         self.intake = Intake(
             store, history, residents, self.worker_types, compiler, secrets, observer
         )
-        self.templates = Templates(store, self.intake, compiler)
+        self.templates = Templates(store, self.intake, compiler, secrets)
         self.removal = Removal(store, bus, history, residents)
         self._sender = Sender(store, residents, post)
 
@@ -103,7 +103,7 @@ class Engine:
         self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
         self.desk = desk = Desk(post, history, limits)
         self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, secrets, limits)
-        launcher = Launcher(fleet, Cache(store.library, secrets, replica))
+        launcher = Launcher(fleet, Cache(store.library, replica))
         observer.take_census = partial(
             take_census, residents, queues, launcher, desk, bus, catalogue, limits
         )

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from dagwire_server.core.machine import whole_spec
-from dagwire_server.core.records import Stored, Value
+from dagwire_server.core.records import SEALED, Stored, Value
+from dagwire_server.core.sealed import sealed_ids, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.errors import NotFoundError
 from dagwire_server.graph.spec import RunSpec, decode_run_spec
@@ -53,19 +53,19 @@ class History:
         held = (
             value for node in state.nodes.values() for value in (node.output, node.failed_items)
         )
-        return state, await self._read_all(run_id, [*held, *state.extensions])
+        sealed = (Stored(value_id, 0) for value_id in sealed_ids(state))
+        return state, await self._read_all(run_id, [*held, *state.extensions, *sealed])
 
     async def read(self, run_id: str, value: Value) -> bytes:
         if isinstance(value, str):
             return value.encode() or b"null"
         if value.value_id == GRAPH_VALUE_ID:
             state = await self.view(run_id)
-            spec = whole_spec(state, await self._read_all(run_id, state.extensions))
+            spec = whole_spec(state, await self._read_all(run_id, state.extensions), None)
             return await asyncio.to_thread(encode, spec.as_document())
-        text = await self._store.read_value(run_id, value.value_id)
-        if text is None:
-            raise NotFoundError(f"run {quote(run_id)} has no value {quote(value.value_id)}")
-        return text
+        if value.value_id.startswith(SEALED):
+            raise _unknown_value(run_id, value)  # It would let a reader test guesses at a secret.
+        return await self._read_stored(run_id, value)
 
     async def catch_up(self, run_id: str, state: RunState | None) -> RunState:
         state, more = state or await self._begin(run_id), True
@@ -86,4 +86,14 @@ class History:
 
     async def _read_all(self, run_id: str, values: list[Value]) -> dict[str, bytes]:
         stored = {value for value in values if isinstance(value, Stored)}
-        return {value.value_id: await self.read(run_id, value) for value in stored}
+        return {value.value_id: await self._read_stored(run_id, value) for value in stored}
+
+    async def _read_stored(self, run_id: str, value: Stored) -> bytes:
+        text = await self._store.read_value(run_id, value.value_id)
+        if text is None:
+            raise _unknown_value(run_id, value)
+        return text
+
+
+def _unknown_value(run_id: str, value: Stored) -> NotFoundError:
+    return NotFoundError(f"run {quote(run_id)} has no value {quote(value.value_id)}")

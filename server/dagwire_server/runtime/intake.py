@@ -10,9 +10,10 @@ import msgspec
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.core.commands import Extend
 from dagwire_server.core.fork import inheritance
-from dagwire_server.core.machine import Machine, whole_spec
+from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.rework import find_node
+from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import (
@@ -53,6 +54,8 @@ class Submission(NamedTuple):
     submitter: str = ""
     traceparent: str = ""
     starter: str = ""
+    is_saved: bool = False
+    """Whether its source is a template's, which was accepted when it was saved."""
     latest_only: bool = False
     """Whether a template's older versions are refused."""
 
@@ -132,7 +135,7 @@ class Intake:
                     f"the role start submits only the latest version of {quote(wanted.name)}: "
                     "leave out the version"
                 )
-            whole = submission._replace(source=template.document)
+            whole = submission._replace(source=template.document, is_saved=True)
             plan = await self.check(whole)
             plan.spec.trace = self._observer.begin_trace(submission.traceparent)
             plan.spec.origin |= {
@@ -151,7 +154,7 @@ class Intake:
     async def fork(self, fork: Fork, request_id: str, submitter: str, traceparent: str) -> Started:
         async def prepare() -> _Prepared:
             earlier, values = await self._history.load(fork.run_id)
-            spec = whole_spec(earlier, values)
+            spec = whole_spec(earlier, values, self._secrets)
             plan = await asyncio.to_thread(self._plan_fork, fork, earlier, spec)
             plan.spec.origin |= _label_for(submitter)
             plan.spec.trace = self._observer.begin_trace(traceparent)
@@ -165,6 +168,7 @@ class Intake:
 
         def compile_source() -> Plan:
             compiler = self._compiler.for_run(dry=dry_outputs is not None)
+            compiler = compiler.for_stored() if submission.is_saved else compiler
             return compiler.compile(source, input_json, input_is_complete=input_is_complete)
 
         known = self._worker_types.version
@@ -203,7 +207,9 @@ class Intake:
                     Fault("UNKNOWN_TEMPLATE", "", str(error), "save it first")
                 ) from None
             compile_saved = partial(
-                self._compiler.for_run(dry=plan.spec.is_dry).compile_body, saved.document, 1
+                self._compiler.for_run(dry=plan.spec.is_dry).for_stored().compile_body,
+                saved.document,
+                1,
             )
             body = await Submission(saved.document).read(compile_saved)
             pinned[name] = decode(encode(body.spec.graph))
@@ -243,7 +249,8 @@ class Intake:
 
     def _begin(self, plan: Plan) -> _Prepared:
         state = RunState(clock.new_run_id(), plan.spec)
-        return self._residents.machine(plan, state, {}), encode(plan.spec)
+        machine = self._residents.machine(plan, state, {})
+        return machine, machine.stored_plan()
 
     def _plan_fork(self, fork: Fork, earlier: RunState, spec: RunSpec) -> Plan:
         limits, nodes = self._compiler.limits, {node.id: node for node in spec.graph.nodes}
@@ -257,8 +264,10 @@ class Intake:
         document = encode(msgspec.structs.replace(spec.graph, nodes=[*nodes.values()]))
         given = _override(spec.input, parse_json_field(fork.input_json, "input_json", limits))
 
-        plan = self._compiler.for_run(dry=spec.is_dry).compile(
-            document.decode(), encode(given).decode()
+        plan = (
+            self._compiler.for_run(dry=spec.is_dry)
+            .for_stored()
+            .compile(document.decode(), encode(given).decode())
         )
         plan.spec.templates, plan.spec.dry_outputs = dict(spec.templates), spec.dry_outputs
         plan.spec.origin = spec.origin | {FORKED_FROM: earlier.run_id}
@@ -270,7 +279,7 @@ class Intake:
     def _begin_fork(
         self, plan: Plan, fork: Fork, earlier: RunState, spec: RunSpec, values: dict[str, bytes]
     ) -> _Prepared:
-        inherited = inheritance(plan, earlier, spec.graph, values, self._secrets, fork.from_nodes)
+        inherited = inheritance(plan, earlier, spec, values, self._secrets, fork.from_nodes)
         machine, stored = self._begin(plan)
         machine.handle(inherited, clock.now())
         if spec.graph.open and not earlier.is_open:

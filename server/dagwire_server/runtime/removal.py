@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import NoReturn
 
+from dagwire_server.core.commands import AttemptStopped
 from dagwire_server.core.transitions import RUN_ENDED, RUN_STATUS_NAMES
 from dagwire_server.errors import WrongStateError
 from dagwire_server.limits import DELETIONS_PER_COMMIT
@@ -49,6 +50,8 @@ class Removal:
                 check_same(earlier, receipt)
                 return
             while (run := self._residents.runs.get(run_id)) and run.standing.status in RUN_ENDED:
+                for node_id in run.machine.lingering_nodes:
+                    run.send(AttemptStopped(node_id, 0))  # Its concurrency key goes with the run.
                 await run.next_commit()
             record = await self._store.read_record(run_id)
             if record is None:

@@ -8,14 +8,17 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NoReturn, Protocol
 from weakref import WeakValueDictionary
 
-from dagwire_server.core.machine import Machine, whole_spec
+from dagwire_server.core.commands import Reclaim
+from dagwire_server.core.machine import Machine
+from dagwire_server.core.records import Error
+from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.errors import UnavailableError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.limits import DORMANT_SECONDS
-from dagwire_server.masking import Secrets
+from dagwire_server.masking import SecretChangedError, Secrets
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.bus import unknown_run
 from dagwire_server.runtime.clock import nap
@@ -70,10 +73,11 @@ class Residents:
         self._woken = asyncio.Event()
         replica.listen(_FREE_RUNS, lambda _: self._woken.set())
 
-    def machine(self, plan: Plan, state: RunState, values: dict[str, bytes]) -> Machine:
-        return Machine(
-            plan, state, values, self._secrets, self._compiler.for_run(dry=state.spec.is_dry)
-        )
+    def machine(
+        self, plan: Plan, state: RunState, values: dict[str, bytes], unusable: Error | None = None
+    ) -> Machine:
+        compiler = self._compiler.for_run(dry=state.spec.is_dry)
+        return Machine(plan, state, values, self._secrets, compiler, unusable)
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
         return Run(machine, self._on_change, plan, is_shared=bool(self._replica.cluster))
@@ -175,13 +179,22 @@ class Residents:
                 self._strays.discard(run_id)
                 raise unknown_run(run_id) if owner is None else OwnedElsewhereError(owner)
         state, values = await self._history.load(run_id)
-        compiler = self._compiler.for_run(dry=state.spec.is_dry).lenient()
-        machine = await asyncio.to_thread(
-            lambda: self.machine(compiler.plan(whole_spec(state, values)), state, values)
-        )
+        machine = await asyncio.to_thread(self._restore, state, values)
         run = self.wrap(machine, None)
+        if held := await self._store.held_keys(run_id):
+            for node_id, key in held.items():
+                run.note_keys([node_id], key)
+            run.apply(Reclaim([*held]), clock.now())
         if machine.lacks_types and state.status not in RUN_ENDED:
             where = {"run_id": run_id, "types": sorted(machine.lacks_types)}
             logger.warning("a run waits for node types that no plugin provides", extra=where)
             run.leaving = bool(cluster)
         return run
+
+    def _restore(self, state: RunState, values: dict[str, bytes]) -> Machine:
+        try:
+            spec, unusable = whole_spec(state, values, self._secrets), None
+        except SecretChangedError as error:
+            spec, unusable = whole_spec(state, values, None), Error("SECRET_CHANGED", str(error))
+        compiler = self._compiler.for_run(dry=state.spec.is_dry).lenient()
+        return self.machine(compiler.plan(spec), state, values, unusable)

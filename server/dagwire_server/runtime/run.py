@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from dagwire_server.core.commands import Abandon, Command, Instruction
+from dagwire_server.core.commands import Abandon, AttemptStopped, Command, Instruction
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.ready import Lane
 from dagwire_server.core.records import Ending, Error, Value
@@ -38,11 +38,17 @@ class Standing(NamedTuple):
     error: Error | None
     failed_node: str
     node_count: int
+    masked: bool
 
     @staticmethod
     def of(state: RunState) -> "Standing":
         return Standing(
-            state.status, state.output, state.error, state.failed_node, len(state.nodes)
+            state.status,
+            state.output,
+            state.error,
+            state.failed_node,
+            len(state.nodes),
+            state.masked,
         )
 
 
@@ -87,12 +93,12 @@ class Run:
         self.attempts = 0
         self.busy_slots = 0
         """How many of its seats and attempts are in this server."""
-        self._keys = {} if plan else dict.fromkeys(machine.keyed_nodes(), b"")
-        """By node: the concurrency key that the store may say it holds, or b"" if it is unknown."""
-        self._may_not_hold = [*self._keys]
+        self._keys: dict[str, bytes] = {}
+        """By node: the concurrency key that the store may say it holds."""
+        self._may_not_hold: list[str] = []
         self.visitors = 0
         self.dormant = False
-        """As of the last flush: it has nothing to do for long enough to leave memory."""
+        """As of the last flush: it has ended or will be idle for long, and so may leave memory."""
         self.leaving = False
         """It starts nothing, and is handed over once nothing of it runs in this server."""
         self.retired = False
@@ -120,6 +126,8 @@ class Run:
     def send(self, command: Command) -> None:
         """Apply a command now, and have it committed with the next group."""
         self.apply(command, clock.now())
+        if self._keys and isinstance(command, AttemptStopped):
+            self._may_not_hold.append(command.node_id)
         self._on_change(self)
 
     def apply(self, command: Command, now: int) -> None:
@@ -195,12 +203,17 @@ class Run:
         ]
 
         due = machine.next_due()
-        self.dormant = may_sleep and not (ended or step.instructions) and self._can_sleep(due, now)
-        lingers = self.dormant and (state.is_open or len(state.nodes) > LINGERING_NODES)
+        # Whoever has the run must give back the key of a handler that has yet to stop.
+        owes_key = bool(self._keys) and not self._keys.keys().isdisjoint(machine.lingering_nodes)
+        may_sleep = may_sleep and not (ended or step.instructions) and self._can_sleep(due, now)
+        self.dormant = (ended or may_sleep) and not owes_key
+        lingers = (
+            self.dormant and not ended and (state.is_open or len(state.nodes) > LINGERING_NODES)
+        )
         if lingers and now < (leaves := state.last_time + int(DORMANT_SECONDS * 10**6)):
             self.dormant, due = False, leaves
         self.set_timer(due, now)
-        wake_time = None if ended else due if self.dormant else 0
+        wake_time = due if self.dormant else 0
         record = None
         if self._saved != (saved := (state.status, state.end_time, wake_time, len(state.nodes))):
             self._saved = saved
@@ -265,7 +278,7 @@ class Run:
         return (
             not (self.attempts or self.seats or machine.ready or machine.owes_work)
             and (due is None or due - now > 2 * DORMANT_SECONDS * 1_000_000)
-            and not machine.lacks_types
+            and not (machine.lacks_types or machine.awaits_reports)
         )
 
 

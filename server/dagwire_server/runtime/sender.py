@@ -9,7 +9,7 @@ import msgspec
 
 from dagwire_server import errors
 from dagwire_server.core.commands import Request, Retry
-from dagwire_server.core.transitions import RunStatus
+from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.errors import RefusedError, UnavailableError
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.runtime import clock
@@ -106,6 +106,8 @@ class Sender:
         await committed  # Even a refusal waits for what it was based on.
         if refusal:
             raise refusal
+        if run.machine.is_ending and not (run.retired or run.standing.status in RUN_ENDED):
+            await run.when(lambda state: state.status in RUN_ENDED or None)
         return run.standing.status
 
     async def _forward(self, owner: int, command: Request, receipt: Receipt) -> RunStatus:

@@ -14,6 +14,7 @@ from dagwire_server.errors import (
 )
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.limits import TEMPLATE_BYTES
+from dagwire_server.masking import Secrets
 from dagwire_server.runtime import clock, cron
 from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.intake import Intake, Submission
@@ -31,11 +32,12 @@ _OTHERS_MICROS = 3_000_000
 
 
 class Templates:
-    def __init__(self, store: Store, intake: Intake, compiler: Compiler) -> None:
+    def __init__(self, store: Store, intake: Intake, compiler: Compiler, secrets: Secrets) -> None:
         self.library = store.library
         self._store = store
         self._intake = intake
         self._compiler = compiler
+        self._secrets = secrets.unnamed()
         self._schedules_changed = asyncio.Event()
         self._firing = asyncio.Lock()
         """So that a schedule never fires once its change or deletion has been acknowledged."""
@@ -48,6 +50,7 @@ class Templates:
         if (size := len(document.encode())) > TEMPLATE_BYTES:
             message = f"the template's size is {size:,}, over the limit of {TEMPLATE_BYTES:,}"
             raise InvalidRequestError(message)
+        await asyncio.to_thread(self._refuse_secrets, document, "the template")
         receipt = receipt_for(request_id, ("save template", name, document))
         holder = await self.library.save_template(name, document, clock.now(), receipt)
         return int(check_same(holder, receipt).subject)
@@ -64,7 +67,8 @@ class Templates:
         template = await self.library.read_template(
             TemplateRef(schedule.template, schedule.version)
         )
-        submission = Submission(template.document, schedule.input_json)
+        submission = Submission(template.document, schedule.input_json, is_saved=True)
+        self._refuse_secrets(schedule.input_json, "the input")
         await self._intake.check(submission)
 
         schedule = schedule._replace(next_time=next_time)
@@ -90,6 +94,14 @@ class Templates:
                 seconds = _RETRY_SECONDS
             # Another replica may save a schedule, and then die.
             await nap(self._schedules_changed, min(seconds, 1) if self._store.cluster else seconds)
+
+    def _refuse_secrets(self, text: str, what: str) -> None:
+        """It is kept as it was written, for every reader, and so cannot be masked."""
+        if self._secrets.spans(text):
+            raise InvalidRequestError(
+                f"a secret is written out in {what}: "
+                "write ${{ secrets.NAME }} in the params that need it instead"
+            )
 
     async def _fire_first(self) -> float:
         """Fire the schedule that is due soonest, if it is due. Gives the seconds to wait."""

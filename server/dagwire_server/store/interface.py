@@ -145,6 +145,9 @@ class Store(Protocol):
 
     async def read_value(self, run_id: str, value_id: str) -> bytes | None: ...
 
+    async def held_keys(self, run_id: str) -> dict[str, bytes]:
+        """The concurrency keys that a run's nodes hold, by node."""
+
     async def read_record(self, run_id: str) -> RunRecord | None: ...
 
     async def last_entry(self, run_id: str) -> LogEntry | None: ...

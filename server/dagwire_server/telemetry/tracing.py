@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import threading
+from typing import Any
 
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
@@ -13,6 +14,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags, get_current_span
 
+from dagwire.local import is_local
 from dagwire_server.core.records import Ending
 from dagwire_server.core.spans import span_id
 from dagwire_server.core.state import RunState
@@ -27,6 +29,15 @@ _SCOPE = InstrumentationScope("dagwire")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
+def _exporter() -> OTLPSpanExporter:
+    """The environment's proxy must not get the headers, and so the key, of a local collector."""
+    names = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"
+    endpoint = next(filter(None, map(os.environ.get, names)), "")
+    address = endpoint.rpartition("//")[2].partition("/")[0]
+    options: Any = (("grpc.enable_http_proxy", int(not is_local(address))),)
+    return OTLPSpanExporter(channel_options=options)
+
+
 class Tracer:
     def __init__(self) -> None:
         """Raises StartupError."""
@@ -35,7 +46,7 @@ class Tracer:
         queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS
         try:
             self._sampler = TracerProvider(resource=named, shutdown_on_exit=False).sampler
-            self._processor = BatchSpanProcessor(OTLPSpanExporter(), queued)
+            self._processor = BatchSpanProcessor(_exporter(), queued)
         except Exception as error:  # The SDK has no one class for a bad setting.
             raise StartupError(f"the OTEL_ variables cannot be used: {error}") from None
 

@@ -144,7 +144,7 @@ async def test_an_unfinished_reply_fails_and_leaves_its_text_but_no_calls(
 async def test_a_call_that_times_out_keeps_its_text_and_is_charged_by_estimate(client, model):
     model.script("Warm", Reply("word " * 40, ending="stall"))
     await output_of(client, "ai", {"prompt": "The first call imports the SDK"})
-    node = await run_node(client, "ai", {"prompt": "Hello"}, timeout=500)
+    node = await run_node(client, "ai", {"prompt": "Hello"}, timeout="500ms")
     assert (node.error.reason, node.output["text"]) == ("TIMEOUT", "word " * 40)
     assert node.output["usage"]["output_tokens"] == 50
     assert node.metadata["usage_estimated"]

@@ -97,7 +97,7 @@ async def test_a_timed_out_post_is_sent_again_only_if_idempotent(
 ):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         params = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}", "method": method}
-        node = await run_late(local, "http", params, timeout=50, retry=1, idempotent=idempotent)
+        node = await run_late(local, "http", params, timeout="50ms", retry=1, idempotent=idempotent)
     assert (node.error.reason, node.attempts) == ("TIMEOUT", attempts)
 
 

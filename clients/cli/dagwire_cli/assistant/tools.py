@@ -101,6 +101,20 @@ class RunGraph(Tool):
         return await WaitForRun(run.id, self.wait_seconds).call(engine, notify)
 
 
+class RunTemplate(Tool):
+    """Run a graph that the server keeps under a name, and wait for it as wait_for_run does."""
+
+    effect = "starts"
+
+    name: str
+    input: _Input = field(default_factory=dict)
+    wait_seconds: _Wait = _USUAL_WAIT_SECONDS
+
+    async def call(self, engine: Engine, notify: Notify | None) -> Report:
+        run = await engine.client.submit(template=self.name, input=self.input)
+        return await WaitForRun(run.id, self.wait_seconds).call(engine, notify)
+
+
 class WaitForRun(Tool):
     """Wait until a run ends, is paused, or needs a person or more nodes, or the time is up.
     Gives its status and output, and the nodes that matter most: failures, then work under way."""
@@ -227,6 +241,7 @@ TOOLS: dict[str, type[Tool]] = {
     "describe_node_type": DescribeNodeType,
     "validate_graph": ValidateGraph,
     "run_graph": RunGraph,
+    "run_template": RunTemplate,
     "wait_for_run": WaitForRun,
     "get_run": GetRun,
     "read_output": ReadOutput,

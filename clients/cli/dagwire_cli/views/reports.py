@@ -16,6 +16,7 @@ from dagwire_cli.views.text import (
 )
 from dagwire_cli.views.tree import Branch, branches, tally
 
+_MASKED = "a secret in it is shown as ***"
 _FAILURES_SHOWN = 10
 _STDOUT_LINES = 10
 _STDOUT_CHARS = 2000
@@ -58,6 +59,7 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
         "time": duration(run.started_at, run.ended_at),
         "nodes": tally(run.nodes.values()),
         "usage": spent(run.usage),
+        "output": _MASKED * run.masked,
     }
     yield from table((f"{name}:", value) for name, value in facts.items() if value)
     yield ""
@@ -69,7 +71,7 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
             str(node.attempts),
             duration(node.started_at, node.ended_at),
             *(_usage_cells(node.usage) if run.usage else ()),
-            first_line(asking.get(node.id) or _cause(node)),
+            first_line(asking.get(node.id) or _cause(node) or _MASKED * node.masked),
         )
 
     usage = ("TOKENS", "COST") if run.usage else ()

@@ -280,7 +280,8 @@ class Error(_message.Message):
     reason: _builtins.str
     """Stable, for programs: FAILED, TIMEOUT, INTERRUPTED, CANCELLED, REJECTED, EXPRESSION_ERROR,
     INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED, NOT_STARTED (its worker never got it),
-    INVALID_PARAMS, INVALID_OUTPUT, NOT_ALLOWED, LIMIT_EXCEEDED, INTERNAL, or a handler's own.
+    INVALID_PARAMS, INVALID_OUTPUT, NOT_ALLOWED, LIMIT_EXCEEDED, SECRET_CHANGED, INTERNAL, or a
+    handler's own.
     """
     message: _builtins.str
     """For people and models."""
@@ -356,10 +357,13 @@ class WorkflowStarted(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     NODE_COUNT_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The graph's name."""
     node_count: _builtins.int
     """How many nodes the graph has."""
+    masked: _builtins.bool
+    """A secret in the graph or its input is shown as "***". Nodes get them as they were sent."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The graph's labels, and those that say where the run came from."""
@@ -370,10 +374,11 @@ class WorkflowStarted(_message.Message):
         name: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         node_count: _builtins.int = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "name", b"name", "node_count", b"node_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "masked", b"masked", "name", b"name", "node_count", b"node_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -998,10 +1003,13 @@ class GraphExtended(_message.Message):
     STORED_DEFINITION_FIELD_NUMBER: _builtins.int
     CLOSES_FIELD_NUMBER: _builtins.int
     AUTHOR_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     closes: _builtins.bool
     """The open run takes no more nodes."""
     author: _builtins.str
     """The name of the token that sent the nodes; empty for the server's own."""
+    masked: _builtins.bool
+    """As in WorkflowStarted."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewNode]:
         """In order."""
@@ -1017,10 +1025,11 @@ class GraphExtended(_message.Message):
         stored_definition: Global___StoredValue | None = ...,
         closes: _builtins.bool = ...,
         author: _builtins.str = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_definition", b"stored_definition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "closes", b"closes", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "closes", b"closes", "masked", b"masked", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ from dagwire_server.nodes.builtin import as_text, check_size, with_json
 from dagwire_server.nodes.services_file import Price
 from dagwire_server.values import Json, encode
 
-_CHARS_PER_TOKEN = 4
+CHARS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,8 +114,8 @@ class Reply:
     def estimate_tokens(self, question: Question) -> None:
         """The count comes last, and a budget must also hold for calls that never get that far."""
         asked = len(encode([question.system, question.messages, question.tools]))
-        self.tokens.input = self.tokens.input or asked // _CHARS_PER_TOKEN
-        self.tokens.output = max(self.tokens.output, self._size // _CHARS_PER_TOKEN)
+        self.tokens.input = self.tokens.input or asked // CHARS_PER_TOKEN
+        self.tokens.output = max(self.tokens.output, self._size // CHARS_PER_TOKEN)
 
     def _add(self, pieces: list[str], piece: str) -> None:
         self._size += len(piece)

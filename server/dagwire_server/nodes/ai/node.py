@@ -1,5 +1,6 @@
 """The `ai` type: its schemas, its review, and a client for each provider that is used."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from dagwire.authoring import NodeContext
 from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
 from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.conversation import DEFAULT_REPAIRS, Conversation, compile_schema
+from dagwire_server.nodes.ai.exchange import CHARS_PER_TOKEN, Tokens
 from dagwire_server.nodes.builtin import (
     Builtin,
     NotAllowedError,
@@ -20,11 +22,15 @@ from dagwire_server.nodes.builtin import (
 )
 from dagwire_server.nodes.extras import missing_extra, on_first_use
 from dagwire_server.nodes.services import Services
-from dagwire_server.nodes.services_file import Provider
-from dagwire_server.values import Json
+from dagwire_server.nodes.services_file import Price, Provider
+from dagwire_server.values import Json, encode
 
 if TYPE_CHECKING:
     from dagwire_server.nodes.ai.client import ModelClient
+
+_LISTS = ("messages", "tools", "tool_calls")
+_SENT = (*_LISTS, "prompt", "system", "schema", "content", "arguments", "description", "parameters")
+"""The members, at any depth of the params, that a model reads."""
 
 TOOL = object_schema(
     ["name"],
@@ -113,11 +119,20 @@ def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Bu
         if params.get("model") is not UNKNOWN:
             services.model(params.get("model"))
 
+    def price_of(name: str, model: str) -> Price | None:
+        prices = services.providers[name].prices
+        return prices.get(model) or prices.get("*")
+
+    def estimate_usage(params: Json, streamed_chars: int) -> tuple[int, int, float]:
+        asked = len(encode([params[name] for name in _SENT if name in params]))
+        tokens = Tokens(asked // CHARS_PER_TOKEN, streamed_chars // CHARS_PER_TOKEN)
+        price = price_of(*services.model(params.get("model")))
+        return tokens.input, tokens.output, tokens.cost(price)
+
     async def run(ctx: NodeContext) -> Json:
         name, model = services.model(ctx.params.get("model"))
         ctx.metadata["model"] = f"{name}/{model}"
-        prices = services.providers[name].prices
-        price = prices.get(model) or prices.get("*")
+        price = price_of(name, model)
         if price is None and ctx.has_cost_budget:
             message = f"{name}/{model} has no price, so the run's cost budget could not hold"
             hint = "give it one in the services file, or budget tokens"
@@ -131,11 +146,29 @@ def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Bu
         _AI,
         description=_AI.description + _offer(services),
         review=review_by(check),
-        spends=True,
+        estimate_usage=estimate_usage,
+        mask_params=_mask_params,
+        uses_service_keys=True,
         cache_variant=lambda params: "/".join(services.model(params.get("model"))),
         disabled_reason=missing_extra("ai", "openai", "anthropic"),
     )
     return Builtin(info, run)
+
+
+def _mask_params(params: Json, mask: Callable[[Json], Json]) -> Json:
+    """Roles and the names of keys are left alone, even if a secret happens to be "user"."""
+
+    def masked(members: Json) -> Json:
+        return {
+            name: [*map(masked, value)]
+            if name in _LISTS
+            else mask(value)
+            if name in _SENT
+            else value
+            for name, value in members.items()
+        }
+
+    return masked(params)
 
 
 def _offer(services: Services) -> str:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _MCP = TypeInfo(
     name="mcp",
+    uses_service_keys=True,
     description="Call a tool of an MCP server, or list its tools.",
     params_schema=object_schema(
         ["server"],

@@ -80,6 +80,10 @@ class SqlStore:
         source = "ns.large_values WHERE run_id = $1 AND value_id = $2"
         return await self._blob(source, run_id, value_id)
 
+    async def held_keys(self, run_id: str) -> dict[str, bytes]:
+        query = "SELECT node_id, key FROM ns.holders WHERE run_id = $1"
+        return dict(await self._sql.rows(query, run_id))
+
     async def read_record(self, run_id: str) -> RunRecord | None:
         rows = await self._sql.rows(f"{_RUNS} WHERE run_id = $1", run_id)
         return run_record(*rows[0]) if rows else None

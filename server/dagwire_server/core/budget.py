@@ -1,0 +1,112 @@
+"""Whether a run's budget is spent, and how many attempts it can afford to have under way."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+
+import msgspec
+
+from dagwire_server.core.records import Error, NodeState, Usage
+from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import COMPLETED, RUNNING, SETTLED
+from dagwire_server.graph.spec import BudgetSpec
+from dagwire_server.limits import FIRST_SPENDERS
+
+_RELEASED_PER_ENDING = 2
+"""More than one, so that the number under way can grow."""
+
+
+def budget_error(state: RunState, budget: BudgetSpec, *, restarts: bool = False) -> Error | None:
+    return _error(
+        [*_amounts(state.usage, budget), ("nodes", state.started - restarts, budget.nodes)]
+    )
+
+
+def _amounts(usage: Usage, budget: BudgetSpec) -> list[tuple[str, float, float | None]]:
+    return [("tokens", usage.tokens, budget.tokens), ("cost", round(usage.cost, 9), budget.cost)]
+
+
+def _error(amounts: list[tuple[str, float, float | None]]) -> Error | None:
+    for name, spent, limit in amounts:
+        if limit is not None and spent >= limit:
+            message = f"the budget for {name} is spent: {spent:,} of {limit:,}"
+            return Error("BUDGET_EXCEEDED", message)
+    return None
+
+
+class _Type(msgspec.Struct):
+    under_way: int = 0
+    known: int = 0
+    """How many of its attempts have shown what one costs, which may be nothing."""
+    paid: int = 0
+    spent: Usage = Usage()
+    """By those that paid."""
+    held: deque[str] = msgspec.field(default_factory=deque)
+
+    def learn(self, node: NodeState) -> None:
+        has_paid = any(node.attempt_usage)
+        self.known += has_paid or node.status == COMPLETED
+        self.paid, self.spent = self.paid + has_paid, self.spent.plus(node.attempt_usage)
+
+
+class Spending:
+    """Holds back attempts while those under way may use up what is left of the tokens or the cost.
+
+    Nobody knows what an attempt costs until it reports, so each type starts with a few.
+    """
+
+    def __init__(self, state: RunState, budget: BudgetSpec) -> None:
+        self._state = state
+        self._budget = budget
+        self._types: defaultdict[str, _Type] = defaultdict(_Type)
+        self._under_way: dict[str, Usage | None] = {}
+        """By node: what it has reported since the first report that found the budget spent."""
+        for node in state.nodes.values():
+            if node.attempts and not node.children and node.status != RUNNING:
+                self._types[node.type].learn(node)
+
+    def admits(self, node: NodeState) -> bool:
+        """If it does not, `update` gives the node back later."""
+        kind = self._types[node.type]
+        has_room = kind.under_way < max(FIRST_SPENDERS, 2 * kind.known)
+        is_free = kind.known and not kind.paid
+        if not self._under_way or (has_room and (is_free or not self._is_committed())):
+            return True
+        kind.held.append(node.id)
+        return False
+
+    def begin(self, node: NodeState) -> None:
+        self._under_way[node.id] = None
+        self._types[node.type].under_way += 1
+
+    def update(self, node: NodeState) -> Iterator[str]:
+        """After any change to a node. Gives those that were held back, and may now try again."""
+        if node.id in self._under_way and node.status != RUNNING:
+            del self._under_way[node.id]
+            self._types[node.type].under_way -= 1
+            self._types[node.type].learn(node)
+        elif self._under_way:
+            return
+        for kind in self._types.values():
+            wanted = _RELEASED_PER_ENDING
+            while wanted and kind.held:
+                if self._state.nodes[node_id := kind.held.popleft()].status not in SETTLED:
+                    wanted -= 1
+                    yield node_id
+
+    def runaway_error(self, node: NodeState, usage: Usage) -> Error | None:
+        """After a report. An attempt may finish, but not spend a whole second budget doing so."""
+        error = _error(_amounts(self._state.usage, self._budget))
+        if not error or node.id not in self._under_way:
+            return None
+        earlier = self._under_way[node.id]
+        self._under_way[node.id] = since = Usage() if earlier is None else earlier.plus(usage)
+        return error if any(since) and _error(_amounts(since, self._budget)) else None
+
+    def _is_committed(self) -> bool:
+        """Whether the budget is spent if those under way cost what their types have so far."""
+        tokens, cost = float(self._state.usage.tokens), self._state.usage.cost
+        for kind in self._types.values():
+            if kind.paid:
+                tokens += kind.under_way * kind.spent.tokens / kind.paid
+                cost += kind.under_way * kind.spent.cost / kind.paid
+        return bool(_error(_amounts(Usage(int(tokens), 0, cost), self._budget)))

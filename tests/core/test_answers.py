@@ -1,0 +1,40 @@
+"""What a request tells the person, and what is checked as they answer."""
+
+import pytest
+
+from dagwire_server.errors import InvalidRequestError, NotPermittedError
+from tests.core.driver import Driver, human, work
+from tests.core.test_coverage import payment, refund_agent
+
+
+@pytest.mark.parametrize("data", [{"amount": 501}, {"to": "mine"}, {"other": 1}, [50]])
+def test_an_approvers_edit_is_checked_like_the_models_arguments(data):
+    run = refund_agent()
+    with pytest.raises(InvalidRequestError, match="cannot replace the call's arguments"):
+        run.answer("a/turn-0-call-0-approval", data=data)
+    assert run.status() == "waiting"
+
+
+def test_the_person_is_shown_an_output_that_a_retry_supplied():
+    run = payment()
+    run.answer()
+    run.finish("prepare", reason="BROKEN")
+    run.retry(outputs={"prepare": 999999})
+    assert '"prepare" this output instead of running it: 999999' in run.prompts["ask"]
+
+
+def test_whoever_extends_a_run_after_the_question_may_not_answer():
+    run = Driver.of(human(params={"not_submitter": True}), open=True)
+    run.extend(work("more"), author="ada")
+    with pytest.raises(NotPermittedError, match="another must answer"):
+        run.answer(by="ada")
+    run.answer(by="grace")
+
+
+def test_whoever_has_work_run_again_may_not_approve_that():
+    run = Driver.of(human(params={"not_submitter": True}), work("pay", depends_on="ask"))
+    run.answer(by="ada")
+    run.finish("pay")
+    run.retry("pay", author="ada")
+    with pytest.raises(NotPermittedError, match="another must answer"):
+        run.answer(by="ada")
