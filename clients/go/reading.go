@@ -83,6 +83,7 @@ func (c *Client) readRun(ctx context.Context, page *dagwirev1.GetRunResponse) (*
 		ID:         page.Run.RunId,
 		Status:     readRunStatus(page.Run.Status),
 		Output:     JSON(page.OutputJson),
+		Masked:     page.Masked,
 		Failure:    readFailure(page.Error),
 		FailedNode: page.FailedNode,
 		NodeCount:  int(page.Run.NodeCount),

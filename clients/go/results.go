@@ -27,6 +27,7 @@ type Run struct {
 	ID         string
 	Status     Status
 	Output     JSON     // Set once it has completed.
+	Masked     bool     // A secret in Output is shown as "***".
 	Failure    *Failure // Set if it failed or was cancelled.
 	FailedNode string   // The first node that failed it.
 	NodeCount  int
@@ -53,6 +54,7 @@ type Node struct {
 	Attempts   int
 	Output     JSON // After a failure, what it left.
 	Metadata   JSON
+	Masked     bool     // A secret in Output, Metadata or Failure is shown as "***".
 	Failure    *Failure // Between attempts, why the last one failed.
 	SkipReason string
 	WaitReason string // The worker, concurrency key or rate that it waits for.
@@ -95,6 +97,7 @@ func readNode(state *dagwirev1.NodeState) *Node {
 		Status:     readEnum(dagwirev1.NodeStatus_name, int32(state.Status)),
 		Attempts:   int(state.Attempts),
 		Output:     JSON(state.OutputJson),
+		Masked:     state.Masked,
 		Metadata:   JSON(state.MetadataJson),
 		Failure:    readFailure(state.Error),
 		SkipReason: state.SkipReason,

@@ -80,6 +80,7 @@ func (c *Client) submit(ctx context.Context, plan Plan, wait bool) (*Run, error)
 		ID:         response.RunId,
 		Status:     readRunStatus(response.Status),
 		Output:     JSON(response.OutputJson),
+		Masked:     response.Masked,
 		Failure:    readFailure(response.Error),
 		FailedNode: response.FailedNode,
 		NodeCount:  int(response.NodeCount),

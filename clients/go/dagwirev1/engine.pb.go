@@ -2636,6 +2636,7 @@ type RespondApprovalRequest struct {
 	// Up to 4,096 characters.
 	Comment string `protobuf:"bytes,6,opt,name=comment,proto3" json:"comment,omitempty"`
 	// Up to 256 KiB that fit the request's schema. An approval without any is checked as `{}`.
+	// For an agent's tool call: an object of the arguments to change.
 	DataJson string `protobuf:"bytes,7,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
 	// As in SubmitGraphRequest.
 	RequestId string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`

@@ -43,7 +43,8 @@ type EngineServiceClient interface {
 	// Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
 	// changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
 	CancelNode(ctx context.Context, in *CancelNodeRequest, opts ...grpc.CallOption) (*CancelNodeResponse, error)
-	// Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+	// Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+	// but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
 	// Bad nodes are refused as by SubmitGraph.
 	ExtendGraph(ctx context.Context, in *ExtendGraphRequest, opts ...grpc.CallOption) (*ExtendGraphResponse, error)
 	// Lists the requests that wait for an answer, those of the oldest run first.
@@ -56,10 +57,11 @@ type EngineServiceClient interface {
 	// Lets a paused run go on.
 	ResumeRun(ctx context.Context, in *ResumeRunRequest, opts ...grpc.CallOption) (*ResumeRunResponse, error)
 	// Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-	// everything after them; the rest is kept.
+	// everything after them; the rest is kept. Only the same failed work keeps its approval.
 	RetryRun(ctx context.Context, in *RetryRunRequest, opts ...grpc.CallOption) (*RetryRunResponse, error)
 	// Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-	// reused, except for what the changes affect.
+	// reused, except for what the changes affect, and for approvals of any work that is to run. It is
+	// refused if it would repeat a node that is running and not idempotent, unless it names that.
 	ForkRun(ctx context.Context, in *ForkRunRequest, opts ...grpc.CallOption) (*ForkRunResponse, error)
 	// Deletes a run that has ended, with its events, values and request ids.
 	DeleteRun(ctx context.Context, in *DeleteRunRequest, opts ...grpc.CallOption) (*DeleteRunResponse, error)
@@ -448,7 +450,8 @@ type EngineServiceServer interface {
 	// Cancels one node, which fails the run unless the node has `allow_failure`. Cancelling again
 	// changes nothing; a node that ended in another way answers FAILED_PRECONDITION.
 	CancelNode(context.Context, *CancelNodeRequest) (*CancelNodeResponse, error)
-	// Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+	// Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+	// but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
 	// Bad nodes are refused as by SubmitGraph.
 	ExtendGraph(context.Context, *ExtendGraphRequest) (*ExtendGraphResponse, error)
 	// Lists the requests that wait for an answer, those of the oldest run first.
@@ -461,10 +464,11 @@ type EngineServiceServer interface {
 	// Lets a paused run go on.
 	ResumeRun(context.Context, *ResumeRunRequest) (*ResumeRunResponse, error)
 	// Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-	// everything after them; the rest is kept.
+	// everything after them; the rest is kept. Only the same failed work keeps its approval.
 	RetryRun(context.Context, *RetryRunRequest) (*RetryRunResponse, error)
 	// Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-	// reused, except for what the changes affect.
+	// reused, except for what the changes affect, and for approvals of any work that is to run. It is
+	// refused if it would repeat a node that is running and not idempotent, unless it names that.
 	ForkRun(context.Context, *ForkRunRequest) (*ForkRunResponse, error)
 	// Deletes a run that has ended, with its events, values and request ids.
 	DeleteRun(context.Context, *DeleteRunRequest) (*DeleteRunResponse, error)

@@ -19,6 +19,8 @@ export interface Run<Output = Json> {
   status: RunStatus;
   /** Null until the run has completed. */
   output: Output | null;
+  /** A secret in the output is shown as "***". */
+  masked: boolean;
   error: Failure | undefined;
   /** The first node that failed the run. */
   failedNode: string | undefined;
@@ -49,11 +51,12 @@ export async function runOf<Output>(
   response: Omit<pb.SubmitGraphResponse, "nodeIds">,
   reading: Reading,
 ): Promise<Run<Output>> {
-  const { status, output, error, failedNode, nodeCount } = await plain(response, reading);
+  const { status, output, masked, error, failedNode, nodeCount } = await plain(response, reading);
   return {
     id: reading.runId,
     status: runStatus(status),
     output: output as Output,
+    masked,
     error: error?.reason ? error : undefined,
     failedNode: failedNode || undefined,
     nodeCount,

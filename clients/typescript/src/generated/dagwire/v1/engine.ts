@@ -566,7 +566,10 @@ export interface RespondApprovalRequest {
   responder: string;
   /** Up to 4,096 characters. */
   comment: string;
-  /** Up to 256 KiB that fit the request's schema. An approval without any is checked as `{}`. */
+  /**
+   * Up to 256 KiB that fit the request's schema. An approval without any is checked as `{}`.
+   * For an agent's tool call: an object of the arguments to change.
+   */
   dataJson: string;
   /** As in SubmitGraphRequest. */
   requestId: string;
@@ -5319,7 +5322,8 @@ export const EngineServiceDefinition = {
       options: {},
     },
     /**
-     * Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones.
+     * Adds nodes to an open run, all or none, and may close it. They may depend on any earlier ones,
+     * but behind a question that has been asked they need a new one, or FAILED_PRECONDITION follows.
      * Bad nodes are refused as by SubmitGraph.
      */
     extendGraph: {
@@ -5371,7 +5375,7 @@ export const EngineServiceDefinition = {
     },
     /**
      * Makes a run that has ended go on. The nodes that failed it or were cancelled run again, with
-     * everything after them; the rest is kept.
+     * everything after them; the rest is kept. Only the same failed work keeps its approval.
      */
     retryRun: {
       name: "RetryRun",
@@ -5383,7 +5387,8 @@ export const EngineServiceDefinition = {
     },
     /**
      * Starts a new run from an earlier one, which is left as it is. What RetryRun would keep is
-     * reused, except for what the changes affect.
+     * reused, except for what the changes affect, and for approvals of any work that is to run. It is
+     * refused if it would repeat a node that is running and not idempotent, unless it names that.
      */
     forkRun: {
       name: "ForkRun",

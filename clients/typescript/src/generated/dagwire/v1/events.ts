@@ -128,7 +128,8 @@ export interface Error {
   /**
    * Stable, for programs: FAILED, TIMEOUT, INTERRUPTED, CANCELLED, REJECTED, EXPRESSION_ERROR,
    * INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED, NOT_STARTED (its worker never got it),
-   * INVALID_PARAMS, INVALID_OUTPUT, NOT_ALLOWED, LIMIT_EXCEEDED, INTERNAL, or a handler's own.
+   * INVALID_PARAMS, INVALID_OUTPUT, NOT_ALLOWED, LIMIT_EXCEEDED, SECRET_CHANGED, INTERNAL, or a
+   * handler's own.
    */
   reason: string;
   /** For people and models. */
@@ -153,6 +154,8 @@ export interface WorkflowStarted {
   labels: Map<string, string>;
   /** How many nodes the graph has. */
   nodeCount: number;
+  /** A secret in the graph or its input is shown as "***". Nodes get them as they were sent. */
+  masked: boolean;
 }
 
 export interface WorkflowStarted_LabelsEntry {
@@ -397,6 +400,8 @@ export interface GraphExtended {
   closes: boolean;
   /** The name of the token that sent the nodes; empty for the server's own. */
   author: string;
+  /** As in WorkflowStarted. */
+  masked: boolean;
 }
 
 /** A node that was added to a run. */
@@ -1111,7 +1116,7 @@ export const StoredValue: MessageFns<StoredValue> = {
 };
 
 function createBaseWorkflowStarted(): WorkflowStarted {
-  return { name: "", labels: new Map(), nodeCount: 0 };
+  return { name: "", labels: new Map(), nodeCount: 0, masked: false };
 }
 
 export const WorkflowStarted: MessageFns<WorkflowStarted> = {
@@ -1124,6 +1129,9 @@ export const WorkflowStarted: MessageFns<WorkflowStarted> = {
     });
     if (message.nodeCount !== 0) {
       writer.uint32(24).uint32(message.nodeCount);
+    }
+    if (message.masked !== false) {
+      writer.uint32(32).bool(message.masked);
     }
     return writer;
   },
@@ -1168,6 +1176,14 @@ export const WorkflowStarted: MessageFns<WorkflowStarted> = {
             message.nodeCount = reader.uint32();
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1196,6 +1212,7 @@ export const WorkflowStarted: MessageFns<WorkflowStarted> = {
       return m;
     })();
     message.nodeCount = object.nodeCount ?? 0;
+    message.masked = object.masked ?? false;
     return message;
   },
 };
@@ -2823,7 +2840,7 @@ export const NodeReset: MessageFns<NodeReset> = {
 };
 
 function createBaseGraphExtended(): GraphExtended {
-  return { nodes: [], storedDefinition: undefined, closes: false, author: "" };
+  return { nodes: [], storedDefinition: undefined, closes: false, author: "", masked: false };
 }
 
 export const GraphExtended: MessageFns<GraphExtended> = {
@@ -2839,6 +2856,9 @@ export const GraphExtended: MessageFns<GraphExtended> = {
     }
     if (message.author !== "") {
       writer.uint32(42).string(message.author);
+    }
+    if (message.masked !== false) {
+      writer.uint32(48).bool(message.masked);
     }
     return writer;
   },
@@ -2888,6 +2908,14 @@ export const GraphExtended: MessageFns<GraphExtended> = {
             message.author = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2911,6 +2939,7 @@ export const GraphExtended: MessageFns<GraphExtended> = {
       : undefined;
     message.closes = object.closes ?? false;
     message.author = object.author ?? "";
+    message.masked = object.masked ?? false;
     return message;
   },
 };
