@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import subprocess
@@ -49,3 +50,21 @@ def test_a_wrong_token_ends_the_worker_with_one_clear_line(server, launch):
 
     assert last.startswith("dagwire: the worker was refused: the token for")
     assert worker.returncode == 1
+
+
+async def test_a_node_that_crashes_its_worker_fails_and_the_others_finish(
+    start_server, launch, hold
+):
+    server = start_server()
+    launch.worker(server.address, token=server.token, keep_log=False)
+    async with server.client() as client:
+        while not (await client.validate(graph(node("a", "spender")))).valid:
+            await asyncio.sleep(0.05)
+        innocent = await client.submit(graph(node("a", "spender", hold, idempotent=True)))
+        await until(client.watch(innocent.id), "node_progress")
+
+        guilty = await client.run(graph(node("a", "crash", idempotent=True)))
+
+        assert guilty.error.message.endswith("the handler's process exited with code 7")
+        hold.release()
+        assert (await client.wait(innocent.id)).status == "completed"

@@ -67,7 +67,7 @@ class RemoteAttempt:
     ) -> AttemptKey:
         fleet = self._fleet
         self.key = AttemptKey(run_id, launch.node_id, launch.attempt, launch.sequence)
-        self._launch, self._spent = launch, getattr(launch, "spent", Usage())
+        self._launch, self._spent = launch, launch.spent
         self._context = LocalContext(run_id, launch, report, fleet.limits)
         self._awaited = fleet.attempts_of(self.worker_id)
         self._awaited[self.key] = self
