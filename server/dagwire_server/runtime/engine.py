@@ -98,11 +98,11 @@ class Engine:
         self.removal = Removal(store, bus, history, residents)
         self._sender = Sender(store, residents, post)
 
-        self._executor = LocalExecutor(registry, secrets, limits)
+        self._executor = LocalExecutor(registry, limits)
         self._queues = queues = Queues(agenda.wake)
         self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
         self.desk = desk = Desk(post, history, limits)
-        self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, secrets, limits)
+        self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, limits)
         launcher = Launcher(fleet, Cache(store.library, replica))
         observer.take_census = partial(
             take_census, residents, queues, launcher, desk, bus, catalogue, limits

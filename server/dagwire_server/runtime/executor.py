@@ -12,7 +12,6 @@ from dagwire_server.core.attempts import timed_out
 from dagwire_server.core.commands import AttemptEnded, AttemptStopped, Failure, Launch, Report
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
-from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.context import LocalContext
 from dagwire_server.runtime.threads import HandlerThreads
@@ -43,7 +42,7 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, registry: Registry, secrets: Secrets, limits: Limits) -> None:
+    def __init__(self, registry: Registry, limits: Limits) -> None:
         self.registry = registry
         self.limits = limits
         self.threads = HandlerThreads(THREADS_PER_SLOT * limits.running_nodes)

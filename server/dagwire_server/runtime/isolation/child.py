@@ -14,7 +14,6 @@ import uvloop
 from msgspec.structs import replace
 
 from dagwire_server.core.commands import AttemptEnded, AttemptStopped, Failure, Report
-from dagwire_server.masking import NO_SECRETS
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.children import kill_group, leave_signals_to_the_parent, read_frame
 from dagwire_server.runtime.executor import LocalExecutor
@@ -72,7 +71,7 @@ async def _run(registry: Registry, job: Job, line: socket.socket) -> None:
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     logging.root.handlers = [ForwardingHandler(send)]
     loop.set_exception_handler(log_stray_error)
-    execution = LocalExecutor(registry, NO_SECRETS, job.limits).launch(job.run_id, launch, report)
+    execution = LocalExecutor(registry, job.limits).launch(job.run_id, launch, report)
     # In a thread, since the loop would make the socket non-blocking, and reports must block.
     threading.Thread(target=wait_for_hang_up, name="dagwire-lifeline", daemon=True).start()
     await hung_up.wait()

@@ -10,7 +10,6 @@ import msgspec
 from dagwire_server.core.commands import Adopt, Report
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.limits import Limits
-from dagwire_server.masking import Secrets
 from dagwire_server.runtime.post import HERE, Post
 from dagwire_server.runtime.queues import Queues
 from dagwire_server.runtime.replica import Replica
@@ -48,7 +47,6 @@ class Fleet:
         desk: Desk,
         queues: Queues,
         catalogue: Catalogue,
-        secrets: Secrets,
         limits: Limits,
     ) -> None:
         self.post, self.catalogue, self.limits = post, catalogue, limits

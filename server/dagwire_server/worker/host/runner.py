@@ -7,7 +7,6 @@ from dataclasses import replace
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.core.commands import interrupted
 from dagwire_server.limits import Limits
-from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.children import FrameReader, frame
 from dagwire_server.runtime.executor import LocalExecutor
@@ -21,8 +20,7 @@ _RESULTS_PER_REPORT = 32
 
 class Runner:
     def __init__(self, registry: Registry, limits: Limits, reports: socket.socket) -> None:
-        # The server fills in secrets, and masks them in all that comes back.
-        self._executor = LocalExecutor(registry, Secrets({}), limits)
+        self._executor = LocalExecutor(registry, limits)
         self._unsent = pb.WorkRequest()
         self._reports = reports
         self._running: dict[bytes, Attempt] = {}
