@@ -13,7 +13,7 @@ from dagwire_server.errors import StartupError
 from dagwire_server.runtime.children import FrameReader, describe_exit, frame
 from dagwire_server.worker.wire import HostSettings
 
-_UNWIND_SECONDS = 2
+_UNWIND_SECONDS = 3
 """How long handlers have to return, once they are told to stop, before the host is killed."""
 _CHANGED = "the plugins have changed since the worker started"
 
