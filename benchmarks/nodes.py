@@ -14,7 +14,7 @@ from benchmarks.report import at_most, report
 from benchmarks.server import complete, connected
 from benchmarks.setup import Setup
 from benchmarks.timing import alternate, repeat
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
 
 HTTP_NODES, HTTP_TARGET = 1000, 1.5
 SHELL_NODES, SHELL_TARGET = 500, 1.3

@@ -3,8 +3,8 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2
 
 from dagwire.v1 import access_pb2, engine_pb2, worker_pb2
-from dagwire_server.api.roles import check_role
-from dagwire_server.errors import NotPermittedError
+from dagwire_server.api.auth.roles import check_role
+from dagwire_server.base.errors import NotPermittedError
 from tests.api.tokens import bearer, call, make_token, unique
 
 PATHS = {

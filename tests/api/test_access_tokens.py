@@ -5,11 +5,11 @@ import grpc
 import pytest
 
 from dagwire.v1 import access_pb2, engine_pb2, engine_pb2_grpc, worker_pb2, worker_pb2_grpc
-from dagwire_server.api.auth import derive_secret, hash_of
-from dagwire_server.api.grants import Grants
-from dagwire_server.errors import UnauthenticatedError, UnavailableError
+from dagwire_server.api.auth.secrets import derive_secret, hash_of
+from dagwire_server.api.auth.token_cache import Grants
+from dagwire_server.base.errors import UnauthenticatedError, UnavailableError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.interface import Receipt, StoreError
+from dagwire_server.store.log import Receipt, StoreError
 from dagwire_server.store.opening import open_database
 from tests.api.tokens import bearer, call, make_token, refusal, unique
 from tests.graphs import graph, node

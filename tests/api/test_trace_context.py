@@ -2,10 +2,10 @@ import asyncio
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1 import engine_pb2_grpc
-from dagwire_server.api.caller import TRACEPARENT
+from dagwire_server.api.auth.caller import TRACEPARENT
+from dagwire_server.api.grpc_server import GrpcServer
 from dagwire_server.api.health import Health
-from dagwire_server.api.server import GrpcServer
-from dagwire_server.config import Config, Policy
+from dagwire_server.boot.config import Config, Policy
 from tests.harness import RawClient
 
 

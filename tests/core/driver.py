@@ -5,22 +5,22 @@ import json
 from msgspec import structs
 
 from dagwire.v1.events_pb2 import EventBatch
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.masking import NO_SECRETS
+from dagwire_server.base.values import encode
 from dagwire_server.core import commands
-from dagwire_server.core.fork import inheritance
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.records import Answer
+from dagwire_server.core.retry_fork.fork import inheritance
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import RunSpec
-from dagwire_server.limits import Limits
-from dagwire_server.masking import NO_SECRETS
 from dagwire_server.nodes.composite import AGENT, GRAPH
 from dagwire_server.nodes.human import HUMAN
-from dagwire_server.values import encode
 
 _TYPES = (
     TypeInfo(name="work", description=""),

@@ -6,16 +6,16 @@ import json
 from msgspec import to_builtins
 
 from dagwire.v1.events_pb2 import EventBatch
+from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.masking import Secrets
 from dagwire_server.core import commands
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Answer
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
-from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
-from dagwire_server.limits import Limits
-from dagwire_server.masking import Secrets
 from dagwire_server.nodes.composite import GRAPH
 
 LIMITS, NO_SECRETS = Limits(), Secrets({})

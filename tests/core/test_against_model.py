@@ -2,10 +2,10 @@ from random import Random
 
 import pytest
 
+from dagwire_server.base.errors import WrongStateError
 from dagwire_server.core.commands import Advance, Respond
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import IllegalTransitionError
-from dagwire_server.errors import WrongStateError
 from tests.core.model import check_rounds, random_graph
 from tests.core.simulator import Simulator, fold
 from tests.stream_checker import check_stream

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dagwire_server.errors import InvalidRequestError, NotPermittedError
+from dagwire_server.base.errors import InvalidRequestError, NotPermittedError
 from tests.core.driver import Driver, human, work
 from tests.core.test_coverage import payment, refund_agent
 

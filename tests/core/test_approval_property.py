@@ -8,10 +8,10 @@ from collections import Counter
 from random import Random
 from typing import NamedTuple
 
+from dagwire_server.base.errors import RefusedError
 from dagwire_server.core import commands
 from dagwire_server.core.questions import is_rejected
 from dagwire_server.core.transitions import COMPLETED, FAILED, RUN_ENDED, RUNNING
-from dagwire_server.errors import RefusedError
 from tests.core.driver import Driver, human, sub_graph, work
 
 GUARDED = re.compile(r"(?P<level>.*/|)(?:prepare|pay|added\d+|(?P<call>turn-\d+-call-\d+))")

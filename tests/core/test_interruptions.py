@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
+from dagwire_server.base.limits import FREE_RETRIES
 from dagwire_server.core import commands
 from dagwire_server.core.records import ErrorKind
 from dagwire_server.core.transitions import RUN_FAILED
-from dagwire_server.limits import FREE_RETRIES
 from tests.core.simulator import Simulator
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import pytest
 from hypothesis import strategies as st
 
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json
 from dagwire_server.expr import EvaluationError, ExpressionSyntaxError, parse_expression
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json
 
 ROOTS = frozenset({"$", "nodes", "input", "run", "node", "secrets"})
 LIMITS = Limits()

@@ -168,7 +168,7 @@ def test_each_library_is_imported_by_the_first_expression_that_needs_it() -> Non
     program = """
 import sys
 from dagwire_server.expr import compile_template
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
 for text in ["plain", "${{ $.a }}", "${{ $.* }}", "${{ $ matches 'a' }}"]:
     compile_template(text, frozenset("$"), Limits())
     print(*(name for name in ("lark", "jsonpath", "re2") if name in sys.modules))

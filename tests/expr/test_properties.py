@@ -5,8 +5,8 @@ import jsonpath
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dagwire_server.base.values import Json, encode
 from dagwire_server.expr import EvaluationError, ExpressionSyntaxError, compile_template
-from dagwire_server.values import Json, encode
 from tests.expr.scopes import LIMITS, ROOTS, Values, evaluate, json_values
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)

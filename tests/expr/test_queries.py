@@ -1,8 +1,8 @@
 import pytest
 
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, encode
 from dagwire_server.expr import EvaluationError, parse_expression
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json, encode
 from tests.expr.scopes import ROOTS, Values, evaluate, failure
 
 DATA = {

@@ -3,9 +3,9 @@ import tracemalloc
 
 import pytest
 
+from dagwire_server.base.limits import MIB, Limits
+from dagwire_server.base.values import Json
 from dagwire_server.expr import EvaluationError, compile_template, may_hold_templates
-from dagwire_server.limits import MIB, Limits
-from dagwire_server.values import Json
 from tests.expr.scopes import LIMITS, ROOTS, Values
 
 SCOPE = Values(

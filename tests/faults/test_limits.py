@@ -10,7 +10,7 @@ import pytest
 
 import dagwire
 from dagwire.v1.worker_pb2 import ServedType
-from dagwire_server import limits
+from dagwire_server.base import limits
 from tests.graphs import chain, graph, node
 from tests.harness import PLUGIN, ServerProcess
 from tests.scripted_model import ScriptedModel

@@ -4,13 +4,13 @@ import functools
 import json
 from pathlib import Path
 
-from dagwire_server.config import Policy
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import encode
+from dagwire_server.boot.config import Policy
 from dagwire_server.expr import EvaluationError, compile_template
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.registry import build_registry
-from dagwire_server.values import encode
 from tests.expr.scopes import ROOTS, Values
 
 LIMITS = Limits(document_bytes=2**20, value_bytes=2**20)

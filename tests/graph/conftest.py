@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from dagwire_server.config import Policy
+from dagwire_server.base.limits import Limits
+from dagwire_server.boot.config import Policy
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.registry import build_registry
 
 

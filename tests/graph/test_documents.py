@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagwire.v1 import graph_pb2
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import encode
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.schema import document_schema
 from dagwire_server.graph.spec import milliseconds
-from dagwire_server.limits import Limits
-from dagwire_server.values import encode
 from tests.graphs import edge, graph, node
 
 PARAMS = {"text": "café\nsecond line\n", "on": "no", "day": "2027-01-04", "200": 10**30}

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from dagwire.v1 import graph_pb2
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import encode
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.spec import RunSpec, milliseconds
-from dagwire_server.limits import Limits
-from dagwire_server.values import encode
 from tests.graphs import edge, graph, node
 
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from dagwire_server.config import Policy
-from dagwire_server.limits import DURATION_MS, Limits
+from dagwire_server.base.limits import DURATION_MS, Limits
+from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import fault_of, output_of
 

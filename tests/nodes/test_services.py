@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from dagwire_server.config import Policy
-from dagwire_server.errors import StartupError
-from dagwire_server.limits import Limits
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.limits import Limits
+from dagwire_server.boot.config import Policy
 from dagwire_server.nodes import extras
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.registry import build_registry
@@ -74,6 +74,6 @@ def test_a_type_whose_extra_is_missing_says_what_to_install(tmp_path, monkeypatc
 
 
 def test_starting_a_server_imports_none_of_the_extras():
-    program = "import sys, dagwire_server.app; print(*sys.modules)"
+    program = "import sys, dagwire_server.boot.app; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"openai", "anthropic", "mcp", "httpx2"} & set(modules)

@@ -7,18 +7,18 @@ import sqlite3
 import pytest
 
 from dagwire.v1.events_pb2 import EventBatch
-from dagwire_server.config import Config, Policy
+from dagwire_server.base.errors import UnavailableError
+from dagwire_server.base.masking import Secrets
+from dagwire_server.boot.config import Config, Policy
 from dagwire_server.core.commands import CancelRun
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
-from dagwire_server.errors import UnavailableError
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import build_registry
-from dagwire_server.runtime import residents
 from dagwire_server.runtime import run as run_module
 from dagwire_server.runtime.engine import Engine
-from dagwire_server.runtime.intake import Submission
-from dagwire_server.store.interface import StoreError
+from dagwire_server.runtime.runs import run_cache as residents
+from dagwire_server.runtime.services.submission import Submission
+from dagwire_server.store.log import StoreError
 from dagwire_server.store.sqlite import SqliteStore
 from dagwire_server.telemetry.process import Telemetry
 from tests.graphs import chain, graph, node

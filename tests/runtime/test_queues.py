@@ -3,7 +3,7 @@ import weakref
 from types import SimpleNamespace
 
 from dagwire_server.core.ready import SERVER, Lane
-from dagwire_server.runtime.queues import Place, Queues
+from dagwire_server.runtime.scheduling.queues import Place, Queues
 
 LANE = Lane(rate_key="r", per_second=1)
 

@@ -5,7 +5,7 @@ import grpc
 import pytest
 
 import dagwire
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.sqlite.backup import back_up
 from tests.graphs import chain, events_of, graph, node
 from tests.harness import PLUGIN, sqlite_only

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dagwire_server.masking import SecretChangedError, Secrets, StreamMask
-from dagwire_server.values import shorten
+from dagwire_server.base.masking import SecretChangedError, Secrets, StreamMask
+from dagwire_server.base.values import shorten
 from tests import stored
 from tests.graphs import events_of, finish, graph, node
 from tests.harness import PLUGIN

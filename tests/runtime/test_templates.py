@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import dagwire
-from dagwire_server.runtime.cron import next_time
+from dagwire_server.runtime.services.cron import next_time
 from tests.graphs import graph, node
 
 GREETING = """\

@@ -18,9 +18,9 @@ from pydantic import AliasChoices, AliasPath, Field
 import dagwire
 from dagwire.authoring import definitions_in
 from dagwire.to_json import NotJsonError, to_json
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import InvalidValueError, encode_checked
 from dagwire_server.graph.json_schema import Schema
-from dagwire_server.limits import Limits
-from dagwire_server.values import InvalidValueError, encode_checked
 from tests.sdk.graphs import value
 
 

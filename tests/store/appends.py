@@ -1,8 +1,8 @@
 """What the runtime would hand to a store, in few words."""
 
 from dagwire.v1.events_pb2 import WorkflowEvent
-from dagwire_server.store.gates import Ticket
-from dagwire_server.store.interface import Append, LogEntry, Receipt, RunRecord
+from dagwire_server.store.limiter import Ticket
+from dagwire_server.store.log import Append, LogEntry, Receipt, RunRecord
 
 NO_RECEIPT = Receipt("", b"")
 LONG_LEASE_MS = 600_000

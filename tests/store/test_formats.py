@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.opening import is_postgres_url, open_database
 from dagwire_server.store.postgres import schemas
 from dagwire_server.store.sqlite import file

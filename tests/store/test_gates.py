@@ -1,4 +1,4 @@
-from dagwire_server.store.gates import Gate, Ticket, Verdict, judge
+from dagwire_server.store.limiter import Gate, Ticket, Verdict, judge
 from tests.store.appends import ticket
 
 SECOND = 1_000_000

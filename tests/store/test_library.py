@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from dagwire_server.errors import NotFoundError, WrongStateError
+from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.interface import Receipt
-from dagwire_server.store.library import ScheduleRecord, TemplateRef
+from dagwire_server.store.log import Receipt
+from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from tests.store.appends import AWKWARD, NO_RECEIPT
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from dagwire_cli.commands import stores
 from dagwire_cli.exits import UsageError
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.interface import Receipt, RunFilter
-from dagwire_server.store.library import ScheduleRecord, TemplateRef
+from dagwire_server.store.log import Receipt, RunFilter
+from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database
 from tests.store.appends import (

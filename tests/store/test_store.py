@@ -2,9 +2,9 @@ import secrets
 
 import pytest
 
-from dagwire_server.errors import StartupError, WrongStateError
-from dagwire_server.limits import PAGE_BYTES
-from dagwire_server.store.interface import Receipt, RunFilter, StoreError, run_id_prefix
+from dagwire_server.base.errors import StartupError, WrongStateError
+from dagwire_server.base.limits import PAGE_BYTES
+from dagwire_server.store.log import Receipt, RunFilter, StoreError, run_id_prefix
 from dagwire_server.store.opening import open_database
 from tests.store.appends import (
     AWKWARD,

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from opentelemetry import context
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.telemetry.process import Telemetry
 from dagwire_server.telemetry.propagation import context_of
 from tests.graphs import finish, graph, node

@@ -15,7 +15,7 @@ import threading
 import time
 
 import dagwire
-from dagwire_server.runtime.executor import LocalExecutor
+from dagwire.execution.executor import LocalExecutor
 
 
 @dataclasses.dataclass
@@ -156,5 +156,5 @@ def _isolate_without_a_crash():
 
 for _place in os.environ["PLACES"].split():
     globals().update(_define(_place))
-if "dagwire_server.runtime.isolation.child" not in sys.modules:
+if "dagwire.execution.isolation.child" not in sys.modules:
     _isolate_without_a_crash()

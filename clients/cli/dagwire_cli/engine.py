@@ -14,8 +14,8 @@ from dagwire_cli import terminal
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import Plan, Plugins, parse_pairs, setting
 from dagwire_cli.scratch import ScratchStore
-from dagwire_server.config import Config, Policy
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.boot.config import Config, Policy
 
 if TYPE_CHECKING:
     from dagwire.endpoint import Endpoint
@@ -158,7 +158,7 @@ class Target:
             check_is_path(str(self.store))
             raise UsageError(f"there is no store at {self.store}")
         terminal.claim_stdout()
-        from dagwire_server.app import embedded
+        from dagwire_server.boot.app import embedded
 
         config = self.options.config(self.store, self._policy())
         async with (
@@ -186,14 +186,14 @@ class Target:
 
     def save_policy(self, run_id: str) -> None:
         """For a run that an embedded engine has just started."""
-        from dagwire_server.saved_policies import save_policy
+        from dagwire_server.boot.saved_policies import save_policy
 
         if self.store and self.is_embedded:
             save_policy(self.store, self._policy(), run_id)
 
     def _policy(self) -> Policy:
         """A command that names a run gives it the policy that it was started under."""
-        from dagwire_server.saved_policies import saved_policy
+        from dagwire_server.boot.saved_policies import saved_policy
 
         workspace, run_id = self.options.workspace, self.options.context.params.get("run_id")
         if not (self.store and run_id and (saved := saved_policy(self.store, run_id))):

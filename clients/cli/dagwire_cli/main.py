@@ -32,7 +32,7 @@ from dagwire_cli.commands import (
 from dagwire_cli.exits import ExitCode, UsageError
 from dagwire_cli.options import with_option_groups
 from dagwire_cli.views import reports
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 
 _LINGER_SECONDS = 2
 _OBJECTS_PER_COLLECTION = 100_000

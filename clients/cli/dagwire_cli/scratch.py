@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from dagwire.local import data_folder
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 
 
 class ScratchStore:

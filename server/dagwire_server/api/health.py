@@ -9,7 +9,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from dagwire_server.api.listening import EXCLUSIVE_PORT, listen
-from dagwire_server.api.service import SERVICES
+from dagwire_server.api.rpc.service import SERVICES
 
 _READINESS_NAMES = ("", "readiness", *(described.full_name for described in SERVICES))
 _REQUEST_BYTES = 1024

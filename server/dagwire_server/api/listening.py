@@ -7,8 +7,8 @@ import socket
 import grpc
 
 from dagwire import local
-from dagwire_server.config import Config
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.boot.config import Config
 
 EXCLUSIVE_PORT = ("grpc.so_reuseport", 0)
 """Without this option, a second server would share the port in silence."""

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import grpc
 
-from dagwire_server.config import Config
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.boot.config import Config
 
 logger = logging.getLogger(__name__)
 

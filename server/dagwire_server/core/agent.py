@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from dagwire_server.base.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
+from dagwire_server.base.values import Json, decode, encode, quote
+from dagwire_server.core.children.expander import JOIN, Grower, Steps
 from dagwire_server.core.ending import failure_of
-from dagwire_server.core.growth import JOIN, Grower, Steps
 from dagwire_server.core.records import Error, ErrorKind, Result
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr import EvaluationError
@@ -27,8 +29,6 @@ from dagwire_server.graph.tools import (
     tools_of,
     type_of,
 )
-from dagwire_server.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
-from dagwire_server.values import Json, decode, encode, quote
 
 _DEFAULT_TURNS = 10
 

@@ -2,6 +2,10 @@
 
 from functools import cached_property
 
+from dagwire_server.base.errors import InvalidRequestError, NotPermittedError, WrongStateError
+from dagwire_server.base.limits import QUESTION_BYTES
+from dagwire_server.base.masking import MASK, Secrets
+from dagwire_server.base.values import Json, decode, encode, quote, shorten
 from dagwire_server.core.agent import CallQuestion
 from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
@@ -10,13 +14,9 @@ from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, lin
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
-from dagwire_server.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
-from dagwire_server.limits import QUESTION_BYTES
-from dagwire_server.masking import MASK, Secrets
-from dagwire_server.values import Json, decode, encode, quote, shorten
 
 _OUTPUTS_SHOWN, _OUTPUT_CHARS, _NOTES_CHARS = 10, 1000, 16_000
 

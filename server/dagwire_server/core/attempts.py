@@ -6,6 +6,14 @@ import zlib
 from contextlib import suppress
 from functools import partial
 
+from dagwire_server.base.limits import (
+    DURATION_MS,
+    FREE_RETRIES,
+    FREE_WORKER_LOSSES,
+    Limits,
+    over_limit,
+)
+from dagwire_server.base.values import InvalidValueError, Json, encode, encode_checked
 from dagwire_server.core import approvals, spans
 from dagwire_server.core.commands import (
     Abort,
@@ -28,8 +36,6 @@ from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.spec import RetrySpec, milliseconds
-from dagwire_server.limits import DURATION_MS, FREE_RETRIES, FREE_WORKER_LOSSES, Limits, over_limit
-from dagwire_server.values import InvalidValueError, Json, encode, encode_checked
 
 _DEFAULT_MAX_DELAY_MS = 10_000
 _FREE_RETRY_MS = 10

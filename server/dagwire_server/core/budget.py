@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import msgspec
 
+from dagwire_server.base.limits import FIRST_SPENDERS
 from dagwire_server.core.records import Error, NodeState, Usage
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, RUNNING, SETTLED
 from dagwire_server.graph.spec import BudgetSpec
-from dagwire_server.limits import FIRST_SPENDERS
 
 _RELEASED_PER_ENDING = 2
 """More than one, so that the number under way can grow."""

@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import msgspec
 
+from dagwire_server.base.masking import NO_SECRETS, Secrets
 from dagwire_server.core.ready import Lane
 from dagwire_server.core.records import Answer, Error, ErrorKind, Result, Usage
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
-from dagwire_server.masking import NO_SECRETS, Secrets
 
 
 class _Message(msgspec.Struct, tag_field="kind", gc=False):

@@ -2,6 +2,14 @@
 
 from collections.abc import Iterable
 
+from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.values import (
+    InvalidValueError,
+    ValueTooLargeError,
+    encode,
+    encode_checked,
+    quote,
+)
 from dagwire_server.core.budget import budget_error
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Error, NodeState
@@ -10,14 +18,6 @@ from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, SKIPPED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Plan
-from dagwire_server.limits import Limits, over_limit
-from dagwire_server.values import (
-    InvalidValueError,
-    ValueTooLargeError,
-    encode,
-    encode_checked,
-    quote,
-)
 
 
 def failure_of(node: NodeState, unmasked: Error | None = None) -> Error:

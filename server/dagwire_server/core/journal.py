@@ -8,6 +8,15 @@ import msgspec
 
 from dagwire.v1 import events_pb2
 from dagwire.v1.graph_pb2 import Budget
+from dagwire_server.base.limits import (
+    BATCH_BYTES,
+    CHILDREN_PER_EVENT,
+    ID_CHARS,
+    INLINE_VALUE_BYTES,
+    QUESTION_BYTES,
+)
+from dagwire_server.base.masking import Secrets
+from dagwire_server.base.values import shorten
 from dagwire_server.core.records import (
     Answer,
     Ending,
@@ -24,15 +33,6 @@ from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import PENDING
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import SUBMITTER, BudgetSpec
-from dagwire_server.limits import (
-    BATCH_BYTES,
-    CHILDREN_PER_EVENT,
-    ID_CHARS,
-    INLINE_VALUE_BYTES,
-    QUESTION_BYTES,
-)
-from dagwire_server.masking import Secrets
-from dagwire_server.values import shorten
 
 # More than the fields that every event has can take, beside its node's id.
 _EVENT_BYTES = 96

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from dagwire_server.base.limits import CACHE_LOOKUPS
 from dagwire_server.core.commands import CacheQuery, Instruction, LookUp
-from dagwire_server.limits import CACHE_LOOKUPS
 
 
 class Lookups:

@@ -4,15 +4,20 @@ from functools import cached_property
 
 import msgspec
 
+from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.limits import over_limit
+from dagwire_server.base.masking import Secrets
+from dagwire_server.base.values import quote
 from dagwire_server.core import alarms, approvals, commands
-from dagwire_server.core.coverage import check_extension
+from dagwire_server.core.children.expander import Grower
 from dagwire_server.core.ending import end_run
-from dagwire_server.core.growth import Grower
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
 from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Ending, Error, NodeState, Stop
-from dagwire_server.core.rework import find_node, nodes_to_reset
+from dagwire_server.core.retry_fork.coverage import check_extension
+from dagwire_server.core.retry_fork.retry import find_node, nodes_to_reset
+from dagwire_server.core.scheduler import ReplayError, Walk
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.sealed import mask_spec
 from dagwire_server.core.state import RunState
@@ -30,15 +35,10 @@ from dagwire_server.core.transitions import (
     SETTLED,
     WAITING,
 )
-from dagwire_server.core.walk import ReplayError, Walk
-from dagwire_server.errors import WrongStateError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import milliseconds
 from dagwire_server.graph.tools import types_named
-from dagwire_server.limits import over_limit
-from dagwire_server.masking import Secrets
-from dagwire_server.values import quote
 
 
 class Step(msgspec.Struct, gc=False):

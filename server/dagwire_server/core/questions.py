@@ -1,11 +1,11 @@
 """Which nodes stand for a person's decision, and whether that was given."""
 
+from dagwire_server.base.values import decode
 from dagwire_server.core.records import ErrorKind, NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SKIPPED
 from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.tools import may_ask
-from dagwire_server.values import decode
 
 FORKED_FROM = "dagwire.forked_from"
 SUPPLIED_METADATA = '{"supplied":true}'

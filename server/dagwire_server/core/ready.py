@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from dagwire_server.base.limits import KEY_CHARS
+from dagwire_server.base.values import encode, quote
 from dagwire_server.core.records import lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.expr import EvaluationError
 from dagwire_server.expr.errors import kind_of
 from dagwire_server.graph.plan import PlannedNode
-from dagwire_server.limits import KEY_CHARS
-from dagwire_server.values import encode, quote
 
 SERVER = ""
 """The pool of the server's own slots. A pool of workers has the name of their type."""

@@ -3,13 +3,13 @@
 from functools import cached_property
 from typing import NamedTuple
 
+from dagwire_server.base.values import quote
 from dagwire_server.core.questions import Questions, is_rejected, is_supplied
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, COMPLETED, FAILED, SKIPPED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Link, Plan, PlannedNode
-from dagwire_server.values import quote
 
 _ENDED = {
     COMPLETED: "completed",

@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 
+from dagwire_server.base.masking import SecretChangedError, Secrets
+from dagwire_server.base.values import Json, decode, quote
 from dagwire_server.core.records import Error, NodeState, Result, Stored, Value, lineage
 from dagwire_server.core.sealed import unseal_result
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Grants, PlannedNode
-from dagwire_server.masking import SecretChangedError, Secrets
-from dagwire_server.values import Json, decode, quote
 
 _DECODED_OUTPUTS = 16
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import msgspec
 
+from dagwire_server.base.errors import InvalidRequestError
+from dagwire_server.base.limits import ID_CHARS
+from dagwire_server.base.masking import Secrets
+from dagwire_server.base.values import encode, quote, shorten
 from dagwire_server.core.records import Error, NodeState, Result, Stored, Value
 from dagwire_server.core.state import RunState
-from dagwire_server.errors import InvalidRequestError
 from dagwire_server.graph.spec import GraphSpec, RunSpec, decode_run_spec
-from dagwire_server.limits import ID_CHARS
-from dagwire_server.masking import Secrets
-from dagwire_server.values import encode, quote, shorten
 
 
 def seal_result(result: Result, secrets: Secrets) -> bytes:

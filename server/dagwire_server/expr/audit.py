@@ -8,12 +8,12 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import TypeAlias
 
+from dagwire_server.base.values import Json, quote
 from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Budget
 from dagwire_server.expr.errors import EvaluationError, MissingError, kind_of
 from dagwire_server.expr.paths import describe, mistaken_step
 from dagwire_server.expr.scope import Scope
-from dagwire_server.values import Json, quote
 
 Explain: TypeAlias = Callable[[list[Json], bool], EvaluationError | None]
 """Takes some values that a part did not fit, and whether the query selected anything."""

@@ -3,10 +3,16 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from dagwire_server.base.limits import (
+    QUERY_STEP_BYTES,
+    QUERY_STEPS,
+    WORKING_VALUES,
+    Limits,
+    over_limit,
+)
+from dagwire_server.base.values import Json, encode
 from dagwire_server.expr.errors import EvaluationError, OverLimitError
 from dagwire_server.expr.scope import Scope
-from dagwire_server.limits import QUERY_STEP_BYTES, QUERY_STEPS, WORKING_VALUES, Limits, over_limit
-from dagwire_server.values import Json, encode
 
 
 class Budget:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, quote
 from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Budget, Evaluator, guarded
 from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
@@ -14,8 +16,6 @@ from dagwire_server.expr.roots import Roots, fixed_kind
 from dagwire_server.expr.scope import Reads, Scope, StandIn
 from dagwire_server.expr.statuses import check_status_comparison
 from dagwire_server.expr.tokens import read_literal, read_string, tokenize
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json, quote
 
 _Compiled: TypeAlias = tuple[Evaluator, str | None]
 """With the kind of its result, where that is known without data."""

@@ -1,6 +1,6 @@
 """The two ways in which an expression fails: when it is read, and when it is evaluated."""
 
-from dagwire_server.values import Json, Location, quote, shorten
+from dagwire_server.base.values import Json, Location, quote, shorten
 
 
 class ExpressionSyntaxError(Exception):

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.values import Json, quote
 from dagwire_server.expr.budget import Evaluator, guarded
 from dagwire_server.expr.compiler import compile_text
 from dagwire_server.expr.errors import EvaluationError, ExpressionSyntaxError, SourceError, kind_of
 from dagwire_server.expr.scope import Reads, Scope
 from dagwire_server.expr.tokens import is_one_template
-from dagwire_server.limits import Limits, over_limit
-from dagwire_server.values import Json, quote
 
 _CACHED_EXPRESSIONS = 8192
 _CACHED_EXPRESSION_BYTES = 256

@@ -7,11 +7,11 @@ tree serves every expression of a shape, and a plan of a thousand conditions has
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from dagwire_server.base.limits import EXPRESSION_NESTING
+from dagwire_server.base.values import quote
 from dagwire_server.expr import hints
 from dagwire_server.expr.errors import SourceError
 from dagwire_server.expr.tokens import Token
-from dagwire_server.limits import EXPRESSION_NESTING
-from dagwire_server.values import quote
 
 if TYPE_CHECKING:
     import lark

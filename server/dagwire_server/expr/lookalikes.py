@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass
 
+from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.expr.errors import ExpressionSyntaxError
 from dagwire_server.expr.scope import NODE_FIELDS
 from dagwire_server.expr.tokens import STRING, template_end
-from dagwire_server.values import Json, Location, quote
 
 _STEP = r"""\.[\w-]++|\[(?:'[^'\n]{0,200}'|"[^"\n]{0,200}"|-?[0-9]{1,9}|\*)\]"""
 _PATH = rf"[^\W\d][\w-]*+(?:{_STEP}){{0,32}}+"

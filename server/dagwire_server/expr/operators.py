@@ -4,10 +4,10 @@ import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
+from dagwire_server.base.values import Json, ValueTooLargeError, check_depth, decode, encode
 from dagwire_server.expr.budget import Budget
 from dagwire_server.expr.errors import OverLimitError, kind_of
 from dagwire_server.expr.patterns import LongPatternError, PatternError, matcher
-from dagwire_server.values import Json, ValueTooLargeError, check_depth, decode, encode
 
 Comparison: TypeAlias = Callable[[Json, Json], bool]
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TypeAlias
 
+from dagwire_server.base.values import Json, quote, shorten
 from dagwire_server.expr.budget import Budget, Evaluator
 from dagwire_server.expr.errors import EvaluationError, MissingError, kind_of
 from dagwire_server.expr.scope import Scope
 from dagwire_server.expr.tokens import NAME, STRING, Token, read_string
-from dagwire_server.values import Json, quote, shorten
 
 Step: TypeAlias = str | int
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from dagwire_server.base.limits import PATTERN_CHARS, PATTERN_MEMORY, over_limit
+from dagwire_server.base.values import shorten
 from dagwire_server.expr.errors import SourceError
-from dagwire_server.limits import PATTERN_CHARS, PATTERN_MEMORY, over_limit
-from dagwire_server.values import shorten
 
 _CACHED_PATTERNS = 128
 # Quoted text, escapes and classes are matched only to be passed over.

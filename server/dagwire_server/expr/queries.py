@@ -15,6 +15,8 @@ from jsonpath import filter as filters
 from jsonpath.segments import JSONPathRecursiveDescentSegment, JSONPathSegment
 from jsonpath.stream import TokenStream
 
+from dagwire_server.base.limits import EXPRESSION_NESTING
+from dagwire_server.base.values import Json, quote, shorten
 from dagwire_server.expr import audit as audits
 from dagwire_server.expr import hints
 from dagwire_server.expr.audit import Audit
@@ -26,8 +28,6 @@ from dagwire_server.expr.patterns import PatternError, check_pattern, matcher
 from dagwire_server.expr.roots import Roots
 from dagwire_server.expr.scope import Scope
 from dagwire_server.expr.tokens import Token
-from dagwire_server.limits import EXPRESSION_NESTING
-from dagwire_server.values import Json, quote, shorten
 
 _Select: TypeAlias = Callable[[Json, Audit], Collection[Json]]
 _Term: TypeAlias = Callable[[Json, Audit], Json]

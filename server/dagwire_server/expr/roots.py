@@ -1,11 +1,11 @@
 """Where a path may start, and the record of what one expression reads there."""
 
+from dagwire_server.base.values import quote
 from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Evaluator
 from dagwire_server.expr.errors import SourceError
 from dagwire_server.expr.paths import Step
 from dagwire_server.expr.scope import NO_STAND_INS, NODE_FIELDS, Reads, StandIn
-from dagwire_server.values import quote
 
 _SOLE_FIELDS = {"run": "id", "node": "key"}
 _NOTHING: frozenset[str] = frozenset()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, Protocol, TypeAlias
 
-from dagwire_server.values import Json
+from dagwire_server.base.values import Json
 
 NODE_FIELDS = ("output", "status", "error", "metadata", "failures")
 

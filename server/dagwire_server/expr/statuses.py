@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
+from dagwire_server.base.values import quote, shorten
 from dagwire_server.expr import hints
 from dagwire_server.expr.errors import SourceError
 from dagwire_server.expr.grammar import Tree
 from dagwire_server.expr.operators import COMPARISONS, OperandError
 from dagwire_server.expr.paths import split_path
 from dagwire_server.expr.tokens import Token, read_string
-from dagwire_server.values import quote, shorten
 
 _EQUALITIES = ("==", "!=")
 _TEXT_TESTS = ("contains", "in", "starts_with", "ends_with", "matches")

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, Location, encode, quote
 from dagwire_server.expr.budget import Budget, guarded
 from dagwire_server.expr.errors import ExpressionSyntaxError, SourceError
 from dagwire_server.expr.expression import Expression, parse_expression
 from dagwire_server.expr.scope import Reads, Scope
 from dagwire_server.expr.tokens import template_end
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json, Location, encode, quote
 
 _Fill: TypeAlias = Callable[[Scope, Budget, frozenset[str]], Json]
 _Compiled: TypeAlias = tuple[Json, _Fill | None]

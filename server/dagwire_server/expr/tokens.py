@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from dagwire_server.base.values import Json, decode, quote
 from dagwire_server.expr import hints
 from dagwire_server.expr.errors import SourceError
-from dagwire_server.values import Json, decode, quote
 
 # Wider than in RFC 9535: with no arithmetic in the language, `nodes.fetch-data` has one meaning.
 NAME = r"(?:[\w-]|[^\x00-\x7f\s])++"

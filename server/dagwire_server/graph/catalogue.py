@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+from dagwire_server.base.values import Json
 from dagwire_server.graph.json_schema import Schema
-from dagwire_server.values import Json
 
 
 @dataclass(frozen=True, slots=True)

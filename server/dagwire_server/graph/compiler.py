@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dagwire.v1.graph_pb2 import TaskGraph
+from dagwire_server.base.limits import EXTENSION_NODES, GRAPH_DEPTH, Limits
+from dagwire_server.base.values import Json
 from dagwire_server.expr import Lookalikes
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.durations import add_units, refuse_bare_durations
@@ -19,8 +21,6 @@ from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.graph.spellings import is_execgo, locator
 from dagwire_server.graph.text import parse_document, parse_json_field
 from dagwire_server.graph.wiring import Wiring
-from dagwire_server.limits import EXTENSION_NODES, GRAPH_DEPTH, Limits
-from dagwire_server.values import Json
 
 if TYPE_CHECKING:
     from dagwire_server.graph.yaml_reader import Spellings

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from dagwire_server.base.values import Location
 from dagwire_server.graph.faults import Faults
 from dagwire_server.graph.spec import GraphSpec
-from dagwire_server.values import Location
 
 _AMBIGUOUS_BELOW = 1000
 

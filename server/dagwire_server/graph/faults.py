@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from dagwire_server.errors import RefusedError
-from dagwire_server.values import Location, format_location, quote, shorten
+from dagwire_server.base.errors import RefusedError
+from dagwire_server.base.values import Location, format_location, quote, shorten
 
 _PASS_OF_REASON = {
     "INVALID_DOCUMENT": 0,

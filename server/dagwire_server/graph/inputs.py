@@ -1,11 +1,11 @@
 """A run's input: the graph's defaults, overridden key by key, and checked against its schema."""
 
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, quote
 from dagwire_server.graph.faults import Faults
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.graph.planner import check_value
 from dagwire_server.graph.spec import GraphSpec
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json, quote
 
 
 def resolve_input(

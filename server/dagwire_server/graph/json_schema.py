@@ -5,8 +5,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from urllib.parse import unquote
 
-from dagwire_server.limits import SCHEMA_PARTS
-from dagwire_server.values import Json, Location, encode, format_location, quote, shorten
+from dagwire_server.base.limits import SCHEMA_PARTS
+from dagwire_server.base.values import Json, Location, encode, format_location, quote, shorten
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError

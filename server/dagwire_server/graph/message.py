@@ -3,9 +3,9 @@
 from google.protobuf.message import Message
 
 from dagwire.v1 import graph_pb2
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json
 from dagwire_server.graph.text import parse_json_field
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json
 
 # A number that is not listed stays a number, which the reader refuses.
 _JOINS: dict[int, str] = {

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
 from dagwire_server.graph.json_schema import Mismatch
-from dagwire_server.values import Json, Location, quote
 
 # These judge a container by its own keys or length, which filling in its members cannot change.
 _SHALLOW_KEYWORDS = frozenset({"type", "required", "additionalProperties", "minItems", "maxItems"})

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 
+from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.expr import Lookalikes
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.faults import Faults
@@ -10,7 +11,6 @@ from dagwire_server.graph.options import NODE_ROOTS, child_roots
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.graph.tools import type_of
-from dagwire_server.values import Json, Location, quote
 
 # The argument after one of these is a program, as in `sh -c` and `node -e`.
 _CODE_FLAG = re.compile(r"-[a-z]{0,3}[ce]|--eval")

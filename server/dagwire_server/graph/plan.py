@@ -5,10 +5,10 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from dagwire_server.base.values import Json
 from dagwire_server.expr import Expression, Scope, StandIns, Template
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.spec import NodeSpec, RunSpec
-from dagwire_server.values import Json
 
 Growth: TypeAlias = Literal["", "each", "loop", "graph", "agent"]
 

@@ -6,6 +6,16 @@ from functools import partial
 from msgspec import structs, to_builtins
 
 from dagwire_server import expr
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import (
+    InvalidValueError,
+    Json,
+    Location,
+    ValueTooLargeError,
+    encode,
+    encode_checked,
+    quote,
+)
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.faults import Faults, InvalidGraphError
 from dagwire_server.graph.options import (
@@ -21,16 +31,6 @@ from dagwire_server.graph.plan import Link, Plan, PlannedNode
 from dagwire_server.graph.spec import EdgeSpec, RunSpec
 from dagwire_server.graph.tools import agent_problems, tools_of
 from dagwire_server.graph.wiring import Wiring
-from dagwire_server.limits import Limits
-from dagwire_server.values import (
-    InvalidValueError,
-    Json,
-    Location,
-    ValueTooLargeError,
-    encode,
-    encode_checked,
-    quote,
-)
 
 
 def check_value(value: Json, location: Location, limits: Limits, faults: Faults) -> bytes | None:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.values import Json, Location, quote, shorten
 from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.spec import (
     BudgetSpec,
@@ -19,8 +21,6 @@ from dagwire_server.graph.spec import (
     RetrySpec,
 )
 from dagwire_server.graph.spellings import respell, written_nodes
-from dagwire_server.limits import Limits, over_limit
-from dagwire_server.values import Json, Location, quote, shorten
 
 _Spec = TypeVar("_Spec", bound=msgspec.Struct)
 

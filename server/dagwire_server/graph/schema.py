@@ -2,9 +2,9 @@
 
 import msgspec
 
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.spec import GraphSpec
-from dagwire_server.values import Json
 
 _TEMPLATE = {"type": "string", "pattern": r"\$\{\{"}
 _LITERAL = {"type": "object", "required": ["$literal"], "maxProperties": 1}

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from dagwire_server.limits import DURATION_MS, ID_CHARS, ITERATIONS, LABEL_COUNT
+from dagwire_server.base.limits import DURATION_MS, ID_CHARS, ITERATIONS, LABEL_COUNT
 
 SUBMITTER = "dagwire.submitter"
 """The label with the name of the token that started a run."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.graph.faults import Faults
-from dagwire_server.values import Json, Location, quote
 
 _GRAPH_ALIASES = {"tasks": "nodes"}
 _NODE_ALIASES = {"node_type": "type", "config": "params"}

@@ -4,10 +4,10 @@ import json
 import re
 from typing import TYPE_CHECKING, NoReturn
 
+from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.values import Json, encode, quote, shorten
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.unreadable import UnreadableError, integer_too_long, too_deep
-from dagwire_server.limits import Limits, over_limit
-from dagwire_server.values import Json, encode, quote, shorten
 
 if TYPE_CHECKING:
     from dagwire_server.graph.yaml_reader import Spellings

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.expr import Template, compile_template
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.graph.options import NODE_ROOTS
 from dagwire_server.graph.params import ParamsProblem, params_problems
 from dagwire_server.graph.spec import RunSpec
-from dagwire_server.limits import Limits
-from dagwire_server.values import Json, Location, quote
 
 _SOURCES = ("type", "template", "mcp")
 _ANY_ROOT = NODE_ROOTS | {"secrets", "item", "index", "iteration", "previous"}

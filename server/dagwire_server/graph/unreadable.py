@@ -2,7 +2,7 @@
 
 import sys
 
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
 
 
 class UnreadableError(Exception):

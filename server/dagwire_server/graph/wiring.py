@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
+from dagwire_server.base.values import Location, quote
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.faults import Faults
 from dagwire_server.graph.plan import PlannedNode, layers
 from dagwire_server.graph.spec import EdgeSpec, GraphSpec
-from dagwire_server.values import Location, quote
 
 
 class Wiring:

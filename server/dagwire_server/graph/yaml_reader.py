@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import yaml
 
+from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.unreadable import UnreadableError, integer_too_long, too_deep
-from dagwire_server.limits import Limits, over_limit
-from dagwire_server.values import Json, encode, quote
 
 _CONSTANTS = {
     spelling: value

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server import values
+from dagwire_server.base import values
+from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import UNKNOWN, Objection, TypeInfo
-from dagwire_server.limits import Limits, over_limit
-from dagwire_server.values import Json
 
 SCALAR: Json = {"type": ["string", "number", "boolean"]}
 """The schema of a value that is used as text. A template keeps its type, so it may be a number."""

@@ -1,7 +1,8 @@
 """The `graph` and `agent` types. They have no handlers: their work is done by their children."""
 
+from dagwire_server.base.limits import AGENT_TOOLS, AGENT_TURNS, APPROVER_COUNT, ID_CHARS
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import AGENT_TOOLS, AGENT_TURNS, APPROVER_COUNT, ID_CHARS
 from dagwire_server.nodes.builtin import (
     Builtin,
     ObjectionError,
@@ -9,7 +10,6 @@ from dagwire_server.nodes.builtin import (
     object_schema,
     review_by,
 )
-from dagwire_server.values import Json
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": ID_CHARS}
 _TEMPLATE = {"type": "string", "pattern": "^[^@]{1,200}(@[0-9]{1,9})?$"}

@@ -1,8 +1,9 @@
 """The `human` type. It has no handler: the core asks, and waits."""
 
+from dagwire_server.base.limits import APPROVER_COUNT, ID_CHARS, QUESTION_BYTES
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
-from dagwire_server.limits import APPROVER_COUNT, ID_CHARS, QUESTION_BYTES
 from dagwire_server.nodes.builtin import (
     Builtin,
     ObjectionError,
@@ -12,7 +13,6 @@ from dagwire_server.nodes.builtin import (
     object_schema,
     review_by,
 )
-from dagwire_server.values import Json
 
 
 def _check(params: Json) -> None:

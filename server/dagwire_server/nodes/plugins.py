@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 
 from dagwire.authoring import NodeDefinition, definitions_in
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.limits import ID_CHARS
+from dagwire_server.base.values import quote
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
-from dagwire_server.limits import ID_CHARS
-from dagwire_server.values import quote
 
 ENTRY_POINT_GROUP = "dagwire.nodes"
 

@@ -1,9 +1,9 @@
 """The types that the core evaluates itself, with no handler and no slot."""
 
+from dagwire_server.base.limits import DURATION_MS
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import DURATION_MS
 from dagwire_server.nodes.builtin import Builtin, described, object_schema
-from dagwire_server.values import Json
 
 
 def _duration_ms(params: Json) -> float:

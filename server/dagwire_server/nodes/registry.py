@@ -5,10 +5,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
 from dagwire.authoring import NodeDefinition
-from dagwire_server.config import Policy
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import quote
+from dagwire_server.boot.config import Policy
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.node import ai_type
 from dagwire_server.nodes.builtin import Builtin
 from dagwire_server.nodes.composite import AGENT, GRAPH
@@ -26,7 +27,6 @@ from dagwire_server.nodes.process.shell import process_types
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.pure import NOOP, SLEEP, VALUE
 from dagwire_server.nodes.services import Services
-from dagwire_server.values import quote
 
 DELEGABLE = ("shell", "script", "file")
 

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.services_file import McpServer, Provider, ServicesFile, Text
-from dagwire_server.values import quote
 
 _OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 # A shorter key is a placeholder such as "none" or "ollama", and masking it would damage outputs.

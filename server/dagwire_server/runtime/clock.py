@@ -5,7 +5,7 @@ import contextlib
 import secrets
 import time
 
-from dagwire_server.store.interface import run_id_prefix
+from dagwire_server.store.log import run_id_prefix
 
 
 def now() -> int:

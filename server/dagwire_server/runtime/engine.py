@@ -8,42 +8,42 @@ from copy import copy
 from functools import partial
 from typing import Any, NoReturn, Self
 
+from dagwire.execution.executor import LocalExecutor
 from dagwire.v1.worker_pb2 import Hello
-from dagwire_server.config import Config
+from dagwire_server.base.errors import UnavailableError
+from dagwire_server.base.masking import Secrets
+from dagwire_server.boot.config import Config
 from dagwire_server.core.commands import Extend, Request
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING, SETTLED, RunStatus
-from dagwire_server.errors import UnavailableError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import GraphSpec, RunSpec
-from dagwire_server.masking import Secrets
 from dagwire_server.nodes.registry import Registry
-from dagwire_server.runtime.bus import Bus
-from dagwire_server.runtime.cache import Cache
-from dagwire_server.runtime.census import take_census
-from dagwire_server.runtime.committer import Agenda, Committer
-from dagwire_server.runtime.dispatcher import Dispatcher
-from dagwire_server.runtime.executor import LocalExecutor
-from dagwire_server.runtime.history import History
-from dagwire_server.runtime.intake import Intake
-from dagwire_server.runtime.launcher import Launcher
-from dagwire_server.runtime.membership import Membership
-from dagwire_server.runtime.pools import ServerSlots
-from dagwire_server.runtime.post import Post
-from dagwire_server.runtime.queues import Queues
-from dagwire_server.runtime.receipts import receipt_for
-from dagwire_server.runtime.removal import Removal
-from dagwire_server.runtime.replica import Replica
-from dagwire_server.runtime.residents import Residents
-from dagwire_server.runtime.sender import Sender
-from dagwire_server.runtime.templates import Templates
-from dagwire_server.runtime.waiting import Waiting
-from dagwire_server.runtime.workers.desk import Desk
-from dagwire_server.runtime.workers.fleet import Fleet
+from dagwire_server.runtime.cluster.membership import Membership
+from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.cluster.transport import Post
+from dagwire_server.runtime.gauges import take_census
+from dagwire_server.runtime.runs.command_router import Sender
+from dagwire_server.runtime.runs.committer import Agenda, Committer
+from dagwire_server.runtime.runs.history import History
+from dagwire_server.runtime.runs.idempotency import receipt_for
+from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
+from dagwire_server.runtime.scheduling.launcher import Launcher
+from dagwire_server.runtime.scheduling.pools import ServerSlots
+from dagwire_server.runtime.scheduling.queues import Queues
+from dagwire_server.runtime.scheduling.result_cache import Cache
+from dagwire_server.runtime.services.retention import Removal
+from dagwire_server.runtime.services.submission import Intake
+from dagwire_server.runtime.services.templates import Templates
+from dagwire_server.runtime.watch.bus import Bus
+from dagwire_server.runtime.watch.waiter import Waiting
+from dagwire_server.runtime.workers.connections import Desk
+from dagwire_server.runtime.workers.leases import Fleet
 from dagwire_server.runtime.workers.session import Session
 from dagwire_server.runtime.workers.types import WorkerTypes
-from dagwire_server.store.interface import Store
+from dagwire_server.store.log import Store
 from dagwire_server.telemetry.observer import Observer
 
 _SHUTTING_DOWN = "the server is shutting down"

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dagwire_server import logs
-from dagwire_server.config import Config
-from dagwire_server.errors import StartupError, UnavailableError
+from dagwire_server.base import logs
+from dagwire_server.base.errors import StartupError, UnavailableError
+from dagwire_server.boot.config import Config
+from dagwire_server.boot.namespace_config import Provisions
 from dagwire_server.nodes.registry import Registry, build_registry
-from dagwire_server.provisions import Provisions
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
-from dagwire_server.store.interface import Store, StoreError
+from dagwire_server.store.log import Store, StoreError
 from dagwire_server.telemetry.process import Telemetry
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from dagwire_server.store.interface import Receipt, Store
+from dagwire_server.store.log import Receipt, Store
 
 DEFAULT_NAMESPACE = "default"
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import Database
 from dagwire_server.store.sqlite.database import SqliteDatabase
 from dagwire_server.store.sqlite.file import files_of, namespaces_folder

@@ -9,8 +9,8 @@ from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from dagwire_server.telemetry.counters import Histogram, Tally
 from dagwire_server.telemetry.observer import Census, Observer
-from dagwire_server.telemetry.tally import Histogram, Tally
 
 # name: (help, and the labels that follow `namespace`)
 _COUNTERS = {

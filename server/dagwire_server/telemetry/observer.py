@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dagwire_server.core.records import Ending
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.spec import TraceSpec
-from dagwire_server.telemetry.tally import Tally
+from dagwire_server.telemetry.counters import Tally
 
 if TYPE_CHECKING:
     from dagwire_server.telemetry.tracing import Tracer

@@ -3,9 +3,9 @@
 import os
 from collections import defaultdict
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.telemetry.counters import OVERFLOW, Tally
 from dagwire_server.telemetry.observer import Observer
-from dagwire_server.telemetry.tally import OVERFLOW, Tally
 
 _MOST_NAMESPACES = 64
 

@@ -14,8 +14,9 @@ import uvloop
 from dagwire.endpoint import Endpoint
 from dagwire.errors import UnavailableError
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server import logs, tuning
-from dagwire_server.confinement import make_workspace, withhold_credentials
+from dagwire_server.base import logs
+from dagwire_server.boot import tuning
+from dagwire_server.boot.confinement import make_workspace, withhold_credentials
 from dagwire_server.worker.link import Link
 from dagwire_server.worker.wire import HostSettings
 from dagwire_server.worker.workload import Workload

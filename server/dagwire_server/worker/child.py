@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from dagwire.execution.frames import FrameReader, describe_exit, frame
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.errors import StartupError
-from dagwire_server.runtime.children import FrameReader, describe_exit, frame
+from dagwire_server.base.errors import StartupError
 from dagwire_server.worker.wire import HostSettings
 
 _UNWIND_SECONDS = 3

@@ -5,7 +5,7 @@ import logging
 from collections import deque
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.limits import MIB
+from dagwire_server.base.limits import MIB
 from dagwire_server.worker.wire import key_of
 
 logger = logging.getLogger(__name__)

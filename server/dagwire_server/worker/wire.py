@@ -7,8 +7,8 @@ pickled. From then on it gets WorkResponses and gives WorkRequests, as if the wo
 from dataclasses import dataclass
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.config import Policy
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.boot.config import Policy
 
 SHUT_DOWN = "the worker stopped before the attempt ended"
 

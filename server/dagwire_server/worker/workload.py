@@ -5,7 +5,7 @@ import logging
 from typing import NamedTuple
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.worker.child import Host
 from dagwire_server.worker.outbox import Outbox
 from dagwire_server.worker.wire import SHUT_DOWN, HostSettings, key_of

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from dagwire_server.api.http.execgo.routes import go_duration
+from dagwire_server.api.execgo.routes import go_duration
 from tests.api.http.clients import HTTP, Http
 from tests.harness import PLUGIN, until
 

@@ -13,8 +13,8 @@ import pytest
 import trustme
 
 from dagwire_server.api.http.listener import open_socket
-from dagwire_server.config import Config, Policy
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.boot.config import Config, Policy
 from tests.api.http.clients import ENGINE, HTTP, Http, link_of, next_message
 from tests.harness import DAGWIRE, clean_environment
 

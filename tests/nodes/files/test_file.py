@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from dagwire import NodeError
-from dagwire_server.config import Policy
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace

@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.network.addresses import AddressRules, is_public, parse_host
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from aiohttp import web
 
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.network import pool
 from dagwire_server.nodes.network.addresses import AddressRules

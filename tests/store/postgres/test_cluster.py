@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from dagwire_server.errors import UnavailableError
+from dagwire_server.base.errors import UnavailableError
 from dagwire_server.store.cluster import MAIL, LeaseLostError, Letter
-from dagwire_server.store.interface import StoreError
+from dagwire_server.store.log import StoreError
 from tests.postgres import query
 from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, ticket
 

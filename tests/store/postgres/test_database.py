@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.opening import open_database, without_password
 from dagwire_server.store.postgres import store as postgres_store
 from tests import postgres

@@ -3,7 +3,7 @@ import sqlite3
 
 import pytest
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.sqlite import SqliteStore
 from tests.store.appends import append
 

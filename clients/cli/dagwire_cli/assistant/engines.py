@@ -12,7 +12,7 @@ import dagwire
 from dagwire_cli.assistant.outputs import LastOutput
 from dagwire_cli.engine import EngineOptions, Target
 from dagwire_cli.scratch import ScratchStore
-from dagwire_server.config import Policy
+from dagwire_server.boot.config import Policy
 
 _GRACE_SECONDS = 1
 """Short, since hosts kill a server a few seconds after they have closed its input."""
@@ -48,8 +48,9 @@ async def embedded(
     options: EngineOptions, policy: Policy, store: Path | None
 ) -> AsyncIterator[Engine]:
     """It takes the token that a server would, which the person's own commands find."""
-    from dagwire_server import app, logs
-    from dagwire_server.provisions import Provisions
+    from dagwire_server.base import logs
+    from dagwire_server.boot import app
+    from dagwire_server.boot.namespace_config import Provisions
 
     lifetime = (
         "Runs move, and can be answered, only while a session is open. A later session goes on "

@@ -10,7 +10,7 @@ from dagwire_cli.exits import UsageError
 from dagwire_cli.options import Json, Plugins
 from dagwire_cli.scratch import ScratchStore
 from dagwire_cli.views import node_types
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
 
 
 async def types(

@@ -11,7 +11,7 @@ from dagwire.local import data_folder
 from dagwire_cli import terminal
 from dagwire_cli.engine import EngineOptions, Remote, StoreFlag, Target, listed
 from dagwire_cli.hosting import AllowHost, AllowShell, operator_policy
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 
 
 async def mcp(

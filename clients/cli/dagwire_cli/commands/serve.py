@@ -84,7 +84,7 @@ def serve(
         retention_ms=0 if retention is None else _parse_retention(retention),
     )
 
-    from dagwire_server import app
+    from dagwire_server.boot import app
 
     app.serve(config)
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
-from dagwire_server.errors import InvalidRequestError
+from dagwire_server.base.errors import InvalidRequestError
+from dagwire_server.base.limits import INLINE_PARSE_BYTES, Limits
+from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.text import parse_json_field
-from dagwire_server.limits import INLINE_PARSE_BYTES, Limits
-from dagwire_server.values import Json, encode, quote
 
 _Result = TypeVar("_Result")
 # Protobuf's parser also lets out whatever a value of the wrong type happens to raise.

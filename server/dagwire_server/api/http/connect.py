@@ -16,10 +16,10 @@ from google.protobuf.descriptor import MethodDescriptor
 from protobuf.wkt import Any as Packed
 
 from dagwire.v1 import engine_pb2
-from dagwire_server.api import status
 from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec
-from dagwire_server.api.service import Service
-from dagwire_server.limits import Limits
+from dagwire_server.api.rpc import status
+from dagwire_server.api.rpc.service import Service
+from dagwire_server.base.limits import Limits
 
 _Context: TypeAlias = RequestContext[Any, Any]
 ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]

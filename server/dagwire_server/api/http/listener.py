@@ -4,8 +4,8 @@ import contextlib
 import socket
 
 from dagwire_server.api.listening import bind, uses_tls
-from dagwire_server.config import Config
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.boot.config import Config
 
 _PORT_OFFSET = 1000
 """Not 1: the next port is the one that a person picks for a second server."""

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 
 from dagwire_server.api.http.asgi import Request, Send, json_response
-from dagwire_server.values import quote
+from dagwire_server.base.values import quote
 
 _CODES = {
     HTTPStatus.NOT_FOUND: "unimplemented",

@@ -12,16 +12,16 @@ from typing import TypeAlias
 
 import grpc
 
-from dagwire_server.api import status
-from dagwire_server.api.caller import TRACEPARENT
+from dagwire_server.api.auth.caller import TRACEPARENT
+from dagwire_server.api.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.http.asgi import HttpError, Receive, Request, Response, Scope, Send
 from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.connect import ENGINE, ConnectApplication
-from dagwire_server.api.http.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.http.mistakes import explaining
-from dagwire_server.api.service import Service
-from dagwire_server.errors import UnauthenticatedError
-from dagwire_server.limits import Limits
+from dagwire_server.api.rpc import status
+from dagwire_server.api.rpc.service import Service
+from dagwire_server.base.errors import UnauthenticatedError
+from dagwire_server.base.limits import Limits
 
 _Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
 

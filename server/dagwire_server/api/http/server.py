@@ -11,11 +11,11 @@ from urllib.parse import quote
 import uvicorn
 
 from dagwire_server.api import tls
-from dagwire_server.api.auth import resolve_token
+from dagwire_server.api.auth.secrets import resolve_token
 from dagwire_server.api.http.listener import open_socket
 from dagwire_server.api.http.router import Router
-from dagwire_server.api.service import Service
-from dagwire_server.config import Config
+from dagwire_server.api.rpc.service import Service
+from dagwire_server.boot.config import Config
 
 _CLOSING_SECONDS = 1
 _CANCELLING_SECONDS = 3

@@ -6,6 +6,7 @@ from typing import Any
 import anthropic
 from anthropic.types import MessageDeltaUsage, RawMessageStreamEvent, Usage
 
+from dagwire_server.base.values import Json
 from dagwire_server.nodes.ai.client import ModelClient, given
 from dagwire_server.nodes.ai.exchange import (
     Ending,
@@ -17,7 +18,6 @@ from dagwire_server.nodes.ai.exchange import (
     parameters_of,
 )
 from dagwire_server.nodes.services_file import Provider
-from dagwire_server.values import Json
 
 DEFAULT_MAX_TOKENS = 8192
 """The API insists on a limit."""

@@ -9,16 +9,16 @@ from typing import Any
 import httpx2
 
 from dagwire.authoring import NodeError
-from dagwire_server.limits import (
+from dagwire_server.base.limits import (
     HTTP_CONNECT_SECONDS,
     LONGEST_RETRY_AFTER_SECONDS,
     MODEL_SILENCE_SECONDS,
 )
+from dagwire_server.base.values import Json, quote
 from dagwire_server.nodes.ai.exchange import Question, Reply
 from dagwire_server.nodes.network.proxies import proxy_options
 from dagwire_server.nodes.network.response import Response
 from dagwire_server.nodes.services_file import Provider, as_texts
-from dagwire_server.values import Json, quote
 
 _PROTOCOL_HEADERS = (
     "accept",

@@ -8,12 +8,12 @@ from itertools import count, islice
 from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, quote
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.exchange import Ending, Question, Reply
 from dagwire_server.nodes.builtin import ObjectionError, as_text, with_json
 from dagwire_server.nodes.services_file import Price
-from dagwire_server.values import Json, quote
 
 Ask: TypeAlias = Callable[[Question, Reply], Awaitable[None]]
 

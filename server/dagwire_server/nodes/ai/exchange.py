@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, encode
 from dagwire_server.nodes.builtin import as_text, check_size, with_json
 from dagwire_server.nodes.services_file import Price
-from dagwire_server.values import Json, encode
 
 CHARS_PER_TOKEN = 4
 

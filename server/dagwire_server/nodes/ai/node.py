@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dagwire.authoring import NodeContext
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, encode
 from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.conversation import DEFAULT_REPAIRS, Conversation, compile_schema
 from dagwire_server.nodes.ai.exchange import CHARS_PER_TOKEN, Tokens
 from dagwire_server.nodes.builtin import (
@@ -23,7 +24,6 @@ from dagwire_server.nodes.builtin import (
 from dagwire_server.nodes.extras import missing_extra, on_first_use
 from dagwire_server.nodes.services import Services
 from dagwire_server.nodes.services_file import Price, Provider
-from dagwire_server.values import Json, encode
 
 if TYPE_CHECKING:
     from dagwire_server.nodes.ai.client import ModelClient

@@ -8,6 +8,7 @@ from openai.types import CompletionUsage
 from openai.types.chat import ChatCompletionChunk
 from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
 
+from dagwire_server.base.values import Json
 from dagwire_server.nodes.ai.client import ModelClient, given
 from dagwire_server.nodes.ai.exchange import (
     Ending,
@@ -20,7 +21,6 @@ from dagwire_server.nodes.ai.exchange import (
 )
 from dagwire_server.nodes.builtin import as_text
 from dagwire_server.nodes.services_file import Provider
-from dagwire_server.values import Json
 
 _ENDINGS = {
     # Imitations have words of their own for a natural end.

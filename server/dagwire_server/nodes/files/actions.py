@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import IO, Any
 
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, shorten
 from dagwire_server.nodes.builtin import check_size
-from dagwire_server.values import Json, shorten
 
 
 class NotRegularError(OSError):

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json, quote, shorten
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import (
     Builtin,
     ObjectionError,
@@ -20,7 +21,6 @@ from dagwire_server.nodes.builtin import (
 )
 from dagwire_server.nodes.files import actions
 from dagwire_server.nodes.files.workspace import Workspace
-from dagwire_server.values import Json, quote, shorten
 
 _READS = ("read", "stat", "list")
 _WRITES = ("write", "append")

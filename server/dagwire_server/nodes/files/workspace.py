@@ -8,9 +8,9 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import TypeAlias
 
-from dagwire_server.config import Policy
+from dagwire_server.base.values import quote
+from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError, ObjectionError
-from dagwire_server.values import quote
 
 FileId: TypeAlias = tuple[int, int]
 

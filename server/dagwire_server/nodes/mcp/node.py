@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dagwire.authoring import NodeContext
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.ai.node import TOOL
 from dagwire_server.nodes.builtin import (
     Builtin,
@@ -20,7 +21,6 @@ from dagwire_server.nodes.builtin import (
 from dagwire_server.nodes.extras import missing_extra, on_first_use
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.services import Services, check_listed
-from dagwire_server.values import Json
 
 if TYPE_CHECKING:
     from dagwire_server.nodes.mcp.tools import Tools

@@ -13,12 +13,12 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
 
 from dagwire.authoring import NodeError
-from dagwire_server.limits import HTTP_CONNECT_SECONDS, MCP_OPENING_SECONDS, Limits
+from dagwire_server.base.limits import HTTP_CONNECT_SECONDS, MCP_OPENING_SECONDS, Limits
+from dagwire_server.base.values import quote
 from dagwire_server.nodes.mcp.stdio import StdioServer
 from dagwire_server.nodes.network.proxies import proxy_options
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
-from dagwire_server.values import quote
 
 _Result = TypeVar("_Result")
 _Transport: TypeAlias = AbstractAsyncContextManager[Any]

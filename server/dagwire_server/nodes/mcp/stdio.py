@@ -18,11 +18,11 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from dagwire_server.limits import MCP_EXIT_SECONDS, Limits
+from dagwire_server.base.limits import MCP_EXIT_SECONDS, Limits
+from dagwire_server.base.values import quote, shorten
 from dagwire_server.nodes.process.shell import STDERR_TAIL_LINES
 from dagwire_server.nodes.process.supervisor import LINGER_SECONDS, Launch, Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
-from dagwire_server.values import quote, shorten
 
 logger = logging.getLogger(__name__)
 

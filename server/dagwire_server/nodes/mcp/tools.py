@@ -6,10 +6,10 @@ from mcp import Client
 from mcp.types import CallToolResult, ContentBlock, TextResourceContents, Tool
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server.limits import MCP_TOOL_PAGES
+from dagwire_server.base.limits import MCP_TOOL_PAGES
+from dagwire_server.base.values import Json, quote
 from dagwire_server.nodes.builtin import as_text, with_json
 from dagwire_server.nodes.mcp.sessions import Sessions
-from dagwire_server.values import Json, quote
 
 
 class Tools:

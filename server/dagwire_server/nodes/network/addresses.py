@@ -9,9 +9,9 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import TypeAlias
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError
-from dagwire_server.values import quote
 
 Address: TypeAlias = IPv4Address | IPv6Address
 

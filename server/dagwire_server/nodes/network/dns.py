@@ -1,6 +1,7 @@
 """The `dns` type."""
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.base.values import Json, quote
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.builtin import (
     Builtin,
@@ -12,7 +13,6 @@ from dagwire_server.nodes.builtin import (
 )
 from dagwire_server.nodes.network.addresses import parse_host
 from dagwire_server.nodes.network.lookup import addresses_of
-from dagwire_server.values import Json, quote
 
 _RECORDS = ("ip", "txt", "cname")
 

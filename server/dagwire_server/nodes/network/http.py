@@ -7,9 +7,10 @@ from functools import cache
 from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.limits import HTTP_REDIRECTS, LONGEST_RETRY_AFTER_SECONDS, Limits
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
-from dagwire_server.limits import HTTP_REDIRECTS, LONGEST_RETRY_AFTER_SECONDS, Limits
 from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
@@ -31,7 +32,6 @@ from dagwire_server.nodes.network.request import (
     url_param,
 )
 from dagwire_server.nodes.network.response import NoResponseError, Response
-from dagwire_server.values import Json
 
 Exchange: TypeAlias = Callable[[Request], Awaitable[Response]]
 

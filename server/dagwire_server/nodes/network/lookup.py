@@ -6,7 +6,7 @@ import socket
 import ssl
 
 from dagwire.authoring import NodeError
-from dagwire_server.values import quote
+from dagwire_server.base.values import quote
 
 
 async def addresses_of(host: str) -> list[str]:

@@ -8,7 +8,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from dagwire.authoring import NodeError
-from dagwire_server.limits import HTTP_CONNECT_SECONDS, Limits
+from dagwire_server.base.limits import HTTP_CONNECT_SECONDS, Limits
 from dagwire_server.nodes.builtin import check_size
 from dagwire_server.nodes.network.addresses import AddressRules, format_endpoint, parse_host
 from dagwire_server.nodes.network.lookup import addresses_of, cause_of

@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 from urllib import parse
 
-from dagwire_server import values
+from dagwire_server.base import values
+from dagwire_server.base.values import Json, quote
 from dagwire_server.nodes.builtin import ObjectionError, as_text
 from dagwire_server.nodes.network.addresses import (
     Address,
@@ -16,7 +17,6 @@ from dagwire_server.nodes.network.addresses import (
     format_endpoint,
     parse_endpoint,
 )
-from dagwire_server.values import Json, quote
 
 TOKEN_PATTERN = "^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 """A method or a header's name."""

@@ -10,9 +10,9 @@ from encodings.aliases import aliases
 from functools import lru_cache
 from typing import NamedTuple
 
-from dagwire_server.limits import LONGEST_RETRY_AFTER_SECONDS
+from dagwire_server.base.limits import LONGEST_RETRY_AFTER_SECONDS
+from dagwire_server.base.values import Json
 from dagwire_server.nodes.builtin import with_json
-from dagwire_server.values import Json
 
 _REDIRECTS = {301, 302, 303, 307, 308}
 _TRANSIENT = {408, 425, 429, *range(500, 600)} - {501, 505}

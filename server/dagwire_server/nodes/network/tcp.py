@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.base.limits import DURATION_MS
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import DURATION_MS
 from dagwire_server.nodes.builtin import (
     Builtin,
     ObjectionError,
@@ -22,7 +23,6 @@ from dagwire_server.nodes.network.addresses import (
     parse_endpoint,
 )
 from dagwire_server.nodes.network.lookup import addresses_of, cause_of
-from dagwire_server.values import Json
 
 DEFAULT_TIMEOUT_MS = 5000
 

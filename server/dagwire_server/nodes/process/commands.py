@@ -4,10 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from dagwire_server.config import Policy
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.values import quote
+from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError
-from dagwire_server.values import quote
 
 
 class Commands:

@@ -7,7 +7,7 @@ import subprocess
 from typing import IO
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server.limits import KIB, Limits
+from dagwire_server.base.limits import KIB, Limits
 from dagwire_server.nodes.builtin import check_size
 
 _READ_BYTES = 64 * KIB

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.limits import Limits
 from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
@@ -27,7 +28,6 @@ from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.stopping import TERM_GRACE_SECONDS
 from dagwire_server.nodes.process.supervisor import Exit, Launch, Supervisor
-from dagwire_server.values import Json
 
 STDERR_TAIL_LINES = 10
 

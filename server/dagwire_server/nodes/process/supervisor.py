@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server.limits import Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import quote
 from dagwire_server.nodes.process import guardian
 from dagwire_server.nodes.process.pipes import Pipes
 from dagwire_server.nodes.process.stopping import MARKER_PREFIX, stop_processes
-from dagwire_server.values import quote
 
 LINGER_SECONDS = 0.25
 """How long a command's helpers, such as a `tee`, may go on writing once it has exited."""

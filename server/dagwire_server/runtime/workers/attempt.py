@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from dagwire.authoring import NodeError
+from dagwire.execution.context import LocalContext
+from dagwire.execution.executor import ending_of, ignore
 from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
+from dagwire_server.base.limits import ID_CHARS, Limits, over_limit
+from dagwire_server.base.values import InvalidValueError, ValueTooLargeError, decode
 from dagwire_server.core.attempts import timed_out
 from dagwire_server.core.commands import (
     AttemptEnded,
@@ -20,15 +24,11 @@ from dagwire_server.core.commands import (
     interrupted,
 )
 from dagwire_server.core.records import ErrorKind, Usage
-from dagwire_server.limits import ID_CHARS, Limits, over_limit
-from dagwire_server.runtime.context import LocalContext
-from dagwire_server.runtime.executor import ending_of, ignore
 from dagwire_server.runtime.workers.failures import read_failure
 from dagwire_server.runtime.workers.messages import Assign, AttemptKey, GiveBack, Settle, Stream
-from dagwire_server.values import InvalidValueError, ValueTooLargeError, decode
 
 if TYPE_CHECKING:
-    from dagwire_server.runtime.workers.fleet import Fleet
+    from dagwire_server.runtime.workers.leases import Fleet
 
 _TRANSIT_MS = 1000
 """A worker times its handler from the real start, so its own timeout is heard this much later."""

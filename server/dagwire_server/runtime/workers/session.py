@@ -9,8 +9,8 @@ from time import monotonic
 import msgspec
 
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.limits import ID_CHARS, PAGE_BYTES, UNCLAIMED_UPDATE_BYTES
-from dagwire_server.runtime.post import Post
+from dagwire_server.base.limits import ID_CHARS, PAGE_BYTES, UNCLAIMED_UPDATE_BYTES
+from dagwire_server.runtime.cluster.transport import Post
 from dagwire_server.runtime.workers.messages import (
     AttemptKey,
     Finished,

@@ -8,17 +8,17 @@ from typing import NoReturn
 import msgspec
 
 from dagwire.v1.worker_pb2 import ServedType
-from dagwire_server.errors import InvalidRequestError, WrongStateError
+from dagwire_server.base.errors import InvalidRequestError, WrongStateError
+from dagwire_server.base.limits import ID_CHARS, TYPE_BYTES
+from dagwire_server.base.values import Json, decode, quote
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
-from dagwire_server.limits import ID_CHARS, TYPE_BYTES
 from dagwire_server.nodes.registry import DELEGABLE
 from dagwire_server.runtime.clock import nap
-from dagwire_server.runtime.receipts import check_same, receipt_for
-from dagwire_server.runtime.replica import Replica
-from dagwire_server.store.interface import StoreError
-from dagwire_server.store.library import Library
-from dagwire_server.values import Json, decode, quote
+from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
+from dagwire_server.store.log import StoreError
+from dagwire_server.store.metadata import Library
 
 _TYPES = "types"
 _POLL_SECONDS = 5

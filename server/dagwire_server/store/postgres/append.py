@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dagwire_server.limits import MIB
-from dagwire_server.store.interface import Append, Outcome, Receipt, StoreError
+from dagwire_server.base.limits import MIB
+from dagwire_server.store.log import Append, Outcome, Receipt, StoreError
 from dagwire_server.store.postgres.cluster import lease_lost
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.pool import RejectedError

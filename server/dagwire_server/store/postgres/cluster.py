@@ -5,11 +5,11 @@ from datetime import timedelta
 
 from nacl.public import PrivateKey
 
-from dagwire_server.errors import UnavailableError
+from dagwire_server.base.errors import UnavailableError
 from dagwire_server.store.cluster import MAIL, LeaseLostError, Letter
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Hint
-from dagwire_server.store.postgres.post import Post
+from dagwire_server.store.postgres.messages import Post
 from dagwire_server.store.postgres.schemas import MIGRATIONS
 
 _NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"

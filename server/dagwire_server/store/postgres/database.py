@@ -7,16 +7,16 @@ from typing import Self
 
 import asyncpg
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
-from dagwire_server.store.interface import Store, StoreError
+from dagwire_server.store.log import Store, StoreError
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Listener
 from dagwire_server.store.postgres.pool import Pool
 from dagwire_server.store.postgres.schemas import check_server, prepare_schema, schema_of
 from dagwire_server.store.postgres.store import PostgresStore
-from dagwire_server.store.sql.keyring import SqlKeyring
+from dagwire_server.store.sql.tokens import SqlKeyring
 
 
 class PostgresDatabase:

@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from dagwire_server.errors import RefusedError
-from dagwire_server.limits import PAGE_BYTES
+from dagwire_server.base.errors import RefusedError
+from dagwire_server.base.limits import PAGE_BYTES
 from dagwire_server.store.postgres.pool import Connection, Pool
 from dagwire_server.store.postgres.text import escape, unescape
 from dagwire_server.store.sql.dialect import Result, Row, Statement, Steps

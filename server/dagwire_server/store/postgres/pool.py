@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import asyncpg
 
-from dagwire_server.errors import RefusedError
-from dagwire_server.store.interface import StoreError
+from dagwire_server.base.errors import RefusedError
+from dagwire_server.store.log import StoreError
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 

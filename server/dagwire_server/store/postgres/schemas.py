@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.postgres.pool import Connection
 from dagwire_server.store.sql.formats import missing_migrations, read_migrations
 

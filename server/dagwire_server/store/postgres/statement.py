@@ -11,10 +11,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
-from dagwire_server.store.interface import Append, RunRecord
+from dagwire_server.base.values import encode
+from dagwire_server.store.log import Append, RunRecord
 from dagwire_server.store.sql.dialect import Row
 from dagwire_server.store.sql.rows import RUN_COLUMNS, inbox_rows, run_row, tag_rows
-from dagwire_server.values import encode
 
 _INPUTS = {
     "requests": "run_id text, makes_run bool, request_id text, fingerprint bytea, subject text",

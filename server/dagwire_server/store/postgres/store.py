@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from dagwire_server.store.gates import Ticket, Verdict
-from dagwire_server.store.interface import Append, Outcome
+from dagwire_server.store.limiter import Ticket, Verdict
+from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.postgres.append import LogWriter
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
-from dagwire_server.store.postgres.gates import admit
+from dagwire_server.store.postgres.limiter import admit
 from dagwire_server.store.postgres.schemas import MIGRATIONS
 from dagwire_server.store.postgres.statement import type_lines
 from dagwire_server.store.sql.store import SqlStore

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 
 
 def read_migrations(folder: Path) -> list[str]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from dagwire_server.store.interface import Append, RunRecord
+from dagwire_server.base.values import decode, encode
+from dagwire_server.store.log import Append, RunRecord
 from dagwire_server.store.sql.dialect import Row
-from dagwire_server.values import decode, encode
 
 RUN_COLUMNS = "run_id, name, labels, status, node_count, start_time, end_time, wake_time"
 FIND_POSITION = "SELECT position FROM ns.log WHERE run_id = $1 AND last_sequence = $2 AND body = $3"

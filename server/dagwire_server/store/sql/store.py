@@ -5,8 +5,9 @@ from typing import Any
 
 from dagwire.v1.engine_pb2 import RUN_STATUS_COMPLETED
 from dagwire.v1.events_pb2 import WorkflowEvent
-from dagwire_server.errors import WrongStateError
-from dagwire_server.store.interface import (
+from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.values import decode
+from dagwire_server.store.log import (
     LogEntry,
     Page,
     Receipt,
@@ -15,10 +16,9 @@ from dagwire_server.store.interface import (
     run_id_prefix,
 )
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
-from dagwire_server.store.sql.library import SqlLibrary
-from dagwire_server.store.sql.receipts import FIND_RECEIPT, once
+from dagwire_server.store.sql.idempotency import FIND_RECEIPT, once
+from dagwire_server.store.sql.metadata import SqlLibrary
 from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, run_record, tags_of
-from dagwire_server.values import decode
 
 # Every entry has its run. A LEFT JOIN only keeps the planner from starting with the runs.
 _ENTRIES = """

@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from dagwire_server.store.interface import Append, Outcome, Receipt, StoreError
-from dagwire_server.store.sql.receipts import FIND_RECEIPT
+from dagwire_server.store.log import Append, Outcome, Receipt, StoreError
+from dagwire_server.store.sql.idempotency import FIND_RECEIPT
 from dagwire_server.store.sql.rows import FIND_POSITION, inbox_rows, run_row, tag_rows
 from dagwire_server.store.sqlite.dialect import translate
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dagwire_server.store.database import DEFAULT_NAMESPACE
-from dagwire_server.store.interface import Store
+from dagwire_server.store.log import Store
 from dagwire_server.store.sqlite.file import namespaces_folder
 from dagwire_server.store.sqlite.store import SqliteStore
 

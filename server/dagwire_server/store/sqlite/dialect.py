@@ -5,7 +5,7 @@ import functools
 from sqlite3 import Connection
 from typing import Any
 
-from dagwire_server.limits import PAGE_BYTES
+from dagwire_server.base.limits import PAGE_BYTES
 from dagwire_server.store.sql.dialect import Result, Row, Steps
 from dagwire_server.store.sqlite.thread import ConnectionThread
 

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.store.sql.formats import missing_migrations, read_migrations
 

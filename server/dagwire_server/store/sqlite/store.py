@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from dagwire_server.store.gates import Ticket, Verdict
-from dagwire_server.store.interface import Append, Outcome
-from dagwire_server.store.sql.keyring import SqlKeyring
+from dagwire_server.store.limiter import Ticket, Verdict
+from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.sql.store import SqlStore
+from dagwire_server.store.sql.tokens import SqlKeyring
 from dagwire_server.store.sqlite.append import LogWriter
 from dagwire_server.store.sqlite.dialect import SqliteDialect
 from dagwire_server.store.sqlite.file import open_exclusively
-from dagwire_server.store.sqlite.gates import admit
+from dagwire_server.store.sqlite.limiter import admit
 from dagwire_server.store.sqlite.thread import ConnectionThread
 
 HEAD = "SELECT max(highest, coalesce((SELECT max(position) FROM log), 0)) FROM deletions"

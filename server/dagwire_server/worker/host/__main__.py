@@ -8,9 +8,10 @@ import threading
 
 import uvloop
 
-from dagwire_server import logs, tuning
-from dagwire_server.errors import StartupError
-from dagwire_server.runtime.children import frame, leave_signals_to_the_parent
+from dagwire.execution.frames import frame, leave_signals_to_the_parent
+from dagwire_server.base import logs
+from dagwire_server.base.errors import StartupError
+from dagwire_server.boot import tuning
 from dagwire_server.worker.host.offer import served_registry, served_type
 from dagwire_server.worker.host.runner import Runner
 from dagwire_server.worker.wire import HostSettings

@@ -3,8 +3,11 @@
 import operator
 from collections.abc import Callable
 
+from dagwire.execution.executor import Execution, LocalExecutor
 from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
+from dagwire_server.base.limits import CHUNK_CHARS
+from dagwire_server.base.values import quote, shorten
 from dagwire_server.core.commands import (
     AttemptEnded,
     AttemptProgressed,
@@ -16,10 +19,7 @@ from dagwire_server.core.commands import (
     Report,
 )
 from dagwire_server.core.records import Usage
-from dagwire_server.limits import CHUNK_CHARS
-from dagwire_server.runtime.executor import Execution, LocalExecutor
 from dagwire_server.runtime.workers.failures import cause_of
-from dagwire_server.values import quote, shorten
 
 CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
 

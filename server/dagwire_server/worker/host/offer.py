@@ -2,13 +2,13 @@
 
 import logging
 
+from dagwire.execution.handlers import checking_params
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.errors import StartupError
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.plugins import load_plugins
 from dagwire_server.nodes.registry import DELEGABLE, Registry, build_registry
-from dagwire_server.runtime.handlers import checking_params
-from dagwire_server.values import Json, encode, quote
 from dagwire_server.worker.wire import HostSettings
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,120 @@
+"""An attempt's NodeContext, which checks, masks and reports what its handler says."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from dagwire.authoring import NodeContext, NodeError, NodeInput
+from dagwire_server.base.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
+from dagwire_server.base.masking import StreamMask
+from dagwire_server.base.values import decode, shorten
+from dagwire_server.core.commands import (
+    AttemptProgressed,
+    AttemptSpent,
+    AttemptStreamed,
+    Launch,
+    Report,
+)
+from dagwire_server.core.records import Usage
+
+# Each report counts as at least this much, so that empty ones cannot fill the log either.
+_REPORT_BYTES = 16
+_MOST_SPENT = 10**12
+
+
+class LocalContext(NodeContext):
+    def __init__(
+        self,
+        run_id: str,
+        launch: Launch,
+        report: Callable[[Report], None],
+        limits: Limits,
+    ) -> None:
+        self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
+        self.idempotent, self.has_cost_budget = launch.idempotent, launch.has_cost_budget
+        self.traceparent = launch.traceparent
+        self.metadata: dict[str, Any] = {}
+        self.cancelled = False
+        self.closed = False
+        """The attempt is over, and whatever the handler left running is heard only to spend."""
+        self.inputs_unread = True
+        self._launch = launch
+        self.report = report
+        self._limits = limits
+        self.loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._streamed = 0
+        self._masks: dict[str, StreamMask] = {}
+
+    @property
+    def key(self) -> str:
+        return self._launch.key
+
+    @cached_property
+    def inputs(self) -> Mapping[str, NodeInput]:
+        self.inputs_unread = False
+        return {
+            node_id: NodeInput(decode(output), decode(metadata or "{}"))
+            for node_id, (output, metadata) in self._launch.inputs().items()
+        }
+
+    def progress(self, fraction: float | None = None, message: str = "") -> None:
+        if fraction is not None and not 0 <= (fraction := float(fraction)) <= 1:
+            raise ValueError(f"progress is a fraction from 0 to 1, not {fraction}")
+        progressed = AttemptProgressed(self.node_id, self.attempt, fraction, self._count(message))
+        self._on_loop(self._tell, progressed)
+
+    def stream(self, text: str, channel: str = "output") -> None:
+        channel = shorten(str(channel), 2 * ID_CHARS) or "output"
+        self._on_loop(self.send_masked, channel, self._count(text))
+
+    def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
+        usage = Usage(int(input_tokens), int(output_tokens), float(cost))
+        if not all(0 <= amount <= _MOST_SPENT for amount in usage):
+            raise ValueError(f"what is spent must be from 0 to {_MOST_SPENT:,}, not {usage}")
+        self._on_loop(self._tell_spent, AttemptSpent(self.node_id, self.attempt, usage))
+
+    def send_masked(self, channel: str, text: str) -> None:
+        """Stream text that has already been counted against the limit."""
+        if channel not in self._masks:
+            self._masks[channel] = StreamMask(self._launch.secrets)
+        self._send(channel, self._masks[channel].feed(text))
+
+    def end_streams(self) -> None:
+        """Send what was held back in case it began a secret."""
+        for channel, mask in self._masks.items():
+            self._send(channel, mask.finish())
+
+    def _count(self, text: str) -> str:
+        if not isinstance(text, str):
+            raise TypeError(f"only text can be sent to watchers, not {type(text).__name__}")
+        data = text.encode(errors="backslashreplace")
+        self._streamed += max(len(data), _REPORT_BYTES)
+        if self._streamed > (limit := self._limits.stream_bytes):
+            message = over_limit("the streamed output", self._streamed, limit, "stream_bytes")
+            raise NodeError(message, reason="LIMIT_EXCEEDED", retryable=False)
+        return data.decode()
+
+    def _on_loop(self, function: Callable[..., None], *arguments: Any) -> None:
+        if threading.get_ident() == self._loop_thread:
+            function(*arguments)
+        else:
+            with contextlib.suppress(RuntimeError):  # The thread has outlived the server's loop.
+                self.loop.call_soon_threadsafe(function, *arguments)
+
+    def _tell(self, report: Report) -> None:
+        if not self.closed:
+            self.report(report)
+
+    def _tell_spent(self, spent: AttemptSpent) -> None:
+        self.report(spent)
+
+    def _send(self, channel: str, text: str) -> None:
+        """In even chunks: the server would count a worker's tiny last one as more than it is."""
+        count = -(-len(text) // CHUNK_CHARS)
+        for at in range(count):
+            chunk = text[at * len(text) // count : (at + 1) * len(text) // count]
+            self._tell(AttemptStreamed(self.node_id, self.attempt, channel, chunk))

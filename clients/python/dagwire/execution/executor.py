@@ -1,0 +1,202 @@
+"""Runs attempts in this process: coroutines as tasks, and plain functions in threads."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol
+
+from dagwire.authoring import NodeContext, NodeError
+from dagwire.execution.context import LocalContext
+from dagwire.execution.threads import HandlerThreads
+from dagwire_server.base.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
+from dagwire_server.base.values import (
+    InvalidValueError,
+    ValueTooLargeError,
+    decode,
+    encode_checked,
+)
+from dagwire_server.core.attempts import timed_out
+from dagwire_server.core.commands import AttemptEnded, AttemptStopped, Failure, Launch, Report
+from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.nodes.registry import Registry
+from dagwire_server.telemetry.propagation import make_current
+
+logger = logging.getLogger(__name__)
+
+
+class Execution(Protocol):
+    def abort(self) -> None:
+        """Stop the attempt. It then reports only what it spends, and one AttemptStopped once its
+        handler is gone, which is never during this call.
+        """
+
+    def detach(self) -> None:
+        """Report nothing more. A handler in this server is stopped, and a worker's goes on."""
+
+
+class Executor(Protocol):
+    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+        """Start an attempt. Unless it is aborted or detached, it reports one AttemptEnded."""
+
+
+class LocalExecutor:
+    def __init__(self, registry: Registry, limits: Limits) -> None:
+        self.registry = registry
+        self.limits = limits
+        self.threads = HandlerThreads(THREADS_PER_SLOT * limits.running_nodes)
+        self.tasks: set[asyncio.Task[None]] = set()
+        """Those of aborted attempts too, until they have unwound."""
+
+    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+        if launch.isolated and not self.registry.catalogue[launch.type].is_builtin:
+            return self._isolating.launch(run_id, launch, report)
+        return _LocalExecution(self, run_id, launch, report)
+
+    @cached_property
+    def _isolating(self) -> Executor:
+        from dagwire.execution.isolation.execution import IsolatingExecutor
+
+        return IsolatingExecutor(self)
+
+
+class _LocalExecution:
+    """Its task lasts as long as its handler does, in a thread too."""
+
+    def __init__(
+        self, executor: LocalExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
+    ) -> None:
+        self._executor = executor
+        self._launch = launch
+        self._context = LocalContext(run_id, launch, report, executor.limits)
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_stopping = False
+        self._handler = executor.registry.handlers[launch.type]
+        self._kind = executor.registry.catalogue[launch.type]
+        self._task = self._context.loop.create_task(self._run())
+        executor.tasks.add(self._task)
+
+    def abort(self) -> None:
+        if self._is_stopping:
+            return
+        self._is_stopping = True
+        self._close()
+        self._interrupt()
+        self._task.add_done_callback(self._report_stopped)
+
+    def detach(self) -> None:
+        self._context.report = ignore
+        self.abort()
+
+    async def _run(self) -> None:
+        context, handler, output, failure = self._context, self._handler, None, None
+        if context.closed:
+            return
+        if timeout_ms := self._launch.timeout_ms:
+            self._timer = self._context.loop.call_later(timeout_ms / 1000, self._time_out)
+        try:
+            if context.traceparent:
+                make_current(context.traceparent)
+            context.params = decode(self._launch.params_json)
+            if handler.blocking:
+                output = await self._executor.threads.run(handler.name, handler.call, context)
+            else:
+                output = await handler.call(context)
+        except NodeError as error:
+            output = error.output
+            failure = Failure(error.reason, str(error), error.retryable, error.retry_after * 1000)
+        except BaseException as error:  # Not even sys.exit() in a handler may stop the server.
+            if not context.cancelled:
+                where = {"run_id": context.run_id, "node_id": context.node_id}
+                logger.warning("a handler raised", exc_info=error, extra=where)
+            failure = Failure("FAILED", _describe(error))
+        self._executor.tasks.discard(self._task)
+        if not context.closed:
+            context.report(self._ending(output, failure))
+
+    def _interrupt(self) -> None:
+        self._context.cancelled = True
+        if not self._handler.blocking:
+            self._task.cancel()
+
+    def _time_out(self) -> None:
+        """The handler has a moment to unwind: to leave an output, and not to overlap its retry."""
+        self._timer = self._context.loop.call_later(self._kind.unwind_seconds, self._give_up)
+        self._interrupt()
+
+    def _give_up(self) -> None:
+        self._context.metadata = {}  # The handler may still be writing it.
+        ending = self._ending(None, None)
+        ending.lingers = True
+        self.abort()
+        self._context.report(ending)
+
+    def _report_stopped(self, task: asyncio.Task[None]) -> None:
+        self._executor.tasks.discard(task)
+        self._context.report(AttemptStopped(self._launch.node_id, self._launch.attempt))
+
+    def _close(self) -> None:
+        self._context.closed = True
+        if self._timer:
+            self._timer.cancel()
+
+    def _ending(self, output: Any, failure: Failure | None) -> AttemptEnded:
+        context = self._context
+        context.end_streams()
+        self._close()
+        if context.cancelled:
+            failure = timed_out(self._launch.timeout_ms)
+        ending = ending_of(context, self._kind, self._executor.limits, output, failure)
+        ending.inputs_unread = context.inputs_unread
+        return ending
+
+
+def ignore(_report: Report) -> None:
+    """Where the reports of a detached attempt go."""
+
+
+def ending_of(
+    context: NodeContext,
+    kind: TypeInfo | None,
+    limits: Limits,
+    output: Any,
+    failure: Failure | None,
+) -> AttemptEnded:
+    """What a handler left, once it has been held to the limits and to its type's schema."""
+    output_json = metadata_json = b""
+    try:
+        if output is not None or not failure:
+            output_json = encode_checked(output, "the output", limits)
+        if context.metadata:
+            metadata_json = _encode_metadata(context.metadata, limits)
+        if kind and not failure:
+            failure = _schema_failure(kind, output_json)
+    except Exception as error:  # Writing a value can run its own code.
+        if not isinstance(error, InvalidValueError):
+            error = InvalidValueError(f"the output cannot be written: {_describe(error)}")
+        failure = failure or Failure(error.reason, str(error), retryable=False)
+    return AttemptEnded(context.node_id, context.attempt, output_json, metadata_json, failure)
+
+
+def _schema_failure(kind: TypeInfo, output_json: bytes) -> Failure | None:
+    if kind.checks_output and (check := kind.output_check):
+        for mismatch in check.mismatches(decode(output_json)):
+            return Failure("INVALID_OUTPUT", mismatch.describe("output"))
+    return None
+
+
+def _encode_metadata(metadata: Any, limits: Limits) -> bytes:
+    if not isinstance(metadata, dict):
+        raise InvalidValueError("the metadata must be an object")
+    text = encode_checked(metadata, "the metadata", limits)
+    if len(text) > METADATA_BYTES:
+        raise ValueTooLargeError(
+            f"the size of the metadata is {len(text):,}, over the limit of {METADATA_BYTES:,}"
+        )
+    return text
+
+
+def _describe(error: BaseException) -> str:
+    """Even if the error's own `__str__` raises."""
+    return traceback.format_exception_only(error)[0].strip()

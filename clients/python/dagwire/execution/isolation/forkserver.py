@@ -1,0 +1,109 @@
+"""The executor's hold on the fork server, which it starts when it first needs a process."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dagwire.execution.frames import FrameReader, describe_exit, kill_group
+from dagwire.execution.isolation.messages import Exited, Forked, NotForked, Setup
+from dagwire_server.base.errors import StartupError
+
+_REQUESTS_IN_FLIGHT = 16
+"""Few enough never to fill the socket."""
+
+
+class Process(NamedTuple):
+    pid: int
+    exit_code: asyncio.Future[int]
+
+
+class ForkServer:
+    """Once it has ended, so have its processes, and another must take its place."""
+
+    def __init__(self, plugins: Sequence[str]) -> None:
+        self._setup = Setup(tuple(plugins), sys.path, dict(os.environ))
+        self._requests, self._its_requests = socket.socketpair()
+        self._turns = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
+        self._asked: deque[asyncio.Future[Process]] = deque()
+        self._running: dict[int, Process] = {}
+        self._problem = ""
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done()
+
+    async def fork(self, line: socket.socket) -> Process:
+        """The new process gets `line`. Raises `StartupError` or `OSError`."""
+        async with self._turns:
+            if self.has_ended:
+                raise StartupError(self._problem)
+            with contextlib.suppress(ConnectionError):  # It has died, and `_run` will say why.
+                socket.send_fds(self._requests, [b"+"], [line.fileno()])
+            answer: asyncio.Future[Process] = asyncio.Future()
+            self._asked.append(answer)
+            return await answer
+
+    async def _run(self) -> None:
+        try:
+            code = await self._serve()
+            self._problem = self._problem or f"the fork server {describe_exit(code)}"
+        except OSError as error:
+            self._problem = str(error)
+        finally:
+            self._requests.close()
+            while self._asked:
+                self._answer(NotForked(self._problem))
+            for process in self._running.values():
+                kill_group(process.pid)
+                process.exit_code.set_result(-signal.SIGKILL)
+
+    async def _serve(self) -> int:
+        news, its_news = socket.socketpair()
+        with self._its_requests, its_news:
+            numbers = self._its_requests.fileno(), its_news.fileno()
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", str(__package__), *map(str, numbers)],
+                stdin=subprocess.PIPE,
+                pass_fds=numbers,
+                start_new_session=True,
+            )
+        reader = FrameReader(self._hear)
+        try:
+            assert process.stdin
+            with process.stdin as stdin:
+                await asyncio.to_thread(stdin.write, pickle.dumps(self._setup))
+            await asyncio.get_running_loop().create_connection(lambda: reader, sock=news)
+            await reader.closed.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(process.wait, 1)
+        finally:
+            process.kill()
+        return await asyncio.to_thread(process.wait)
+
+    def _hear(self, content: bytes) -> None:
+        news: Forked | NotForked | Exited = pickle.loads(content)
+        if isinstance(news, Exited):
+            self._running.pop(news.pid).exit_code.set_result(news.code)
+        else:
+            self._problem = news.why if isinstance(news, NotForked) else ""
+            self._answer(news)
+
+    def _answer(self, news: Forked | NotForked) -> None:
+        if isinstance(news, Forked):
+            self._running[news.pid] = Process(news.pid, asyncio.Future())
+        # Whoever has stopped waiting has closed its line, on which the process ends by itself.
+        if not self._asked or (answer := self._asked.popleft()).cancelled():
+            return
+        if isinstance(news, Forked):
+            answer.set_result(self._running[news.pid])
+        else:
+            answer.set_exception(StartupError(news.why))

@@ -1,0 +1,98 @@
+"""The gRPC server: every call but a health check goes through `Service.bind`."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import grpc
+from google.protobuf import message_factory
+
+from dagwire_server.api.auth.caller import TRACEPARENT
+from dagwire_server.api.health import Health
+from dagwire_server.api.listening import EXCLUSIVE_PORT, listen, uses_tls
+from dagwire_server.api.rpc import status
+from dagwire_server.api.rpc.service import RPCS, Service
+from dagwire_server.boot.config import Config
+
+_Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+
+_RPC_AT = {f"/{rpc.containing_service.full_name}/{name}": name for name, rpc in RPCS.items()}
+_HEALTH = "/grpc.health.v1.Health/"
+_CLOSING_SECONDS = 1
+_CACHED_HANDLERS = 1024
+
+
+class GrpcServer:
+    def __init__(self, config: Config, service: Service, health: Health) -> None:
+        """Takes the port, so that a clash is found before any run is resumed."""
+        self._server = grpc.aio.server(
+            interceptors=[_Router(service)],
+            options=[
+                EXCLUSIVE_PORT,
+                # Nothing reads these statistics, and keeping them costs every call.
+                ("grpc.enable_channelz", 0),
+                ("grpc.max_receive_message_length", config.limits.request_bytes),
+                # Clients may ping an idle watch, and one that has vanished is let go.
+                ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.keepalive_time_ms", 300_000),
+                # By default gRPC drops calls at random once 1,000 are waiting to be picked up.
+                ("grpc.server.max_pending_requests", 100_000),
+                ("grpc.server.max_pending_requests_hard_limit", 100_000),
+            ],
+        )
+        health.add_to(self._server)
+        self.address = listen(self._server, config.listen, _credentials(config))
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._server.stop(_CLOSING_SECONDS)
+
+
+class _Router(grpc.aio.ServerInterceptor):
+    """As an interceptor, it refuses a call before its request has been read."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable["_Handler | None"]], call: Any
+    ) -> "_Handler | None":
+        if not (rpc := _RPC_AT.get(call.method)):
+            return await continuation(call) if call.method.startswith(_HEALTH) else None
+        metadata = dict(call.invocation_metadata)
+        TRACEPARENT.set(metadata.get("traceparent", ""))  # The handler runs in this same task.
+        try:
+            return _handler(rpc, await self._service.bind(metadata.get("authorization", ""), rpc))
+        except Exception as error:
+            return grpc.stream_stream_rpc_method_handler(functools.partial(_refuse, error))
+
+
+async def _refuse(error: Exception, _requests: object, context: status.Context) -> None:
+    await status.abort(context, error)
+
+
+@functools.lru_cache(_CACHED_HANDLERS)
+def _handler(name: str, method: Callable[[Any], Any]) -> _Handler:
+    rpc = RPCS[name]
+    parse = message_factory.GetMessageClass(rpc.input_type).FromString
+    serialise = message_factory.GetMessageClass(rpc.output_type).SerializeToString
+    if rpc.client_streaming:
+        return grpc.stream_stream_rpc_method_handler(status.streaming(method), parse, serialise)
+    if not rpc.server_streaming:
+        return grpc.unary_unary_rpc_method_handler(status.unary(method), parse, serialise)
+    # Events are serialised once, when they are stored.
+    return grpc.unary_stream_rpc_method_handler(
+        status.streaming(method), parse, None if name == "WatchEvents" else serialise
+    )
+
+
+def _credentials(config: Config) -> grpc.ServerCredentials | None:
+    if not uses_tls(config, config.listen):
+        return None
+
+    from dagwire_server.api import tls
+
+    return tls.credentials(config)

@@ -1,0 +1,1 @@
+"""The calls of the services, apart from any transport."""

@@ -1,0 +1,109 @@
+"""The calls that change nothing."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from dagwire.v1 import engine_pb2 as pb
+from dagwire_server.api.auth.caller import Caller
+from dagwire_server.api.rpc import fields, messages, watching
+from dagwire_server.api.rpc.paging import append_to, fill_page, page_size
+from dagwire_server.base.errors import InvalidRequestError, WrongStateError
+from dagwire_server.base.limits import INLINE_VALUE_BYTES, LABEL_COUNT, PAGE_BYTES
+from dagwire_server.base.values import quote
+from dagwire_server.core.records import Stored, Value
+from dagwire_server.core.retry_fork.retry import find_node
+from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_ENDED, RUN_STATUS_NAMES, SETTLED
+from dagwire_server.runtime.engine import Engine
+from dagwire_server.runtime.runs.history import GRAPH_VALUE_ID
+from dagwire_server.runtime.watch.bus import unknown_run
+from dagwire_server.store.log import RunFilter
+
+
+class ReadingCalls:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
+        self._engine = engine
+
+    def watch_events(self, request: pb.WatchEventsRequest) -> AsyncIterator[bytes]:
+        return watching.watch(self._engine, request)
+
+    async def get_run(self, request: pb.GetRunRequest) -> pb.GetRunResponse:
+        history, run_id = self._engine.history, fields.required(request.run_id, "run_id")
+        response = messages.run_page(await history.view(run_id), request)
+        if request.include_graph and not request.page_token:
+            graph = await history.read(run_id, Stored(GRAPH_VALUE_ID, 0))
+            if len(graph) <= INLINE_VALUE_BYTES:
+                response.graph_json = graph.decode()
+            else:
+                response.stored_graph.value_id = GRAPH_VALUE_ID
+                response.stored_graph.size_bytes = len(graph)
+        return response
+
+    async def list_runs(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
+        _check_run_token(request.page_token)
+        if len(request.labels) > LABEL_COUNT:
+            raise InvalidRequestError(f"a filter has at most {LABEL_COUNT} labels")
+        size = page_size(request.page_size)
+        matching = RunFilter(request.status, request.name, dict(request.labels))
+        records = await self._engine.store.list_runs(matching, request.page_token, size + 1)
+        response = pb.ListRunsResponse()
+        add = partial(append_to, response.runs)
+        if fill_page(map(messages.run_summary, records), add, "", size):
+            response.next_page_token = response.runs[-1].run_id
+        return response
+
+    async def list_approvals(self, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
+        store, (run_id, _, node_id) = self._engine.store, request.page_token.partition("/")
+        _check_run_token(run_id)
+        found, more = await store.list_approvals(
+            request.run_id, request.approver, (run_id, node_id), page_size(request.page_size)
+        )
+        if request.run_id and not found and not await store.read_record(request.run_id):
+            raise unknown_run(request.run_id)
+        response = pb.ListApprovalsResponse()
+        for name, event in found:
+            asked = event.human_approval_request
+            if request.approver and request.approver in (asked.barred, *asked.also_barred):
+                continue
+            response.approvals.add(
+                run_id=event.run_id,
+                node_id=event.node_id,
+                name=name,
+                time_unix_micros=event.time_unix_micros,
+                request=asked,
+            )
+        if more:
+            response.next_page_token = f"{event.run_id}/{event.node_id}"
+        return response
+
+    async def read_output(
+        self, request: pb.ReadOutputRequest
+    ) -> AsyncIterator[pb.ReadOutputResponse]:
+        run_id = fields.required(request.run_id, "run_id")
+        text = await self._engine.history.read(run_id, await self._locate(request))
+        for start in range(0, len(text), PAGE_BYTES):
+            yield pb.ReadOutputResponse(chunk=text[start : start + PAGE_BYTES])
+
+    async def list_node_types(self, request: pb.ListNodeTypesRequest) -> pb.ListNodeTypesResponse:
+        await self._engine.worker_types.refresh()
+        catalogue = self._engine.compiler.catalogue
+        kinds = [catalogue[name] for name in sorted(catalogue)]
+        return messages.types_page(kinds, request.page_token)
+
+    async def _locate(self, request: pb.ReadOutputRequest) -> Value:
+        if request.value_id:
+            return Stored(request.value_id, 0)
+        state = await self._engine.history.view(request.run_id)
+        if not request.node_id:
+            if state.status not in RUN_ENDED:
+                raise WrongStateError(f"the run is still {RUN_STATUS_NAMES[state.status]}")
+            return state.output
+        node = find_node(state, request.node_id)
+        if node.status not in SETTLED:
+            status = NODE_STATUS_NAMES[node.status]
+            raise WrongStateError(f"node {quote(request.node_id)} is still {status}")
+        return node.output
+
+
+def _check_run_token(token: str) -> None:
+    if token.strip("0123456789abcdef"):
+        raise InvalidRequestError("page_token is not one that this server gave")

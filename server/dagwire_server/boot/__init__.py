@@ -1,0 +1,1 @@
+"""Reads what the operator has configured, and puts a server together."""

@@ -1,0 +1,157 @@
+"""Puts a server together, and takes it apart in the reverse order."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import uvloop
+
+from dagwire import local
+from dagwire_server.api.auth.secrets import new_token, resolve_token
+from dagwire_server.api.auth.token_cache import Grants
+from dagwire_server.api.grpc_server import GrpcServer
+from dagwire_server.api.health import Health
+from dagwire_server.api.rpc.service import Service
+from dagwire_server.base import logs
+from dagwire_server.base.errors import StartupError
+from dagwire_server.boot import tuning
+from dagwire_server.boot.config import Config
+from dagwire_server.boot.namespace_config import Provisions
+from dagwire_server.boot.saved_policies import save_policy
+from dagwire_server.runtime.namespaces import Namespaces
+from dagwire_server.store.log import StoreError
+from dagwire_server.store.opening import is_postgres_url, open_database, without_password
+
+logger = logging.getLogger(__name__)
+
+
+class Loops:
+    """The tasks that never end by themselves. Without one, a server would only look well."""
+
+    def __init__(self) -> None:
+        self.ended: asyncio.Future[asyncio.Task[None]] = asyncio.Future()
+        """The first that did."""
+
+    def watch(self, tasks: Iterable[asyncio.Task[None]]) -> None:
+        for task in tasks:
+            task.add_done_callback(self._note_end)
+
+    @contextlib.asynccontextmanager
+    async def running(self, loop: Coroutine[None, None, None]) -> AsyncIterator[None]:
+        self.watch([task := asyncio.create_task(loop)])
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    def _note_end(self, task: asyncio.Task[None]) -> None:
+        if not self.ended.done():
+            self.ended.set_result(task)
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    address: str
+    token: str
+    namespaces: Namespaces
+    loops: Loops
+    link: str
+    """Of the web page, if HTTP is served."""
+
+
+def serve(config: Config) -> None:
+    """Serve until SIGTERM or SIGINT. Raises StartupError."""
+    provisions = Provisions(config)
+    logs.log_as_json(provisions.all_secrets)
+    try:
+        uvloop.run(_serve(config, provisions))
+    except StartupError as error:
+        raise StartupError(provisions.all_secrets.mask(str(error))) from None
+
+
+@contextlib.asynccontextmanager
+async def embedded(config: Config) -> AsyncIterator[Server]:
+    """An engine for this process alone, on a socket in a private folder."""
+    provisions = Provisions(config)
+    logs.log_as_text(provisions.all_secrets)
+    with tempfile.TemporaryDirectory(prefix="dagwire-") as folder:
+        listen = f"unix:{folder}/socket"
+        config = replace(config, listen=listen, token=new_token(), resume=False)
+        async with running(config, provisions) as server:
+            yield server
+
+
+@contextlib.asynccontextmanager
+async def running(config: Config, provisions: Provisions) -> AsyncIterator[Server]:
+    """The engines drain while the ports are open, so that workers can still hand in results."""
+    tuning.allow_open_files()
+    token, health, loops = resolve_token(config.token), Health(), Loops()
+    async with contextlib.AsyncExitStack() as stack:
+        if config.health:
+            address = await stack.enter_async_context(health.port(config.health))
+            logger.info("answering health checks", extra={"address": address})
+        database = await open_database(config.store)
+        stack.push_async_callback(database.close)
+        if config.resume and not is_postgres_url(config.store):
+            save_policy(Path(config.store), config.policy)
+        namespaces = Namespaces(database, provisions, config)
+        namespaces.on_open = lambda engine: loops.watch(engine.loops)
+        stack.push_async_callback(namespaces.close)
+        grants = Grants(database.keyring, token)
+        await stack.enter_async_context(loops.running(grants.follow_forever()))
+
+        service = Service(namespaces, grants)
+        grpc_server = GrpcServer(config, service, health)
+        stack.push_async_callback(grpc_server.stop)
+        http_server = None
+        if config.http is not None:
+            from dagwire_server.api.http.server import HttpServer
+
+            http_server = HttpServer(config, grpc_server.address)
+            stack.push_async_callback(http_server.stop)
+
+        stack.push_async_callback(namespaces.shut_down)
+        try:
+            await namespaces.open_known()
+        except StoreError as error:
+            raise StartupError(f"the store is failing: {error}") from None
+        if config.resume:
+            await stack.enter_async_context(loops.running(namespaces.follow_forever()))
+        tuning.tune_interpreter()
+        if http_server:
+            await http_server.start(service)
+        await grpc_server.start()
+        namespaces.on_readiness = health.set_readiness
+        health.set_readiness(namespaces.ready)
+        link = http_server.link if http_server else ""
+        yield Server(grpc_server.address, token, namespaces, loops, link)
+
+
+async def _serve(config: Config, provisions: Provisions) -> None:
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    async with running(config, provisions) as server:
+        where = {"address": server.address, "store": without_password(config.store)}
+        if server.link:
+            where["link"] = server.link
+        if not config.token:
+            where["token_file"] = str(local.token_file())
+        logger.info("serving", extra=where)
+        ended = server.loops.ended
+        ended.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        if ended.done():
+            logger.critical("a bug stops the server", exc_info=ended.result().exception())
+            raise StartupError("the engine stopped: see the log")
+        logger.info("shutting down", extra={"grace_seconds": config.grace_seconds})
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, server.namespaces.stop_waiting)
+    logger.info("stopped")

@@ -1,0 +1,1 @@
+"""How a node makes children, and waits for them."""

@@ -1,0 +1,182 @@
+"""How nodes make children: `for_each`, `until` and sub-graphs.
+
+Each way is a generator. It yields a list of new children, or `JOIN` to wait until all have
+settled, and returns the parent's result. It depends only on the plan and on settled nodes, so
+running it again after a crash or a retry gives the children that the log already has.
+"""
+
+from collections.abc import Generator
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from dagwire_server.base.limits import (
+    CHILDREN_PER_EVENT,
+    COMPUTED_GRAPH_BYTES,
+    GRAPH_DEPTH,
+    over_limit,
+)
+from dagwire_server.base.values import Json, encode, quote
+from dagwire_server.core.ending import failure_of, graph_output, joined
+from dagwire_server.core.records import Error, ErrorKind, NodeState, Result
+from dagwire_server.core.scope import RunScope
+from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import COMPLETED
+from dagwire_server.expr.errors import kind_of
+from dagwire_server.graph.compiler import Compiler, too_deep
+from dagwire_server.graph.faults import Fault, InvalidGraphError
+from dagwire_server.graph.plan import Frame, Grants, Link, Plan, PlannedNode
+from dagwire_server.graph.spec import milliseconds
+
+_DEFAULT_ITERATIONS = 10
+
+
+JOIN = None
+Steps: TypeAlias = Generator[list[PlannedNode] | None, None, Result]
+
+
+class Rules:
+    """What a family's generator and its walk tell each other."""
+
+    def __init__(self) -> None:
+        self.failed_node = ""
+        """The first child whose failure counts."""
+        self.fail_fast = False
+        self.max_parallel = 0
+        self.deadline_ms: float = 0
+
+
+class Grower:
+    """Its generators raise EvaluationError, InvalidValueError and InvalidGraphError."""
+
+    def __init__(
+        self, state: RunState, scope: RunScope, compiler: Compiler, templates: dict[str, Json]
+    ) -> None:
+        self.state = state
+        self.scope = scope
+        self.compiler = compiler
+        self.templates = templates
+        self._planned_templates: dict[tuple[str, Grants, bool], Plan] = {}
+
+    def each(self, parent: PlannedNode, rules: Rules) -> Steps:
+        assert parent.items
+        items, limits = parent.items(self.scope.at(parent)), self.compiler.limits
+        if not isinstance(items, list):
+            message = f"for_each gave {kind_of(items)}, not a list"
+            return Result(error=Error("EXPRESSION_ERROR", message))
+        if len(items) > limits.nodes_per_run and not self.state.nodes[parent.id].children:
+            message = over_limit(
+                "the item count", len(items), limits.nodes_per_run, "nodes_per_run"
+            )
+            return Result(error=Error("LIMIT_EXCEEDED", message))
+        frame = parent.frame or self.scope.top
+        rules.fail_fast, rules.max_parallel = frame.fail_fast, parent.spec.max_parallel
+        for start in range(0, len(items), CHILDREN_PER_EVENT):
+            yield [
+                _copy(parent, index, replace(frame, names={"item": item, "index": index}))
+                for index, item in enumerate(items[start : start + CHILDREN_PER_EVENT], start)
+            ]
+        yield JOIN
+
+        children = [self.state.nodes[f"{parent.id}/{index}"] for index in range(len(items))]
+        outputs = (self._output(c) if c.status == COMPLETED else b"null" for c in children)
+        output = b"[" + joined(outputs, limits, "give less from each item") + b"]"
+        failures = [
+            {"index": index, **error.as_json()}
+            for index, child in enumerate(children)
+            if child.error and (error := self.scope.error(child))
+        ]
+        if rules.failed_node:
+            return Result(output, self._failure_of(self.state.nodes[rules.failed_node]))
+        if children and len(failures) == len(children):
+            first = self._failure_of(children[0])
+            return Result(output, first._replace(message=f"every item failed: {first.message}"))
+        return Result(output, failures=encode(failures) if failures else b"")
+
+    def loop(self, parent: PlannedNode, rules: Rules) -> Steps:
+        assert parent.until
+        frame, previous = parent.frame or self.scope.top, ""
+        most = parent.spec.max_iterations or _DEFAULT_ITERATIONS
+        for iteration in range(most):
+            names = frame.names | {"iteration": iteration}
+            child = _copy(parent, iteration, replace(frame, names=names, previous=previous))
+            yield [child]
+            yield JOIN
+            node, previous = self.state.nodes[child.id], child.id
+            output = self._output(node)
+            if node.status != COMPLETED:
+                return Result(output, self._failure_of(node))
+            if parent.until.holds(self.scope.at(child, child.id)):
+                return Result(output)
+        if parent.spec.on_max == "complete":
+            return Result(output)
+        message = f"until still does not hold after {most:,} iterations: {parent.until.text}"
+        return Result(output, Error("MAX_ITERATIONS", message, ErrorKind.EXHAUSTED))
+
+    def graph(self, parent: PlannedNode, rules: Rules) -> Steps:
+        outer, params = parent.frame or self.scope.top, self.scope.params(parent)
+        if outer.depth == GRAPH_DEPTH:
+            raise too_deep()
+        # Children in the log show that it was accepted once.
+        compiler = (
+            self.compiler.lenient() if self.state.nodes[parent.id].children else self.compiler
+        )
+        computed = not (parent.body or "template" in params)
+        grants = outer.grants.narrowed(params, computed=computed)
+        if parent.body:
+            body = parent.body
+        elif computed:
+            if (size := len(encode(params["graph"]))) > COMPUTED_GRAPH_BYTES:
+                message = f"its size is {size:,}, over the limit of {COMPUTED_GRAPH_BYTES:,}"
+                raise InvalidGraphError(Fault("LIMIT_EXCEEDED", "", message, "use for_each"))
+            body = compiler.granting(grants).compile_body(params["graph"], outer.depth + 1)
+        elif outer.computed:
+            message = f"a computed graph cannot bring in the template {quote(params['template'])}"
+            raise InvalidGraphError(Fault("NOT_ALLOWED", "", message, "write its nodes out"))
+        else:
+            body = self._template(params["template"], grants, compiler)
+        graph, given = body.spec.graph, compiler.input_for(body, params.get("input"))
+        frame = Frame(f"{parent.id}/", given, grants, graph.fail_fast, outer.depth + 1)
+        frame.computed = computed or outer.computed
+        rules.fail_fast, rules.deadline_ms = graph.fail_fast, milliseconds(graph.deadline)
+        yield [_moved(node, parent.id, frame) for node in body.nodes.values()]
+        yield JOIN
+        if rules.failed_node:
+            return Result(error=self._failure_of(self.state.nodes[rules.failed_node]))
+        return Result(graph_output(body, frame, self.state, self.scope, self.compiler.limits))
+
+    def _output(self, child: NodeState) -> bytes:
+        return self.scope.result(child).output if child.sealed else self.scope.text(child.output)
+
+    def _failure_of(self, child: NodeState) -> Error:
+        return failure_of(child, self.scope.error(child))
+
+    def _template(self, name: str, grants: Grants, compiler: Compiler) -> Plan:
+        if (key := (name, grants, compiler.judges)) not in self._planned_templates:
+            body = compiler.for_stored().granting(grants).compile_body(self.templates[name], 1)
+            self._planned_templates[key] = body
+        return self._planned_templates[key]
+
+
+def _copy(parent: PlannedNode, number: int, frame: Frame) -> PlannedNode:
+    assert parent.child
+    inputs = parent.upstream if parent.inputs is None else parent.inputs
+    child_id = f"{parent.id}/{number}"
+    return replace(parent.child, id=child_id, parent=parent.id, frame=frame, inputs=inputs)
+
+
+def _moved(node: PlannedNode, parent_id: str, frame: Frame) -> PlannedNode:
+    """A node of a sub-graph's plan, under the ids that it has in the run."""
+    prefix = frame.prefix
+    return replace(
+        node,
+        id=prefix + node.id,
+        parent=parent_id,
+        frame=frame,
+        plain_sources=[prefix + name for name in node.plain_sources],
+        upstream=[prefix + name for name in node.upstream],
+        successors=[prefix + name for name in node.successors],
+        links=node.links
+        and [Link(prefix + link.source, link.on, link.condition) for link in node.links],
+        needs=node.needs and {prefix + name for name in node.needs},
+    )

@@ -1,0 +1,80 @@
+"""Parents and their children: the one mechanism by which a run grows."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from dagwire_server.base.values import InvalidValueError, encode
+from dagwire_server.core.agent import Agent
+from dagwire_server.core.children.expander import JOIN, Grower, Rules, Steps
+from dagwire_server.core.records import Error, Result
+from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.graph.plan import PlannedNode
+from dagwire_server.graph.spec import milliseconds
+
+_FAULTS_IN_MESSAGE, _FAULTS_IN_OUTPUT = 10, 1000
+
+
+class Family:
+    """A parent's generator, and which of its children are under way."""
+
+    def __init__(self, grower: Grower, parent: PlannedNode) -> None:
+        self.rules = Rules()
+        self.entered = False
+        """Whether the walk has come to the parent. Until then no child is let go."""
+        self.size = 0
+        self.unreleased = 0
+        self._held: deque[str] = deque()
+        self._timeout_ms = milliseconds(parent.spec.timeout)
+        self._joining = False
+        self._steps: Steps
+        if parent.grows == "agent":
+            self._steps = Agent(grower, parent).steps()
+        else:
+            self._steps = getattr(grower, parent.grows)(parent, self.rules)
+
+    @property
+    def time_limit_ms(self) -> float:
+        """The shorter of the parent's timeout and its graph's deadline; 0 if it has neither."""
+        return min(filter(None, (self._timeout_ms, self.rules.deadline_ms)), default=0)
+
+    def step(self, *, replaying: bool = False) -> list[PlannedNode] | Result | None:
+        """New children, the parent's result, or None while it waits for those that it has."""
+        try:
+            while replaying or not (self._joining and self.unreleased):
+                children = next(self._steps)
+                self._joining = children is JOIN
+                if children:
+                    return children
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        except (EvaluationError, InvalidValueError) as error:
+            return Result(error=Error(error.reason, str(error)))
+        except InvalidGraphError as error:
+            return _invalid(error)
+        return None
+
+    def adopt(self, children: list[PlannedNode]) -> None:
+        self.size += len(children)
+        self.unreleased += len(children)
+        self._held.extend(child.id for child in children if not child.upstream)
+
+    def let_go(self, *, everyone: bool) -> Iterator[str]:
+        """The children whose turn has come, of those that wait for no sibling."""
+        most = 0 if everyone else self.rules.max_parallel
+        while self._held and not 0 < most <= self.unreleased - len(self._held):
+            yield self._held.popleft()
+
+
+def _invalid(error: InvalidGraphError) -> Result:
+    """The faults are also the node's output, so that a model can be asked to repair them."""
+    faults = error.faults
+    lines = [
+        f"{f.field}: {f.message} ({f.hint})".removeprefix(": ") for f in faults[:_FAULTS_IN_MESSAGE]
+    ]
+    output = {
+        "faults": [fault._asdict() for fault in faults[:_FAULTS_IN_OUTPUT]],
+        "fault_count": len(faults),
+    }
+    return Result(encode(output), Error("INVALID_GRAPH", "; ".join(lines)))

@@ -1,0 +1,1 @@
+"""What a retry or a fork does again, and what it keeps."""

@@ -1,0 +1,132 @@
+"""What a fork takes over from the earlier run."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.masking import Secrets
+from dagwire_server.base.values import Json, encode, quote
+from dagwire_server.core.commands import Inherit, Inherited
+from dagwire_server.core.questions import SUPPLIED_METADATA, is_supplied
+from dagwire_server.core.records import NodeState
+from dagwire_server.core.retry_fork.coverage import lapsed_approvals
+from dagwire_server.core.retry_fork.retry import acted, in_order, to_redo, top_level
+from dagwire_server.core.routing import Router
+from dagwire_server.core.scope import LostResultError, RunScope
+from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import COMPLETED, SETTLED
+from dagwire_server.expr import EvaluationError, Scope
+from dagwire_server.expr.tokens import template_end
+from dagwire_server.graph.plan import Plan, PlannedNode, with_descendants
+from dagwire_server.graph.spec import RunSpec
+
+_STRING = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
+_INPUT_PATH = re.compile(rf"{_STRING}|(?<![\w.])(input)\b(?:\.(\w+)(?![\w-]))?")
+
+
+def inheritance(
+    plan: Plan,
+    earlier: RunState,
+    earlier_spec: RunSpec,
+    values: Mapping[str, bytes],
+    secrets: Secrets,
+    from_nodes: Collection[str],
+) -> Inherit:
+    """`plan` is the fork's: the same nodes as the earlier run's, with other params or input."""
+    before, after = RunScope(earlier, values, secrets), RunScope(earlier, values, secrets)
+    before.top.input, after.top.input = earlier_spec.input, plan.spec.input
+    new_input = encode(before.top.input) != encode(after.top.input)
+    old_params = {node.id: node.params for node in earlier_spec.graph.nodes}
+    changed = [
+        node_id
+        for node_id, node in plan.nodes.items()
+        if encode(node.spec.params) != encode(old_params[node_id])
+        or (new_input and _as_seen_in(before, node) != _as_seen_in(after, node))
+    ]
+    router = Router(plan, earlier, before)
+    named = top_level(earlier, from_nodes)
+    own, rest = to_redo(plan.nodes, earlier, router, named)
+    redo = own | rest | with_descendants(plan.nodes, changed)
+    void = [name for name in plan.nodes if name not in redo and router.voided(name)]
+    redo |= with_descendants(plan.nodes, void)
+    # An approval stays with the earlier run, which may still act on it, be it after a retry.
+    redo |= with_descendants(plan.nodes, lapsed_approvals(plan.nodes, redo, router.questions))
+    _check_repeats(earlier, plan, own | rest, named, changed)
+
+    def inherit(node: NodeState) -> Inherited:
+        try:
+            output, error, failures, metadata = before.result(node)
+        except LostResultError as lost:
+            raise WrongStateError(str(lost)) from None
+        rest = error, node.skip_reason, failures, values.get(node.sealed, b"")
+        return Inherited(node.id, node.status, output, metadata, *rest)
+
+    kept = in_order(plan.nodes, plan.nodes.keys() - redo)
+    inherited = [inherit(earlier.nodes[node_id]) for node_id in kept]
+    for node in inherited:
+        if is_supplied(earlier.nodes[node.node_id]):
+            node.metadata_json = SUPPLIED_METADATA.encode()
+    return Inherit(inherited)
+
+
+def _check_repeats(
+    earlier: RunState, plan: Plan, redo: set[str], named: Collection[str], changed: Collection[str]
+) -> None:
+    """Refuses to repeat a side effect that is under way, or done inside an unfinished parent."""
+    wanted = with_descendants(plan.nodes, named)
+    different = with_descendants(plan.nodes, changed)
+    for node in filter(acted, earlier.nodes.values()):
+        top = earlier.nodes[node.id.partition("/")[0]]
+        if top.id in wanted:
+            continue
+        if node.status not in SETTLED:
+            problem, instead = "is still running", "wait for it"
+        elif node.status == COMPLETED != top.status and top.id in redo and top.id not in different:
+            problem, instead = "has run", "let the earlier run finish, with a retry if it failed"
+        else:
+            continue
+        raise WrongStateError(
+            f"{quote(node.id)} {problem} and is not idempotent, and the fork would run it again: "
+            f"{instead}, or give `from` as {quote(top.id)} if that is wanted"
+        )
+
+
+def _as_seen_in(scope: RunScope, node: PlannedNode) -> list[bytes | None]:
+    """All that the input can decide about a node."""
+    readers: list[tuple[Callable[[Scope], Json], str]]
+    readers = [
+        (link.condition.evaluate, link.source) for link in node.links or () if link.condition
+    ]
+    readers += [(node.condition.evaluate, "")] if node.condition else []
+    readers += [(node.items, "")] if node.items else []
+    if node.child:
+        # Its children's params cannot be filled in here, but they show what they read.
+        readers.append((lambda within: _input_read_by(node, within.root("input")), ""))
+    elif node.template:
+        readers.append((node.template.render, ""))
+    seen: list[bytes | None] = []
+    for read, source in readers:
+        try:
+            seen.append(encode(read(scope.at(node, source))))
+        except EvaluationError:
+            seen.append(None)
+    return seen
+
+
+def _input_read_by(node: PlannedNode, given: dict[str, Json]) -> Json:
+    """The members of the input that its expressions name, or all of it if one takes it whole."""
+    paths = (path for text in _expressions(node) for path in _INPUT_PATH.finditer(text))
+    keys = {path[2] for path in paths if path[1]}
+    return given if None in keys else {key: given[key] for key in sorted(keys & given.keys())}
+
+
+def _expressions(node: PlannedNode) -> Iterator[str]:
+    if isinstance(node.spec.until, str):
+        yield node.spec.until
+    for hole in node.template.holes if node.template else ():
+        assert node.template
+        text = node.template.skeleton
+        for step in hole:
+            text = text[step]
+        for opening in re.finditer(r"\$\{\{", text):
+            yield text[opening.end() : template_end(text, opening.end())]

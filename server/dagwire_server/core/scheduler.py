@@ -1,0 +1,437 @@
+"""Moves a run's nodes on, each in its turn.
+
+A new run, a recovered one and a retried one start alike: from a state, with a walk down from the
+roots that passes over whatever has already settled. So the log need hold nothing about scheduling.
+"""
+
+from collections import deque
+from functools import partial
+
+from dagwire_server.base.limits import FREE_WORKER_LOSSES, STEP_NODES, over_limit
+from dagwire_server.base.values import quote
+from dagwire_server.core import approvals
+from dagwire_server.core.attempts import Attempts
+from dagwire_server.core.budget import Spending
+from dagwire_server.core.children.expander import Grower
+from dagwire_server.core.children.group import Family
+from dagwire_server.core.commands import (
+    AttemptEnded,
+    AttemptSpent,
+    Failure,
+    Instruction,
+    LookedUp,
+    interrupted,
+)
+from dagwire_server.core.ending import failure_of
+from dagwire_server.core.journal import Journal
+from dagwire_server.core.lingering import Lingering
+from dagwire_server.core.lookups import Lookups
+from dagwire_server.core.ready import Ready, lane_of
+from dagwire_server.core.records import Answer, Error, NodeState, Result, Stop
+from dagwire_server.core.routing import Router
+from dagwire_server.core.stops import doom_of, over_budget
+from dagwire_server.core.transitions import (
+    COMPLETED,
+    PENDING,
+    RUN_PAUSED,
+    RUN_WAITING,
+    RUNNING,
+    SETTLED,
+    WAITING,
+)
+from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.plan import Plan, PlannedNode
+
+
+class ReplayError(Exception):
+    def __init__(self, node_id: str, cause: Error) -> None:
+        message = f"the children of {quote(node_id)} cannot be made again: {cause.message}"
+        self.error = Error(cause.reason, message)
+
+
+class Walk:
+    def __init__(
+        self,
+        plan: Plan,
+        grower: Grower,
+        journal: Journal,
+        instructions: list[Instruction],
+        lingering: Lingering,
+    ) -> None:
+        state, limits = grower.state, grower.compiler.limits
+        self.ready = Ready()
+        self.failed_node = ""
+        self.router = Router(plan, state, grower.scope)
+        self.attempts = Attempts(
+            plan, state, journal, grower.scope, limits, instructions, lingering
+        )
+        self.lookups: Lookups | None = None
+        self._planned = plan.nodes
+        self._state = state
+        self._grower = grower
+        self._journal = journal
+        self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
+        """For each node that has not let its successors go: how many nodes it still waits for."""
+        self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
+        self._families: dict[str, Family] = {}
+        self._lingering = lingering
+        self._spending: Spending | None = None
+        if (budget := state.budget) and (budget.tokens, budget.cost) != (None, None):
+            self._spending = Spending(state, budget)
+
+    def pick_up(self) -> None:
+        """Take over what an earlier walk left."""
+        for node_id in [*self._state.failures]:
+            if node_id in self._planned:
+                self._note_failure(self._state.nodes[node_id])
+        self.attempts.count_outputs()
+        for node in self._state.nodes.values():
+            if node.status == WAITING:
+                self.attempts.set_timer(node)
+            elif node.status == RUNNING and node.approval and node.approval.answer:
+                approvals.conclude(self._journal, node, node.approval.answer)
+                self._follow_up(node)
+            elif node.status == RUNNING and node.assigned:
+                self.attempts.adopt(node)
+                if self._spending:
+                    self._spending.begin(node)
+            elif node.status == RUNNING and not self._planned[node.id].grows:
+                message = "the server stopped while the attempt was running"
+                self.attempts.charge_lost_call(self._planned[node.id], node)
+                self.attempts.fail(node, interrupted(message))
+                self._follow_up(node)
+
+    def advance(self, now: int) -> None:
+        """A slice ends after an expression, which may be slow: only the caller has a clock."""
+        state, planned, unblocked = self._state, self._planned, self.unblocked
+        full_batches = len(self._journal.batches)
+        for _ in range(STEP_NODES):
+            if not state.unsettled or len(self._journal.batches) > full_batches:
+                return
+            if unblocked:
+                self._consider(node := planned[unblocked.popleft()])
+            elif (due := self.attempts.next_due()) is not None and due <= now:
+                self._wake(node := planned[self.attempts.pop_timer()])
+            else:
+                return
+            if node.evaluates:
+                return
+
+    def start_ready(self, node_ids: list[str], worker_id: str) -> None:
+        for node_id in node_ids:
+            if self.ready.remove(node_id):
+                self._start(self._planned[node_id], worker_id)
+
+    def end_attempt(self, node: NodeState, ended: AttemptEnded) -> None:
+        if ended.failure:
+            self.attempts.fail(node, ended.failure, ended.output_json, ended.metadata_json)
+        else:
+            self.attempts.complete(node, ended.output_json, ended.metadata_json)
+        self._follow_up(node)
+
+    def charge(self, node: NodeState, report: AttemptSpent) -> None:
+        self._journal.spent(node, report.attempt, report.usage)
+        if self._spending and (error := self._spending.runaway_error(node, report.usage)):
+            self.attempts.abort(node)
+            self.attempts.fail(node, Failure(error.reason, error.message, retryable=False))
+            self._follow_up(node)
+
+    def end_look_up(self, answer: LookedUp) -> None:
+        node_id = answer.look_up.node_id
+        if not self.lookups or self.lookups.under_way.get(node_id) is not answer.look_up:
+            return
+        self.lookups.end(node_id, missed=not answer.found)
+        may_start = (
+            self._state.nodes[node_id].status == PENDING and self._state.status != RUN_PAUSED
+        )
+        if answer.found and may_start:
+            self._start(self._planned[node_id], cached=answer.found)
+        elif may_start:
+            self.unblocked.append(node_id)
+
+    def answer(self, node: NodeState, answer: Answer) -> None:
+        self.stir()
+        approvals.settle(self._journal, node, answer)
+        self._follow_up(node)
+
+    def cancel(self, node: NodeState, message: str) -> None:
+        self.stir()
+        if node.children and node.status == WAITING:
+            if not node.stop:
+                self.stop(Stop(Error("CANCELLED", message), cancelled=True, forced=False), node)
+            return
+        if node.status == RUNNING:
+            self.attempts.abort(node)
+        self.ready.remove(node.id)
+        self._journal.cancelled(node, message)
+        self._follow_up(node)
+
+    def stop(self, stop: Stop, parent: NodeState | None = None) -> None:
+        """The walk then cancels each node in its turn, so clean-up still comes last."""
+        self.stir()
+        self._journal.stopping(stop, parent)
+        self.look_again(parent)
+
+    def look_again(self, parent: NodeState | None = None) -> None:
+        under = [parent.id] if parent else [*self._blockers]
+        for node_id in under if parent else ():
+            under += self._state.nodes[node_id].children or ()
+        self.unblocked.extend(node_id for node_id in under if self._blockers.get(node_id) == 0)
+
+    def graft(self, added: dict[str, PlannedNode]) -> None:
+        """Take in the nodes that an open run was sent."""
+        for node_id, node in added.items():
+            awaited = sum(source in self._blockers or source in added for source in node.upstream)
+            self._blockers[node_id] = awaited
+            if not awaited:
+                self.unblocked.append(node_id)
+            for source in node.upstream:
+                if source not in added:
+                    self._planned[source].successors.append(node_id)
+            for link in node.links or ():
+                if link.source not in added and link.on != "completed":
+                    self._planned[link.source].handled |= {link.on}
+        self._planned |= added
+
+    def stir(self) -> None:
+        if self._state.status == RUN_WAITING:
+            self._journal.run_resumed()
+
+    def _consider(self, planned: PlannedNode) -> None:
+        """Move on a node that waits for no other. Considering one twice does no harm."""
+        node = self._state.nodes[planned.id]
+        if node.status in SETTLED:
+            self._release(planned)
+        elif planned.grows and node.status != PENDING:
+            self._grow(planned, node)
+        elif self._state.stopping and (stop := self.doom(node)):
+            if not (stop.draining and node.status == RUNNING):
+                self._drop(planned, node, stop)
+        elif node.status == PENDING:
+            try:
+                skip = self.router.decide(planned)
+            except EvaluationError as error:
+                self._fail_to_evaluate(node, error)
+                return
+            if skip:
+                self._journal.skipped(node, *skip)
+                self._follow_up(node)
+            else:
+                self._offer(planned)
+        elif node.status == WAITING and node.error and node.due <= self._journal.now:
+            self._offer(planned)
+
+    def _wake(self, planned: PlannedNode) -> None:
+        node = self._state.nodes[planned.id]
+        self.stir()
+        if planned.grows:
+            self._grow(planned, node)
+        elif node.error:
+            self._offer(planned)
+        elif planned.type:
+            self.attempts.end_timer(planned, planned.type, node)
+            self._follow_up(node)
+
+    def _offer(self, planned: PlannedNode) -> None:
+        # What is not offered stays as it is: for a resume, or for a server that has its plugin.
+        if not planned.type or self._state.status == RUN_PAUSED:
+            return
+        takes_slot = planned.type.needs_slot and not planned.grows
+        if self.attempts.is_dry or not (takes_slot or planned.keys):
+            self._start(planned)
+            return
+        self.stir()
+        node, lingering = self._state.nodes[planned.id], self._lingering
+        if lingering.handlers and (
+            lingering.awaited or (planned.keys and node.id in lingering.handlers)
+        ):
+            lingering.deferred.append(node.id)
+            return
+        if planned.spec.cache and takes_slot and node.status == PENDING:
+            if self.lookups is None:
+                self.lookups = Lookups(self.attempts.instructions)
+            make_query = partial(self.attempts.cache_query, planned, planned.type)
+            if not self.lookups.has_missed(node.id, make_query):
+                return
+        runs_alone = node.worker_losses >= FREE_WORKER_LOSSES
+        try:
+            lane = lane_of(
+                planned, takes_slot, self._planned, self._grower.scope, runs_alone=runs_alone
+            )
+        except EvaluationError as error:
+            self._fail_to_evaluate(node, error)
+        else:
+            self.ready.add(planned, lane)
+
+    def _fail_to_evaluate(self, node: NodeState, error: EvaluationError) -> None:
+        self.attempts.fail(node, Failure(error.reason, str(error), retryable=False))
+        self._follow_up(node)
+
+    def _start(
+        self, planned: PlannedNode, worker_id: str = "", cached: Result | None = None
+    ) -> None:
+        state, node = self._state, self._state.nodes[planned.id]
+        if state.stopping and self.doom(node):
+            self.unblocked.append(node.id)
+        elif state.budget and (stop := over_budget(node.id, self._planned, state)):
+            self.stop(stop)
+        elif cached:
+            self.attempts.reuse(node, cached)
+            self._follow_up(node)
+        elif planned.type:
+            spending = self._spending if planned.type.may_spend and not planned.grows else None
+            if spending and not spending.admits(node):
+                return
+            self.attempts.start(planned, planned.type, node, worker_id)
+            if spending and node.status == RUNNING:
+                spending.begin(node)
+            if planned.grows and node.status not in SETTLED:
+                self._grow(planned, node)
+            else:
+                self._follow_up(node)
+
+    def _grow(self, planned: PlannedNode, node: NodeState) -> None:
+        family = self._family(planned)
+        # Looked at on every visit, lest work that is always ready keep the timer from ringing.
+        limit_ms = family.time_limit_ms
+        overdue = 0 < limit_ms * 1000 <= self._journal.now - node.start_time + 1
+        if overdue and node.children and not node.stop:
+            error = Error("TIMEOUT", f"it took longer than its limit of {limit_ms:,.0f} ms")
+            self.stop(Stop(error, cancelled=False, forced=False), node)
+        stop = (node.stop or self.doom(node)) if self._state.stopping else None
+        step = None if stop else family.step()
+        if isinstance(step, list):
+            self._add_children(node, family, step)
+        if not family.entered and node.children:
+            family.entered = True
+            if family.time_limit_ms:
+                self.attempts.set_deadline(node, family.time_limit_ms)
+        self._let_go(family, everyone=bool(stop))
+        if stop and not family.unreleased:
+            self._end_stopped(node, stop)
+        elif isinstance(step, Result):
+            self.attempts.conclude(node, step)
+            self._follow_up(node)
+
+    def _add_children(self, node: NodeState, family: Family, children: list[PlannedNode]) -> None:
+        count = len(self._state.nodes) + len(children)
+        limit = self._grower.compiler.limits.nodes_per_run
+        if count <= limit:
+            self._journal.extended(node, children)
+            self._adopt(family, children)
+            self.unblocked.append(node.id)
+            return
+        error = Error("LIMIT_EXCEEDED", over_limit("the node count", count, limit, "nodes_per_run"))
+        if node.children:
+            self.stop(Stop(error, cancelled=False, forced=False), node)
+        else:
+            self.attempts.conclude(node, Result(error=error))
+            self._follow_up(node)
+
+    def _end_stopped(self, node: NodeState, stop: Stop) -> None:
+        if stop is node.stop and not stop.cancelled:
+            self.attempts.conclude(node, Result(error=stop.error))
+        else:
+            self._journal.cancelled(node, stop.error.message)
+        self._follow_up(node)
+
+    def _family(self, planned: PlannedNode) -> Family:
+        if planned.id not in self._families:
+            self._families[planned.id] = Family(self._grower, planned)
+        return self._families[planned.id]
+
+    def _adopt(self, family: Family, children: list[PlannedNode]) -> None:
+        family.adopt(children)
+        for child in children:
+            self._planned[child.id] = child
+            self._blockers[child.id] = len(child.upstream) or 1
+
+    def _let_go(self, family: Family, *, everyone: bool = False) -> None:
+        for child_id in family.let_go(everyone=everyone):
+            self._blockers[child_id] = 0
+            self.unblocked.append(child_id)
+
+    def recall_children(self) -> None:
+        """Make again the children that the state has, and add them to the plan."""
+        # Parents come before their children, and a completed one is never looked into again.
+        for node in self._state.nodes.values():
+            if node.children and node.status != COMPLETED and node.id in self._planned:
+                family = self._family(self._planned[node.id])
+                while family.size < len(node.children):
+                    children = family.step(replaying=True)
+                    if isinstance(children, Result) and children.error:
+                        raise ReplayError(node.id, children.error)
+                    if not isinstance(children, list) or children[-1].id not in self._state.nodes:
+                        raise ReplayError(node.id, Error("INTERNAL", "the log has others"))
+                    self._adopt(family, children)
+
+    def _follow_up(self, node: NodeState) -> None:
+        if self._spending:
+            self.unblocked.extend(self._spending.update(node))
+        if node.status in SETTLED:
+            if node.status != COMPLETED and node.id in self._state.failures:
+                self._note_failure(node)
+            if node.children and not node.start_time:
+                # It was retried, and has ended without starting again, so they never will.
+                for child in map(self._state.nodes.__getitem__, node.children):
+                    if child.status not in SETTLED:
+                        self.cancel(child, "its parent did not start again")
+            self._release(self._planned[node.id])
+        elif node.error and self._state.stopping:
+            self.unblocked.append(node.id)
+
+    def _release(self, planned: PlannedNode) -> None:
+        # A node that was cancelled early holds its successors until its own turn has come.
+        blockers = self._blockers
+        if blockers.get(planned.id) != 0:
+            return
+        del blockers[planned.id]
+        for successor in planned.successors:
+            blockers[successor] = count = blockers[successor] - 1
+            if not count:
+                self.unblocked.append(successor)
+        if planned.grows:
+            self._families.pop(planned.id, None)
+        if planned.parent:
+            family = self._families[planned.parent]
+            family.unreleased -= 1
+            self._let_go(family)
+            if not family.unreleased:
+                self.unblocked.append(planned.parent)
+
+    def _note_failure(self, node: NodeState) -> None:
+        state, parent_id = self._state, self._planned[node.id].parent
+        family = self._families.get(parent_id)
+        first = family.rules.failed_node if family else self.failed_node
+        if first or (parent_id and not family) or not self.router.fails_run(node.id):
+            return
+        stop = Stop(failure_of(node), cancelled=False, forced=False)
+        if family:
+            family.rules.failed_node, parent = node.id, state.nodes[parent_id]
+            if family.rules.fail_fast and parent.status == WAITING and not parent.stop:
+                self.stop(stop, parent)
+        else:
+            self.failed_node = node.id
+            if state.spec.graph.fail_fast and not state.stop:
+                self.stop(stop)
+
+    def _drop(self, planned: PlannedNode, node: NodeState, stop: Stop) -> None:
+        skip = None
+        if (
+            node.status == PENDING
+            and not node.children
+            and (planned.frame or self._grower.scope.top).fail_fast
+        ):
+            family = self._families.get(planned.parent)
+            skip = self.router.cut_by(
+                planned, family.rules.failed_node if family else self.failed_node
+            )
+        if skip:
+            self.ready.remove(node.id)
+            self._journal.skipped(node, *skip)
+            self._release(planned)
+        else:
+            self.cancel(node, stop.error.message)
+
+    def doom(self, node: NodeState) -> Stop | None:
+        return doom_of(node.id, self._planned, self._state)

@@ -1,0 +1,1 @@
+"""What a replica does about the others that share its database."""

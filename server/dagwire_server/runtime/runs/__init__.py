@@ -1,0 +1,1 @@
+"""Runs in memory: loading them, sending them commands, and committing their events."""

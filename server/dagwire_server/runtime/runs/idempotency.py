@@ -1,0 +1,48 @@
+"""Request ids: what makes two requests the same."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+
+import msgspec
+
+from dagwire_server.base.errors import RequestIdReusedError
+from dagwire_server.base.values import quote
+from dagwire_server.store.log import Receipt
+
+# The order of an object's keys means nothing, and many languages cannot even keep it.
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+def fingerprint(content: object) -> bytes:
+    return hashlib.sha256(_encode_sorted(content)).digest()
+
+
+def receipt_for(request_id: str, content: object, subject: str = "") -> Receipt:
+    return Receipt(request_id, fingerprint(content), subject)
+
+
+def check_same(holder: Receipt, receipt: Receipt) -> Receipt:
+    """`holder` has the request id. It is given back if it stands for the same request."""
+    if holder.fingerprint != receipt.fingerprint:
+        # The server may have put lines of its own before what the caller sent.
+        given = receipt.request_id.rpartition("\n")[2]
+        message = f"request_id {quote(given)} was already used for other content"
+        raise RequestIdReusedError(message)
+    return holder
+
+
+class Claims:
+    """The request ids of commands that have no receipt in the store yet, but may soon."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, asyncio.Event] = {}
+
+    async def take(self, request_id: str) -> Callable[[], None]:
+        """Wait for the id to be free. Gives what frees it again."""
+        if not request_id:
+            return lambda: None
+        while held := self._held.get(request_id):
+            await held.wait()
+        self._held[request_id] = asyncio.Event()
+        return lambda: self._held.pop(request_id).set()

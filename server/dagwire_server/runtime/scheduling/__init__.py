@@ -1,0 +1,1 @@
+"""Which ready nodes start, where, and when."""

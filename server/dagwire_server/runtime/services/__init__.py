@@ -1,0 +1,1 @@
+"""Submission, templates, schedules and retention."""

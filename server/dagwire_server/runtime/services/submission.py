@@ -1,0 +1,297 @@
+"""How runs begin: from a document, a template or an earlier run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import msgspec
+
+from dagwire.v1.graph_pb2 import TaskGraph
+from dagwire_server.base.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    NotPermittedError,
+    OverloadedError,
+)
+from dagwire_server.base.limits import INLINE_PARSE_BYTES, over_limit
+from dagwire_server.base.masking import Secrets
+from dagwire_server.base.values import Json, decode, encode, quote
+from dagwire_server.core.commands import Extend
+from dagwire_server.core.machine import Machine
+from dagwire_server.core.questions import FORKED_FROM
+from dagwire_server.core.retry_fork.fork import inheritance
+from dagwire_server.core.retry_fork.retry import find_node
+from dagwire_server.core.sealed import whole_spec
+from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.graph.compiler import Compiler
+from dagwire_server.graph.faults import Fault, InvalidGraphError
+from dagwire_server.graph.plan import Plan
+from dagwire_server.graph.spec import SUBMITTER, RunSpec
+from dagwire_server.graph.text import parse_json_field
+from dagwire_server.runtime import clock
+from dagwire_server.runtime.runs.history import History
+from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
+from dagwire_server.runtime.runs.run import Standing
+from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.workers.types import WorkerTypes
+from dagwire_server.store.log import Receipt, Store
+from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
+from dagwire_server.telemetry.observer import Observer
+
+STARTER = "dagwire.starter"
+"""The label by which a token with the role `start` owns a run."""
+
+_Result = TypeVar("_Result")
+_Prepared: TypeAlias = tuple[Machine, bytes]
+
+
+class Submission(NamedTuple):
+    source: str | TaskGraph
+    input_json: str = ""
+    dry_outputs: dict[str, Json] | None = None
+    submitter: str = ""
+    traceparent: str = ""
+    starter: str = ""
+    is_saved: bool = False
+    """Whether its source is a template's, which was accepted when it was saved."""
+    latest_only: bool = False
+    """Whether a template's older versions are refused."""
+
+    async def read(self, reader: Callable[[], _Result]) -> _Result:
+        """Call a function that reads this submission: off the event loop, if it is large."""
+        source = self.source
+        size = len(source) if isinstance(source, str) else source.ByteSize()
+        may_have_aliases = isinstance(source, str) and "&" in source and "*" in source
+        if size + len(self.input_json) <= INLINE_PARSE_BYTES and not may_have_aliases:
+            return reader()
+        return await asyncio.to_thread(reader)
+
+
+class Fork(NamedTuple):
+    run_id: str
+    from_nodes: tuple[str, ...]
+    params_json: Mapping[str, str]
+    input_json: str
+
+
+class Started(NamedTuple):
+    """A run that is on disk."""
+
+    run_id: str
+    spec: RunSpec
+    standing: Standing
+
+
+class Intake:
+    def __init__(
+        self,
+        store: Store,
+        history: History,
+        residents: Residents,
+        worker_types: WorkerTypes,
+        compiler: Compiler,
+        secrets: Secrets,
+        observer: Observer,
+    ) -> None:
+        self._store = store
+        self._library = store.library
+        self._worker_types = worker_types
+        self._history = history
+        self._residents = residents
+        self._compiler = compiler
+        self._secrets = secrets
+        self._observer = observer
+
+    async def submit(self, submission: Submission, request_id: str) -> Started:
+        self._residents.check_available()
+        plan = await self.check(submission)
+        plan.spec.trace = self._observer.begin_trace(submission.traceparent)
+
+        def prepare() -> tuple[Machine, bytes, Receipt | None]:
+            # Not its templates, whose latest versions may change before a resend.
+            content = plan.spec.graph, plan.spec.input, plan.spec.dry_outputs
+            return *self._begin(plan), receipt_for(request_id, content) if request_id else None
+
+        return await self._admit(*await submission.read(prepare))
+
+    async def submit_template(
+        self,
+        wanted: TemplateRef,
+        submission: Submission,
+        request_id: str,
+        schedule: ScheduleRecord | None = None,
+    ) -> Started:
+        """`submission` has all but the source."""
+
+        async def prepare() -> _Prepared:
+            latest = TemplateRef(wanted.name)
+            template = await self._library.read_template(
+                latest if submission.latest_only else wanted
+            )
+            if wanted.version not in (0, template.version):
+                raise NotPermittedError(
+                    f"the role start submits only the latest version of {quote(wanted.name)}: "
+                    "leave out the version"
+                )
+            whole = submission._replace(source=template.document, is_saved=True)
+            plan = await self.check(whole)
+            plan.spec.trace = self._observer.begin_trace(submission.traceparent)
+            plan.spec.origin |= {
+                "dagwire.template": template.name,
+                "dagwire.template_version": str(template.version),
+                **({"dagwire.schedule": schedule.name} if schedule else {}),
+            }
+            if schedule and schedule.author:
+                plan.spec.authors = (schedule.author,)
+            return await whole.read(lambda: self._begin(plan))
+
+        given = parse_json_field(submission.input_json, "input_json", self._compiler.limits)
+        content = schedule.name if schedule else ("template", wanted, given, submission.dry_outputs)
+        return await self._start_once(prepare, receipt_for(request_id, content))
+
+    async def fork(self, fork: Fork, request_id: str, submitter: str, traceparent: str) -> Started:
+        async def prepare() -> _Prepared:
+            earlier, values = await self._history.load(fork.run_id)
+            spec = whole_spec(earlier, values, self._secrets)
+            plan = await asyncio.to_thread(self._plan_fork, fork, earlier, spec)
+            plan.spec.origin |= _label_for(submitter)
+            plan.spec.trace = self._observer.begin_trace(traceparent)
+            await self.pin_templates(plan)
+            return await asyncio.to_thread(self._begin_fork, plan, fork, earlier, spec, values)
+
+        return await self._start_once(prepare, receipt_for(request_id, ("fork", fork)))
+
+    async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
+        source, input_json, dry_outputs, submitter, *_ = submission
+
+        def compile_source() -> Plan:
+            compiler = self._compiler.for_run(dry=dry_outputs is not None)
+            compiler = compiler.for_stored() if submission.is_saved else compiler
+            return compiler.compile(source, input_json, input_is_complete=input_is_complete)
+
+        known = self._worker_types.version
+        try:
+            plan = await submission.read(compile_source)
+        except InvalidGraphError:
+            # A worker may have just announced its types to another replica.
+            if self._store.cluster:
+                await self._worker_types.refresh()
+            if self._worker_types.version == known:
+                raise
+            plan = await submission.read(compile_source)
+        if dry_outputs is not None:
+            for node_id in dry_outputs:
+                if node_id.partition("/")[0] not in plan.nodes and not plan.spec.graph.open:
+                    raise InvalidRequestError(f"dry_run: the graph has no node {quote(node_id)}")
+            plan.spec.dry_outputs, plan.spec.origin = dry_outputs, {"dagwire.dry_run": "true"}
+        plan.spec.origin |= _label_for(submitter)
+        if submission.starter:
+            plan.spec.origin[STARTER] = submission.starter
+        if plan.templates:
+            await self.pin_templates(plan)
+        return plan
+
+    async def pin_templates(self, plan: Plan) -> None:
+        """Copy in the templates that it names, and that they name, so that the log stands alone."""
+        pinned, wanted = plan.spec.templates, [*plan.templates]
+        while wanted:
+            if (name := wanted.pop()) in pinned:
+                continue
+            base, _, version = name.partition("@")
+            try:
+                saved = await self._library.read_template(TemplateRef(base, int(version or 0)))
+            except NotFoundError as error:
+                raise InvalidGraphError(
+                    Fault("UNKNOWN_TEMPLATE", "", str(error), "save it first")
+                ) from None
+            compile_saved = partial(
+                self._compiler.for_run(dry=plan.spec.is_dry).for_stored().compile_body,
+                saved.document,
+                1,
+            )
+            body = await Submission(saved.document).read(compile_saved)
+            pinned[name] = decode(encode(body.spec.graph))
+            wanted += body.templates
+
+    async def _start_once(
+        self, prepare: Callable[[], Awaitable[_Prepared]], receipt: Receipt
+    ) -> Started:
+        """For a plan that is looked up, and may have changed or gone by the time of a resend."""
+        self._residents.check_available()
+        if earlier := await self._store.find_receipt(receipt.request_id):
+            return await self._rejoin(earlier, receipt)
+        return await self._admit(*await prepare(), receipt if receipt.request_id else None)
+
+    async def _admit(self, machine: Machine, plan: bytes, receipt: Receipt | None) -> Started:
+        residents, limit = self._residents, self._compiler.limits.unfinished_nodes
+        residents.check_available()
+        run = residents.wrap(machine, plan)
+        if residents.weight and (work := residents.weight + run.weight) > limit:
+            earlier = await self._store.find_receipt(receipt.request_id) if receipt else None
+            if not earlier:
+                message = over_limit("the unfinished work", work, limit, "unfinished_nodes")
+                raise OverloadedError(f"{message}: submit again later")
+        else:
+            residents.keep(run)
+            earlier = await run.next_commit(receipt and Receipt(*receipt[:2], run.id))
+        if earlier and receipt:
+            return await self._rejoin(earlier, receipt)
+        return Started(run.id, machine.state.spec, run.standing)
+
+    async def _rejoin(self, earlier: Receipt, receipt: Receipt) -> Started:
+        state = await self._history.view(check_same(earlier, receipt).subject)
+        if state.status not in RUN_ENDED and not self._store.cluster:
+            async with self._residents.visit(state.run_id):
+                pass  # An embedded engine resumes only the runs that it is asked for.
+        return Started(state.run_id, state.spec, Standing.of(state))
+
+    def _begin(self, plan: Plan) -> _Prepared:
+        state = RunState(clock.new_run_id(), plan.spec)
+        machine = self._residents.machine(plan, state, {})
+        return machine, machine.stored_plan()
+
+    def _plan_fork(self, fork: Fork, earlier: RunState, spec: RunSpec) -> Plan:
+        limits, nodes = self._compiler.limits, {node.id: node for node in spec.graph.nodes}
+        for node_id, text in fork.params_json.items():
+            if find_node(earlier, node_id).id not in nodes:
+                raise InvalidRequestError(
+                    f"{quote(node_id)} is a child: change its parent's params"
+                )
+            params = _override(nodes[node_id].params, parse_json_field(text, "params_json", limits))
+            nodes[node_id] = msgspec.structs.replace(nodes[node_id], params=params)
+        document = encode(msgspec.structs.replace(spec.graph, nodes=[*nodes.values()]))
+        given = _override(spec.input, parse_json_field(fork.input_json, "input_json", limits))
+
+        plan = (
+            self._compiler.for_run(dry=spec.is_dry)
+            .for_stored()
+            .compile(document.decode(), encode(given).decode())
+        )
+        plan.spec.templates, plan.spec.dry_outputs = dict(spec.templates), spec.dry_outputs
+        plan.spec.origin = spec.origin | {FORKED_FROM: earlier.run_id}
+        for label in ("dagwire.schedule", SUBMITTER, STARTER):
+            plan.spec.origin.pop(label, None)
+        plan.spec.authors = (*sorted(earlier.authors),)
+        return plan
+
+    def _begin_fork(
+        self, plan: Plan, fork: Fork, earlier: RunState, spec: RunSpec, values: dict[str, bytes]
+    ) -> _Prepared:
+        inherited = inheritance(plan, earlier, spec, values, self._secrets, fork.from_nodes)
+        machine, stored = self._begin(plan)
+        machine.handle(inherited, clock.now())
+        if spec.graph.open and not earlier.is_open:
+            machine.handle(Extend(None, close=True), clock.now())
+        return machine, stored
+
+
+def _label_for(submitter: str) -> dict[str, str]:
+    return {SUBMITTER: submitter} if submitter else {}
+
+
+def _override(old: Json, new: Json) -> Json:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | new
+    return old if new is None else new

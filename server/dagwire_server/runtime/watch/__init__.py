@@ -1,0 +1,1 @@
+"""Cursors over the log, and how commits wake them."""

@@ -1,0 +1,181 @@
+"""What the runtime asks of a database."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+
+import msgspec
+
+from dagwire.v1.engine_pb2 import RunStatus
+from dagwire.v1.events_pb2 import WorkflowEvent
+
+if TYPE_CHECKING:
+    from dagwire_server.store.cluster import Cluster
+    from dagwire_server.store.limiter import Ticket, Verdict
+    from dagwire_server.store.metadata import Library
+
+
+class StoreError(Exception):
+    """The database failed. If it was writing, the write may or may not have landed."""
+
+
+def run_id_prefix(time: int) -> str:
+    """A run's id starts with its time, so the order of ids is the order of age."""
+    return f"{time:013x}"
+
+
+class RunRecord(msgspec.Struct, gc=False):
+    """A run's row in listings."""
+
+    run_id: str
+    name: str
+    labels: Mapping[str, str]
+    status: RunStatus.ValueType
+    node_count: int
+    start_time: int
+    end_time: int
+    wake_time: int | None
+    """When the run next needs to be in memory: 0 for now, None for not until it is asked for."""
+
+
+class Receipt(NamedTuple):
+    """Remembers a request, so that sending it again changes nothing."""
+
+    request_id: str
+    fingerprint: bytes
+    subject: str = ""
+    """The run that it is about, and is deleted with, or else its result."""
+
+
+class LogEntry(msgspec.Struct, gc=False):
+    """One batch of one run's events."""
+
+    run_id: str
+    first_sequence: int
+    last_sequence: int
+    ends_run: bool
+    events: bytes
+    name: str
+    labels: Mapping[str, str]
+    position: int = 0
+    """Its place among the entries of all runs, in the order of their commits."""
+
+
+class Append(msgspec.Struct, gc=False):
+    """One run's share of a commit. It lands whole, or not at all."""
+
+    run_id: str
+    entries: list[LogEntry]
+    values: Mapping[str, bytes]
+    record: RunRecord | None
+    """Set if it has changed."""
+    plan: bytes | None
+    """Set in a run's first append."""
+    receipts: Sequence[Receipt]
+    approvals: Mapping[str, WorkflowEvent | None] = {}
+    """By node id: a request to put in the inbox, or None to take one out."""
+    releasing: Collection[str] = ()
+    """The nodes that give back their concurrency keys, if they have any."""
+    types: Collection[str] | None = None
+    """Set if they have changed: the node types that a replica needs to take the run over."""
+    hands_over: bool = False
+    """With this append the replica gives up the run, for any other to claim."""
+
+    @property
+    def writes(self) -> bool:
+        changes = self.entries or self.record or self.receipts or self.types or self.hands_over
+        return bool(changes or self.releasing)
+
+
+Outcome: TypeAlias = Receipt | StoreError | None
+"""None if the append landed. A new run whose request id was taken gets the earlier receipt, and an
+append that can never land, as when another writer has its sequence or its run, gets an error of
+its own.
+"""
+
+
+class Page(NamedTuple):
+    entries: list[LogEntry]
+    more: bool
+
+
+class RunFilter(NamedTuple):
+    status: int = 0
+    name: str = ""
+    labels: Mapping[str, str] = {}
+
+
+class Store(Protocol):
+    """One namespace's runs.
+
+    Every method raises StoreError if the database fails. Reads see only what is committed.
+    """
+
+    @property
+    def library(self) -> "Library": ...
+
+    @property
+    def cluster(self) -> "Cluster | None":
+        """None if this server has the store to itself."""
+
+    async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
+        """Commit durably, and set each entry's `position`. One call runs at a time.
+
+        With `resend`, the same appends failed before, and any that landed are not added again.
+        """
+
+    async def admit(self, tickets: Sequence["Ticket"], now: int) -> list["Verdict"]:
+        """Apply `gates.judge` to the tickets' keys and save what it decides, as one step.
+
+        Each admitted node holds its concurrency key until an append is `releasing` it. A store that
+        has a cluster goes by its own clock, and admits nothing for another replica's run.
+        """
+
+    async def head(self) -> int:
+        """The highest position that an entry has had, or 0."""
+
+    async def horizon(self) -> int:
+        """The highest position of an entry that has expired, or 0."""
+
+    async def read_plan(self, run_id: str) -> bytes | None: ...
+
+    async def read_run(self, run_id: str, after_sequence: int) -> Page:
+        """The first entry may begin at or before `after_sequence`."""
+
+    async def read_all(self, after_position: int) -> Page: ...
+
+    async def read_value(self, run_id: str, value_id: str) -> bytes | None: ...
+
+    async def held_keys(self, run_id: str) -> dict[str, bytes]:
+        """The concurrency keys that a run's nodes hold, by node."""
+
+    async def read_record(self, run_id: str) -> RunRecord | None: ...
+
+    async def last_entry(self, run_id: str) -> LogEntry | None: ...
+
+    async def list_runs(self, matching: RunFilter, before_id: str, limit: int) -> list[RunRecord]:
+        """Newest first. An empty `before_id` starts from the newest."""
+
+    async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
+        """The runs whose `wake_time` is no later than this, and that this server may take.
+
+        In a cluster, those are the ones that `Cluster.claim` would win, and whose types are all
+        among `types`.
+        """
+
+    async def list_approvals(
+        self, run_id: str, approver: str, after: tuple[str, str], limit: int
+    ) -> tuple[list[tuple[str, WorkflowEvent]], bool]:
+        """Requests with their graphs' names, by run and node id; and whether more may follow."""
+
+    async def ended_runs(self, before_time: int, after_id: str, limit: int) -> list[str]:
+        """Oldest first."""
+
+    async def delete_runs(
+        self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool
+    ) -> Receipt:
+        """Unless the receipt's request id is taken. Gives the receipt that holds it.
+
+        A run that another replica has just retried is spared; unless `expired`, by WrongStateError.
+        """
+
+    async def find_receipt(self, request_id: str) -> Receipt | None: ...

@@ -1,0 +1,96 @@
+"""Letters and hints between replicas. Neither waits for a disk, and a crash loses both."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+from nacl.public import PrivateKey, PublicKey, SealedBox
+
+from dagwire_server.store.cluster import MAIL, Letter
+from dagwire_server.store.log import StoreError
+from dagwire_server.store.postgres.dialect import PostgresDialect
+from dagwire_server.store.postgres.listener import CHANNEL, Hint
+
+_PARCELS_PER_RECEIVE = 256
+_HINT_PAUSE_SECONDS = 0.005
+"""Hints that follow each other more closely than this are sent together."""
+
+_SEND = f"""
+    WITH lease AS (SELECT FROM ns.leases WHERE replica = $1),
+    sent AS (
+        INSERT INTO ns.letters (sender, addressee, sealed)
+        SELECT $1, * FROM unnest($2::bigint[], $3::bytea[]) WHERE EXISTS (TABLE lease)
+    )
+    SELECT (SELECT count(pg_notify('{CHANNEL}', hint)) FROM unnest($4::text[]) AS hint) FROM lease
+"""
+_RECEIVE = f"""
+    WITH taken AS (
+        DELETE FROM ns.letters WHERE addressee = $1 AND number = ANY(ARRAY(
+            SELECT number FROM ns.letters WHERE addressee = $1
+            ORDER BY number LIMIT {_PARCELS_PER_RECEIVE}))
+        RETURNING number, sender, sealed
+    )
+    SELECT sender, sealed FROM taken ORDER BY number
+"""
+_NOTIFY = f"SELECT count(pg_notify('{CHANNEL}', hint)) FROM unnest($1::text[]) AS hint"
+
+
+class Post:
+    def __init__(self, sql: PostgresDialect, schema: str) -> None:
+        self.public_keys: dict[int, bytes] = {}
+        self._sql = sql
+        self._schema = schema
+        self.private_key = PrivateKey.generate()
+        # Two calls at once would take two connections, and could overtake each other.
+        self._sending, self._receiving = asyncio.Lock(), asyncio.Lock()
+        self._hints: set[Hint] = set()
+        self._hinting: asyncio.Task[None] | None = None
+
+    async def send(self, sender: int, letters: Sequence[Letter]) -> bool:
+        """Whether the sender has its lease."""
+        parcels = defaultdict(list)
+        for letter in letters:
+            parcels[letter.replica].append(letter.body)
+        async with self._sending:
+            if not parcels.keys() <= self.public_keys.keys():
+                rows = await self._sql.rows("SELECT replica, public_key FROM ns.leases")
+                self.public_keys = dict(rows)
+            sealed = {
+                addressee: SealedBox(PublicKey(key)).encrypt(msgspec.msgpack.encode(bodies))
+                for addressee, bodies in parcels.items()
+                if (key := self.public_keys.get(addressee))
+            }
+            hints = [Hint(self._schema, MAIL, sender, addressee).payload() for addressee in sealed]
+            return bool(await self._sql.rows(_SEND, sender, [*sealed], [*sealed.values()], hints))
+
+    async def receive(self, addressee: int) -> tuple[list[Letter], bool]:
+        """With whether more may be waiting."""
+        box = SealedBox(self.private_key)
+        async with self._receiving:
+            parcels = await self._sql.rows(_RECEIVE, addressee)
+        letters = [
+            Letter(sender, body)
+            for sender, sealed in parcels
+            for body in msgspec.msgpack.decode(box.decrypt(sealed))
+        ]
+        return letters, len(parcels) == _PARCELS_PER_RECEIVE
+
+    def hint(self, sender: int, topic: str) -> None:
+        self._hints.add(Hint(self._schema, topic, sender))
+        if not self._hinting or self._hinting.done():
+            self._hinting = asyncio.create_task(self._send_hints())
+
+    async def close(self) -> None:
+        """A replica's last hints tell the others that it has left, so they get a moment."""
+        if self._hinting:
+            await asyncio.wait([self._hinting], timeout=1)
+            self._hinting.cancel()
+
+    async def _send_hints(self) -> None:
+        while self._hints:
+            hints, self._hints = self._hints, set()
+            with contextlib.suppress(StoreError):
+                await self._sql.rows(_NOTIFY, [hint.payload() for hint in hints])
+            await asyncio.sleep(_HINT_PAUSE_SECONDS)

@@ -1,0 +1,24 @@
+"""Request ids, claimed in the transaction of the change that they stand for."""
+
+from dagwire_server.store.log import Receipt
+from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
+
+FIND_RECEIPT = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"
+_CLAIM = "INSERT INTO ns.receipts VALUES ($1, $2, '') ON CONFLICT DO NOTHING"
+_NOTE_RESULT = "UPDATE ns.receipts SET subject = $2 WHERE request_id = $1"
+
+
+async def once(sql: Dialect, receipt: Receipt, steps: Steps[str | None]) -> Receipt:
+    """Take the steps, unless the request id is taken."""
+
+    def transaction() -> Steps[Receipt]:
+        request_id = receipt.request_id
+        if request_id and not (yield from change(_CLAIM, request_id, receipt.fingerprint)):
+            (earlier,) = yield from select(FIND_RECEIPT, request_id)
+            return Receipt(*earlier)
+        result = yield from steps
+        if request_id and result:
+            yield from change(_NOTE_RESULT, request_id, result)
+        return receipt._replace(subject=result or "")
+
+    return await sql.transact(transaction(), alone=True)

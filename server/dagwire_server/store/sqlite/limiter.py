@@ -1,0 +1,34 @@
+"""Concurrency keys and rates on SQLite."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+from dagwire_server.store.limiter import (
+    KEPT_MICROS,
+    Gate,
+    Ticket,
+    Verdict,
+    holders_of,
+    judge,
+    keys_of,
+)
+
+_READ_GATE = """
+    SELECT (SELECT count(*) FROM holders WHERE key = ?1), coalesce(max(last_time), 0),
+        coalesce(max(next_time), 0)
+    FROM gates WHERE key = ?1
+"""
+
+
+def admit(db: Connection, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        gates = {key: Gate(*db.execute(_READ_GATE, (key,)).fetchone()) for key in keys_of(tickets)}
+        verdicts = judge(tickets, gates, now)
+        if any(verdict.admitted for verdict in verdicts):
+            holders = holders_of(tickets, verdicts)
+            db.executemany("INSERT OR REPLACE INTO holders VALUES (?, ?, ?)", holders)
+            times = [(key, g.last_time, g.next_time) for key, g in gates.items() if g.next_time]
+            db.executemany("INSERT OR REPLACE INTO gates VALUES (?, ?, ?)", times)
+            db.execute("DELETE FROM gates WHERE next_time < ?", (now - KEPT_MICROS,))
+    return verdicts
