@@ -77,13 +77,13 @@ async def _load(url: str, replicas: int, name: str) -> tuple[int, float]:
     async with _replicas(url, replicas) as run_graph:
         start = time.perf_counter()
 
-        async def lane() -> None:
+        async def partition() -> None:
             nonlocal nodes
             while time.perf_counter() < start + LOAD_SECONDS:
                 await run_graph(workload.shape)
                 nodes += len(workload.shape)
 
-        await asyncio.gather(*(lane() for _ in range(workload.in_flight * replicas)))
+        await asyncio.gather(*(partition() for _ in range(workload.in_flight * replicas)))
         return nodes, time.perf_counter() - start
 
 

@@ -8,7 +8,7 @@ from benchmarks.workloads import WORKLOADS, Rates
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LimitGrant:
     figure: float
     target: float
     met: bool
@@ -18,12 +18,12 @@ class Verdict:
         return f"{_cell(self.figure)} (target {round(self.target, 2):,g}{missed})"
 
 
-def at_most(figure: float, target: float) -> Verdict:
-    return Verdict(figure, target, figure <= target)
+def at_most(figure: float, target: float) -> LimitGrant:
+    return LimitGrant(figure, target, figure <= target)
 
 
-def at_least(figure: float, target: float) -> Verdict:
-    return Verdict(figure, target, figure >= target)
+def at_least(figure: float, target: float) -> LimitGrant:
+    return LimitGrant(figure, target, figure >= target)
 
 
 def report(header: Sequence[str], rows: Sequence[Sequence[object]]) -> bool:
@@ -31,7 +31,7 @@ def report(header: Sequence[str], rows: Sequence[Sequence[object]]) -> bool:
     print()
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(map(_cell, row))} |", flush=True)
-    return all(cell.met for cell in itertools.chain(*rows) if isinstance(cell, Verdict))
+    return all(cell.met for cell in itertools.chain(*rows) if isinstance(cell, LimitGrant))
 
 
 def report_times(title: str, systems: Mapping[str, Rates]) -> None:
@@ -44,11 +44,11 @@ def report_times(title: str, systems: Mapping[str, Rates]) -> None:
     report([title, *columns], rows)
 
 
-def times_as_fast(ours: Rates, theirs: Rates, least: Mapping[str, float]) -> list[Verdict]:
+def times_as_fast(ours: Rates, theirs: Rates, least: Mapping[str, float]) -> list[LimitGrant]:
     return [at_least(ours[name] / theirs[name], least[name]) for name in WORKLOADS]
 
 
-def times_as_long(ours: Rates, theirs: Rates, most: float) -> list[Verdict]:
+def times_as_long(ours: Rates, theirs: Rates, most: float) -> list[LimitGrant]:
     return [at_most(theirs[name] / ours[name], most) for name in WORKLOADS]
 
 

@@ -28,8 +28,8 @@ async def drain(items: AsyncIterator[object]) -> None:
 async def repeat(count: int, in_flight: int, call: Callable[[int], Awaitable[object]]) -> None:
     tickets = iter(range(count))
 
-    async def lane() -> None:
+    async def partition() -> None:
         for ticket in tickets:
             await call(ticket)
 
-    await asyncio.gather(*(lane() for _ in range(in_flight)))
+    await asyncio.gather(*(partition() for _ in range(in_flight)))

@@ -11,7 +11,7 @@ import dagwire
 from dagwire.v1 import worker_pb2, worker_pb2_grpc
 from dagwire_server.base.errors import StartupError
 from dagwire_server.boot.config import Config, Policy
-from dagwire_server.boot.namespace_config import Provisions
+from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.nodes.builtin import NotAllowedError
 from tests.api.tokens import bearer, call, make_token, refusal
 from tests.graphs import finish, graph, node
@@ -181,13 +181,15 @@ async def test_all_namespaces_drain_together_and_resume_unasked(start_server, tm
         await until(team.watch(held.id), "workflow_completed")
 
 
-def provisions(tmp_path, store="store.db", **settings):
-    return Provisions(Config(store=store, policy=Policy(workspace=tmp_path / "work"), **settings))
+def namespace_configs(tmp_path, store="store.db", **settings):
+    return NamespaceConfigs(
+        Config(store=store, policy=Policy(workspace=tmp_path / "work"), **settings)
+    )
 
 
 @pytest.mark.parametrize(("parent", "namespace"), [("work/inside", "team"), (".", "work")])
 def test_workspaces_may_not_overlap(tmp_path, parent, namespace):
-    given = provisions(tmp_path, namespace_workspaces=tmp_path / parent)
+    given = namespace_configs(tmp_path, namespace_workspaces=tmp_path / parent)
     given.prepare_workspace("default")
     with pytest.raises(StartupError, match="would overlap"):
         given.prepare_workspace(namespace)
@@ -207,7 +209,7 @@ def test_a_fault_in_a_namespaces_folder_stops_the_start(tmp_path, monkeypatch, p
     (tmp_path / path).parent.mkdir(parents=True)
     (tmp_path / path).write_text(text)
     with pytest.raises(StartupError, match=words):
-        provisions(tmp_path, namespaces_folder=tmp_path)
+        namespace_configs(tmp_path, namespaces_folder=tmp_path)
 
 
 @pytest.mark.parametrize("password", ["abc", "long%2Fpassword"])
@@ -217,7 +219,7 @@ def test_the_stores_password_reaches_no_log_or_child(tmp_path, monkeypatch, form
     holders = {"DATABASE_URL": url, "DB_PASSWORD": password.replace("%2F", "/"), "PGPASSWORD": "pw"}
     for name, value in holders.items():
         monkeypatch.setenv(name, value)
-    given = provisions(tmp_path, url)
+    given = namespace_configs(tmp_path, url)
     assert password not in given.all_secrets.mask(f"cannot reach {url}")
     for namespace in ("default", "team"):
         withheld = given.of(namespace).services.variables
@@ -233,7 +235,7 @@ def test_a_plugins_children_inherit_no_credential(tmp_path, monkeypatch):
     for name in ("DAGWIRE_STORE", "DATABASE_URL"):
         monkeypatch.setenv(name, url)
 
-    given = provisions(tmp_path, url)
+    given = namespace_configs(tmp_path, url)
 
     inherited = subprocess.check_output(["env"], text=True)
     assert "PATH=" in inherited
@@ -245,7 +247,7 @@ def test_a_plugins_children_inherit_no_credential(tmp_path, monkeypatch):
 
 def test_a_hint_names_the_namespaces_own_file_and_variable(tmp_path):
     with pytest.raises(NotAllowedError) as refused:
-        provisions(tmp_path).of("team-a").services.model("openai/m")
+        namespace_configs(tmp_path).of("team-a").services.model("openai/m")
 
     assert refused.value.objection.hint == (
         "start the server with DAGWIRE_NAMESPACE_TEAM_A__OPENAI_API_KEY, "

@@ -6,10 +6,10 @@ import pytest
 
 from dagwire.v1 import access_pb2, engine_pb2, engine_pb2_grpc, worker_pb2, worker_pb2_grpc
 from dagwire_server.api.auth.secrets import derive_secret, hash_of
-from dagwire_server.api.auth.token_cache import Grants
+from dagwire_server.api.auth.token_cache import TokenCache
 from dagwire_server.base.errors import UnauthenticatedError, UnavailableError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import Receipt, StoreError
+from dagwire_server.store.log import IdempotencyRecord, StoreError
 from dagwire_server.store.opening import open_database
 from tests.api.tokens import bearer, call, make_token, refusal, unique
 from tests.graphs import graph, node
@@ -145,7 +145,7 @@ class CountingKeyring:
 @pytest.fixture
 async def grants(tmp_path):
     database = await open_database(str(tmp_path / "store.db"))
-    grants = Grants(CountingKeyring(database.keyring), "own")
+    grants = TokenCache(CountingKeyring(database.token_store), "own")
     following = asyncio.create_task(grants.follow_forever())
     yield grants
     following.cancel()
@@ -156,15 +156,15 @@ async def test_a_flood_of_wrong_tokens_shares_one_reading(grants):
     wrong = [derive_secret("guess", b"%d" % number) for number in range(200)]
     errors = await asyncio.gather(*map(grants.find, wrong), return_exceptions=True)
     assert {type(error) for error in errors} == {UnauthenticatedError}
-    assert grants.keyring.readings <= 2  # The other one may be the regular poll's.
+    assert grants.token_store.readings <= 2  # The other one may be the regular poll's.
 
 
 async def test_while_the_store_fails_known_tokens_work_and_others_are_to_try_again(grants):
     secret = derive_secret("key", b"known")
     record = TokenRecord("default", "known", 4, hash_of(secret), 1)
-    await grants.keyring.shared.save_token(record, Receipt("", b""))
+    await grants.token_store.shared.save_token(record, IdempotencyRecord("", b""))
     await grants.find(secret)
-    grants.keyring.fails = True
+    grants.token_store.fails = True
     with pytest.raises(UnavailableError):
         await grants.find(derive_secret("key", b"new"))
     assert (await grants.find(secret)).token.name == "known"

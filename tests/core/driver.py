@@ -70,8 +70,8 @@ class Driver:
         self.machine.handle(commands.Advance(), self.now)
         while self.machine.owes_work or self.machine.ready:
             self.machine.handle(commands.Advance(), self.now)
-            for lane in [*self.machine.ready.lanes]:
-                ready = self.machine.ready.first(lane, 100)
+            for partition in [*self.machine.ready.partitions]:
+                ready = self.machine.ready.first(partition, 100)
                 self.machine.handle(commands.StartReady(ready), self.now)
         step = self.machine.take()
         self.values |= step.values

@@ -65,11 +65,11 @@ class Simulator:
                 self._send(commands.Resume())
                 self._answer()
             self._send(commands.Advance())
-            for lane in [*self.machine.ready.lanes]:
+            for partition in [*self.machine.ready.partitions]:
                 if self.random.random() < 0.2:
-                    self._send(commands.Queue(lane, "no room"))
+                    self._send(commands.Queue(partition, "no room"))
                 room = self.random.randint(0, 3)
-                self._send(commands.StartReady(self.machine.ready.first(lane, room)))
+                self._send(commands.StartReady(self.machine.ready.first(partition, room)))
             if self.running and self.random.random() < 0.7:
                 self._report(self.running.pop(self.random.randrange(len(self.running))))
             if self.aborted and self.random.random() < 0.5:

@@ -14,15 +14,15 @@ from tests.core.simulator import Simulator
 def lanes_of_attempts(kind, **fields):
     """Ends every attempt in one way, and gives the lane in which each waited."""
     simulator = Simulator({"nodes": [{"id": "a", "type": "work", **fields}]}, Random(0))
-    machine, lanes = simulator.machine, []
+    machine, partitions = simulator.machine, []
     for now in range(10**6, 10**12, 10**8):
         machine.handle(commands.Advance(), now)
         if machine.state.status == RUN_FAILED:
-            return lanes
-        lanes += machine.ready.lanes
+            return partitions
+        partitions += machine.ready.partitions
         machine.handle(commands.StartReady(["a"], "worker"), now)
         failure = commands.interrupted("as scripted", kind)
-        machine.handle(commands.AttemptEnded("a", len(lanes), failure=failure), now)
+        machine.handle(commands.AttemptEnded("a", len(partitions), failure=failure), now)
     raise AssertionError("it is retried for ever")
 
 
@@ -42,5 +42,5 @@ def test_an_idempotent_node_has_only_so_many_free_retries(kind, attempts, retry)
 
 
 def test_nodes_that_have_lost_two_workers_take_turns():
-    lanes = lanes_of_attempts(ErrorKind.WORKER_LOST, idempotent=True)
-    assert [lane.limit for lane in lanes] == [0, 0, 1]
+    partitions = lanes_of_attempts(ErrorKind.WORKER_LOST, idempotent=True)
+    assert [partition.limit for partition in partitions] == [0, 0, 1]

@@ -14,9 +14,9 @@ from dagwire_server.core.commands import CancelRun
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.registry import build_registry
-from dagwire_server.runtime import run as run_module
 from dagwire_server.runtime.engine import Engine
-from dagwire_server.runtime.runs import run_cache as residents
+from dagwire_server.runtime.runs import run as run_module
+from dagwire_server.runtime.runs import run_cache
 from dagwire_server.runtime.services.submission import Submission
 from dagwire_server.store.log import StoreError
 from dagwire_server.store.sqlite import SqliteStore
@@ -28,7 +28,7 @@ from tests.stream_checker import check_store, stored_runs
 
 @pytest.fixture
 async def engine(tmp_path, monkeypatch):
-    for module in (residents, run_module):
+    for module in (run_cache, run_module):
         monkeypatch.setattr(module, "DORMANT_SECONDS", 0.1)
     config = Config(store=tmp_path / "store.db", policy=Policy(workspace=tmp_path))
     registry = build_registry(config.policy, config.limits, [PLUGIN])
@@ -43,9 +43,9 @@ async def engine(tmp_path, monkeypatch):
 
 
 async def submit(engine, plan, request_id="", wait=True):
-    run = await engine.intake.submit(Submission(json.dumps(plan)), request_id)
-    standing = await engine.waiting.at_rest(run.run_id) if wait else run.standing
-    return await engine.history.view(run.run_id), standing.status
+    run = await engine.submissions.submit(Submission(json.dumps(plan)), request_id)
+    summary = await engine.waiting.at_rest(run.run_id) if wait else run.summary
+    return await engine.history.view(run.run_id), summary.status
 
 
 async def last_kind(engine, run_id):
@@ -110,11 +110,11 @@ async def test_finished_and_idle_runs_leave_memory_and_timers_still_fire(engine)
     await submit(engine, graph(node("a", "echo")))
     sleeper = graph(node("a", "sleep", {"duration_ms": 500}))
     (woken, _), (cancelled, _) = [await submit(engine, sleeper, wait=False) for _ in "12"]
-    assert not engine.residents.runs
+    assert not engine.run_cache.runs
     assert await engine.send(cancelled.run_id, CancelRun(), "") == RUN_CANCELLED
     assert await last_kind(engine, woken.run_id) == "workflow_completed"
     assert (await submit(engine, sleeper))[1] == RUN_COMPLETED
-    assert not engine.residents.runs
+    assert not engine.run_cache.runs
 
 
 async def test_a_report_after_its_attempt_cannot_bring_back_a_run_that_left(engine, tmp_path):
@@ -137,7 +137,7 @@ async def test_a_run_that_the_store_can_never_take_stops_no_other(engine):
     )
     assert "the store refused the run" in str(huge)
     assert small[1] == RUN_COMPLETED
-    assert not engine.residents.runs
+    assert not engine.run_cache.runs
 
 
 async def test_a_watch_can_start_from_a_commit_that_is_not_yet_published(engine):

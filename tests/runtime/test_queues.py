@@ -2,10 +2,10 @@ import gc
 import weakref
 from types import SimpleNamespace
 
-from dagwire_server.core.ready import SERVER, Lane
-from dagwire_server.runtime.scheduling.queues import Place, Queues
+from dagwire_server.core.ready import SERVER, Partition
+from dagwire_server.runtime.scheduling.queues import QueueEntry, Queues
 
-LANE = Lane(rate_key="r", per_second=1)
+LANE = Partition(rate_key="r", per_second=1)
 
 
 class Waiter:
@@ -13,8 +13,8 @@ class Waiter:
 
     def __init__(self):
         self.round, self.leaving = 0, False
-        self.machine = SimpleNamespace(ready=SimpleNamespace(lanes={LANE: ["a"]}))
-        self.places = {LANE: Place(self, LANE)}
+        self.machine = SimpleNamespace(ready=SimpleNamespace(partitions={LANE: ["a"]}))
+        self.places = {LANE: QueueEntry(self, LANE)}
 
 
 def in_line(count):

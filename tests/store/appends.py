@@ -1,10 +1,10 @@
 """What the runtime would hand to a store, in few words."""
 
 from dagwire.v1.events_pb2 import WorkflowEvent
-from dagwire_server.store.limiter import Ticket
-from dagwire_server.store.log import Append, LogEntry, Receipt, RunRecord
+from dagwire_server.store.limiter import LimitRequest
+from dagwire_server.store.log import Append, IdempotencyRecord, LogEntry, RunRecord
 
-NO_RECEIPT = Receipt("", b"")
+NO_RECEIPT = IdempotencyRecord("", b"")
 LONG_LEASE_MS = 600_000
 AWKWARD = "\0\1\1\2'\"\\ é\U0001f600 ns.$1\n"
 
@@ -12,7 +12,7 @@ AWKWARD = "\0\1\1\2'\"\\ é\U0001f600 ns.$1\n"
 def append(run_id, first=1, body=b"events", request_id="", status=1, wake=0, name="", **labels):
     entry = LogEntry(run_id, first, first + 1, False, body, name, labels)
     record = RunRecord(run_id, name, labels, status, 1, 10, 0 if status == 1 else 20, wake)
-    receipts = [Receipt(request_id, b"print", run_id)] if request_id else []
+    receipts = [IdempotencyRecord(request_id, b"print", run_id)] if request_id else []
     return Append(run_id, [entry], {}, record, b"plan" if first == 1 else None, receipts)
 
 
@@ -31,7 +31,7 @@ def question(node_id, *approvers):
 
 def ticket(run_id, *node_ids, limit=0, interval=0, priority=0):
     keys = b"held" if limit else b"", limit, b"paced" if interval else b"", interval
-    return Ticket(run_id, node_ids, priority, *keys)
+    return LimitRequest(run_id, node_ids, priority, *keys)
 
 
 async def commit(store, *appends):

@@ -7,7 +7,7 @@ from dagwire_cli.commands import stores
 from dagwire_cli.exits import UsageError
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import Receipt, RunFilter
+from dagwire_server.store.log import IdempotencyRecord, RunFilter
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database
@@ -31,7 +31,7 @@ async def source(tmp_path):
     """A store with something in every table, and all that can be read from it."""
     path = tmp_path / "store.db"
     database = await open_database(str(path))
-    await database.keyring.save_token(TokenRecord("a-team", "ci", 2, b"hash", 1), NO_RECEIPT)
+    await database.token_store.save_token(TokenRecord("a-team", "ci", 2, b"hash", 1), NO_RECEIPT)
     for namespace in NAMESPACES:
         store = await joined(database, namespace)
         first = append("a", request_id=AWKWARD, name=namespace, team=AWKWARD)
@@ -39,17 +39,19 @@ async def source(tmp_path):
         await commit(store, first, ended("b"), ended("expired"))
         await store.delete_runs(["expired"], NO_RECEIPT, expired=True)
         await store.admit([ticket("a", "x", limit=1, interval=1)], 1)
-        await store.library.save_template("t", AWKWARD, 1, Receipt("saved", b""))
-        await store.library.save_schedule(ScheduleRecord("s", "t", 0, "", "", True, 5), NO_RECEIPT)
-        await store.library.save_node_types({"type": b"definition"})
-        await store.library.write_cached(b"key", b"output", b"", 1, 9)
+        await store.metadata_store.save_template("t", AWKWARD, 1, IdempotencyRecord("saved", b""))
+        await store.metadata_store.save_schedule(
+            ScheduleRecord("s", "t", 0, "", "", True, 5), NO_RECEIPT
+        )
+        await store.metadata_store.save_node_types({"type": b"definition"})
+        await store.metadata_store.write_cached(b"key", b"output", b"", 1, 9)
     contents = await read_everything(database)
     await database.close()
     return path, contents
 
 
 async def read_everything(database):
-    found = [await database.keyring.list_tokens(), await database.keyring.list_namespaces()]
+    found = [await database.token_store.list_tokens(), await database.token_store.list_namespaces()]
     for namespace in NAMESPACES:
         store = await joined(database, namespace)
         found += await asyncio.gather(
@@ -62,10 +64,10 @@ async def read_everything(database):
             store.due_runs(0, ()),
             store.list_approvals("", "ann", ("", ""), 9),
             store.find_receipt(AWKWARD),
-            store.library.read_template(TemplateRef("t")),
-            store.library.first_schedule(),
-            store.library.read_node_types(),
-            store.library.read_cached(b"key", 0, 0),
+            store.metadata_store.read_template(TemplateRef("t")),
+            store.metadata_store.first_schedule(),
+            store.metadata_store.read_node_types(),
+            store.metadata_store.read_cached(b"key", 0, 0),
         )
     return found
 

@@ -4,7 +4,7 @@ import pytest
 
 from dagwire_server.base.errors import StartupError, WrongStateError
 from dagwire_server.base.limits import PAGE_BYTES
-from dagwire_server.store.log import Receipt, RunFilter, StoreError, run_id_prefix
+from dagwire_server.store.log import IdempotencyRecord, RunFilter, StoreError, run_id_prefix
 from dagwire_server.store.opening import open_database
 from tests.store.appends import (
     AWKWARD,
@@ -38,7 +38,11 @@ async def test_a_taken_request_id_turns_away_only_its_own_run(store):
         append("b", request_id="r"),
         append("c", request_id="s"),
     ]
-    assert await store.append(appends, resend=False) == [None, Receipt("r", b"print", "a"), None]
+    assert await store.append(appends, resend=False) == [
+        None,
+        IdempotencyRecord("r", b"print", "a"),
+        None,
+    ]
     assert [run.run_id for run in await store.list_runs(RunFilter(), "", 9)] == ["c", "a"]
 
 
@@ -98,7 +102,9 @@ async def test_any_text_comes_back_exactly_and_in_the_order_of_its_bytes(store):
             assert await store.list_runs(matching, "", 99) == [each.record]
         assert await store.find_receipt(text) == each.receipts[0]
     rival = append("rival", request_id=AWKWARD)
-    assert await store.append([rival], resend=False) == [Receipt(AWKWARD, b"print", AWKWARD)]
+    assert await store.append([rival], resend=False) == [
+        IdempotencyRecord(AWKWARD, b"print", AWKWARD)
+    ]
 
 
 async def test_a_label_is_not_found_in_the_punctuation_of_others(store):
@@ -154,7 +160,7 @@ async def test_a_run_that_was_retried_is_spared_from_deletion(store):
     last = await store.last_entry(old)
     await commit(store, append(retried, 3))
     with pytest.raises(WrongStateError):
-        await store.delete_runs([retried], Receipt("r", b""), expired=False)
+        await store.delete_runs([retried], IdempotencyRecord("r", b""), expired=False)
     assert await store.find_receipt("r") is None
     for run_ids in ([old, retried], []):
         await store.delete_runs(run_ids, NO_RECEIPT, expired=True)

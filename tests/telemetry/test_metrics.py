@@ -157,7 +157,7 @@ async def test_labels_are_bounded_and_nothing_is_lost_beyond_them():
     telemetry = Telemetry(serves_metrics=True)
     observers = [telemetry.observer(f"space{at}") for at in range(70)]
     for observer in observers[-2:]:
-        observer.tally.count(Ending("completed", 1, 2, None, "a", f"t{at}") for at in range(200))
+        observer.counters.count(Ending("completed", 1, 2, None, "a", f"t{at}") for at in range(200))
     samples = [sample for family in REGISTRY.collect() for sample in family.samples]
     await telemetry.close()
 

@@ -13,7 +13,7 @@ import uvloop
 
 from dagwire import local
 from dagwire_server.api.auth.secrets import new_token, resolve_token
-from dagwire_server.api.auth.token_cache import Grants
+from dagwire_server.api.auth.token_cache import TokenCache
 from dagwire_server.api.grpc_server import GrpcServer
 from dagwire_server.api.health import Health
 from dagwire_server.api.rpc.service import Service
@@ -21,7 +21,7 @@ from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError
 from dagwire_server.boot import tuning
 from dagwire_server.boot.config import Config
-from dagwire_server.boot.namespace_config import Provisions
+from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.boot.saved_policies import save_policy
 from dagwire_server.runtime.namespaces import Namespaces
 from dagwire_server.store.log import StoreError
@@ -67,28 +67,28 @@ class Server:
 
 def serve(config: Config) -> None:
     """Serve until SIGTERM or SIGINT. Raises StartupError."""
-    provisions = Provisions(config)
-    logs.log_as_json(provisions.all_secrets)
+    namespace_configs = NamespaceConfigs(config)
+    logs.log_as_json(namespace_configs.all_secrets)
     try:
-        uvloop.run(_serve(config, provisions))
+        uvloop.run(_serve(config, namespace_configs))
     except StartupError as error:
-        raise StartupError(provisions.all_secrets.mask(str(error))) from None
+        raise StartupError(namespace_configs.all_secrets.mask(str(error))) from None
 
 
 @contextlib.asynccontextmanager
 async def embedded(config: Config) -> AsyncIterator[Server]:
     """An engine for this process alone, on a socket in a private folder."""
-    provisions = Provisions(config)
-    logs.log_as_text(provisions.all_secrets)
+    namespace_configs = NamespaceConfigs(config)
+    logs.log_as_text(namespace_configs.all_secrets)
     with tempfile.TemporaryDirectory(prefix="dagwire-") as folder:
         listen = f"unix:{folder}/socket"
         config = replace(config, listen=listen, token=new_token(), resume=False)
-        async with running(config, provisions) as server:
+        async with running(config, namespace_configs) as server:
             yield server
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, provisions: Provisions) -> AsyncIterator[Server]:
+async def running(config: Config, namespace_configs: NamespaceConfigs) -> AsyncIterator[Server]:
     """The engines drain while the ports are open, so that workers can still hand in results."""
     tuning.allow_open_files()
     token, health, loops = resolve_token(config.token), Health(), Loops()
@@ -100,10 +100,10 @@ async def running(config: Config, provisions: Provisions) -> AsyncIterator[Serve
         stack.push_async_callback(database.close)
         if config.resume and not is_postgres_url(config.store):
             save_policy(Path(config.store), config.policy)
-        namespaces = Namespaces(database, provisions, config)
+        namespaces = Namespaces(database, namespace_configs, config)
         namespaces.on_open = lambda engine: loops.watch(engine.loops)
         stack.push_async_callback(namespaces.close)
-        grants = Grants(database.keyring, token)
+        grants = TokenCache(database.token_store, token)
         await stack.enter_async_context(loops.running(grants.follow_forever()))
 
         service = Service(namespaces, grants)
@@ -133,12 +133,12 @@ async def running(config: Config, provisions: Provisions) -> AsyncIterator[Serve
         yield Server(grpc_server.address, token, namespaces, loops, link)
 
 
-async def _serve(config: Config, provisions: Provisions) -> None:
+async def _serve(config: Config, namespace_configs: NamespaceConfigs) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with running(config, provisions) as server:
+    async with running(config, namespace_configs) as server:
         where = {"address": server.address, "store": without_password(config.store)}
         if server.link:
             where["link"] = server.link

@@ -23,12 +23,12 @@ NAMESPACE_RULE = 'up to 40 lower-case letters and digits, with single "-" betwee
 _VARIABLE = re.compile(r"DAGWIRE_NAMESPACE_([A-Z0-9_]+?)__(.+)")
 
 
-class Provision(NamedTuple):
+class NamespaceConfig(NamedTuple):
     secrets: Secrets
     services: Services
 
 
-class Provisions:
+class NamespaceConfigs:
     """All are read at the start, so that a fault is found then and the log can mask them."""
 
     def __init__(self, config: Config) -> None:
@@ -48,8 +48,8 @@ class Provisions:
                 passwords.update(secrets.values.values(), services.keys)
             self.all_secrets = Secrets({}, hidden=passwords)
 
-    def of(self, namespace: str) -> Provision:
-        provision = self._given.get(namespace) or Provision(
+    def of(self, namespace: str) -> NamespaceConfig:
+        provision = self._given.get(namespace) or NamespaceConfig(
             Secrets({}), Services(namespace=namespace)
         )
         provision.services.variables |= self._withheld
@@ -75,11 +75,13 @@ class Provisions:
         return policy
 
 
-def _provision(folder: Path | None, variables: Mapping[str, str], services: Services) -> Provision:
-    return Provision(Secrets(read_secrets(folder, variables), hidden=services.keys), services)
+def _provision(
+    folder: Path | None, variables: Mapping[str, str], services: Services
+) -> NamespaceConfig:
+    return NamespaceConfig(Secrets(read_secrets(folder, variables), hidden=services.keys), services)
 
 
-def _read_namespaces(root: Path | None) -> dict[str, Provision]:
+def _read_namespaces(root: Path | None) -> dict[str, NamespaceConfig]:
     variables: dict[str, dict[str, str]] = {}
     for variable, value in os.environ.items():
         if match := _VARIABLE.fullmatch(variable):
@@ -91,18 +93,22 @@ def _read_namespaces(root: Path | None) -> dict[str, Provision]:
     except OSError as error:
         raise StartupError(f"cannot read {error.filename}: {error.strerror}") from None
 
-    provisions = {}
+    namespace_configs = {}
     for name in sorted({*variables, *folders}):
         try:
-            provisions[name] = _read_namespace(name, folders.get(name), variables.get(name, {}))
+            namespace_configs[name] = _read_namespace(
+                name, folders.get(name), variables.get(name, {})
+            )
         except OSError as error:
             raise StartupError(f"cannot read {error.filename}: {error.strerror}") from None
         except (StartupError, ValueError) as error:
             raise StartupError(f"the namespace {name}: {error}") from None
-    return provisions
+    return namespace_configs
 
 
-def _read_namespace(name: str, folder: Path | None, variables: Mapping[str, str]) -> Provision:
+def _read_namespace(
+    name: str, folder: Path | None, variables: Mapping[str, str]
+) -> NamespaceConfig:
     """`variables` stand in for the environment, which holds the default namespace's keys."""
     if name == DEFAULT_NAMESPACE:
         raise ValueError("it takes DAGWIRE_SECRET_<NAME>, --secrets-folder and --services")

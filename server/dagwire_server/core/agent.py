@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dagwire_server.base.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
 from dagwire_server.base.values import Json, decode, encode, quote
-from dagwire_server.core.children.expander import JOIN, Grower, Steps
+from dagwire_server.core.children.expander import JOIN, Expander, Steps
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.records import Error, ErrorKind, Result
 from dagwire_server.core.transitions import COMPLETED
@@ -64,9 +64,9 @@ class InvalidEditError(EvaluationError):
 
 
 class Agent:
-    def __init__(self, grower: Grower, node: PlannedNode) -> None:
-        self._grower = grower
-        self._nodes = grower.state.nodes
+    def __init__(self, expander: Expander, node: PlannedNode) -> None:
+        self._expander = expander
+        self._nodes = expander.state.nodes
         self._node = node
         # Whatever decides which children there are holds no template.
         self._fixed = node.template.skeleton if node.template else node.spec.params
@@ -85,7 +85,7 @@ class Agent:
             yield JOIN
             if self._nodes[turn.id].status != COMPLETED:
                 return Result(error=failure_of(self._nodes[turn.id]))
-            reply = self._grower.scope.output(turn.id)
+            reply = self._expander.scope.output(turn.id)
             if not reply["tool_calls"]:
                 answer = {name: reply[name] for name in ("text", "json") if name in reply}
                 return Result(encode({**answer, "turns": number + 1}))
@@ -111,7 +111,7 @@ class Agent:
             entry, child = listings[position]
             if self._nodes[child.id].status != COMPLETED:
                 return failure_of(self._nodes[child.id])
-            listed = {tool["name"]: tool for tool in self._grower.scope.output(child.id)["tools"]}
+            listed = {tool["name"]: tool for tool in self._expander.scope.output(child.id)["tools"]}
             for name in entry.get("only", listed):
                 if name not in listed:
                     message = f"{quote(entry['mcp'])} has no tool {quote(name)}"
@@ -127,13 +127,13 @@ class Agent:
 
     def _describe(self, entry: Json) -> tuple[str, Json]:
         if "template" in entry:
-            graph = self._grower.templates.get(entry["template"], {})
+            graph = self._expander.templates.get(entry["template"], {})
             defaults = {key: {"default": value} for key, value in graph.get("input", {}).items()}
             schema = graph.get("input_schema", {})
             description = f"Run the workflow {entry['template']}."
             schema = {**schema, "properties": defaults | schema.get("properties", {})}
         else:
-            kind = self._grower.compiler.catalogue.get(entry["type"])
+            kind = self._expander.compiler.catalogue.get(entry["type"])
             description, schema = (kind.description, kind.params_schema or {}) if kind else ("", {})
         return entry.get("description", description), entry.get("parameters", schema)
 
@@ -189,7 +189,7 @@ class Agent:
         ask = self._nodes.get(f"{node.id}-approval")
         if ask and ask.error:
             return f"the call was not made: {ask.error.message}", True
-        text = self._grower.scope.text(node.output).decode()
+        text = self._expander.scope.text(node.output).decode()
         if node.error:
             return f"{node.error.reason}: {node.error.message}\n{text}".strip(), True
         output = decode(text or "null")
@@ -201,14 +201,14 @@ class Agent:
         ask = self._nodes.get(f"{self._node.id}/{name}-approval")
         if not ask or ask.status != COMPLETED:
             return ""
-        edits = decode(self._grower.scope.text(ask.output))["data"]
+        edits = decode(self._expander.scope.text(ask.output))["data"]
         if not (edits and isinstance(edits, dict)):
             return ""
         shown = _both_ends(encode(edits).decode())
         return f"The approver changed these arguments before the call: {shown}\n"
 
     def _turn_params(self, history_length: int) -> Json:
-        given = self._grower.scope.params(self._node)
+        given = self._expander.scope.params(self._node)
         params = {name: given[name] for name in TURN_PARAMS if name in given}
         opening = params.get("messages", [{"role": "user", "content": params.pop("prompt", "")}])
         params["messages"] = (
@@ -222,7 +222,7 @@ class Agent:
         return params
 
     def _approved_params(self, tool: _Tool, arguments: Json, question_id: str) -> Json:
-        edits = self._grower.scope.output(question_id)["data"]
+        edits = self._expander.scope.output(question_id)["data"]
         if not isinstance(edits, dict):
             return self._call_params(tool, arguments)
         if refusal := _edit_refusal(tool, arguments, edits):
@@ -230,13 +230,13 @@ class Agent:
         return self._call_params(tool, arguments | edits)
 
     def _call_params(self, tool: _Tool, arguments: Json) -> Json:
-        node, compiler = self._node, self._grower.compiler
+        node, compiler = self._node, self._expander.compiler
         if node.template and any(
             hole[:2] == ("tools", tool.position) for hole in node.template.holes
         ):
             written = node.spec.params["tools"][tool.position]
             template = fixed_params(written, compiler.catalogue, compiler.limits)
-            arguments = arguments | template.render(self._grower.scope.at(node))
+            arguments = arguments | template.render(self._expander.scope.at(node))
         else:
             arguments = arguments | tool.entry.get("params", {})
         if "mcp" in tool.entry:
@@ -248,7 +248,7 @@ class Agent:
     def _child(
         self, name: str, spec: NodeSpec, supply: Callable[[], Json] | None = None
     ) -> PlannedNode:
-        parent, kind = self._node, self._grower.compiler.catalogue.get(spec.type)
+        parent, kind = self._node, self._expander.compiler.catalogue.get(spec.type)
         child = PlannedNode(f"{parent.id}/{name}", spec, kind, [], [], [], evaluates=True)
         child.parent, child.frame, child.supply = parent.id, parent.frame, supply
         child.grows = kind.grows if kind else ""

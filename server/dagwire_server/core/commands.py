@@ -6,7 +6,7 @@ from typing import TypeAlias
 import msgspec
 
 from dagwire_server.base.masking import NO_SECRETS, Secrets
-from dagwire_server.core.ready import Lane
+from dagwire_server.core.ready import Partition
 from dagwire_server.core.records import Answer, Error, ErrorKind, Result, Usage
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
 
@@ -29,7 +29,7 @@ class StartReady(_Message):
 class Queue(_Message):
     """Say why a lane's nodes wait."""
 
-    lane: Lane
+    partition: Partition
     message: str
 
 

@@ -9,7 +9,7 @@ from dagwire_server.base.limits import over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import quote
 from dagwire_server.core import alarms, approvals, commands
-from dagwire_server.core.children.expander import Grower
+from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.ending import end_run
 from dagwire_server.core.journal import Batch, InboxChanges, Journal
 from dagwire_server.core.lingering import Lingering
@@ -17,7 +17,7 @@ from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Ending, Error, NodeState, Stop
 from dagwire_server.core.retry_fork.coverage import check_extension
 from dagwire_server.core.retry_fork.retry import find_node, nodes_to_reset
-from dagwire_server.core.scheduler import ReplayError, Walk
+from dagwire_server.core.scheduler import ReplayError, Scheduler
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.sealed import mask_spec
 from dagwire_server.core.state import RunState
@@ -77,20 +77,20 @@ class Machine:
 
     @property
     def ready(self) -> Ready:
-        return self._walk.ready
+        return self._scheduler.ready
 
     @property
     def owes_work(self) -> bool:
         """Whether another `Advance` would do something at the time of the last command."""
         if self.state.status in RUN_ENDED:
             return False
-        waits = self.state.unsettled and self._walk.unblocked
+        waits = self.state.unsettled and self._scheduler.unblocked
         return bool(waits) or 0 < (self.next_due() or 0) <= self._journal.now
 
     @property
     def awaits_reports(self) -> bool:
         """Whether it needs to hear from something other than an attempt that is under way."""
-        return bool(self._walk.lookups or self._lingering.awaited or self._lingering.deferred)
+        return bool(self._scheduler.lookups or self._lingering.awaited or self._lingering.deferred)
 
     @property
     def is_ending(self) -> bool:
@@ -105,7 +105,7 @@ class Machine:
     @property
     def launches(self) -> int:
         """Grows by one with each attempt that it launches."""
-        return self._walk.attempts.launches
+        return self._scheduler.attempts.launches
 
     @cached_property
     def lacks_types(self) -> set[str]:
@@ -143,7 +143,7 @@ class Machine:
         """When an `Advance` is next needed, in microseconds."""
         if self.state.status in RUN_ENDED:
             return None
-        due = self._walk.attempts.next_due()
+        due = self._scheduler.attempts.next_due()
         if not (self._has_alarm or self._lingering.awaited):
             return due
         times = alarms.deadline(self.state), alarms.idle_end(self.state)
@@ -169,16 +169,16 @@ class Machine:
                 if command.lingers:
                     self._lingering.add(command.node_id)
                 if node := self.running(command):
-                    self._walk.end_attempt(node, command)
+                    self._scheduler.end_attempt(node, command)
             case commands.Advance():
                 if self._lingering.awaited:
                     self._lingering.expire(now)
-                    self._walk.unblocked += self._lingering.take_deferred()
-                self._walk.advance(now)
+                    self._scheduler.unblocked += self._lingering.take_deferred()
+                self._scheduler.advance(now)
             case commands.StartReady():
-                self._walk.start_ready(command.node_ids, command.worker_id)
+                self._scheduler.start_ready(command.node_ids, command.worker_id)
             case commands.Queue():
-                for node_id in self.ready.unexplained(command.lane, command.message):
+                for node_id in self.ready.unexplained(command.partition, command.message):
                     self._journal.queued(self.state.nodes[node_id], command.message)
             case commands.AttemptStreamed():
                 if node := self.running(command):
@@ -189,12 +189,12 @@ class Machine:
             case commands.AttemptSpent():
                 node = self.state.nodes.get(command.node_id)
                 if node and self.state.status not in RUN_ENDED:
-                    self._walk.charge(node, command)
+                    self._scheduler.charge(node, command)
             case commands.AttemptStopped():
                 self._lingering.remove(command.node_id)
-                self._walk.unblocked += self._lingering.take_deferred()
+                self._scheduler.unblocked += self._lingering.take_deferred()
             case commands.LookedUp():
-                self._walk.end_look_up(command)
+                self._scheduler.end_look_up(command)
             case commands.Reclaim():
                 self._reclaim(command.node_ids)
             case commands.Extend():
@@ -228,11 +228,13 @@ class Machine:
     def _begin_walk(self) -> None:
         self._scope = RunScope(self.state, self._journal.values, self._secrets)
         self._scope.top.input = self._plan.spec.input  # The state's may be masked.
-        grower = Grower(self.state, self._scope, self._compiler, self._plan.spec.templates)
-        self._walk = Walk(self._plan, grower, self._journal, self._instructions, self._lingering)
+        expander = Expander(self.state, self._scope, self._compiler, self._plan.spec.templates)
+        self._scheduler = Scheduler(
+            self._plan, expander, self._journal, self._instructions, self._lingering
+        )
         if len(self.state.nodes) > len(self._plan.nodes):
             try:
-                self._walk.recall_children()
+                self._scheduler.recall_children()
             except ReplayError as replay:
                 self._unusable = self._unusable or replay.error
 
@@ -251,7 +253,7 @@ class Machine:
         """A worker may still be running the handler of an attempt that has ended."""
         for node in filter(None, map(self.state.nodes.get, node_ids)):
             if node.assigned and node.error:
-                self._walk.attempts.adopt(node)
+                self._scheduler.attempts.adopt(node)
                 self._lingering.add(node.id)
                 self._instructions.append(commands.Abort(node.id))
 
@@ -259,13 +261,13 @@ class Machine:
         if 0 < alarms.deadline(self.state) <= now:
             deadline_ms = milliseconds(self.state.spec.graph.deadline)
             error = Error("TIMEOUT", f"the run passed its deadline of {deadline_ms:,.0f} ms")
-            self._walk.stop(Stop(error, cancelled=False, forced=False))
+            self._scheduler.stop(Stop(error, cancelled=False, forced=False))
         elif 0 < alarms.idle_end(self.state) <= now:
             self._extend(commands.Extend(None, close=True))
 
     def _take_stock(self) -> None:
         """End the run, or say that it waits, if there is nothing else left for it to do."""
-        state, walk = self.state, self._walk
+        state, walk = self.state, self._scheduler
         if walk.lookups is not None and not walk.unblocked:
             walk.unblocked += walk.lookups.take_queued()
         if not state.unsettled and (state.stop or not state.is_open):
@@ -295,12 +297,12 @@ class Machine:
             check_extension(self._plan, state, added)
             definition = mask_spec(extension, self._secrets)
             self._name_secrets(plan)
-            self._walk.stir()
+            self._scheduler.stir()
             self._journal.extended(None, [*added.values()], definition, extend.author)
             self._plan.spec.templates |= extension.templates | self._plan.spec.templates
-            self._walk.graft(added)
+            self._scheduler.graft(added)
         if extend.close:
-            self._walk.stir()
+            self._scheduler.stir()
             self._journal.run_closed()
             self._take_stock()
 
@@ -311,7 +313,7 @@ class Machine:
         elif self._unusable:
             self._abandon(self._unusable)
         elif self.state.status not in RUN_ENDED:
-            self._walk.pick_up()
+            self._scheduler.pick_up()
 
     def _check_unended(self) -> None:
         if self.state.status in RUN_ENDED:
@@ -328,14 +330,14 @@ class Machine:
             self._resume()
         if not state.stop or state.stop.draining:
             error = Error("CANCELLED", cancel.reason or "the run was cancelled")
-            self._walk.stop(Stop(error, cancelled=True, forced=cancel.force))
+            self._scheduler.stop(Stop(error, cancelled=True, forced=cancel.force))
         elif cancel.force and not state.stop.forced:
-            self._walk.stop(state.stop._replace(forced=True))
+            self._scheduler.stop(state.stop._replace(forced=True))
 
     def _cancel_node(self, cancel: commands.CancelNode) -> None:
         node = find_node(self.state, cancel.node_id)
         if node.status not in SETTLED:
-            self._walk.cancel(node, cancel.reason or "the node was cancelled")
+            self._scheduler.cancel(node, cancel.reason or "the node was cancelled")
         elif node.status != CANCELLED:
             status = NODE_STATUS_NAMES[node.status]
             raise WrongStateError(f"node {quote(cancel.node_id)} has already ended as {status}")
@@ -348,31 +350,31 @@ class Machine:
                 raise WrongStateError(
                     f"the request of node {quote(response.node_id)} has timed out"
                 )
-            if stop := self._walk.doom(node):
+            if stop := self._scheduler.doom(node):
                 raise WrongStateError(f"the request is being withdrawn: {stop.error.message}")
             approvals.check_answer(
                 self._plan.nodes[node.id], self.state, self._scope, response.answer
             )
-            self._walk.answer(node, response.answer)
+            self._scheduler.answer(node, response.answer)
 
     def _pause(self, pause: commands.Pause) -> None:
         self._check_unended()
         if self.state.status != RUN_PAUSED:
             self._journal.run_paused(requested=True, message=pause.reason)
-            self._walk.ready.clear()
+            self._scheduler.ready.clear()
 
     def _resume(self) -> None:
         if self.state.status != RUN_PAUSED:
             raise WrongStateError(f"the run is {RUN_STATUS_NAMES[self.state.status]}, not paused")
         self._journal.run_resumed()
-        self._walk.look_again()
+        self._scheduler.look_again()
 
     def _retry(self, retry: commands.Retry) -> None:
         if self._unusable:
             raise WrongStateError(f"{self._unusable.message}: fork the run instead")
         nodes = self.state.nodes
-        to_reset = nodes_to_reset(self._plan, self.state, self._walk.router, retry)
-        self._walk.attempts.keep_inputs()
+        to_reset = nodes_to_reset(self._plan, self.state, self._scheduler.edges, retry)
+        self._scheduler.attempts.keep_inputs()
         self._journal.run_retried(
             len(to_reset), retry.budget, retry.author if retry.outputs or retry.from_nodes else ""
         )
@@ -386,7 +388,7 @@ class Machine:
         }
         self._lingering.deferred.clear()
         self._begin_walk()
-        self._walk.attempts.count_outputs()
+        self._scheduler.attempts.count_outputs()
 
     def _inherit(self, inherit: commands.Inherit) -> None:
         for old in inherit.nodes:
@@ -401,13 +403,13 @@ class Machine:
                 self._journal.failed(node, old.error, old.output_json, old.metadata_json)
             else:
                 self._journal.cancelled(node, old.error.message)
-        self._walk.attempts.count_outputs()
+        self._scheduler.attempts.count_outputs()
 
     def _abandon(self, error: Error) -> None:
         state = self.state
         self._opened = True
         self._journal.drop_unapplied()
-        self._walk.ready.clear()
+        self._scheduler.ready.clear()
         if not state.sequence:
             self._journal.run_started()
         for node in state.nodes.values():

@@ -17,7 +17,7 @@ SERVER = ""
 """The pool of the server's own slots. A pool of workers has the name of their type."""
 
 
-class Lane(NamedTuple):
+class Partition(NamedTuple):
     pool: str | None = SERVER
     """None for a node that takes no slot."""
     priority: int = 0
@@ -31,18 +31,18 @@ class Lane(NamedTuple):
         return bool(self.limit or self.per_second)
 
 
-_PLAIN = Lane()
+_PLAIN = Partition()
 _SUSPECTS = "dagwire.nodes_that_lost_workers"
 
 
-def lane_of(
+def partition_of(
     planned: PlannedNode,
     takes_slot: bool,
     nodes: Mapping[str, PlannedNode],
     scope: RunScope,
     *,
     runs_alone: bool,
-) -> Lane:
+) -> Partition:
     """Of all nodes that get `runs_alone`, one runs at a time. Raises EvaluationError."""
     spec, is_remote, priority = planned.spec, planned.type and planned.type.remote, 0
     above = [nodes[each] for each in lineage(planned.parent)] if planned.parent else ()
@@ -50,7 +50,7 @@ def lane_of(
         priority = priority or each.spec.priority
     if not (is_remote or priority or planned.keys or runs_alone):
         return _PLAIN
-    lane = Lane((spec.type if is_remote else SERVER) if takes_slot else None, priority)
+    partition = Partition((spec.type if is_remote else SERVER) if takes_slot else None, priority)
     if spec.concurrency:
         key = _key(planned, "concurrency", scope)
         for parent in above:
@@ -59,12 +59,14 @@ def lane_of(
                     f"it could wait for ever for the concurrency key {quote(key)}, which "
                     f"{quote(parent.id)} holds until it has ended: give one of them another key"
                 )
-        lane = lane._replace(concurrency_key=key, limit=spec.concurrency.limit)
+        partition = partition._replace(concurrency_key=key, limit=spec.concurrency.limit)
     elif runs_alone:
-        lane = lane._replace(concurrency_key=_SUSPECTS, limit=1)
+        partition = partition._replace(concurrency_key=_SUSPECTS, limit=1)
     if spec.rate:
-        lane = lane._replace(rate_key=_key(planned, "rate", scope), per_second=spec.rate.per_second)
-    return lane
+        partition = partition._replace(
+            rate_key=_key(planned, "rate", scope), per_second=spec.rate.per_second
+        )
+    return partition
 
 
 def _key(planned: PlannedNode, field: str, scope: RunScope) -> str:
@@ -81,57 +83,57 @@ def _key(planned: PlannedNode, field: str, scope: RunScope) -> str:
 
 class Ready:
     def __init__(self) -> None:
-        self.lanes: dict[Lane, OrderedDict[str, bool]] = {}
+        self.partitions: dict[Partition, OrderedDict[str, bool]] = {}
         """Each has nodes, oldest first, with whether starting one evaluates anything."""
-        self._lane_of: dict[str, Lane] = {}
-        self._grown: dict[Lane, None] = {}
+        self._partition_of: dict[str, Partition] = {}
+        self._grown: dict[Partition, None] = {}
         self._explained: dict[str, str] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.lanes)
+        return bool(self.partitions)
 
-    def add(self, planned: PlannedNode, lane: Lane) -> None:
-        if planned.id not in self._lane_of:
-            self._lane_of[planned.id], self._grown[lane] = lane, None
-            if lane not in self.lanes:
-                self.lanes[lane] = OrderedDict()
-            self.lanes[lane][planned.id] = planned.evaluates
+    def add(self, planned: PlannedNode, partition: Partition) -> None:
+        if planned.id not in self._partition_of:
+            self._partition_of[planned.id], self._grown[partition] = partition, None
+            if partition not in self.partitions:
+                self.partitions[partition] = OrderedDict()
+            self.partitions[partition][planned.id] = planned.evaluates
 
     def remove(self, node_id: str) -> bool:
-        lane = self._lane_of.pop(node_id, None)
-        if lane is None:
+        partition = self._partition_of.pop(node_id, None)
+        if partition is None:
             return False
         self._explained.pop(node_id, None)
-        del (nodes := self.lanes[lane])[node_id]
+        del (nodes := self.partitions[partition])[node_id]
         if not nodes:
-            del self.lanes[lane]
+            del self.partitions[partition]
         return True
 
     def clear(self) -> None:
-        for table in (self.lanes, self._lane_of, self._grown, self._explained):
+        for table in (self.partitions, self._partition_of, self._grown, self._explained):
             table.clear()
 
-    def take_grown(self) -> dict[Lane, None]:
+    def take_grown(self) -> dict[Partition, None]:
         """The lanes that have gained nodes since the last call."""
         grown, self._grown = self._grown, {}
         return grown
 
-    def first(self, lane: Lane, count: int) -> list[str]:
-        return [*islice(self.lanes.get(lane, ()), count)]
+    def first(self, partition: Partition, count: int) -> list[str]:
+        return [*islice(self.partitions.get(partition, ()), count)]
 
-    def first_slice(self, lane: Lane, count: int) -> list[str]:
+    def first_slice(self, partition: Partition, count: int) -> list[str]:
         """It ends after a node with an expression, which may be slow."""
         found = []
-        for node_id, evaluates in islice(self.lanes[lane].items(), count):
+        for node_id, evaluates in islice(self.partitions[partition].items(), count):
             found.append(node_id)
             if evaluates:
                 break
         return found
 
-    def unexplained(self, lane: Lane, message: str) -> Iterator[str]:
+    def unexplained(self, partition: Partition, message: str) -> Iterator[str]:
         """The nodes that have not been given this message, and now count as having had it."""
         newest_first = []
-        for node_id in reversed(self.lanes.get(lane, {})):
+        for node_id in reversed(self.partitions.get(partition, {})):
             if self._explained.get(node_id) == message:
                 break
             self._explained[node_id] = message

@@ -9,7 +9,7 @@ from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, COMPLETED, FAILED, SKIPPED
 from dagwire_server.expr import EvaluationError
-from dagwire_server.graph.plan import Link, Plan, PlannedNode
+from dagwire_server.graph.plan import Edge, Plan, PlannedNode
 
 _ENDED = {
     COMPLETED: "completed",
@@ -25,7 +25,7 @@ class Skip(NamedTuple):
     failed_node: str = ""
 
 
-class Router:
+class EdgeEvaluator:
     def __init__(self, plan: Plan, state: RunState, scope: RunScope) -> None:
         self._planned = plan.nodes
         self._nodes = state.nodes
@@ -112,7 +112,7 @@ class Router:
     def _follow_edges(self, node: PlannedNode) -> Skip | None:
         taken: set[str] = set()
         untaken: list[Skip] = []
-        conditional: list[Link] = []
+        conditional: list[Edge] = []
         for source in node.plain_sources:
             if self._ended_as(source, "completed"):
                 taken.add(source)

@@ -12,8 +12,8 @@ from dagwire_server.base.values import quote
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
 from dagwire_server.core.budget import Spending
-from dagwire_server.core.children.expander import Grower
-from dagwire_server.core.children.group import Family
+from dagwire_server.core.children.expander import Expander
+from dagwire_server.core.children.group import ChildGroup
 from dagwire_server.core.commands import (
     AttemptEnded,
     AttemptSpent,
@@ -26,9 +26,9 @@ from dagwire_server.core.ending import failure_of
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.lookups import Lookups
-from dagwire_server.core.ready import Ready, lane_of
+from dagwire_server.core.ready import Ready, partition_of
 from dagwire_server.core.records import Answer, Error, NodeState, Result, Stop
-from dagwire_server.core.routing import Router
+from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.stops import doom_of, over_budget
 from dagwire_server.core.transitions import (
     COMPLETED,
@@ -49,31 +49,31 @@ class ReplayError(Exception):
         self.error = Error(cause.reason, message)
 
 
-class Walk:
+class Scheduler:
     def __init__(
         self,
         plan: Plan,
-        grower: Grower,
+        expander: Expander,
         journal: Journal,
         instructions: list[Instruction],
         lingering: Lingering,
     ) -> None:
-        state, limits = grower.state, grower.compiler.limits
+        state, limits = expander.state, expander.compiler.limits
         self.ready = Ready()
         self.failed_node = ""
-        self.router = Router(plan, state, grower.scope)
+        self.edges = EdgeEvaluator(plan, state, expander.scope)
         self.attempts = Attempts(
-            plan, state, journal, grower.scope, limits, instructions, lingering
+            plan, state, journal, expander.scope, limits, instructions, lingering
         )
         self.lookups: Lookups | None = None
         self._planned = plan.nodes
         self._state = state
-        self._grower = grower
+        self._expander = expander
         self._journal = journal
         self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
         """For each node that has not let its successors go: how many nodes it still waits for."""
         self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
-        self._families: dict[str, Family] = {}
+        self._families: dict[str, ChildGroup] = {}
         self._lingering = lingering
         self._spending: Spending | None = None
         if (budget := state.budget) and (budget.tokens, budget.cost) != (None, None):
@@ -209,7 +209,7 @@ class Walk:
                 self._drop(planned, node, stop)
         elif node.status == PENDING:
             try:
-                skip = self.router.decide(planned)
+                skip = self.edges.decide(planned)
             except EvaluationError as error:
                 self._fail_to_evaluate(node, error)
                 return
@@ -255,13 +255,13 @@ class Walk:
                 return
         runs_alone = node.worker_losses >= FREE_WORKER_LOSSES
         try:
-            lane = lane_of(
-                planned, takes_slot, self._planned, self._grower.scope, runs_alone=runs_alone
+            partition = partition_of(
+                planned, takes_slot, self._planned, self._expander.scope, runs_alone=runs_alone
             )
         except EvaluationError as error:
             self._fail_to_evaluate(node, error)
         else:
-            self.ready.add(planned, lane)
+            self.ready.add(planned, partition)
 
     def _fail_to_evaluate(self, node: NodeState, error: EvaluationError) -> None:
         self.attempts.fail(node, Failure(error.reason, str(error), retryable=False))
@@ -313,9 +313,11 @@ class Walk:
             self.attempts.conclude(node, step)
             self._follow_up(node)
 
-    def _add_children(self, node: NodeState, family: Family, children: list[PlannedNode]) -> None:
+    def _add_children(
+        self, node: NodeState, family: ChildGroup, children: list[PlannedNode]
+    ) -> None:
         count = len(self._state.nodes) + len(children)
-        limit = self._grower.compiler.limits.nodes_per_run
+        limit = self._expander.compiler.limits.nodes_per_run
         if count <= limit:
             self._journal.extended(node, children)
             self._adopt(family, children)
@@ -335,18 +337,18 @@ class Walk:
             self._journal.cancelled(node, stop.error.message)
         self._follow_up(node)
 
-    def _family(self, planned: PlannedNode) -> Family:
+    def _family(self, planned: PlannedNode) -> ChildGroup:
         if planned.id not in self._families:
-            self._families[planned.id] = Family(self._grower, planned)
+            self._families[planned.id] = ChildGroup(self._expander, planned)
         return self._families[planned.id]
 
-    def _adopt(self, family: Family, children: list[PlannedNode]) -> None:
+    def _adopt(self, family: ChildGroup, children: list[PlannedNode]) -> None:
         family.adopt(children)
         for child in children:
             self._planned[child.id] = child
             self._blockers[child.id] = len(child.upstream) or 1
 
-    def _let_go(self, family: Family, *, everyone: bool = False) -> None:
+    def _let_go(self, family: ChildGroup, *, everyone: bool = False) -> None:
         for child_id in family.let_go(everyone=everyone):
             self._blockers[child_id] = 0
             self.unblocked.append(child_id)
@@ -403,7 +405,7 @@ class Walk:
         state, parent_id = self._state, self._planned[node.id].parent
         family = self._families.get(parent_id)
         first = family.rules.failed_node if family else self.failed_node
-        if first or (parent_id and not family) or not self.router.fails_run(node.id):
+        if first or (parent_id and not family) or not self.edges.fails_run(node.id):
             return
         stop = Stop(failure_of(node), cancelled=False, forced=False)
         if family:
@@ -420,10 +422,10 @@ class Walk:
         if (
             node.status == PENDING
             and not node.children
-            and (planned.frame or self._grower.scope.top).fail_fast
+            and (planned.frame or self._expander.scope.top).fail_fast
         ):
             family = self._families.get(planned.parent)
-            skip = self.router.cut_by(
+            skip = self.edges.cut_by(
                 planned, family.rules.failed_node if family else self.failed_node
             )
         if skip:

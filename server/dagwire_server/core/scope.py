@@ -10,7 +10,7 @@ from dagwire_server.core.sealed import unseal_result
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES
 from dagwire_server.expr import EvaluationError
-from dagwire_server.graph.plan import Frame, Grants, PlannedNode
+from dagwire_server.graph.plan import Frame, Permissions, PlannedNode
 
 _DECODED_OUTPUTS = 16
 
@@ -25,7 +25,7 @@ class RunScope:
     """Point it at a node, and at an edge's source, before evaluating. A retry needs a new one."""
 
     def __init__(self, state: RunState, values: Mapping[str, bytes], secrets: Secrets) -> None:
-        self.top = Frame("", state.spec.input, Grants(), state.spec.graph.fail_fast)
+        self.top = Frame("", state.spec.input, Permissions(), state.spec.graph.fail_fast)
         self._state = state
         self._values = values
         self.secrets = secrets

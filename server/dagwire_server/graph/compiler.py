@@ -14,7 +14,7 @@ from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.inputs import resolve_input
 from dagwire_server.graph.message import to_document
 from dagwire_server.graph.pitfalls import input_keys
-from dagwire_server.graph.plan import Grants, Plan
+from dagwire_server.graph.plan import Permissions, Plan
 from dagwire_server.graph.planner import Planner
 from dagwire_server.graph.reader import read_graph
 from dagwire_server.graph.spec import GraphSpec, RunSpec
@@ -69,17 +69,17 @@ class Compiler:
         }
         return replace(self, catalogue=catalogue)
 
-    def granting(self, grants: Grants) -> "Compiler":
+    def granting(self, permissions: Permissions) -> "Compiler":
         catalogue, secret_names = self.catalogue, self.secret_names
-        if grants.types is not None:
+        if permissions.types is not None:
             catalogue = {
                 name: kind
-                if name in grants.types or kind.evaluate or kind.grows == "graph"
+                if name in permissions.types or kind.evaluate or kind.grows == "graph"
                 else replace(kind, disabled_reason=_NOT_GRANTED)
                 for name, kind in [*catalogue.items()]
             }
-        if grants.secrets is not None:
-            secret_names = grants.secrets.intersection(secret_names)
+        if permissions.secrets is not None:
+            secret_names = permissions.secrets.intersection(secret_names)
         return replace(self, catalogue=catalogue, secret_names=secret_names)
 
     def compile(
@@ -167,7 +167,7 @@ class Compiler:
         has_input: bool = False,
     ) -> Plan:
         def plan_body(params: Json) -> Plan:
-            compiler = self.granting(Grants().narrowed(params, computed=False))
+            compiler = self.granting(Permissions().narrowed(params, computed=False))
             return compiler.compile_body(params["graph"], depth + 1, spellings)
 
         catalogue, wiring = self.catalogue, Wiring(spec.graph, self.catalogue, faults, earlier)

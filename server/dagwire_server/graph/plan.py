@@ -13,7 +13,7 @@ from dagwire_server.graph.spec import NodeSpec, RunSpec
 Growth: TypeAlias = Literal["", "each", "loop", "graph", "agent"]
 
 
-class Link(msgspec.Struct, gc=False):
+class Edge(msgspec.Struct, gc=False):
     """An edge that has a condition, or follows something other than success."""
 
     source: str
@@ -21,13 +21,13 @@ class Link(msgspec.Struct, gc=False):
     condition: Expression | None
 
 
-class Grants(msgspec.Struct, frozen=True, gc=False):
+class Permissions(msgspec.Struct, frozen=True, gc=False):
     """What a sub-graph may use, beyond the pure types. None is whatever the server allows."""
 
     types: frozenset[str] | None = None
     secrets: frozenset[str] | None = None
 
-    def narrowed(self, params: Json, *, computed: bool) -> "Grants":
+    def narrowed(self, params: Json, *, computed: bool) -> "Permissions":
         """By a `graph` node's params. A computed graph gets only what they name."""
 
         def narrow(own: frozenset[str] | None, field: str) -> frozenset[str] | None:
@@ -36,7 +36,7 @@ class Grants(msgspec.Struct, frozen=True, gc=False):
             named = frozenset(params.get(field, ()))
             return named if own is None else named & own
 
-        return Grants(narrow(self.types, "allow_types"), narrow(self.secrets, "secrets"))
+        return Permissions(narrow(self.types, "allow_types"), narrow(self.secrets, "secrets"))
 
 
 class Frame(msgspec.Struct, gc=False):
@@ -45,7 +45,7 @@ class Frame(msgspec.Struct, gc=False):
     prefix: str
     """Turns the ids that they name into ids of the run."""
     input: Json
-    grants: Grants
+    permissions: Permissions
     fail_fast: bool
     depth: int = 0
     computed: bool = False
@@ -65,7 +65,7 @@ class PlannedNode(msgspec.Struct, gc=False):
     upstream: list[str]
     """Every node that it waits for, once for each reason. `successors` mirrors it."""
     successors: list[str]
-    links: list[Link] | None = None
+    links: list[Edge] | None = None
     needs: set[str] | None = None
     """The nodes whose output it reads and cannot do without."""
     stand_ins: StandIns | None = None

@@ -27,7 +27,7 @@ from dagwire_server.graph.options import (
 )
 from dagwire_server.graph.params import ParamsProblem, params_problems
 from dagwire_server.graph.pitfalls import check_fixed_texts, check_merge, is_code
-from dagwire_server.graph.plan import Link, Plan, PlannedNode
+from dagwire_server.graph.plan import Edge, Plan, PlannedNode
 from dagwire_server.graph.spec import EdgeSpec, RunSpec
 from dagwire_server.graph.tools import agent_problems, tools_of
 from dagwire_server.graph.wiring import Wiring
@@ -120,7 +120,7 @@ class Planner:
             target.plain_sources.append(edge.source)
         else:
             target.links = target.links or []
-            target.links.append(Link(edge.source, edge.on, condition))
+            target.links.append(Edge(edge.source, edge.on, condition))
 
     def _plan_condition(
         self, text: str | bool, roots: frozenset[str], node: PlannedNode | None, location: Location

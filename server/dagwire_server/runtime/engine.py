@@ -22,25 +22,25 @@ from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.cluster.membership import Membership
 from dagwire_server.runtime.cluster.replica import Replica
-from dagwire_server.runtime.cluster.transport import Post
-from dagwire_server.runtime.gauges import take_census
-from dagwire_server.runtime.runs.command_router import Sender
-from dagwire_server.runtime.runs.committer import Agenda, Committer
+from dagwire_server.runtime.cluster.transport import PeerTransport
+from dagwire_server.runtime.gauges import read_gauges
+from dagwire_server.runtime.runs.command_router import CommandRouter
+from dagwire_server.runtime.runs.committer import Committer, DirtySet
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import receipt_for
-from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.scheduling.pools import ServerSlots
 from dagwire_server.runtime.scheduling.queues import Queues
-from dagwire_server.runtime.scheduling.result_cache import Cache
-from dagwire_server.runtime.services.retention import Removal
-from dagwire_server.runtime.services.submission import Intake
+from dagwire_server.runtime.scheduling.result_cache import ResultCache
+from dagwire_server.runtime.services.retention import Retention
+from dagwire_server.runtime.services.submission import SubmissionService
 from dagwire_server.runtime.services.templates import Templates
 from dagwire_server.runtime.watch.bus import Bus
-from dagwire_server.runtime.watch.waiter import Waiting
-from dagwire_server.runtime.workers.connections import Desk
-from dagwire_server.runtime.workers.leases import Fleet
+from dagwire_server.runtime.watch.waiter import RunWaiter
+from dagwire_server.runtime.workers.connections import WorkerConnections
+from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.session import Session
 from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.log import Store
@@ -80,39 +80,41 @@ class Engine:
         self.store = store
         self.history = history = History(store)
         self.compiler = compiler = Compiler(catalogue, secrets.values.keys(), limits)
-        self._agenda = agenda = Agenda()
+        self._dirty = dirty = DirtySet()
         self._replica = replica = Replica(store.cluster, limits.replica_lease_ms)
-        self._post = post = Post(replica)
+        self._transport = transport = PeerTransport(replica)
         self.bus = bus = Bus(store, head, replica)
-        self.residents = residents = Residents(
-            store, replica, history, compiler, secrets, agenda.note_change, self._check_available
+        self.run_cache = run_cache = RunCache(
+            store, replica, history, compiler, secrets, dirty.note_change, self._check_available
         )
         self.worker_types = WorkerTypes(
-            store.library, replica, catalogue, residents.reload_for_new_types
+            store.metadata_store, replica, catalogue, run_cache.reload_for_new_types
         )
-        self.waiting = Waiting(residents, history, bus)
-        self.intake = Intake(
-            store, history, residents, self.worker_types, compiler, secrets, observer
+        self.waiting = RunWaiter(run_cache, history, bus)
+        self.submissions = SubmissionService(
+            store, history, run_cache, self.worker_types, compiler, secrets, observer
         )
-        self.templates = Templates(store, self.intake, compiler, secrets)
-        self.removal = Removal(store, bus, history, residents)
-        self._sender = Sender(store, residents, post)
+        self.templates = Templates(store, self.submissions, compiler, secrets)
+        self.retention = Retention(store, bus, history, run_cache)
+        self._command_router = CommandRouter(store, run_cache, transport)
 
         self._executor = LocalExecutor(registry, limits)
-        self._queues = queues = Queues(agenda.wake)
+        self._queues = queues = Queues(dirty.wake)
         self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
-        self.desk = desk = Desk(post, history, limits)
-        self.fleet = fleet = Fleet(replica, post, desk, queues, catalogue, limits)
-        launcher = Launcher(fleet, Cache(store.library, replica))
-        observer.take_census = partial(
-            take_census, residents, queues, launcher, desk, bus, catalogue, limits
+        self.connections = connections = WorkerConnections(transport, history, limits)
+        self.leases = leases = WorkerLeases(
+            replica, transport, connections, queues, catalogue, limits
+        )
+        launcher = Launcher(leases, ResultCache(store.metadata_store, replica))
+        observer.read_gauges = partial(
+            read_gauges, run_cache, queues, launcher, connections, bus, catalogue, limits
         )
         self._committer = Committer(
-            agenda,
+            dirty,
             store,
             replica,
-            residents,
-            Dispatcher(store, replica, slots, fleet, queues, agenda.wake),
+            run_cache,
+            Dispatcher(store, replica, slots, leases, queues, dirty.wake),
             launcher,
             bus,
             observer,
@@ -122,7 +124,9 @@ class Engine:
 
     async def send(self, run_id: str, command: Request, request_id: str) -> RunStatus:
         """Answers once the command is committed."""
-        return await self._sender.send(command, receipt_for(request_id, (run_id, command), run_id))
+        return await self._command_router.send(
+            command, receipt_for(request_id, (run_id, command), run_id)
+        )
 
     async def extend(
         self,
@@ -139,8 +143,8 @@ class Engine:
         receipt = receipt_for(request_id, (run_id, ("extend", graph, close)), run_id)
         if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
             extension.dry_outputs = (await self.history.view(run_id)).spec.dry_outputs
-            await self.intake.pin_templates(self.compiler.lenient().plan(extension))
-        status = await self._sender.send(Extend(extension, close, author), receipt)
+            await self.submissions.pin_templates(self.compiler.lenient().plan(extension))
+        status = await self._command_router.send(Extend(extension, close, author), receipt)
         if not wait:
             return status, []
         node_ids = [node.id for node in graph.nodes] if graph else []
@@ -159,9 +163,9 @@ class Engine:
         self._check_available()
         await self.worker_types.announce(hello.types)
         self._check_available()
-        if hello.connection <= self.fleet.latest_connection(hello.worker_id):
+        if hello.connection <= self.leases.latest_connection(hello.worker_id):
             raise UnavailableError("this worker_id has had a stream with a later connection number")
-        return self.desk.open(hello)
+        return self.connections.open(hello)
 
     async def shut_down(self, grace_seconds: float) -> None:
         """Start nothing more, let running nodes finish, commit, and end every wait.
@@ -170,7 +174,7 @@ class Engine:
         """
         self._draining, self._committer.starts_nodes = True, False
         self.on_readiness(False)
-        for run in self.residents.runs.values() if self._replica.cluster else ():
+        for run in self.run_cache.runs.values() if self._replica.cluster else ():
             run.leave()
         ends = time.monotonic() + grace_seconds
         if not any(loop.done() for loop in self.loops):
@@ -178,19 +182,19 @@ class Engine:
                 await asyncio.wait_for(self._slots.idle.wait(), grace_seconds)
             with contextlib.suppress(TimeoutError):
                 patience = max(ends - time.monotonic(), _UNWIND_SECONDS)
-                await asyncio.wait_for(self._agenda.settled.wait(), patience)
+                await asyncio.wait_for(self._dirty.settled.wait(), patience)
         for loop in self.loops:
             loop.cancel()
         self._committer.drop_all(_SHUTTING_DOWN)
-        self._sender.give_up_on(None)
+        self._command_router.give_up_on(None)
         self.bus.close()
-        for session in [*self.desk.sessions.values()]:
-            self.desk.close(session, UnavailableError(_SHUTTING_DOWN))
+        for session in [*self.connections.sessions.values()]:
+            self.connections.close(session, UnavailableError(_SHUTTING_DOWN))
         if self._executor.tasks:
             await asyncio.wait(self._executor.tasks, timeout=_UNWIND_SECONDS)
         if cluster := self._replica.cluster:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._post.flush(cluster), _UNWIND_SECONDS)
+                await asyncio.wait_for(self._transport.flush(cluster), _UNWIND_SECONDS)
             await self._replica.leave()
 
     def stop_waiting(self) -> None:
@@ -198,27 +202,31 @@ class Engine:
         self._slots.idle.set()
 
     def _loops(self, config: Config) -> list[Coroutine[Any, Any, NoReturn]]:
-        loops = [self._committer.run_forever(), self.fleet.tick_forever(), self.desk.vet_forever()]
+        loops = [
+            self._committer.run_forever(),
+            self.leases.tick_forever(),
+            self.connections.vet_forever(),
+        ]
         loops.append(self.bus.feed.rouse_forever())
         if config.resume:
-            loops += [self.residents.wake_due_runs(), self.templates.fire_forever()]
+            loops += [self.run_cache.wake_due_runs(), self.templates.fire_forever()]
         if config.retention_ms:
-            loops.append(self.removal.expire_forever(config.retention_ms))
+            loops.append(self.retention.expire_forever(config.retention_ms))
         if cluster := self._replica.cluster:
             membership = Membership(
                 self._replica,
                 self._committer,
-                self.residents,
-                self._sender,
-                self.fleet,
-                self.desk,
+                self.run_cache,
+                self._command_router,
+                self.leases,
+                self.connections,
                 self.bus,
                 self._tell_readiness,
             )
             loops += [
                 membership.keep_forever(cluster),
-                self._post.send_forever(cluster),
-                self._post.receive_forever(cluster),
+                self._transport.send_forever(cluster),
+                self._transport.receive_forever(cluster),
                 self.bus.follow_others(cluster),
                 self._queues.poll_forever(),
                 self.worker_types.poll_forever(),

@@ -10,7 +10,7 @@ from functools import partial
 from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError, UnavailableError
 from dagwire_server.boot.config import Config
-from dagwire_server.boot.namespace_config import Provisions
+from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.nodes.registry import Registry, build_registry
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
@@ -23,9 +23,11 @@ _POLL_SECONDS = 2
 
 
 class Namespaces:
-    def __init__(self, database: Database, provisions: Provisions, config: Config) -> None:
+    def __init__(
+        self, database: Database, namespace_configs: NamespaceConfigs, config: Config
+    ) -> None:
         self._database = database
-        self._provisions = provisions
+        self._namespace_configs = namespace_configs
         self._config = config
         self._telemetry = Telemetry(serves_metrics=config.http is not None)
         self.engines: dict[str, Engine] = {}
@@ -45,7 +47,7 @@ class Namespaces:
         """Raises StartupError and StoreError."""
         await self.engine(DEFAULT_NAMESPACE)
         if self._config.resume:
-            for name in await self._database.keyring.list_namespaces():
+            for name in await self._database.token_store.list_namespaces():
                 await self.engine(name)
 
     async def follow_forever(self) -> None:
@@ -54,7 +56,7 @@ class Namespaces:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                names = await self._database.keyring.list_namespaces()
+                names = await self._database.token_store.list_namespaces()
             except StoreError:
                 continue
             for name in names:
@@ -103,8 +105,8 @@ class Namespaces:
     async def _open(self, name: str) -> Engine:
         """After a failure, the next try goes on from the parts that are there."""
         logs.NAMESPACE.set(name)
-        config = replace(self._config, policy=self._provisions.prepare_workspace(name))
-        secrets, services = self._provisions.of(name)
+        config = replace(self._config, policy=self._namespace_configs.prepare_workspace(name))
+        secrets, services = self._namespace_configs.of(name)
         if name not in self._registries:
             self._registries[name] = build_registry(
                 config.policy, config.limits, config.plugins, services, config.delegated

@@ -17,7 +17,7 @@ class LeaseLostError(StoreError):
     """The others have given this replica up. It owns nothing, and can only join anew."""
 
 
-class Letter(NamedTuple):
+class PeerMessage(NamedTuple):
     replica: int
     """Whom it is for or, once received, whom it is from."""
     body: bytes
@@ -57,13 +57,13 @@ class Cluster(Protocol):
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
         """The log's head, and the runs with entries between the position and it."""
 
-    async def send(self, letters: Sequence[Letter]) -> None:
+    async def send(self, letters: Sequence[PeerMessage]) -> None:
         """Each arrives at most once, in order, and only if this replica still has its lease.
 
         Letters may hold secrets, so what is stored can be read by the addressee alone.
         """
 
-    async def receive(self) -> list[Letter]:
+    async def receive(self) -> list[PeerMessage]:
         """Take this replica's letters, oldest first."""
 
     def hint(self, topic: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from dagwire_server.store.log import Receipt, Store
+from dagwire_server.store.log import IdempotencyRecord, Store
 
 DEFAULT_NAMESPACE = "default"
 
@@ -16,13 +16,15 @@ class TokenRecord(NamedTuple):
     time: int
 
 
-class Keyring(Protocol):
+class TokenStore(Protocol):
     """Changes take and give receipts as a Library's do."""
 
-    async def save_token(self, token: TokenRecord, receipt: Receipt) -> Receipt:
+    async def save_token(self, token: TokenRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
         """Its namespace exists from then on. Raises WrongStateError if its name is taken."""
 
-    async def delete_token(self, namespace: str, name: str, receipt: Receipt) -> Receipt:
+    async def delete_token(
+        self, namespace: str, name: str, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         """Raises NotFoundError."""
 
     async def list_tokens(self) -> list[TokenRecord]:
@@ -34,7 +36,7 @@ class Keyring(Protocol):
 
 class Database(Protocol):
     @property
-    def keyring(self) -> Keyring: ...
+    def token_store(self) -> TokenStore: ...
 
     async def store(self, namespace: str) -> Store:
         """Makes it if it is new. Ask once for each. Raises StartupError and StoreError.

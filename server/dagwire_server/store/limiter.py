@@ -13,7 +13,7 @@ _TURN_MICROS = 1_000_000
 """A replica that is next in line keeps its place this long after it last asked."""
 
 
-class Ticket(NamedTuple):
+class LimitRequest(NamedTuple):
     """Asks to start some nodes of one run. An empty key is no gate."""
 
     run_id: str
@@ -26,7 +26,7 @@ class Ticket(NamedTuple):
     """Microseconds between starts."""
 
 
-class Verdict(NamedTuple):
+class LimitGrant(NamedTuple):
     admitted: int
     """How many of the ticket's nodes, from its first."""
     closed_key: bytes = b""
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
     """Microseconds until that may open by itself; 0 if it takes a release."""
 
 
-class Gate(msgspec.Struct):
+class KeyState(msgspec.Struct):
     holders: int = 0
     last_time: int = 0
     next_time: int = 0
@@ -46,13 +46,13 @@ class Gate(msgspec.Struct):
     waiter_until: int = 0
 
 
-def keys_of(tickets: Sequence[Ticket]) -> list[bytes]:
+def keys_of(tickets: Sequence[LimitRequest]) -> list[bytes]:
     """Sorted, which is a safe order to lock them in."""
     return sorted({key for t in tickets for key in (t.concurrency_key, t.rate_key) if key})
 
 
 def holders_of(
-    tickets: Sequence[Ticket], verdicts: Sequence[Verdict]
+    tickets: Sequence[LimitRequest], verdicts: Sequence[LimitGrant]
 ) -> list[tuple[str, str, bytes]]:
     """The run, node and key of each node that now holds one."""
     return [
@@ -64,8 +64,8 @@ def holders_of(
 
 
 def judge(
-    tickets: Sequence[Ticket], gates: Mapping[bytes, Gate], now: int, replica: int = 0
-) -> list[Verdict]:
+    tickets: Sequence[LimitRequest], gates: Mapping[bytes, KeyState], now: int, replica: int = 0
+) -> list[LimitGrant]:
     """Changes the gates, of which there is one for each of `keys_of(tickets)`."""
     verdicts, passed = [], set()
     stopped: dict[bytes, int] = {}
@@ -85,12 +85,14 @@ def judge(
     return verdicts
 
 
-def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) -> Verdict:
-    verdict = Verdict(len(ticket.node_ids))
+def _judge(
+    ticket: LimitRequest, gates: Mapping[bytes, KeyState], now: int, replica: int
+) -> LimitGrant:
+    verdict = LimitGrant(len(ticket.node_ids))
     if held := gates.get(ticket.concurrency_key):
         room = ticket.limit - held.holders - _yields(held, ticket.priority, now, replica)
         if room < verdict.admitted:
-            verdict = Verdict(max(room, 0), ticket.concurrency_key)
+            verdict = LimitGrant(max(room, 0), ticket.concurrency_key)
     if paced := gates.get(ticket.rate_key):
         due = paced.next_time if now >= paced.next_time else paced.last_time + ticket.interval
         if now < paced.last_time:  # The clock was put back: do not wait for it to catch up.
@@ -100,7 +102,7 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
         room = 0 if _yields(paced, ticket.priority, now, replica) else room
         if room < verdict.admitted:
             wait = first + room * ticket.interval - now
-            verdict = Verdict(room, ticket.rate_key, wait if wait > 0 else _CATCH_UP_MICROS)
+            verdict = LimitGrant(room, ticket.rate_key, wait if wait > 0 else _CATCH_UP_MICROS)
         if verdict.admitted:
             paced.last_time = first + (verdict.admitted - 1) * ticket.interval
             paced.next_time = max(paced.next_time, paced.last_time + ticket.interval)
@@ -109,5 +111,5 @@ def _judge(ticket: Ticket, gates: Mapping[bytes, Gate], now: int, replica: int) 
     return verdict
 
 
-def _yields(gate: Gate, priority: int, now: int, replica: int) -> bool:
+def _yields(gate: KeyState, priority: int, now: int, replica: int) -> bool:
     return gate.waiter != replica and now < gate.waiter_until and gate.waiter_priority >= priority

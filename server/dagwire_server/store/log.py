@@ -10,8 +10,8 @@ from dagwire.v1.events_pb2 import WorkflowEvent
 
 if TYPE_CHECKING:
     from dagwire_server.store.cluster import Cluster
-    from dagwire_server.store.limiter import Ticket, Verdict
-    from dagwire_server.store.metadata import Library
+    from dagwire_server.store.limiter import LimitGrant, LimitRequest
+    from dagwire_server.store.metadata import MetadataStore
 
 
 class StoreError(Exception):
@@ -37,7 +37,7 @@ class RunRecord(msgspec.Struct, gc=False):
     """When the run next needs to be in memory: 0 for now, None for not until it is asked for."""
 
 
-class Receipt(NamedTuple):
+class IdempotencyRecord(NamedTuple):
     """Remembers a request, so that sending it again changes nothing."""
 
     request_id: str
@@ -70,7 +70,7 @@ class Append(msgspec.Struct, gc=False):
     """Set if it has changed."""
     plan: bytes | None
     """Set in a run's first append."""
-    receipts: Sequence[Receipt]
+    receipts: Sequence[IdempotencyRecord]
     approvals: Mapping[str, WorkflowEvent | None] = {}
     """By node id: a request to put in the inbox, or None to take one out."""
     releasing: Collection[str] = ()
@@ -86,7 +86,7 @@ class Append(msgspec.Struct, gc=False):
         return bool(changes or self.releasing)
 
 
-Outcome: TypeAlias = Receipt | StoreError | None
+Outcome: TypeAlias = IdempotencyRecord | StoreError | None
 """None if the append landed. A new run whose request id was taken gets the earlier receipt, and an
 append that can never land, as when another writer has its sequence or its run, gets an error of
 its own.
@@ -111,7 +111,7 @@ class Store(Protocol):
     """
 
     @property
-    def library(self) -> "Library": ...
+    def metadata_store(self) -> "MetadataStore": ...
 
     @property
     def cluster(self) -> "Cluster | None":
@@ -123,7 +123,7 @@ class Store(Protocol):
         With `resend`, the same appends failed before, and any that landed are not added again.
         """
 
-    async def admit(self, tickets: Sequence["Ticket"], now: int) -> list["Verdict"]:
+    async def admit(self, tickets: Sequence["LimitRequest"], now: int) -> list["LimitGrant"]:
         """Apply `gates.judge` to the tickets' keys and save what it decides, as one step.
 
         Each admitted node holds its concurrency key until an append is `releasing` it. A store that
@@ -171,11 +171,11 @@ class Store(Protocol):
         """Oldest first."""
 
     async def delete_runs(
-        self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool
-    ) -> Receipt:
+        self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
+    ) -> IdempotencyRecord:
         """Unless the receipt's request id is taken. Gives the receipt that holds it.
 
         A run that another replica has just retried is spared; unless `expired`, by WrongStateError.
         """
 
-    async def find_receipt(self, request_id: str) -> Receipt | None: ...
+    async def find_receipt(self, request_id: str) -> IdempotencyRecord | None: ...

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from dagwire_server.base.errors import NotFoundError
 from dagwire_server.base.values import quote
-from dagwire_server.store.log import Receipt
+from dagwire_server.store.log import IdempotencyRecord
 
 
 class TemplateRef(NamedTuple):
@@ -44,10 +44,12 @@ class ScheduleRecord(NamedTuple):
     """The name of the token that saved it."""
 
 
-class Library(Protocol):
+class MetadataStore(Protocol):
     """A missing template, schedule or node type raises NotFoundError."""
 
-    async def save_template(self, name: str, document: str, time: int, receipt: Receipt) -> Receipt:
+    async def save_template(
+        self, name: str, document: str, time: int, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         """The result is the version: the latest if it has this document, or else a new one."""
 
     async def read_template(self, wanted: TemplateRef) -> TemplateRecord: ...
@@ -57,10 +59,14 @@ class Library(Protocol):
 
     async def list_versions(self, name: str, after: int, limit: int) -> list[TemplateRecord]: ...
 
-    async def delete_template(self, unwanted: TemplateRef, receipt: Receipt) -> Receipt:
+    async def delete_template(
+        self, unwanted: TemplateRef, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         """Raises WrongStateError if a schedule would be left without its template."""
 
-    async def save_schedule(self, schedule: ScheduleRecord, receipt: Receipt) -> Receipt:
+    async def save_schedule(
+        self, schedule: ScheduleRecord, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         """One that it replaces keeps its last run and, if its times are the same, its next one."""
 
     async def list_schedules(self, from_name: str, limit: int) -> list[ScheduleRecord]: ...
@@ -71,14 +77,16 @@ class Library(Protocol):
     async def note_firing(self, fired: ScheduleRecord, due_time: int) -> None:
         """Save its next time, last run and last problem, if it is still due at `due_time`."""
 
-    async def delete_schedule(self, name: str, receipt: Receipt) -> Receipt: ...
+    async def delete_schedule(self, name: str, receipt: IdempotencyRecord) -> IdempotencyRecord: ...
 
     async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
         """By name: what workers say of their types, in place of what was said before."""
 
     async def read_node_types(self) -> dict[str, bytes]: ...
 
-    async def delete_node_type(self, name: str, receipt: Receipt) -> Receipt: ...
+    async def delete_node_type(
+        self, name: str, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord: ...
 
     async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:
         """The output and metadata, if they were written after `since` and have not expired."""

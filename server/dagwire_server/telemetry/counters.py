@@ -58,7 +58,7 @@ class Endings:
         self.durations = Histogram(_WORK_SECONDS)
 
 
-class Tally:
+class Counters:
     def __init__(self) -> None:
         self.runs_started = 0
         self.runs = Endings()

@@ -9,8 +9,8 @@ from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from dagwire_server.telemetry.counters import Histogram, Tally
-from dagwire_server.telemetry.observer import Census, Observer
+from dagwire_server.telemetry.counters import Counters, Histogram
+from dagwire_server.telemetry.observer import Gauges, Observer
 
 # name: (help, and the labels that follow `namespace`)
 _COUNTERS = {
@@ -45,7 +45,7 @@ class EngineCollector(Collector):
     """It is scraped on the event loop, so nothing moves while it reads."""
 
     def __init__(
-        self, tallies: Mapping[str, Tally], observers: Mapping[str, Mapping[str, Observer]]
+        self, tallies: Mapping[str, Counters], observers: Mapping[str, Mapping[str, Observer]]
     ) -> None:
         """Both are by the namespaces' label, which several may share."""
         self._tallies = tallies
@@ -58,14 +58,14 @@ class EngineCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         numbers: defaultdict[str, dict[_Labels, float]] = defaultdict(dict)
         histograms: defaultdict[str, dict[_Labels, Histogram]] = defaultdict(dict)
-        for namespace, tally in self._tallies.items():
-            censuses = [each.take_census() for each in self._observers[namespace].values()]
-            for name, labels, value in (*_gauges(censuses, tally), *_counters(tally)):
+        for namespace, counters in self._tallies.items():
+            censuses = [each.read_gauges() for each in self._observers[namespace].values()]
+            for name, labels, value in (*_gauges(censuses, counters), *_counters(counters)):
                 series = namespace, *labels
                 numbers[name][series] = numbers[name].get(series, 0) + value
-            histograms["run_duration_seconds"][namespace,] = tally.runs.durations
-            histograms["commit_duration_seconds"][namespace,] = tally.commits
-            for node_type, endings in tally.nodes.items():
+            histograms["run_duration_seconds"][namespace,] = counters.runs.durations
+            histograms["commit_duration_seconds"][namespace,] = counters.commits
+            for node_type, endings in counters.nodes.items():
                 histograms["node_duration_seconds"][namespace, node_type] = endings.durations
 
         for table, kind in ((_COUNTERS, CounterMetricFamily), (_GAUGES, GaugeMetricFamily)):
@@ -83,11 +83,11 @@ class EngineCollector(Collector):
             yield spread
 
 
-def _counters(tally: Tally) -> Iterator[_Number]:
-    yield "runs_started", (), tally.runs_started
-    for outcome, count in tally.runs.outcomes.items():
+def _counters(counters: Counters) -> Iterator[_Number]:
+    yield "runs_started", (), counters.runs_started
+    for outcome, count in counters.runs.outcomes.items():
         yield "runs", (outcome,), count
-    for node_type, endings in tally.nodes.items():
+    for node_type, endings in counters.nodes.items():
         yield "node_retries", (node_type,), endings.retries
         for outcome, count in endings.outcomes.items():
             yield "nodes", (node_type, outcome), count
@@ -95,16 +95,16 @@ def _counters(tally: Tally) -> Iterator[_Number]:
             yield "node_errors", (node_type, reason), count
 
 
-def _gauges(censuses: list[Census], tally: Tally) -> Iterator[_Number]:
-    yield "watcher_lag_seconds", (), max(census.watcher_lag for census in censuses)
-    for census in censuses:
+def _gauges(censuses: list[Gauges], counters: Counters) -> Iterator[_Number]:
+    yield "watcher_lag_seconds", (), max(gauges.watcher_lag for gauges in censuses)
+    for gauges in censuses:
         for name in ("slots", "workers", "worker_capacity", "resident_runs", "watchers"):
-            yield name, (), getattr(census, name)
-        for node_type, count in census.running.items():
-            yield "nodes_running", (tally.label(node_type),), count
-        for node_type, count in census.capacity_by_type.items():
-            yield "type_capacity", (tally.label(node_type),), count
-        for (node_type, need), count in census.queued.items():
-            yield "nodes_queued", (node_type and tally.label(node_type), need), count
-    for node_type in tally.nodes:
+            yield name, (), getattr(gauges, name)
+        for node_type, count in gauges.running.items():
+            yield "nodes_running", (counters.label(node_type),), count
+        for node_type, count in gauges.capacity_by_type.items():
+            yield "type_capacity", (counters.label(node_type),), count
+        for (node_type, need), count in gauges.queued.items():
+            yield "nodes_queued", (node_type and counters.label(node_type), need), count
+    for node_type in counters.nodes:
         yield "nodes_running", (node_type,), 0

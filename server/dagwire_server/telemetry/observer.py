@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from dagwire_server.core.records import Ending
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.spec import TraceSpec
-from dagwire_server.telemetry.counters import Tally
+from dagwire_server.telemetry.counters import Counters
 
 if TYPE_CHECKING:
     from dagwire_server.telemetry.tracing import Tracer
 
 
 @dataclass(kw_only=True)
-class Census:
+class Gauges:
     """One engine at one moment. Nothing in it is in another replica's too."""
 
     resident_runs: int = 0
@@ -31,9 +31,9 @@ class Census:
 
 
 class Observer:
-    def __init__(self, namespace: str, tally: Tally, tracer: "Tracer | None") -> None:
-        self.tally = tally
-        self.take_census: Callable[[], Census] = Census
+    def __init__(self, namespace: str, counters: Counters, tracer: "Tracer | None") -> None:
+        self.counters = counters
+        self.read_gauges: Callable[[], Gauges] = Gauges
         self._namespace = namespace
         self._tracer = tracer
 
@@ -42,6 +42,6 @@ class Observer:
 
     def note_endings(self, state: RunState, endings: list[Ending]) -> None:
         """They have been committed."""
-        self.tally.count(endings)
+        self.counters.count(endings)
         if self._tracer and (trace := state.spec.trace) and trace.sampled:
             self._tracer.emit(self._namespace, state, trace, endings)

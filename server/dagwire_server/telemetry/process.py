@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 
 from dagwire_server.base.errors import StartupError
-from dagwire_server.telemetry.counters import OVERFLOW, Tally
+from dagwire_server.telemetry.counters import OVERFLOW, Counters
 from dagwire_server.telemetry.observer import Observer
 
 _MOST_NAMESPACES = 64
@@ -15,7 +15,7 @@ class Telemetry:
         """Raises StartupError."""
         self._observers: dict[str, dict[str, Observer]] = {}
         """By label, and then by namespace."""
-        self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self._tallies: defaultdict[str, Counters] = defaultdict(Counters)
         self._tracer = self._collector = None
         if _wants_traces():
             try:

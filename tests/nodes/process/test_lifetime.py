@@ -17,7 +17,7 @@ if [ "$(uname)" = Linux ]; then setsid sh -c 'echo >&3; exec sleep 60' & else ec
 """
 
 
-class Family:
+class ChildGroup:
     def __init__(self, path, reader):
         self.path = path
         self._reader = reader
@@ -44,7 +44,7 @@ async def family(tmp_path):
         lambda: asyncio.StreamReaderProtocol(reader),
         os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb"),
     )
-    yield Family(path, reader)
+    yield ChildGroup(path, reader)
     transport.close()
 
 

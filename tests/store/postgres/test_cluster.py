@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.cluster import MAIL, LeaseLostError, Letter
+from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
 from dagwire_server.store.log import StoreError
 from tests.postgres import query
 from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, ticket
@@ -133,14 +133,16 @@ async def test_the_replica_that_was_turned_away_is_next_in_line(replica, postgre
 async def test_letters_arrive_once_in_order_and_are_stored_sealed(replica, postgres_url):
     first, second, third = await replica(), await replica(), await replica()
     hints = hints_of(second)
-    await first.cluster.send([Letter(2, b"secret"), Letter(3, b"unread"), Letter(2, b"")])
-    await third.cluster.send([Letter(2, b"last"), Letter(9, b"to nobody")])
+    await first.cluster.send(
+        [PeerMessage(2, b"secret"), PeerMessage(3, b"unread"), PeerMessage(2, b"")]
+    )
+    await third.cluster.send([PeerMessage(2, b"last"), PeerMessage(9, b"to nobody")])
     assert await hints.get() == MAIL
     assert not any(b"secret" in row for (row,) in query(postgres_url, "SELECT sealed FROM letters"))
     assert await second.cluster.receive() == [(1, b"secret"), (1, b""), (3, b"last")]
     await third.cluster.leave()
     with pytest.raises(LeaseLostError):
-        await third.cluster.send([Letter(2, b"too late")])
+        await third.cluster.send([PeerMessage(2, b"too late")])
     await first.cluster.renew(b"")
     assert query(postgres_url, "SELECT * FROM letters") == []
 

@@ -50,7 +50,7 @@ async def embedded(
     """It takes the token that a server would, which the person's own commands find."""
     from dagwire_server.base import logs
     from dagwire_server.boot import app
-    from dagwire_server.boot.namespace_config import Provisions
+    from dagwire_server.boot.namespace_config import NamespaceConfigs
 
     lifetime = (
         "Runs move, and can be answered, only while a session is open. A later session goes on "
@@ -66,7 +66,7 @@ async def embedded(
             token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
             grace_seconds=_GRACE_SECONDS,
         )
-        provisions = Provisions(config)
+        provisions = NamespaceConfigs(config)
         logs.log_as_text(provisions.all_secrets)
         async with (
             app.running(config, provisions) as server,

@@ -12,7 +12,7 @@ from dagwire_server.api.auth.roles import ROLES
 from dagwire_server.api.auth.secrets import NAMED_SECRET, hash_of
 from dagwire_server.base.errors import UnauthenticatedError, UnavailableError
 from dagwire_server.runtime.clock import nap
-from dagwire_server.store.database import DEFAULT_NAMESPACE, Keyring, TokenRecord
+from dagwire_server.store.database import DEFAULT_NAMESPACE, TokenRecord, TokenStore
 from dagwire_server.store.log import StoreError
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _READ_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
+class CachedToken:
     token: Token
     revocation: Revocation | None
     """The server's own token cannot be revoked."""
@@ -33,18 +33,18 @@ class Grant:
     """By RPC, those that it has been found to be allowed."""
 
 
-class Grants:
-    def __init__(self, keyring: Keyring, own_secret: str) -> None:
-        self.keyring = keyring
+class TokenCache:
+    def __init__(self, token_store: TokenStore, own_secret: str) -> None:
+        self.token_store = token_store
         self.records: list[TokenRecord] = []
-        own = Grant(Token(namespace=DEFAULT_NAMESPACE, roles=[ROLE_ADMIN]), None)
+        own = CachedToken(Token(namespace=DEFAULT_NAMESPACE, roles=[ROLE_ADMIN]), None)
         # Found by hash, so the time that a look-up takes says nothing about a secret.
         self._by_hash = {hash_of(own_secret): own}
         self._wanted = asyncio.Event()
         self._next_reading: asyncio.Future[bool] = asyncio.Future()
         """Gives whether it succeeded."""
 
-    async def find(self, secret: str) -> Grant:
+    async def find(self, secret: str) -> CachedToken:
         digest = hash_of(secret)
         if digest not in self._by_hash and NAMED_SECRET.fullmatch(secret):
             await self.refresh()  # Another replica may have made it a moment ago.
@@ -61,14 +61,14 @@ class Grants:
             raise UnavailableError("the store is failing, and the tokens cannot be read")
 
     async def _read(self) -> None:
-        self.records = await self.keyring.list_tokens()
+        self.records = await self.token_store.list_tokens()
         current = {record.hash: record for record in self.records}
         for digest in self._by_hash.keys() - current.keys():
             if revocation := self._by_hash[digest].revocation:
                 del self._by_hash[digest]
                 revocation.revoke()
         for digest in current.keys() - self._by_hash.keys():
-            self._by_hash[digest] = Grant(describe(current[digest]), Revocation())
+            self._by_hash[digest] = CachedToken(describe(current[digest]), Revocation())
 
     async def follow_forever(self) -> None:
         """While the database fails, the last reading holds."""

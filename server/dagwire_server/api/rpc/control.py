@@ -77,7 +77,7 @@ class ControlCalls:
 
     async def delete_run(self, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
         run_id = fields.required(request.run_id, "run_id")
-        await self._engine.removal.delete(run_id, fields.request_id(request))
+        await self._engine.retention.delete(run_id, fields.request_id(request))
         return pb.DeleteRunResponse()
 
     async def _send(self, request: _AboutRun, command: commands.Request) -> RunStatus:

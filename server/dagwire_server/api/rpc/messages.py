@@ -12,7 +12,7 @@ from dagwire_server.core.state import RunState
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.faults import Fault
 from dagwire_server.graph.plan import Plan, PlannedNode, layers
-from dagwire_server.runtime.runs.run import Standing, record_of
+from dagwire_server.runtime.runs.run import RunSummary, record_of
 from dagwire_server.store.log import RunRecord
 
 _CONDITIONAL_EDGES_SHOWN = 200
@@ -21,7 +21,7 @@ _CONDITION_CHARS_SHOWN = 1000
 _HasResult = engine_pb2.SubmitGraphResponse | engine_pb2.GetRunResponse | engine_pb2.NodeState
 
 
-def set_result(message: _HasResult, source: RunState | NodeState | Standing) -> None:
+def set_result(message: _HasResult, source: RunState | NodeState | RunSummary) -> None:
     if isinstance(source.output, str):
         message.output_json = source.output
     else:

@@ -11,7 +11,7 @@ from dagwire.v1 import engine_pb2, worker_pb2
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.auth.roles import check_role, only_starts
 from dagwire_server.api.auth.starters import confine, starter_of
-from dagwire_server.api.auth.token_cache import Grant, Grants
+from dagwire_server.api.auth.token_cache import CachedToken, TokenCache
 from dagwire_server.api.rpc.control import ControlCalls
 from dagwire_server.api.rpc.reading import ReadingCalls
 from dagwire_server.api.rpc.submission import StartingCalls
@@ -33,7 +33,7 @@ _GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls
 
 
 class Service:
-    def __init__(self, namespaces: Namespaces, grants: Grants) -> None:
+    def __init__(self, namespaces: Namespaces, grants: TokenCache) -> None:
         self.namespaces = namespaces
         self._grants = grants
 
@@ -51,7 +51,7 @@ class Service:
             grant.methods[rpc] = await self._method(grant, secret, rpc)
         return grant.methods[rpc]
 
-    async def _method(self, grant: Grant, secret: str, rpc: str) -> Any:
+    async def _method(self, grant: CachedToken, secret: str, rpc: str) -> Any:
         """Each RPC is served by the method of its name, in snake case, of one of the groups."""
         name = re.sub(r"\B(?=[A-Z])", "_", rpc).lower()
         if hasattr(TokenCalls, name):

@@ -28,7 +28,7 @@ class StartingCalls:
         self._engine = engine
 
     async def submit_graph(self, request: pb.SubmitGraphRequest) -> pb.SubmitGraphResponse:
-        intake, caller = self._engine.intake, self._caller
+        submissions, caller = self._engine.submissions, self._caller
         request_id = starters.request_id(request, caller)
         submission = Submission(
             fields.source(request),
@@ -49,33 +49,33 @@ class StartingCalls:
             submission = submission._replace(dry_outputs=outputs)
         try:
             if request.HasField("template"):
-                run = await intake.submit_template(_template(request), submission, request_id)
+                run = await submissions.submit_template(_template(request), submission, request_id)
             else:
-                run = await intake.submit(submission, request_id)
+                run = await submissions.submit(submission, request_id)
         except InvalidGraphError as error:
             logger.warning("refused a graph", extra={"reason": error.reason, "fault": str(error)})
             raise
-        nodes, standing = run.spec.graph.nodes, run.standing
-        if request.wait and standing.status == RUN_RUNNING:
-            standing = await self._engine.waiting.at_rest(run.run_id)
+        nodes, summary = run.spec.graph.nodes, run.summary
+        if request.wait and summary.status == RUN_RUNNING:
+            summary = await self._engine.waiting.at_rest(run.run_id)
         response = pb.SubmitGraphResponse(
             run_id=run.run_id,
             node_ids=as_many_as_fit([node.id for node in nodes]),
-            node_count=standing.node_count,
-            status=standing.status,
-            failed_node=standing.failed_node,
+            node_count=summary.node_count,
+            status=summary.status,
+            failed_node=summary.failed_node,
         )
-        messages.set_result(response, standing)
+        messages.set_result(response, summary)
         return response
 
     async def validate_graph(self, request: pb.ValidateGraphRequest) -> pb.ValidateGraphResponse:
         submission = Submission(fields.source(request), request.input_json)
         if request.HasField("template"):
-            template = await self._engine.templates.library.read_template(_template(request))
+            template = await self._engine.templates.metadata_store.read_template(_template(request))
             submission = submission._replace(source=template.document)
 
         try:
-            plan = await self._engine.intake.check(
+            plan = await self._engine.submissions.check(
                 submission, input_is_complete=bool(request.input_json)
             )
         except InvalidGraphError as error:
@@ -110,10 +110,10 @@ class StartingCalls:
     async def fork_run(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
         run_id = fields.required(request.run_id, "run_id")
         fork = Fork(run_id, (*request.from_nodes,), dict(request.params_json), request.input_json)
-        run = await self._engine.intake.fork(
+        run = await self._engine.submissions.fork(
             fork, fields.request_id(request), self._caller.name, TRACEPARENT.get()
         )
-        return pb.ForkRunResponse(run_id=run.run_id, status=run.standing.status)
+        return pb.ForkRunResponse(run_id=run.run_id, status=run.summary.status)
 
 
 def _template(request: _HasPlan) -> TemplateRef:

@@ -16,7 +16,7 @@ class TemplateCalls:
     def __init__(self, engine: Engine, caller: Caller) -> None:
         self._caller = caller
         self._templates = engine.templates
-        self._library = engine.templates.library
+        self._metadata_store = engine.templates.metadata_store
         self._limits = engine.compiler.limits
 
     async def save_template(self, request: pb.SaveTemplateRequest) -> pb.SaveTemplateResponse:
@@ -27,7 +27,7 @@ class TemplateCalls:
         return pb.SaveTemplateResponse(version=version)
 
     async def get_template(self, request: pb.GetTemplateRequest) -> pb.GetTemplateResponse:
-        record = await self._library.read_template(
+        record = await self._metadata_store.read_template(
             TemplateRef(_name(request.name), request.version)
         )
         return pb.GetTemplateResponse(template=_template(record))
@@ -35,11 +35,11 @@ class TemplateCalls:
     async def list_templates(self, request: pb.ListTemplatesRequest) -> pb.ListTemplatesResponse:
         if request.name:
             after = read_number(request.page_token, "page_token")
-            records = await self._library.list_versions(request.name, after, PAGE_ITEMS)
+            records = await self._metadata_store.list_versions(request.name, after, PAGE_ITEMS)
             if not (records or after):
                 raise TemplateRef(request.name).not_found()
         else:
-            records = await self._library.list_templates(request.page_token, PAGE_ITEMS)
+            records = await self._metadata_store.list_templates(request.page_token, PAGE_ITEMS)
         response = pb.ListTemplatesResponse(templates=map(_template, records))
         if len(records) == PAGE_ITEMS:
             response.next_page_token = (
@@ -71,7 +71,9 @@ class TemplateCalls:
         return pb.SaveScheduleResponse(schedule=_schedule(saved))
 
     async def list_schedules(self, request: pb.ListSchedulesRequest) -> pb.ListSchedulesResponse:
-        records = await self._library.list_schedules(request.page_token, DEFAULT_PAGE_ITEMS + 1)
+        records = await self._metadata_store.list_schedules(
+            request.page_token, DEFAULT_PAGE_ITEMS + 1
+        )
         response = pb.ListSchedulesResponse()
         add = partial(append_to, response.schedules)
         if rest := fill_page(map(_schedule, records), add, "", DEFAULT_PAGE_ITEMS):

@@ -6,7 +6,7 @@ from functools import partial
 from dagwire.v1 import access_pb2 as pb
 from dagwire_server.api.auth.roles import ROLES, role_name
 from dagwire_server.api.auth.secrets import derive_secret, hash_of, new_token
-from dagwire_server.api.auth.token_cache import Grants, describe
+from dagwire_server.api.auth.token_cache import TokenCache, describe
 from dagwire_server.api.rpc import fields
 from dagwire_server.api.rpc.paging import append_to, fill_page
 from dagwire_server.base.errors import (
@@ -22,7 +22,7 @@ from dagwire_server.runtime import clock
 from dagwire_server.runtime.namespaces import Namespaces
 from dagwire_server.runtime.runs.idempotency import check_same, fingerprint, receipt_for
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import Receipt
+from dagwire_server.store.log import IdempotencyRecord
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _TOKENS_PER_NAMESPACE = 1000
 
 class TokenCalls:
     def __init__(
-        self, grants: Grants, namespaces: Namespaces, caller: pb.Token, secret: str
+        self, grants: TokenCache, namespaces: Namespaces, caller: pb.Token, secret: str
     ) -> None:
         self._grants = grants
         self._namespaces = namespaces
@@ -63,7 +63,7 @@ class TokenCalls:
 
         now = clock.now()
         draft = TokenRecord(namespace, name, roles, hash_of(secret_at(now)), now)
-        _check_same(await self._grants.keyring.save_token(draft, receipt), receipt, request)
+        _check_same(await self._grants.token_store.save_token(draft, receipt), receipt, request)
         await self._grants.refresh()
         for record in self._grants.records:
             if record[:2] == draft[:2] and record.hash == hash_of(secret := secret_at(record.time)):
@@ -88,7 +88,7 @@ class TokenCalls:
     async def delete_token(self, request: pb.DeleteTokenRequest) -> pb.DeleteTokenResponse:
         namespace, name = self._namespace(request.namespace), _name(request.name)
         receipt = self._receipt(request, ("delete", namespace, name))
-        holder = await self._grants.keyring.delete_token(namespace, name, receipt)
+        holder = await self._grants.token_store.delete_token(namespace, name, receipt)
         _check_same(holder, receipt, request)
         self._log("revoked a token", namespace, name)
         await self._grants.refresh()
@@ -105,7 +105,7 @@ class TokenCalls:
             raise NotPermittedError("only the server's own token manages other namespaces")
         return namespace
 
-    def _receipt(self, request: fields.Mutation, content: object) -> Receipt:
+    def _receipt(self, request: fields.Mutation, content: object) -> IdempotencyRecord:
         """All namespaces share the keyring's receipts, so each caller's ids are made its own."""
         given = fields.request_id(request)
         private = given and derive_secret(self._secret, fingerprint(("receipt", given)))
@@ -116,7 +116,9 @@ class TokenCalls:
         logger.info(event, extra={**who, **details})
 
 
-def _check_same(holder: Receipt, receipt: Receipt, request: fields.Mutation) -> None:
+def _check_same(
+    holder: IdempotencyRecord, receipt: IdempotencyRecord, request: fields.Mutation
+) -> None:
     check_same(holder, receipt._replace(request_id=request.request_id))
 
 

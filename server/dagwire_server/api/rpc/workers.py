@@ -35,10 +35,10 @@ class WorkerCalls:
                     yield response
         finally:
             listener.cancel()
-            self._engine.desk.close(session, UnavailableError("the stream has ended"))
+            self._engine.connections.close(session, UnavailableError("the stream has ended"))
 
     async def list_workers(self, request: pb.ListWorkersRequest) -> pb.ListWorkersResponse:
-        workers = [_worker(*each) for each in self._engine.fleet.workers()]
+        workers = [_worker(*each) for each in self._engine.leases.workers()]
         workers.sort(key=lambda worker: (worker.name, worker.worker_id))
         response = pb.ListWorkersResponse()
         add = partial(append_to, response.workers)
@@ -49,7 +49,7 @@ class WorkerCalls:
         self, request: pb.DeleteNodeTypeRequest
     ) -> pb.DeleteNodeTypeResponse:
         name = fields.required(request.name, "name")
-        if not self._engine.fleet.pool(name).is_absent:
+        if not self._engine.leases.pool(name).is_absent:
             raise WrongStateError(f"a worker still serves the type {quote(name)}")
         await self._engine.worker_types.delete(name, fields.request_id(request))
         return pb.DeleteNodeTypeResponse()

@@ -25,7 +25,7 @@ from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr.errors import kind_of
 from dagwire_server.graph.compiler import Compiler, too_deep
 from dagwire_server.graph.faults import Fault, InvalidGraphError
-from dagwire_server.graph.plan import Frame, Grants, Link, Plan, PlannedNode
+from dagwire_server.graph.plan import Edge, Frame, Permissions, Plan, PlannedNode
 from dagwire_server.graph.spec import milliseconds
 
 _DEFAULT_ITERATIONS = 10
@@ -46,7 +46,7 @@ class Rules:
         self.deadline_ms: float = 0
 
 
-class Grower:
+class Expander:
     """Its generators raise EvaluationError, InvalidValueError and InvalidGraphError."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Grower:
         self.scope = scope
         self.compiler = compiler
         self.templates = templates
-        self._planned_templates: dict[tuple[str, Grants, bool], Plan] = {}
+        self._planned_templates: dict[tuple[str, Permissions, bool], Plan] = {}
 
     def each(self, parent: PlannedNode, rules: Rules) -> Steps:
         assert parent.items
@@ -122,21 +122,21 @@ class Grower:
             self.compiler.lenient() if self.state.nodes[parent.id].children else self.compiler
         )
         computed = not (parent.body or "template" in params)
-        grants = outer.grants.narrowed(params, computed=computed)
+        permissions = outer.permissions.narrowed(params, computed=computed)
         if parent.body:
             body = parent.body
         elif computed:
             if (size := len(encode(params["graph"]))) > COMPUTED_GRAPH_BYTES:
                 message = f"its size is {size:,}, over the limit of {COMPUTED_GRAPH_BYTES:,}"
                 raise InvalidGraphError(Fault("LIMIT_EXCEEDED", "", message, "use for_each"))
-            body = compiler.granting(grants).compile_body(params["graph"], outer.depth + 1)
+            body = compiler.granting(permissions).compile_body(params["graph"], outer.depth + 1)
         elif outer.computed:
             message = f"a computed graph cannot bring in the template {quote(params['template'])}"
             raise InvalidGraphError(Fault("NOT_ALLOWED", "", message, "write its nodes out"))
         else:
-            body = self._template(params["template"], grants, compiler)
+            body = self._template(params["template"], permissions, compiler)
         graph, given = body.spec.graph, compiler.input_for(body, params.get("input"))
-        frame = Frame(f"{parent.id}/", given, grants, graph.fail_fast, outer.depth + 1)
+        frame = Frame(f"{parent.id}/", given, permissions, graph.fail_fast, outer.depth + 1)
         frame.computed = computed or outer.computed
         rules.fail_fast, rules.deadline_ms = graph.fail_fast, milliseconds(graph.deadline)
         yield [_moved(node, parent.id, frame) for node in body.nodes.values()]
@@ -151,9 +151,9 @@ class Grower:
     def _failure_of(self, child: NodeState) -> Error:
         return failure_of(child, self.scope.error(child))
 
-    def _template(self, name: str, grants: Grants, compiler: Compiler) -> Plan:
-        if (key := (name, grants, compiler.judges)) not in self._planned_templates:
-            body = compiler.for_stored().granting(grants).compile_body(self.templates[name], 1)
+    def _template(self, name: str, permissions: Permissions, compiler: Compiler) -> Plan:
+        if (key := (name, permissions, compiler.judges)) not in self._planned_templates:
+            body = compiler.for_stored().granting(permissions).compile_body(self.templates[name], 1)
             self._planned_templates[key] = body
         return self._planned_templates[key]
 
@@ -177,6 +177,6 @@ def _moved(node: PlannedNode, parent_id: str, frame: Frame) -> PlannedNode:
         upstream=[prefix + name for name in node.upstream],
         successors=[prefix + name for name in node.successors],
         links=node.links
-        and [Link(prefix + link.source, link.on, link.condition) for link in node.links],
+        and [Edge(prefix + link.source, link.on, link.condition) for link in node.links],
         needs=node.needs and {prefix + name for name in node.needs},
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dagwire_server.base.values import InvalidValueError, encode
 from dagwire_server.core.agent import Agent
-from dagwire_server.core.children.expander import JOIN, Grower, Rules, Steps
+from dagwire_server.core.children.expander import JOIN, Expander, Rules, Steps
 from dagwire_server.core.records import Error, Result
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
@@ -15,10 +15,10 @@ from dagwire_server.graph.spec import milliseconds
 _FAULTS_IN_MESSAGE, _FAULTS_IN_OUTPUT = 10, 1000
 
 
-class Family:
+class ChildGroup:
     """A parent's generator, and which of its children are under way."""
 
-    def __init__(self, grower: Grower, parent: PlannedNode) -> None:
+    def __init__(self, expander: Expander, parent: PlannedNode) -> None:
         self.rules = Rules()
         self.entered = False
         """Whether the walk has come to the parent. Until then no child is let go."""
@@ -29,9 +29,9 @@ class Family:
         self._joining = False
         self._steps: Steps
         if parent.grows == "agent":
-            self._steps = Agent(grower, parent).steps()
+            self._steps = Agent(expander, parent).steps()
         else:
-            self._steps = getattr(grower, parent.grows)(parent, self.rules)
+            self._steps = getattr(expander, parent.grows)(parent, self.rules)
 
     @property
     def time_limit_ms(self) -> float:

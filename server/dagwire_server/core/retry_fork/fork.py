@@ -11,7 +11,7 @@ from dagwire_server.core.questions import SUPPLIED_METADATA, is_supplied
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.retry_fork.coverage import lapsed_approvals
 from dagwire_server.core.retry_fork.retry import acted, in_order, to_redo, top_level
-from dagwire_server.core.routing import Router
+from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.scope import LostResultError, RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SETTLED
@@ -43,14 +43,14 @@ def inheritance(
         if encode(node.spec.params) != encode(old_params[node_id])
         or (new_input and _as_seen_in(before, node) != _as_seen_in(after, node))
     ]
-    router = Router(plan, earlier, before)
+    edges = EdgeEvaluator(plan, earlier, before)
     named = top_level(earlier, from_nodes)
-    own, rest = to_redo(plan.nodes, earlier, router, named)
+    own, rest = to_redo(plan.nodes, earlier, edges, named)
     redo = own | rest | with_descendants(plan.nodes, changed)
-    void = [name for name in plan.nodes if name not in redo and router.voided(name)]
+    void = [name for name in plan.nodes if name not in redo and edges.voided(name)]
     redo |= with_descendants(plan.nodes, void)
     # An approval stays with the earlier run, which may still act on it, be it after a retry.
-    redo |= with_descendants(plan.nodes, lapsed_approvals(plan.nodes, redo, router.questions))
+    redo |= with_descendants(plan.nodes, lapsed_approvals(plan.nodes, redo, edges.questions))
     _check_repeats(earlier, plan, own | rest, named, changed)
 
     def inherit(node: NodeState) -> Inherited:

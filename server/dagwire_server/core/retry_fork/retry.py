@@ -10,7 +10,7 @@ from dagwire_server.core.budget import budget_error
 from dagwire_server.core.commands import Retry
 from dagwire_server.core.records import ErrorKind, NodeState
 from dagwire_server.core.retry_fork.coverage import lapsed_approvals, runs_regardless
-from dagwire_server.core.routing import Router
+from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
     CANCELLED,
@@ -39,7 +39,7 @@ def find_node(state: RunState, node_id: str) -> NodeState:
     return state.nodes[node_id]
 
 
-def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) -> list[Reset]:
+def nodes_to_reset(plan: Plan, state: RunState, edges: EdgeEvaluator, retry: Retry) -> list[Reset]:
     """Last first, so that no settled node ever follows a pending one. Refuses an unfit retry."""
     if state.status not in RUN_ENDED:
         status = RUN_STATUS_NAMES[state.status]
@@ -47,7 +47,7 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
     budget = state.budget if retry.budget is None else retry.budget
     if budget and (error := budget_error(state, budget)):
         raise WrongStateError(f"{error.message}; retry it with a larger one")
-    planner = _RetryPlanner(plan, state, router, retry)
+    planner = _RetryPlanner(plan, state, edges, retry)
     found, _ = planner.resets([name for name, node in plan.nodes.items() if not node.parent])
     if state.status == RUN_COMPLETED and not found:
         raise WrongStateError("the run is completed: say from which node it should run again")
@@ -60,10 +60,10 @@ def nodes_to_reset(plan: Plan, state: RunState, router: Router, retry: Retry) ->
 
 
 class _RetryPlanner:
-    def __init__(self, plan: Plan, state: RunState, router: Router, retry: Retry) -> None:
+    def __init__(self, plan: Plan, state: RunState, edges: EdgeEvaluator, retry: Retry) -> None:
         self._plan = plan
         self._state = state
-        self._router = router
+        self._edges = edges
         self._outputs = retry.outputs
         self._named = set(top_level(state, retry.from_nodes))
         self._supplied = {find_node(state, node_id).id for node_id in retry.outputs}
@@ -75,7 +75,7 @@ class _RetryPlanner:
         nodes = self._state.nodes
         members = {node_id: self._plan.nodes[node_id] for node_id in member_ids}
         named, supplied = self._named.intersection(members), self._supplied.intersection(members)
-        own, rest = to_redo(members, self._state, self._router, named, supplied.union(also))
+        own, rest = to_redo(members, self._state, self._edges, named, supplied.union(also))
         to_run = (own | rest) - supplied
         for node_id in sorted(supplied):
             self._check_supplied(members[node_id], to_run)
@@ -88,7 +88,7 @@ class _RetryPlanner:
             inner[node_id], differs = self._resets_inside(members[node_id])
             changed += [node_id] if differs else []
 
-        lapsed = lapsed_approvals(members, changed, self._router.questions)
+        lapsed = lapsed_approvals(members, changed, self._edges.questions)
         asked_again = with_descendants(members, lapsed)
         if lapsed and not self._named:
             self._check_no_repeat(members, asked_again - own - rest, lapsed)
@@ -190,7 +190,7 @@ class _RetryPlanner:
 
     def _why_it_would_not_run(self, planned: PlannedNode) -> str:
         try:
-            skip = self._router.decide(planned)
+            skip = self._edges.decide(planned)
         except EvaluationError as error:
             return str(error)
         return skip.message if skip else ""
@@ -211,7 +211,7 @@ def top_level(state: RunState, node_ids: Collection[str]) -> Collection[str]:
 def to_redo(
     members: Mapping[str, PlannedNode],
     state: RunState,
-    router: Router,
+    edges: EdgeEvaluator,
     named: Collection[str],
     also: Collection[str] = (),
 ) -> tuple[set[str], set[str]]:
@@ -225,7 +225,7 @@ def to_redo(
         if (node := state.nodes[node_id]).status not in SETTLED
         or node.stopped
         or node_id in also
-        or router.fails_run(node_id)
+        or edges.fails_run(node_id)
     }
     unnamed = unfinished - with_descendants(members, named)
     for node_id, planned in members.items():

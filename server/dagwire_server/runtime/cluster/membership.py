@@ -7,12 +7,12 @@ from typing import NoReturn
 import msgspec
 
 from dagwire_server.runtime.cluster.replica import Replica
-from dagwire_server.runtime.runs.command_router import Sender
+from dagwire_server.runtime.runs.command_router import CommandRouter
 from dagwire_server.runtime.runs.committer import Committer
-from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus
-from dagwire_server.runtime.workers.connections import Desk
-from dagwire_server.runtime.workers.leases import Fleet
+from dagwire_server.runtime.workers.connections import WorkerConnections
+from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.messages import Presence
 from dagwire_server.store.cluster import Cluster
 
@@ -29,10 +29,10 @@ _read_notice = msgspec.msgpack.Decoder(_Notice).decode
 class Membership:
     replica: Replica
     committer: Committer
-    residents: Residents
-    sender: Sender
-    fleet: Fleet
-    desk: Desk
+    run_cache: RunCache
+    sender: CommandRouter
+    leases: WorkerLeases
+    connections: WorkerConnections
     bus: Bus
     on_touch: Callable[[], None]
     """Called when the replica loses touch with the store, and when it is back."""
@@ -43,7 +43,7 @@ class Membership:
         await self.replica.renew_forever(cluster, self._notice, self._on_renewal, self._start_anew)
 
     def _notice(self) -> bytes:
-        workers = [session.presence() for session in self.desk.sessions.values()]
+        workers = [session.presence() for session in self.connections.sessions.values()]
         return msgspec.msgpack.encode(_Notice(self.bus.was_watched(), workers))
 
     def _on_renewal(self) -> None:
@@ -53,11 +53,11 @@ class Membership:
             self.on_touch()
         notices = {peer: _read_notice(text) for peer, text in replica.peers.items() if text}
         self.bus.has_far_watchers = any(notice.has_watchers for notice in notices.values())
-        self.fleet.see_peers({peer: notice.workers for peer, notice in notices.items()})
+        self.leases.see_peers({peer: notice.workers for peer, notice in notices.items()})
         before, self._peers = self._peers, {*replica.peers}
         if gone := before - self._peers:
             self.sender.give_up_on(gone)
-            self.residents.look_for_runs()
+            self.run_cache.look_for_runs()
 
     async def _start_anew(self) -> None:
         async with self.committer.turn:

@@ -10,7 +10,7 @@ import msgspec
 
 from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.cluster.replica import Replica
-from dagwire_server.store.cluster import MAIL, Cluster, Letter
+from dagwire_server.store.cluster import MAIL, Cluster, PeerMessage
 from dagwire_server.store.log import StoreError
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _encode = msgspec.msgpack.Encoder(enc_hook=lambda proto: proto.SerializeToString
 _split = msgspec.msgpack.Decoder(list[tuple[str, msgspec.Raw]]).decode
 
 
-class Post:
+class PeerTransport:
     def __init__(self, replica: Replica) -> None:
         self.losses = 0
         """How often it knows that messages may have gone missing."""
@@ -48,7 +48,7 @@ class Post:
             self._to_send.set()
 
     async def flush(self, cluster: Cluster) -> None:
-        letters = [Letter(address, _encode(some)) for address, some in self._outbox.items()]
+        letters = [PeerMessage(address, _encode(some)) for address, some in self._outbox.items()]
         self._outbox.clear()
         try:
             if letters:

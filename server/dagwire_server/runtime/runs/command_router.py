@@ -14,10 +14,10 @@ from dagwire_server.core.commands import Request, Retry
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.runtime import clock
-from dagwire_server.runtime.cluster.transport import Post
+from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.runs.idempotency import Claims, check_same
-from dagwire_server.runtime.runs.run_cache import OwnedElsewhereError, Residents
-from dagwire_server.store.log import Receipt, Store, StoreError
+from dagwire_server.runtime.runs.run_cache import OwnedElsewhereError, RunCache
+from dagwire_server.store.log import IdempotencyRecord, Store, StoreError
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Forwarded(msgspec.Struct):
     number: int
     command: bytes
     """As JSON, since MessagePack has no large integers."""
-    receipt: Receipt
+    receipt: IdempotencyRecord
 
 
 class Answered(msgspec.Struct):
@@ -51,19 +51,19 @@ class Answered(msgspec.Struct):
         return RunStatus(self.status)
 
 
-class Sender:
-    def __init__(self, store: Store, residents: Residents, post: Post) -> None:
+class CommandRouter:
+    def __init__(self, store: Store, run_cache: RunCache, transport: PeerTransport) -> None:
         self._store = store
-        self._residents = residents
-        self._post = post
+        self._run_cache = run_cache
+        self._transport = transport
         self._claims = Claims()
         self._numbers = itertools.count()
         self._awaited: dict[int, tuple[int, asyncio.Future[Answered]]] = {}
         self._serving: set[asyncio.Task[None]] = set()
-        post.on(Forwarded, self._on_forwarded)
-        post.on(Answered, self._on_answered)
+        transport.on(Forwarded, self._on_forwarded)
+        transport.on(Answered, self._on_answered)
 
-    async def send(self, command: Request, receipt: Receipt) -> RunStatus:
+    async def send(self, command: Request, receipt: IdempotencyRecord) -> RunStatus:
         """To the receipt's subject. Answers once the command is committed."""
         for _ in range(_OWNERS_TRIED):
             try:
@@ -81,12 +81,12 @@ class Sender:
             if replicas is None or owner in replicas:
                 self._on_answered(owner, _refusal(number, UnavailableError("a replica has gone")))
 
-    async def _apply(self, command: Request, receipt: Receipt) -> RunStatus:
-        self._residents.check_available(while_draining=True)
+    async def _apply(self, command: Request, receipt: IdempotencyRecord) -> RunStatus:
+        self._run_cache.check_available(while_draining=True)
         release = await self._claims.take(receipt.request_id)
         refusal = None
         try:
-            async with self._residents.visit(receipt.subject) as (run, is_fresh):
+            async with self._run_cache.visit(receipt.subject) as (run, is_fresh):
                 # Looked up once the run is ours, so that no other replica can still add it.
                 if earlier := await self._store.find_receipt(receipt.request_id):
                     check_same(earlier, receipt)
@@ -106,16 +106,16 @@ class Sender:
         await committed  # Even a refusal waits for what it was based on.
         if refusal:
             raise refusal
-        if run.machine.is_ending and not (run.retired or run.standing.status in RUN_ENDED):
+        if run.machine.is_ending and not (run.retired or run.summary.status in RUN_ENDED):
             await run.when(lambda state: state.status in RUN_ENDED or None)
-        return run.standing.status
+        return run.summary.status
 
-    async def _forward(self, owner: int, command: Request, receipt: Receipt) -> RunStatus:
+    async def _forward(self, owner: int, command: Request, receipt: IdempotencyRecord) -> RunStatus:
         number = next(self._numbers)
         answer: asyncio.Future[Answered] = asyncio.get_running_loop().create_future()
         self._awaited[number] = owner, answer
         try:
-            self._post.send(owner, Forwarded(number, encode(command), receipt))
+            self._transport.send(owner, Forwarded(number, encode(command), receipt))
             return (await asyncio.wait_for(answer, _ANSWER_SECONDS)).result()
         except TimeoutError:
             raise UnavailableError("the replica that has the run does not answer") from None
@@ -134,9 +134,9 @@ class Sender:
             if not isinstance(error, (RefusedError, StoreError, OwnedElsewhereError)):
                 logger.exception("a forwarded request hit a bug")
             answer = _refusal(forwarded.number, error)
-        self._post.send(sender, answer)
+        self._transport.send(sender, answer)
 
-    def _on_answered(self, _sender: int, answered: Answered) -> None:
+    def _on_answered(self, _command_router: int, answered: Answered) -> None:
         if (awaited := self._awaited.get(answered.number)) and not awaited[1].done():
             awaited[1].set_result(answered)
 

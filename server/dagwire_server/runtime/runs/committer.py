@@ -11,11 +11,11 @@ from dagwire_server.core.commands import Advance
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.runtime.runs.run import Flush, Run, fail_waiters
-from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.watch.bus import Bus
-from dagwire_server.store.log import Outcome, Receipt, Store, StoreError
+from dagwire_server.store.log import IdempotencyRecord, Outcome, Store, StoreError
 from dagwire_server.telemetry.observer import Observer
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _TURN_SECONDS = 0.01
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 1.0
 
 
-class Agenda:
+class DirtySet:
     """What the commit loop has to look at."""
 
     def __init__(self) -> None:
@@ -49,10 +49,10 @@ class Committer:
 
     def __init__(
         self,
-        agenda: Agenda,
+        dirty: DirtySet,
         store: Store,
         replica: Replica,
-        residents: Residents,
+        run_cache: RunCache,
         dispatcher: Dispatcher,
         launcher: Launcher,
         bus: Bus,
@@ -64,11 +64,11 @@ class Committer:
         self.starts_nodes = True
         self.turn = asyncio.Lock()
         """Held from the start of a turn until all that follows from its commit is done."""
-        self._agenda = agenda
-        self._changed = agenda.changed
+        self._dirty = dirty
+        self._changed = dirty.changed
         self._store = store
         self._replica = replica
-        self._residents = residents
+        self._run_cache = run_cache
         self._dispatcher = dispatcher
         self._launcher = launcher
         self._bus = bus
@@ -77,11 +77,11 @@ class Committer:
         self._on_store_health = on_store_health
 
     async def run_forever(self) -> NoReturn:
-        agenda = self._agenda
+        dirty = self._dirty
         while True:
-            await agenda.woken.wait()
+            await dirty.woken.wait()
             async with self.turn:
-                agenda.woken.clear()
+                dirty.woken.clear()
                 flushes = self._take_turn()
                 outcomes = await self._write(flushes)
                 if not (self._replica.is_sure_of_lease or await self._replica.confirm_lease()):
@@ -91,10 +91,10 @@ class Committer:
                 if self._dispatcher.applications:
                     await self._dispatcher.judge()
             if not self._changed:
-                agenda.settled.set()
+                dirty.settled.set()
 
     def drop_all(self, message: str) -> None:
-        for run in [*self._residents.runs.values()]:
+        for run in [*self._run_cache.runs.values()]:
             self._drop(run, message)
 
     def _take_turn(self) -> list[Flush]:
@@ -109,13 +109,13 @@ class Committer:
             for run in dispatcher.start_ready(now):
                 moved[run.id] = run
                 if time.monotonic() > ends:
-                    self._agenda.wake()
+                    self._dirty.wake()
                     break
         dispatcher.end_turn(starts_nodes=self.starts_nodes)
         for run in moved.values():
             self._changed.pop(run.id, None)
             if run.machine.owes_work:
-                self._agenda.note_change(run)
+                self._dirty.note_change(run)
         return [run.flush(now, self._may_sleep) for run in moved.values()]
 
     def _advance(self, now: int) -> list[Run]:
@@ -125,7 +125,7 @@ class Committer:
             advanced.append(run)
             run.apply(_ADVANCE, now)
             if time.monotonic() > ends:
-                self._agenda.wake()
+                self._dirty.wake()
                 return advanced
         for run in advanced:
             while run.machine.owes_work and time.monotonic() < ends:
@@ -152,7 +152,7 @@ class Committer:
                 fail_waiters(itertools.chain(*waiting), f"the store is failing: {error}")
             delay = _FIRST_RETRY_SECONDS * 2 ** min(failures, 16)
             await asyncio.sleep(min(delay, _LONGEST_RETRY_SECONDS))
-        self._observer.tally.commits.add(time.monotonic() - began)
+        self._observer.counters.commits.add(time.monotonic() - began)
         if failures:
             logger.info("the store works again")
             self._on_store_health(True)
@@ -172,18 +172,18 @@ class Committer:
             self._follow_commit(flush)
         for waiter in flush.waiters:
             if not waiter.done():
-                waiter.set_result(outcome if isinstance(outcome, Receipt) else None)
+                waiter.set_result(outcome if isinstance(outcome, IdempotencyRecord) else None)
         for callback in flush.callbacks:
             callback()
 
     def _follow_commit(self, flush: Flush) -> None:
         run = flush.run
-        run.standing = flush.standing
-        self._residents.weigh(run)
+        run.summary = flush.summary
+        self._run_cache.weigh(run)
         if flush.append.entries:
             self._bus.publish(flush.append.entries)
         if flush.append.plan:
-            self._observer.tally.runs_started += 1
+            self._observer.counters.runs_started += 1
         if flush.endings:
             self._observer.note_endings(run.machine.state, flush.endings)
         if flush.instructions:
@@ -195,12 +195,12 @@ class Committer:
         if flush.append.hands_over or is_idle:
             self._drop(run, "the run is moving to another replica")
         elif run.leaving and flush.instructions:
-            self._agenda.note_change(run)
+            self._dirty.note_change(run)
 
     def _drop(self, run: Run, message: str, *, was_refused: bool = False) -> None:
         run.retire(message)
         self._changed.pop(run.id, None)
         self._dispatcher.forget(run)
         self._launcher.let_go(run)
-        self._residents.unload(run, was_refused=was_refused)
+        self._run_cache.unload(run, was_refused=was_refused)
         self._bus.let_go(run.id)

@@ -8,7 +8,7 @@ import msgspec
 
 from dagwire_server.base.errors import RequestIdReusedError
 from dagwire_server.base.values import quote
-from dagwire_server.store.log import Receipt
+from dagwire_server.store.log import IdempotencyRecord
 
 # The order of an object's keys means nothing, and many languages cannot even keep it.
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
@@ -18,11 +18,11 @@ def fingerprint(content: object) -> bytes:
     return hashlib.sha256(_encode_sorted(content)).digest()
 
 
-def receipt_for(request_id: str, content: object, subject: str = "") -> Receipt:
-    return Receipt(request_id, fingerprint(content), subject)
+def receipt_for(request_id: str, content: object, subject: str = "") -> IdempotencyRecord:
+    return IdempotencyRecord(request_id, fingerprint(content), subject)
 
 
-def check_same(holder: Receipt, receipt: Receipt) -> Receipt:
+def check_same(holder: IdempotencyRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
     """`holder` has the request id. It is given back if it stands for the same request."""
     if holder.fingerprint != receipt.fingerprint:
         # The server may have put lines of its own before what the caller sent.

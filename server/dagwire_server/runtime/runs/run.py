@@ -13,24 +13,24 @@ from dagwire_server.base.errors import RefusedError, UnavailableError
 from dagwire_server.base.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
 from dagwire_server.core.commands import Abandon, AttemptStopped, Command, Instruction
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.ready import Lane
+from dagwire_server.core.ready import Partition
 from dagwire_server.core.records import Ending, Error, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.runtime import clock
-from dagwire_server.store.log import Append, LogEntry, Receipt, RunRecord
+from dagwire_server.store.log import Append, IdempotencyRecord, LogEntry, RunRecord
 
 if TYPE_CHECKING:
-    from dagwire_server.runtime.scheduling.pools import Seat
-    from dagwire_server.runtime.scheduling.queues import Place
+    from dagwire_server.runtime.scheduling.pools import Slot
+    from dagwire_server.runtime.scheduling.queues import QueueEntry
 
 logger = logging.getLogger(__name__)
 
 _Found = TypeVar("_Found")
-_Waiter = asyncio.Future[Receipt | None]
+_Waiter = asyncio.Future[IdempotencyRecord | None]
 
 
-class Standing(NamedTuple):
+class RunSummary(NamedTuple):
     """Where a run stands. Unlike its state, this does not move on while it is being committed."""
 
     status: RunStatus
@@ -41,8 +41,8 @@ class Standing(NamedTuple):
     masked: bool
 
     @staticmethod
-    def of(state: RunState) -> "Standing":
-        return Standing(
+    def of(state: RunState) -> "RunSummary":
+        return RunSummary(
             state.status,
             state.output,
             state.error,
@@ -62,7 +62,7 @@ class Flush(msgspec.Struct):
 
     run: "Run"
     append: Append
-    standing: Standing
+    summary: RunSummary
     instructions: list[Instruction]
     released_keys: Collection[bytes]
     waiters: list[_Waiter]
@@ -83,12 +83,12 @@ class Run:
         """`plan` is given for a run that the store does not have yet."""
         self.machine = machine
         self.id = machine.state.run_id
-        self.standing = Standing.of(machine.state)
+        self.summary = RunSummary.of(machine.state)
         """As of the last commit. The machine may be further."""
-        self.places: dict[Lane, Place] = {}
+        self.places: dict[Partition, QueueEntry] = {}
         self.round = 0
         """The last one in which it has a place."""
-        self.seats: deque[Seat] = deque()
+        self.seats: deque[Slot] = deque()
         """For the launches that are being committed, in their order."""
         self.attempts = 0
         self.busy_slots = 0
@@ -112,7 +112,7 @@ class Run:
         self._on_change = on_change
         self._plan = plan
         self._plan_kib = len(plan or b"") // KIB
-        self._receipts: list[Receipt] = []
+        self._receipts: list[IdempotencyRecord] = []
         self._saved: tuple[RunStatus, int, int | None, int] | None = None
         self._saved_types = -1 if is_shared else None
         self._timer: asyncio.TimerHandle | None = None
@@ -139,7 +139,7 @@ class Run:
             logger.exception("a bug ended a run", extra={"run_id": self.id})
             self.machine.handle(Abandon(f"internal error: {type(error).__name__}: {error}"), now)
 
-    def next_commit(self, receipt: Receipt | None = None) -> _Waiter:
+    def next_commit(self, receipt: IdempotencyRecord | None = None) -> _Waiter:
         """Resolves once all that has happened so far is on disk, the receipt with it."""
         if self.retired:
             raise UnavailableError("the run has left this server")
@@ -164,7 +164,7 @@ class Run:
         finally:
             self._probes.remove((probe, answer))
 
-    def take_seat(self, seat: "Seat") -> None:
+    def take_seat(self, seat: "Slot") -> None:
         self.seats.append(seat)
         self.busy_slots += not seat.worker_id
 
@@ -238,11 +238,11 @@ class Run:
             except Exception as error:  # It is one caller's trouble, not the commit loop's.
                 answer.set_exception(error)
         self._plan, self._receipts = None, []
-        standing, instructions = Standing.of(state), step.instructions
+        summary, instructions = RunSummary.of(state), step.instructions
         return Flush(
             self,
             append,
-            standing,
+            summary,
             instructions,
             released,
             waiters,

@@ -45,7 +45,7 @@ class Availability(Protocol):
         """Raises UnavailableError unless the engine can take work."""
 
 
-class Residents:
+class RunCache:
     def __init__(
         self,
         store: Store,
@@ -96,7 +96,7 @@ class Residents:
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
             self.weight -= self._weights.pop(run.id)
-        if run.standing.node_count > _SLOW_TO_FREE and not run.visitors:
+        if run.summary.node_count > _SLOW_TO_FREE and not run.visitors:
             asyncio.get_running_loop().run_in_executor(None, run.machine.dismantle)
         if was_refused:
             self._strays.add(run.id)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from dagwire_server.base.limits import STEP_NODES
 from dagwire_server.base.values import quote
 from dagwire_server.core.commands import Queue, StartReady
-from dagwire_server.core.ready import SERVER, Lane
+from dagwire_server.core.ready import SERVER, Partition
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.runtime.runs.run import Run
-from dagwire_server.runtime.scheduling.pools import Pool, Seat, ServerSlots
-from dagwire_server.runtime.scheduling.queues import Barrier, Place, Queues
-from dagwire_server.runtime.workers.leases import Fleet
-from dagwire_server.store.limiter import Ticket, Verdict
+from dagwire_server.runtime.scheduling.pools import Pool, ServerSlots, Slot
+from dagwire_server.runtime.scheduling.queues import Barrier, QueueEntry, Queues
+from dagwire_server.runtime.workers.leases import WorkerLeases
+from dagwire_server.store.limiter import LimitGrant, LimitRequest
 from dagwire_server.store.log import Store, StoreError
 
 logger = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ _STORE_RETRY_MICROS = 250_000
 
 
 class _Application(NamedTuple):
-    place: Place
-    ticket: Ticket
-    seats: list[Seat]
+    place: QueueEntry
+    ticket: LimitRequest
+    seats: list[Slot]
     """One for each node that needs one, kept for it meanwhile."""
 
 
@@ -42,7 +42,7 @@ class Dispatcher:
         store: Store,
         replica: Replica,
         slots: ServerSlots,
-        fleet: Fleet,
+        leases: WorkerLeases,
         queues: Queues,
         wake: Callable[[], None],
     ) -> None:
@@ -51,27 +51,27 @@ class Dispatcher:
         self._store = store
         self._replica = replica
         self._slots = slots
-        self._fleet = fleet
+        self._leases = leases
         self._queues = queues
         self._wake = wake
-        self._judged: list[tuple[_Application, Verdict]] = []
+        self._judged: list[tuple[_Application, LimitGrant]] = []
         self._unjudged: set[bytes] = set()
         """Keys that the store failed on. Their timers try again, not their release."""
         replica.listen(_KEYS, lambda key: queues.nudge(bytes.fromhex(key)))
 
     def enqueue(self, run: Run, now: int) -> None:
-        for lane in run.machine.ready.take_grown():
-            if not (place := run.places.get(lane)):
-                run.places[lane] = place = Place(run, lane)
+        for partition in run.machine.ready.take_grown():
+            if not (place := run.places.get(partition)):
+                run.places[partition] = place = QueueEntry(run, partition)
                 self._queues.add(place)
             elif place.message:
-                run.apply(Queue(lane, place.message), now)
+                run.apply(Queue(partition, place.message), now)
 
     def follow_verdicts(self, now: int, starts_nodes: bool) -> list[Run]:
         """A turn begins with this. Gives the runs that it has changed."""
         judged, self._judged = self._judged, []
         for application, verdict in judged:
-            self._follow_verdict(application, verdict if starts_nodes else Verdict(0), now)
+            self._follow_verdict(application, verdict if starts_nodes else LimitGrant(0), now)
         return [each.place.run for each, _ in judged if not each.place.is_dead]
 
     def start_ready(self, now: int) -> Iterator[Run]:
@@ -82,12 +82,12 @@ class Dispatcher:
             if not (share := min(share, place.waiting)):
                 self._requeue(place)
                 continue
-            run, lane = place.run, place.lane
-            if lane.pool and pool.is_absent:
-                self._hold(place, lane.pool, now)
-            elif not lane.is_gated:
+            run, partition = place.run, place.partition
+            if partition.pool and pool.is_absent:
+                self._hold(place, partition.pool, now)
+            elif not partition.is_gated:
                 worker_id, count = pool.offer(share)
-                node_ids = run.machine.ready.first_slice(lane, count)
+                node_ids = run.machine.ready.first_slice(partition, count)
                 for _ in range(self._start(run, node_ids, worker_id, now)):
                     run.take_seat(pool.seat(worker_id))
                 self._requeue(place)
@@ -95,18 +95,18 @@ class Dispatcher:
                 self._hold(place, barrier, now)
             else:
                 ticket = _ticket(place, share)
-                seats = [] if lane.pool is None else _seats(pool, len(ticket.node_ids))
+                seats = [] if partition.pool is None else _seats(pool, len(ticket.node_ids))
                 self.applications.append(_Application(place, ticket, seats))
                 applicants += len(ticket.node_ids)
                 continue
             yield run
 
     def end_turn(self, *, starts_nodes: bool) -> None:
-        self._fleet.balance(self._queues.demand() if starts_nodes else ())
+        self._leases.balance(self._queues.demand() if starts_nodes else ())
 
     async def judge(self) -> None:
         applications, self.applications = self.applications, []
-        self._judged = [(each, Verdict(0)) for each in applications if not each.place.waiting]
+        self._judged = [(each, LimitGrant(0)) for each in applications if not each.place.waiting]
         applications = [each for each in applications if each.place.waiting]
         tickets = [each.ticket for each in applications]
         try:
@@ -115,7 +115,7 @@ class Dispatcher:
         except StoreError as error:
             logger.error("cannot check concurrency keys and rates", extra={"error": str(error)})
             keys = (ticket.concurrency_key or ticket.rate_key for ticket in tickets)
-            verdicts = [Verdict(0, key, _STORE_RETRY_MICROS) for key in keys]
+            verdicts = [LimitGrant(0, key, _STORE_RETRY_MICROS) for key in keys]
             held = [len(ticket.node_ids) for ticket in tickets]  # It may have landed.
             self._unjudged = {ticket.concurrency_key for ticket in tickets} - {b""}
         self._judged += zip(applications, verdicts, strict=True)
@@ -133,10 +133,10 @@ class Dispatcher:
                 self._queues.nudge(key)
                 self._replica.hint(_KEYS, key.hex())
 
-    def _next(self) -> tuple[Place, Pool, int] | None:
+    def _next(self) -> tuple[QueueEntry, Pool, int] | None:
         """The first in any queue that can be served, with its pool and its share of the room."""
         for name, queue in sorted(self._queues.by_pool.items(), key=_first_in):
-            pool = self._slots if name in (SERVER, None) else self._fleet.pool(name or "")
+            pool = self._slots if name in (SERVER, None) else self._leases.pool(name or "")
             room = STEP_NODES if name is None else pool.room
             if room > 0 or pool.is_absent:
                 share = max(1, room // len(queue))
@@ -149,7 +149,7 @@ class Dispatcher:
         run.apply(StartReady(node_ids, worker_id), now)
         return run.machine.launches - launches
 
-    def _follow_verdict(self, application: _Application, verdict: Verdict, now: int) -> None:
+    def _follow_verdict(self, application: _Application, verdict: LimitGrant, now: int) -> None:
         place, ticket, seats = application
         for node_id in ticket.node_ids[: verdict.admitted] if place.waiting else ():
             if self._start(place.run, [node_id], seats[-1].worker_id if seats else "", now):
@@ -163,47 +163,49 @@ class Dispatcher:
             self._queues.send_to_back(place)
         self._hold(place, verdict.closed_key, now, verdict.wait / 10**6)
 
-    def _hold(self, place: Place, barrier: Barrier, now: int, seconds: float = 0) -> None:
-        message = _why(place.lane, barrier)
-        place.run.apply(Queue(place.lane, message), now)
+    def _hold(self, place: QueueEntry, barrier: Barrier, now: int, seconds: float = 0) -> None:
+        message = _why(place.partition, barrier)
+        place.run.apply(Queue(place.partition, message), now)
         self._queues.hold(place, barrier, message, seconds)
 
-    def _requeue(self, place: Place) -> None:
+    def _requeue(self, place: QueueEntry) -> None:
         self._queues.report_back(place)
         if place.waiting:
             self._queues.add(place)
         elif not place.is_dead:
-            del place.run.places[place.lane]
+            del place.run.places[place.partition]
 
 
-def _first_in(pool: tuple[str | None, list[Place]]) -> tuple[int, int, int]:
+def _first_in(pool: tuple[str | None, list[QueueEntry]]) -> tuple[int, int, int]:
     return pool[1][0].order
 
 
-def _seats(pool: Pool, wanted: int) -> list[Seat]:
-    seats: list[Seat] = []
+def _seats(pool: Pool, wanted: int) -> list[Slot]:
+    seats: list[Slot] = []
     while len(seats) < wanted:
         worker_id, count = pool.offer(wanted - len(seats))
         seats += (pool.seat(worker_id) for _ in range(count))
     return seats
 
 
-def _ticket(place: Place, share: int) -> Ticket:
-    lane, run = place.lane, place.run
+def _ticket(place: QueueEntry, share: int) -> LimitRequest:
+    partition, run = place.partition, place.run
     # One more than can pass, so that the rest learn at once that they must wait.
-    count = min(share, STEP_NODES, lane.limit + 1 if lane.limit else share)
-    node_ids = run.machine.ready.first(lane, count)
-    interval = math.ceil(10**6 / lane.per_second) if lane.per_second else 0
-    gates = place.concurrency_key, lane.limit, place.rate_key, interval
-    return Ticket(run.id, node_ids, lane.priority, *gates)
+    count = min(share, STEP_NODES, partition.limit + 1 if partition.limit else share)
+    node_ids = run.machine.ready.first(partition, count)
+    interval = math.ceil(10**6 / partition.per_second) if partition.per_second else 0
+    gates = place.concurrency_key, partition.limit, place.rate_key, interval
+    return LimitRequest(run.id, node_ids, partition.priority, *gates)
 
 
-def _why(lane: Lane, barrier: Barrier) -> str:
+def _why(partition: Partition, barrier: Barrier) -> str:
     if isinstance(barrier, str):
         return f"it waits for a worker of type {quote(barrier)}"
     gates = []
-    if lane.limit:
-        gates.append(f"concurrency key {quote(lane.concurrency_key)} (limit {lane.limit:,})")
-    if lane.per_second:
-        gates.append(f"rate key {quote(lane.rate_key)} ({lane.per_second:g} per second)")
+    if partition.limit:
+        gates.append(
+            f"concurrency key {quote(partition.concurrency_key)} (limit {partition.limit:,})"
+        )
+    if partition.per_second:
+        gates.append(f"rate key {quote(partition.rate_key)} ({partition.per_second:g} per second)")
     return f"it waits for the {' and the '.join(gates)}"

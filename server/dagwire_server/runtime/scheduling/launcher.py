@@ -18,23 +18,23 @@ from dagwire_server.core.commands import (
     Report,
 )
 from dagwire_server.runtime.runs.run import Flush, Run
-from dagwire_server.runtime.scheduling.pools import Seat
-from dagwire_server.runtime.scheduling.result_cache import Cache
+from dagwire_server.runtime.scheduling.pools import Slot
+from dagwire_server.runtime.scheduling.result_cache import ResultCache
 from dagwire_server.runtime.scheduling.suspects import Suspects
-from dagwire_server.runtime.workers.leases import Fleet
+from dagwire_server.runtime.workers.leases import WorkerLeases
 
 
 class _Attempt(msgspec.Struct):
-    seat: Seat
+    seat: Slot
     launch: Launch
     execution: Execution | None = None
 
 
 class Launcher:
-    def __init__(self, fleet: Fleet, cache: Cache) -> None:
-        self._fleet = fleet
+    def __init__(self, leases: WorkerLeases, cache: ResultCache) -> None:
+        self._leases = leases
         self._cache = cache
-        self._suspects = Suspects(fleet.catalogue)
+        self._suspects = Suspects(leases.catalogue)
         self._attempts: dict[str, dict[str, _Attempt]] = {}
         self._stopping: dict[str, dict[tuple[str, int], Execution]] = {}
         """By run, node and attempt: those that have ended, and whose handlers have yet to."""
@@ -52,7 +52,7 @@ class Launcher:
                 else:
                     attempt.execution = seat.launch(run.id, instruction, report)
             elif isinstance(instruction, Adopt):
-                adopted = self._fleet.adopt(run.id, instruction, report)
+                adopted = self._leases.adopt(run.id, instruction, report)
                 self._begin(run, instruction.launch, adopted).execution = adopted
             elif isinstance(instruction, Abort):
                 self._abort(run, instruction.node_id)
@@ -77,7 +77,7 @@ class Launcher:
         """One for each attempt."""
         return (each.launch.type for of_run in self._attempts.values() for each in of_run.values())
 
-    def _begin(self, run: Run, launch: Launch, seat: Seat) -> _Attempt:
+    def _begin(self, run: Run, launch: Launch, seat: Slot) -> _Attempt:
         attempt = _Attempt(seat, launch)
         self._attempts.setdefault(run.id, {})[launch.node_id] = attempt
         run.attempts += 1

@@ -8,7 +8,7 @@ from dagwire.execution.executor import Execution, Executor
 from dagwire_server.core.commands import Launch, Report
 
 
-class Seat(Executor, Protocol):
+class Slot(Executor, Protocol):
     """Room for one attempt. It is taken before NodeStarted's commit, so none is given twice."""
 
     @property
@@ -33,7 +33,7 @@ class Pool(Protocol):
     def offer(self, wanted: int) -> tuple[str, int]:
         """A worker's id, or "" for the server, and how many of `wanted` it should take."""
 
-    def seat(self, worker_id: str) -> Seat: ...
+    def seat(self, worker_id: str) -> Slot: ...
 
 
 class ServerSlots:
@@ -52,7 +52,7 @@ class ServerSlots:
     def offer(self, wanted: int) -> tuple[str, int]:
         return "", min(wanted, self.room)
 
-    def seat(self, worker_id: str) -> Seat:
+    def seat(self, worker_id: str) -> Slot:
         self.room -= 1
         self.idle.clear()
         return self

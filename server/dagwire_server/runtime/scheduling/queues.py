@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NoReturn, TypeAlias
 
-from dagwire_server.core.ready import Lane
+from dagwire_server.core.ready import Partition
 from dagwire_server.runtime.runs.run import Run
 
 _DEMAND_PLACES = 256
@@ -20,7 +20,7 @@ _Kind: TypeAlias = tuple[str | None, int, float]
 """A pool, a limit and a rate."""
 
 
-class Place:
+class QueueEntry:
     """One lane of one run. It is in its pool's queue, in a barrier's line, or being judged."""
 
     __slots__ = (
@@ -28,27 +28,29 @@ class Place:
         *("order", "rate_key", "run", "scouts"),
     )
 
-    def __init__(self, run: Run, lane: Lane) -> None:
-        self.run, self.lane = run, lane
-        self.kind: _Kind = lane.pool, lane.limit, lane.per_second
+    def __init__(self, run: Run, partition: Partition) -> None:
+        self.run, self.partition = run, partition
+        self.kind: _Kind = partition.pool, partition.limit, partition.per_second
         self.is_dead = False
         """Its run has left memory, and `run` is gone, but it has yet to come out of its heap."""
         self.order = 0, 0, 0
-        self.concurrency_key = _hashed("concurrency", lane.concurrency_key) if lane.limit else b""
-        self.rate_key = _hashed("rate", lane.rate_key) if lane.per_second else b""
+        self.concurrency_key = (
+            _hashed("concurrency", partition.concurrency_key) if partition.limit else b""
+        )
+        self.rate_key = _hashed("rate", partition.rate_key) if partition.per_second else b""
         self.message = ""
         """Why it waits, while it is in a line."""
         self.scouts: Barrier = ""
         """The barrier that it has been let out to try."""
 
-    def __lt__(self, other: "Place") -> bool:
+    def __lt__(self, other: "QueueEntry") -> bool:
         return self.order < other.order
 
     @property
     def waiting(self) -> int:
         if self.is_dead or self.run.leaving:
             return 0
-        return len(self.run.machine.ready.lanes.get(self.lane, ()))
+        return len(self.run.machine.ready.partitions.get(self.partition, ()))
 
 
 class _Line:
@@ -58,7 +60,7 @@ class _Line:
     """
 
     def __init__(self) -> None:
-        self.places: list[Place] = []
+        self.places: list[QueueEntry] = []
         self.scouts = 0
         self.batch = 1
         self.was_closed = False
@@ -68,24 +70,24 @@ class _Line:
 
 class Queues:
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self.by_pool: dict[str | None, list[Place]] = {}
+        self.by_pool: dict[str | None, list[QueueEntry]] = {}
         self._lines: dict[Barrier, dict[_Kind, _Line]] = {}
         self._on_change = on_change
         self._round = 0
         self._arrivals = itertools.count()
         self._deaths_until_sweep = _DEAD_PLACES_KEPT
 
-    def add(self, place: Place) -> None:
+    def add(self, place: QueueEntry) -> None:
         self.send_to_back(place)
         self._put(place)
 
-    def send_to_back(self, place: Place) -> None:
+    def send_to_back(self, place: QueueEntry) -> None:
         """A run gets one place in each round, so its many lanes cannot crowd out another's few."""
         run = place.run
         run.round = max(run.round, self._round) + 1
-        place.order = -place.lane.priority, run.round, next(self._arrivals)
+        place.order = -place.partition.priority, run.round, next(self._arrivals)
 
-    def take(self, pool: str | None) -> Place:
+    def take(self, pool: str | None) -> QueueEntry:
         place = heapq.heappop(queue := self.by_pool[pool])
         if not queue:
             del self.by_pool[pool]
@@ -106,22 +108,22 @@ class Queues:
         """For each pool of workers: its highest priority, and roughly how many nodes wait."""
         for pool, queue in self.by_pool.items():
             if pool and (count := sum(place.waiting for place in queue[:_DEMAND_PLACES])):
-                yield pool, queue[0].lane.priority, count
+                yield pool, queue[0].partition.priority, count
 
-    def wanting_room(self) -> set[Place]:
+    def wanting_room(self) -> set[QueueEntry]:
         """Those that wait for a slot or a worker, and not at a key."""
         lines = (some.values() for at, some in self._lines.items() if isinstance(at, str))
         unserved = (line.places for line in itertools.chain(*lines))
         return {*itertools.chain(*self.by_pool.values(), *unserved)}
 
-    def closed_to(self, place: Place) -> Barrier:
+    def closed_to(self, place: QueueEntry) -> Barrier:
         """A key at which others of its kind have been turned away, and still wait."""
         for key in () if place.scouts else (place.concurrency_key, place.rate_key):
             if (line := self._line(key, place)) and not line.scouts:
                 return key
         return ""
 
-    def hold(self, place: Place, barrier: Barrier, message: str, seconds: float = 0) -> None:
+    def hold(self, place: QueueEntry, barrier: Barrier, message: str, seconds: float = 0) -> None:
         """Put it in line until a nudge, which comes by itself if there are `seconds`."""
         line = self._lines.setdefault(barrier, {}).setdefault(place.kind, _Line())
         place.message = message
@@ -133,7 +135,7 @@ class Queues:
         line.was_closed |= place.scouts == barrier
         self.report_back(place)
 
-    def report_back(self, place: Place) -> None:
+    def report_back(self, place: QueueEntry) -> None:
         """It has had its try. Unless the barrier was closed, twice as many are let out next."""
         barrier, place.scouts = place.scouts, ""
         if line := self._line(barrier, place):
@@ -164,12 +166,12 @@ class Queues:
             await asyncio.sleep(_POLL_SECONDS)
             self.nudge_keys()
 
-    def _line(self, barrier: Barrier, place: Place) -> _Line | None:
+    def _line(self, barrier: Barrier, place: QueueEntry) -> _Line | None:
         return self._lines[barrier].get(place.kind) if barrier in self._lines else None
 
-    def _put(self, place: Place) -> None:
+    def _put(self, place: QueueEntry) -> None:
         place.message = ""
-        heapq.heappush(self.by_pool.setdefault(place.lane.pool, []), place)
+        heapq.heappush(self.by_pool.setdefault(place.partition.pool, []), place)
 
     def _let_out(self, barrier: Barrier, kind: _Kind) -> None:
         """The line is gone once all have left it and no scout can be sent back."""

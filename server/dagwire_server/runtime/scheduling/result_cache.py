@@ -13,7 +13,7 @@ from dagwire_server.runtime import clock
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.runtime.runs.idempotency import fingerprint
 from dagwire_server.store.log import StoreError
-from dagwire_server.store.metadata import Library
+from dagwire_server.store.metadata import MetadataStore
 
 # No JSON text is empty, or starts with NUL.
 _READS_INPUTS = b""
@@ -21,10 +21,10 @@ _READS_INPUTS = b""
 _SEALED = b"\0"
 
 
-class Cache:
-    def __init__(self, library: Library, replica: Replica) -> None:
+class ResultCache:
+    def __init__(self, metadata_store: MetadataStore, replica: Replica) -> None:
         self.replica = replica
-        self._library = library
+        self._metadata_store = metadata_store
 
     def launch(
         self, inner: Executor, run_id: str, launch: Launch, report: Callable[[Report], None]
@@ -35,9 +35,9 @@ class Cache:
         now, key = clock.now(), _key(query, query.code_version)
         since = now - int(query.ttl_ms * 1000)
         with contextlib.suppress(StoreError, SecretChangedError):
-            found = await self._library.read_cached(key, since, now)
+            found = await self._metadata_store.read_cached(key, since, now)
             if found and found[0] == _READS_INPUTS:
-                found = await self._library.read_cached(_with_inputs(key, query), since, now)
+                found = await self._metadata_store.read_cached(_with_inputs(key, query), since, now)
             if found:
                 output, metadata = found
                 if output.startswith(_SEALED):
@@ -55,9 +55,9 @@ class Cache:
             result = _SEALED + sealed, b""
         with contextlib.suppress(StoreError):
             if query.inputs and not ended.inputs_unread:
-                await self._library.write_cached(key, _READS_INPUTS, b"", *times)
+                await self._metadata_store.write_cached(key, _READS_INPUTS, b"", *times)
                 key = _with_inputs(key, query)
-            await self._library.write_cached(key, *result, *times)
+            await self._metadata_store.write_cached(key, *result, *times)
 
 
 def _key(query: CacheQuery, code_version: str) -> bytes:
@@ -81,7 +81,7 @@ class _CachedExecution:
 
     def __init__(
         self,
-        cache: Cache,
+        cache: ResultCache,
         inner: Executor,
         run_id: str,
         launch: Launch,

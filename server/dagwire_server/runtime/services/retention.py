@@ -13,23 +13,23 @@ from dagwire_server.core.transitions import RUN_ENDED, RUN_STATUS_NAMES
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
-from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus, unknown_run
-from dagwire_server.store.log import Receipt, Store, StoreError
+from dagwire_server.store.log import IdempotencyRecord, Store, StoreError
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 600
 
 
-class Removal:
+class Retention:
     """A run is deleted behind its door, so that no retry can load it meanwhile."""
 
-    def __init__(self, store: Store, bus: Bus, history: History, residents: Residents) -> None:
+    def __init__(self, store: Store, bus: Bus, history: History, run_cache: RunCache) -> None:
         self._store = store
         self._bus = bus
         self._history = history
-        self._residents = residents
+        self._run_cache = run_cache
 
     async def delete(self, run_id: str, request_id: str) -> None:
         # A caller that hangs up must not open the door while the deletion is under way.
@@ -43,13 +43,13 @@ class Removal:
                 logger.error("cannot delete old runs", extra={"error": str(error)})
             await asyncio.sleep(min(max(retention_ms / 10_000, 0.1), _LONGEST_PAUSE_SECONDS))
 
-    async def _delete(self, run_id: str, receipt: Receipt) -> None:
-        async with self._residents.door(run_id):
-            self._residents.check_available()
+    async def _delete(self, run_id: str, receipt: IdempotencyRecord) -> None:
+        async with self._run_cache.door(run_id):
+            self._run_cache.check_available()
             if earlier := await self._store.find_receipt(receipt.request_id):
                 check_same(earlier, receipt)
                 return
-            while (run := self._residents.runs.get(run_id)) and run.standing.status in RUN_ENDED:
+            while (run := self._run_cache.runs.get(run_id)) and run.summary.status in RUN_ENDED:
                 for node_id in run.machine.lingering_nodes:
                     run.send(AttemptStopped(node_id, 0))  # Its concurrency key goes with the run.
                 await run.next_commit()
@@ -57,7 +57,7 @@ class Removal:
             if record is None:
                 raise unknown_run(run_id)
             if run or record.status not in RUN_ENDED:
-                status = RUN_STATUS_NAMES[run.standing.status if run else record.status]
+                status = RUN_STATUS_NAMES[run.summary.status if run else record.status]
                 raise WrongStateError(f"the run is {status}: cancel it, or let it end, first")
             check_same(await self._remove([run_id], receipt, expired=False), receipt)
 
@@ -68,16 +68,18 @@ class Removal:
                 absent = [
                     run_id
                     for run_id in run_ids
-                    if not await doors.enter_async_context(self._residents.door(run_id))
+                    if not await doors.enter_async_context(self._run_cache.door(run_id))
                 ]
                 # One may have been retried since it was listed.
                 still = await self._store.ended_runs(cutoff, after, DELETIONS_PER_COMMIT)
                 doomed = [*set(absent).intersection(still)]
-                await self._remove(doomed, Receipt("", b""), expired=True)
+                await self._remove(doomed, IdempotencyRecord("", b""), expired=True)
                 logger.info("deleted old runs", extra={"count": len(doomed)})
             after = run_ids[-1]
 
-    async def _remove(self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool) -> Receipt:
+    async def _remove(
+        self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
+    ) -> IdempotencyRecord:
         try:
             return await self._store.delete_runs(run_ids, receipt, expired=expired)
         finally:

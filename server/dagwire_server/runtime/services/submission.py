@@ -33,10 +33,10 @@ from dagwire_server.graph.text import parse_json_field
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
-from dagwire_server.runtime.runs.run import Standing
-from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.runs.run import RunSummary
+from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.workers.types import WorkerTypes
-from dagwire_server.store.log import Receipt, Store
+from dagwire_server.store.log import IdempotencyRecord, Store
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from dagwire_server.telemetry.observer import Observer
 
@@ -81,35 +81,35 @@ class Started(NamedTuple):
 
     run_id: str
     spec: RunSpec
-    standing: Standing
+    summary: RunSummary
 
 
-class Intake:
+class SubmissionService:
     def __init__(
         self,
         store: Store,
         history: History,
-        residents: Residents,
+        run_cache: RunCache,
         worker_types: WorkerTypes,
         compiler: Compiler,
         secrets: Secrets,
         observer: Observer,
     ) -> None:
         self._store = store
-        self._library = store.library
+        self._metadata_store = store.metadata_store
         self._worker_types = worker_types
         self._history = history
-        self._residents = residents
+        self._run_cache = run_cache
         self._compiler = compiler
         self._secrets = secrets
         self._observer = observer
 
     async def submit(self, submission: Submission, request_id: str) -> Started:
-        self._residents.check_available()
+        self._run_cache.check_available()
         plan = await self.check(submission)
         plan.spec.trace = self._observer.begin_trace(submission.traceparent)
 
-        def prepare() -> tuple[Machine, bytes, Receipt | None]:
+        def prepare() -> tuple[Machine, bytes, IdempotencyRecord | None]:
             # Not its templates, whose latest versions may change before a resend.
             content = plan.spec.graph, plan.spec.input, plan.spec.dry_outputs
             return *self._begin(plan), receipt_for(request_id, content) if request_id else None
@@ -127,7 +127,7 @@ class Intake:
 
         async def prepare() -> _Prepared:
             latest = TemplateRef(wanted.name)
-            template = await self._library.read_template(
+            template = await self._metadata_store.read_template(
                 latest if submission.latest_only else wanted
             )
             if wanted.version not in (0, template.version):
@@ -201,7 +201,9 @@ class Intake:
                 continue
             base, _, version = name.partition("@")
             try:
-                saved = await self._library.read_template(TemplateRef(base, int(version or 0)))
+                saved = await self._metadata_store.read_template(
+                    TemplateRef(base, int(version or 0))
+                )
             except NotFoundError as error:
                 raise InvalidGraphError(
                     Fault("UNKNOWN_TEMPLATE", "", str(error), "save it first")
@@ -216,40 +218,42 @@ class Intake:
             wanted += body.templates
 
     async def _start_once(
-        self, prepare: Callable[[], Awaitable[_Prepared]], receipt: Receipt
+        self, prepare: Callable[[], Awaitable[_Prepared]], receipt: IdempotencyRecord
     ) -> Started:
         """For a plan that is looked up, and may have changed or gone by the time of a resend."""
-        self._residents.check_available()
+        self._run_cache.check_available()
         if earlier := await self._store.find_receipt(receipt.request_id):
             return await self._rejoin(earlier, receipt)
         return await self._admit(*await prepare(), receipt if receipt.request_id else None)
 
-    async def _admit(self, machine: Machine, plan: bytes, receipt: Receipt | None) -> Started:
-        residents, limit = self._residents, self._compiler.limits.unfinished_nodes
-        residents.check_available()
-        run = residents.wrap(machine, plan)
-        if residents.weight and (work := residents.weight + run.weight) > limit:
+    async def _admit(
+        self, machine: Machine, plan: bytes, receipt: IdempotencyRecord | None
+    ) -> Started:
+        run_cache, limit = self._run_cache, self._compiler.limits.unfinished_nodes
+        run_cache.check_available()
+        run = run_cache.wrap(machine, plan)
+        if run_cache.weight and (work := run_cache.weight + run.weight) > limit:
             earlier = await self._store.find_receipt(receipt.request_id) if receipt else None
             if not earlier:
                 message = over_limit("the unfinished work", work, limit, "unfinished_nodes")
                 raise OverloadedError(f"{message}: submit again later")
         else:
-            residents.keep(run)
-            earlier = await run.next_commit(receipt and Receipt(*receipt[:2], run.id))
+            run_cache.keep(run)
+            earlier = await run.next_commit(receipt and IdempotencyRecord(*receipt[:2], run.id))
         if earlier and receipt:
             return await self._rejoin(earlier, receipt)
-        return Started(run.id, machine.state.spec, run.standing)
+        return Started(run.id, machine.state.spec, run.summary)
 
-    async def _rejoin(self, earlier: Receipt, receipt: Receipt) -> Started:
+    async def _rejoin(self, earlier: IdempotencyRecord, receipt: IdempotencyRecord) -> Started:
         state = await self._history.view(check_same(earlier, receipt).subject)
         if state.status not in RUN_ENDED and not self._store.cluster:
-            async with self._residents.visit(state.run_id):
+            async with self._run_cache.visit(state.run_id):
                 pass  # An embedded engine resumes only the runs that it is asked for.
-        return Started(state.run_id, state.spec, Standing.of(state))
+        return Started(state.run_id, state.spec, RunSummary.of(state))
 
     def _begin(self, plan: Plan) -> _Prepared:
         state = RunState(clock.new_run_id(), plan.spec)
-        machine = self._residents.machine(plan, state, {})
+        machine = self._run_cache.machine(plan, state, {})
         return machine, machine.stored_plan()
 
     def _plan_fork(self, fork: Fork, earlier: RunState, spec: RunSpec) -> Plan:

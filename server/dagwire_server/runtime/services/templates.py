@@ -20,7 +20,7 @@ from dagwire_server.runtime import clock
 from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.services import cron
-from dagwire_server.runtime.services.submission import Intake, Submission
+from dagwire_server.runtime.services.submission import Submission, SubmissionService
 from dagwire_server.store.log import Store, StoreError
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 
@@ -33,10 +33,12 @@ _OTHERS_MICROS = 3_000_000
 
 
 class Templates:
-    def __init__(self, store: Store, intake: Intake, compiler: Compiler, secrets: Secrets) -> None:
-        self.library = store.library
+    def __init__(
+        self, store: Store, submissions: SubmissionService, compiler: Compiler, secrets: Secrets
+    ) -> None:
+        self.metadata_store = store.metadata_store
         self._store = store
-        self._intake = intake
+        self._submissions = submissions
         self._compiler = compiler
         self._secrets = secrets.unnamed()
         self._schedules_changed = asyncio.Event()
@@ -53,30 +55,30 @@ class Templates:
             raise InvalidRequestError(message)
         await asyncio.to_thread(self._refuse_secrets, document, "the template")
         receipt = receipt_for(request_id, ("save template", name, document))
-        holder = await self.library.save_template(name, document, clock.now(), receipt)
+        holder = await self.metadata_store.save_template(name, document, clock.now(), receipt)
         return int(check_same(holder, receipt).subject)
 
     async def delete(self, unwanted: TemplateRef, request_id: str) -> None:
         receipt = receipt_for(request_id, ("delete template", unwanted))
-        check_same(await self.library.delete_template(unwanted, receipt), receipt)
+        check_same(await self.metadata_store.delete_template(unwanted, receipt), receipt)
 
     async def save_schedule(self, schedule: ScheduleRecord, request_id: str) -> ScheduleRecord:
         receipt = receipt_for(request_id, ("save schedule", schedule))
         next_time = cron.next_time(schedule.cron, schedule.time_zone, clock.now())
         if not next_time:
             raise InvalidRequestError(f"the cron expression {quote(schedule.cron)} never fires")
-        template = await self.library.read_template(
+        template = await self.metadata_store.read_template(
             TemplateRef(schedule.template, schedule.version)
         )
         submission = Submission(template.document, schedule.input_json, is_saved=True)
         self._refuse_secrets(schedule.input_json, "the input")
-        await self._intake.check(submission)
+        await self._submissions.check(submission)
 
         schedule = schedule._replace(next_time=next_time)
         async with self._firing:
-            check_same(await self.library.save_schedule(schedule, receipt), receipt)
+            check_same(await self.metadata_store.save_schedule(schedule, receipt), receipt)
         self._schedules_changed.set()
-        for saved in await self.library.list_schedules(schedule.name, 1):
+        for saved in await self.metadata_store.list_schedules(schedule.name, 1):
             if saved.name == schedule.name:
                 return saved
         raise NotFoundError(f"the schedule {quote(schedule.name)} has since been deleted")
@@ -84,7 +86,7 @@ class Templates:
     async def delete_schedule(self, name: str, request_id: str) -> None:
         receipt = receipt_for(request_id, ("delete schedule", name))
         async with self._firing:
-            check_same(await self.library.delete_schedule(name, receipt), receipt)
+            check_same(await self.metadata_store.delete_schedule(name, receipt), receipt)
 
     async def fire_forever(self) -> NoReturn:
         while True:
@@ -106,7 +108,7 @@ class Templates:
 
     async def _fire_first(self) -> float:
         """Fire the schedule that is due soonest, if it is due. Gives the seconds to wait."""
-        schedule, now = await self.library.first_schedule(), clock.now()
+        schedule, now = await self.metadata_store.first_schedule(), clock.now()
         if schedule is None:
             return _LONGEST_SLEEP_SECONDS
         if schedule.next_time > now:
@@ -124,7 +126,7 @@ class Templates:
         if fired.last_problem:
             where = {"schedule": fired.name, "problem": fired.last_problem}
             logger.warning("a schedule started no run", extra=where)
-        await self.library.note_firing(fired, schedule.next_time)
+        await self.metadata_store.note_firing(fired, schedule.next_time)
         return 0
 
     async def _fire(self, schedule: ScheduleRecord, due_time: int) -> ScheduleRecord:
@@ -136,7 +138,7 @@ class Templates:
         # one like it, since theirs hold no line break.
         request_id = f"schedule\n{schedule.name}\n{due_time}"
         template = TemplateRef(schedule.template, schedule.version)
-        started = await self._intake.submit_template(
+        started = await self._submissions.submit_template(
             template, Submission("", schedule.input_json), request_id, schedule
         )
         return schedule._replace(last_run_id=started.run_id)

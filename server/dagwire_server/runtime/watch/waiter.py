@@ -6,22 +6,22 @@ from typing import TypeVar
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING
 from dagwire_server.runtime.runs.history import History
-from dagwire_server.runtime.runs.run import Standing
-from dagwire_server.runtime.runs.run_cache import Residents
+from dagwire_server.runtime.runs.run import RunSummary
+from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus
 
 _Found = TypeVar("_Found")
 
 
-class Waiting:
-    def __init__(self, residents: Residents, history: History, bus: Bus) -> None:
-        self._residents = residents
+class RunWaiter:
+    def __init__(self, run_cache: RunCache, history: History, bus: Bus) -> None:
+        self._run_cache = run_cache
         self._history = history
         self._bus = bus
 
     async def until(self, run_id: str, probe: Callable[[RunState], _Found | None]) -> _Found:
         """What `probe` first finds in a committed state."""
-        if (run := self._residents.runs.get(run_id)) and (found := await run.when(probe)):
+        if (run := self._run_cache.runs.get(run_id)) and (found := await run.when(probe)):
             return found
         state = None
         with self._bus.runs.to(run_id, is_watcher=False) as news:
@@ -29,10 +29,10 @@ class Waiting:
                 await news.wait()
         return found
 
-    async def at_rest(self, run_id: str) -> Standing:
+    async def at_rest(self, run_id: str) -> RunSummary:
         """Until the run has ended, is paused, or needs a person."""
         return await self.until(run_id, _at_rest)
 
 
-def _at_rest(state: RunState) -> Standing | None:
-    return None if state.status == RUN_RUNNING else Standing.of(state)
+def _at_rest(state: RunState) -> RunSummary | None:
+    return None if state.status == RUN_RUNNING else RunSummary.of(state)

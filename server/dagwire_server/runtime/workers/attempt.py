@@ -28,7 +28,7 @@ from dagwire_server.runtime.workers.failures import read_failure
 from dagwire_server.runtime.workers.messages import Assign, AttemptKey, GiveBack, Settle, Stream
 
 if TYPE_CHECKING:
-    from dagwire_server.runtime.workers.leases import Fleet
+    from dagwire_server.runtime.workers.leases import WorkerLeases
 
 _TRANSIT_MS = 1000
 """A worker times its handler from the real start, so its own timeout is heard this much later."""
@@ -41,13 +41,15 @@ _NEVER_RAN = Failure(
 class RemoteAttempt:
     """Both the seat and the execution. It is awaited until its handler is gone."""
 
-    def __init__(self, fleet: "Fleet", worker_id: str, loan: tuple[int, Stream] | None) -> None:
+    def __init__(
+        self, leases: "WorkerLeases", worker_id: str, loan: tuple[int, Stream] | None
+    ) -> None:
         """`loan` says who has lent its place: a replica's address, and the stream there."""
         self.worker_id = worker_id
         self.key: AttemptKey | None = None
         self.is_unwanted = False
         """Its end is committed, so a handler that still runs is to be cancelled."""
-        self._fleet = fleet
+        self._leases = leases
         self._loan = loan
         self._awaited: dict[AttemptKey, RemoteAttempt] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -59,24 +61,24 @@ class RemoteAttempt:
     ) -> "RemoteAttempt":
         assert self._loan
         key, (address, stream), self._loan = self.watch(run_id, launch, report, 0), self._loan, None
-        self._fleet.post.send(address, Assign(stream, key, _assignment(key, launch)))
+        self._leases.transport.send(address, Assign(stream, key, _assignment(key, launch)))
         return self
 
     def watch(
         self, run_id: str, launch: Launch, report: Callable[[Report], None], elapsed_ms: float
     ) -> AttemptKey:
-        fleet = self._fleet
+        leases = self._leases
         self.key = AttemptKey(run_id, launch.node_id, launch.attempt, launch.sequence)
         self._launch, self._spent = launch, launch.spent
-        self._context = LocalContext(run_id, launch, report, fleet.limits)
-        self._awaited = fleet.attempts_of(self.worker_id)
+        self._context = LocalContext(run_id, launch, report, leases.limits)
+        self._awaited = leases.attempts_of(self.worker_id)
         self._awaited[self.key] = self
         if launch.timeout_ms:
             # One that is adopted late may have ended in time, and needs a while to say so. One
             # that is isolated may first have to wait for its plugins to load.
-            least_ms = fleet.limits.worker_lease_ms if elapsed_ms or launch.isolated else 0
+            least_ms = leases.limits.worker_lease_ms if elapsed_ms or launch.isolated else 0
             left_ms = max(launch.timeout_ms - elapsed_ms, least_ms) + _TRANSIT_MS
-            unwind = kind.unwind_seconds if (kind := fleet.catalogue.get(launch.type)) else 0
+            unwind = kind.unwind_seconds if (kind := leases.catalogue.get(launch.type)) else 0
             self._timer = self._context.loop.call_later(
                 left_ms / 1000 + unwind, self._give_up, timed_out(launch.timeout_ms)
             )
@@ -98,15 +100,15 @@ class RemoteAttempt:
     def vacate(self) -> None:
         if self._loan:
             address, stream = self._loan
-            self._fleet.post.send(address, GiveBack(stream, 1))
+            self._leases.transport.send(address, GiveBack(stream, 1))
 
     def settle(self, *, refused: bool) -> None:
         if self.key and self._is_awaited:
             self.is_unwanted = True
-            self._fleet.claim(self.worker_id, self.key)
-        elif self.key and (found := self._fleet.locate(self.worker_id)):
+            self._leases.claim(self.worker_id, self.key)
+        elif self.key and (found := self._leases.locate(self.worker_id)):
             refused = refused or not self._used_result
-            self._fleet.post.send(found[0], Settle(self.worker_id, self.key, refused))
+            self._leases.transport.send(found[0], Settle(self.worker_id, self.key, refused))
 
     def hear(self, update: pb.Update) -> None:
         try:
@@ -127,7 +129,7 @@ class RemoteAttempt:
         if result is None:
             self._end(_NEVER_RAN)
             return
-        context, limits, output = self._context, self._fleet.limits, None
+        context, limits, output = self._context, self._leases.limits, None
         failure = read_failure(result.failure) if result.HasField("failure") else None
         try:
             if result.HasField("usage"):
@@ -146,7 +148,7 @@ class RemoteAttempt:
         self._stop_waiting()
         ending = self._ending(output, failure)
         ending.inputs_unread = result.inputs_unread
-        announced = self._fleet.code_version(self.worker_id, self._launch.type)
+        announced = self._leases.code_version(self.worker_id, self._launch.type)
         ending.code_version = result.code_version[:ID_CHARS] or announced
         context.report(ending)
 
@@ -204,8 +206,8 @@ class RemoteAttempt:
     def _ending(self, output: Any, failure: Failure | None) -> AttemptEnded:
         self._context.end_streams()
         self._close()
-        kind = self._fleet.catalogue.get(self._launch.type)
-        return ending_of(self._context, kind, self._fleet.limits, output, failure)
+        kind = self._leases.catalogue.get(self._launch.type)
+        return ending_of(self._context, kind, self._leases.limits, output, failure)
 
 
 def _is_covered(cost: float, counted: float) -> bool:

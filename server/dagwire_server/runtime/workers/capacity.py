@@ -3,25 +3,27 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from dagwire_server.runtime.cluster.transport import HERE, Post
-from dagwire_server.runtime.scheduling.pools import Seat
+from dagwire_server.runtime.cluster.transport import HERE, PeerTransport
+from dagwire_server.runtime.scheduling.pools import Slot
 from dagwire_server.runtime.scheduling.queues import Queues
-from dagwire_server.runtime.workers.connections import Desk
+from dagwire_server.runtime.workers.connections import WorkerConnections
 from dagwire_server.runtime.workers.credits import Demand
 from dagwire_server.runtime.workers.messages import GiveBack, Lend, Presence, Stream, Want
 
 
-class Room:
-    def __init__(self, post: Post, desk: Desk, queues: Queues) -> None:
-        self._post = post
-        self._desk = desk
+class WorkerCapacity:
+    def __init__(
+        self, transport: PeerTransport, connections: WorkerConnections, queues: Queues
+    ) -> None:
+        self._transport = transport
+        self._connections = connections
         self._queues = queues
         self._elsewhere: Mapping[str, tuple[int, Presence]] = {}
         self._lenders: dict[str, set[int]] = {}
         """By type: the other replicas that have a worker for it."""
         self._borrowed: dict[str, tuple[int, Stream, int]] = {}
         self._asked: dict[int, Demand] = {}
-        post.on(Lend, self._borrow)
+        transport.on(Lend, self._borrow)
 
     def see_peers(self, elsewhere: Mapping[str, tuple[int, Presence]]) -> None:
         self._elsewhere, self._lenders = elsewhere, {}
@@ -30,11 +32,11 @@ class Room:
                 self._lenders.setdefault(name, set()).add(address)
 
     def is_served(self, name: str) -> bool:
-        return name in self._desk.by_type or name in self._lenders
+        return name in self._connections.by_type or name in self._lenders
 
     def free(self, name: str) -> dict[str, int]:
         """By worker."""
-        sessions = self._desk.by_type.get(name, {})
+        sessions = self._connections.by_type.get(name, {})
         free = {worker_id: room for worker_id, each in sessions.items() if (room := each.room)}
         for worker_id, (_, _, count) in self._borrowed.items():
             if name in self._types_of(worker_id):
@@ -44,7 +46,7 @@ class Room:
     def take(self, worker_id: str) -> tuple[int, Stream]:
         """One place. Gives the address of the replica that lends it, and the stream there."""
         if worker_id not in self._borrowed:
-            session = self._desk.sessions[worker_id]
+            session = self._connections.sessions[worker_id]
             session.lent[HERE] += 1
             return HERE, session.stream
         address, stream, count = self._borrowed.pop(worker_id)
@@ -54,7 +56,7 @@ class Room:
 
     def balance(self, demand: Demand) -> None:
         """After a turn: give back what was not used, and ask for what is still needed."""
-        self._desk.lender.own_demand = demand
+        self._connections.lender.own_demand = demand
         if not (self._lenders or self._asked or self._borrowed):
             return
         wants: defaultdict[int, Demand] = defaultdict(dict)
@@ -63,22 +65,22 @@ class Room:
                 wants[address][name] = need
         for address in {*wants, *self._asked}:
             if wants[address] != self._asked.get(address):
-                self._post.send(address, Want(wants[address], self._post.losses))
+                self._transport.send(address, Want(wants[address], self._transport.losses))
         self._asked = {address: want for address, want in wants.items() if want}
         while self._borrowed:
             _, (address, stream, count) = self._borrowed.popitem()
-            self._post.send(address, GiveBack(stream, count))
+            self._transport.send(address, GiveBack(stream, count))
 
     def repeat_wants(self) -> None:
         for address, want in self._asked.items():
-            self._post.send(address, Want(want, self._post.losses))
+            self._transport.send(address, Want(want, self._transport.losses))
 
     def _types_of(self, worker_id: str) -> list[str]:
         return self._elsewhere[worker_id][1].types if worker_id in self._elsewhere else []
 
     def _borrow(self, address: int, loan: Lend) -> None:
         if not self._queues.by_pool:
-            self._post.send(address, GiveBack(loan.stream, loan.count))
+            self._transport.send(address, GiveBack(loan.stream, loan.count))
             return
         lender, stream, count = self._borrowed.get(loan.stream.worker_id, (address, loan.stream, 0))
         count = loan.count + (count if (lender, stream) == (address, loan.stream) else 0)
@@ -91,7 +93,7 @@ class WorkerPool:
     """The workers of one type, as they are at one moment of a turn."""
 
     def __init__(
-        self, room: Room, name: str, make_seat: Callable[[str, tuple[int, Stream]], Seat]
+        self, room: WorkerCapacity, name: str, make_seat: Callable[[str, tuple[int, Stream]], Slot]
     ) -> None:
         self._room = room
         self._name = name
@@ -111,5 +113,5 @@ class WorkerPool:
         worker_id = max(free, key=free.__getitem__)
         return worker_id, min(free[worker_id], -(-wanted // len(free)))
 
-    def seat(self, worker_id: str) -> Seat:
+    def seat(self, worker_id: str) -> Slot:
         return self._make_seat(worker_id, self._room.take(worker_id))

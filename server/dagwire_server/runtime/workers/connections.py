@@ -15,9 +15,9 @@ from dagwire_server.base.limits import Limits
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.transitions import RUNNING, IllegalTransitionError
 from dagwire_server.runtime.clock import nap
-from dagwire_server.runtime.cluster.transport import Post
+from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.runs.history import History
-from dagwire_server.runtime.workers.credits import Lender
+from dagwire_server.runtime.workers.credits import CreditGranter
 from dagwire_server.runtime.workers.messages import (
     CLAIM_MS,
     PATIENCE_MS,
@@ -37,14 +37,14 @@ logger = logging.getLogger(__name__)
 _HEARTBEATS_PER_LEASE = 5
 
 
-class Desk:
-    def __init__(self, post: Post, history: History, limits: Limits) -> None:
+class WorkerConnections:
+    def __init__(self, transport: PeerTransport, history: History, limits: Limits) -> None:
         self.sessions: dict[str, Session] = {}
         self.by_type: dict[str, dict[str, Session]] = {}
-        self.lender = Lender(post, self.sessions)
+        self.lender = CreditGranter(transport, self.sessions)
         self.on_arrival: Callable[[Session], None] = lambda _: None
         self.on_departure: Callable[[Session], None] = lambda _: None
-        self._post = post
+        self._transport = transport
         self._history = history
         self._terms = pb.Welcome(
             lease_ms=limits.worker_lease_ms,
@@ -53,15 +53,17 @@ class Desk:
             stream_bytes=limits.stream_bytes,
         )
         self._has_doubts = asyncio.Event()
-        post.on(Assign, self._assign)
-        post.on(Claim, self._claim)
-        post.on(Settle, self._settle)
-        post.on(GiveBack, self._take_back)
+        transport.on(Assign, self._assign)
+        transport.on(Claim, self._claim)
+        transport.on(Settle, self._settle)
+        transport.on(GiveBack, self._take_back)
 
     def open(self, hello: pb.Hello) -> Session:
         if earlier := self.sessions.get(hello.worker_id):
             self.close(earlier, UnavailableError("the worker has opened another stream"))
-        self.sessions[hello.worker_id] = session = Session(hello, self._post, self.lender.share_out)
+        self.sessions[hello.worker_id] = session = Session(
+            hello, self._transport, self.lender.share_out
+        )
         for name in session.types:
             self.by_type.setdefault(name, {})[hello.worker_id] = session
         session.welcome(self._terms)
@@ -123,7 +125,7 @@ class Desk:
         if session := self._session(message.stream):
             session.repay(owner, 1)
         if not (session and session.assign(owner, message.key, message.assignment)):
-            self._post.send(owner, Finished(message.stream.worker_id, message.key, None))
+            self._transport.send(owner, Finished(message.stream.worker_id, message.key, None))
 
     def _take_back(self, replica: int, message: GiveBack) -> None:
         if session := self._session(message.stream):

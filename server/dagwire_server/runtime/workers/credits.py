@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from dagwire_server.runtime.cluster.transport import Post
+from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.workers.messages import PATIENCE_MS, Lend, Want
 from dagwire_server.runtime.workers.session import Session
 
@@ -11,18 +11,18 @@ Demand: TypeAlias = dict[str, tuple[int, int]]
 """By type: the highest priority, and how many nodes wait."""
 
 
-class Lender:
-    def __init__(self, post: Post, sessions: Mapping[str, Session]) -> None:
+class CreditGranter:
+    def __init__(self, transport: PeerTransport, sessions: Mapping[str, Session]) -> None:
         self.own_demand: Demand = {}
         self.on_room: Callable[[], None] = lambda: None
-        self._post = post
+        self._transport = transport
         self._sessions = sessions
         self._wants: dict[int, Demand] = {}
         self._quiet_ms: dict[int, float] = {}
         """For each replica that has wants or loans: the time since its last loan."""
         self._losses: dict[int, int] = {}
         self._rounds_up = False
-        post.on(Want, self._want)
+        transport.on(Want, self._want)
 
     def tick(self, passed_ms: float) -> None:
         for replica in [*self._quiet_ms]:
@@ -61,10 +61,10 @@ class Lender:
             demand[name] = priority, wanted - room
         session.lent[replica] += (count := min(room, wanted))
         self._quiet_ms[replica] = 0
-        self._post.send(replica, Lend(session.stream, count))
+        self._transport.send(replica, Lend(session.stream, count))
 
     def _want(self, replica: int, message: Want) -> None:
-        losses = message.losses + self._post.losses
+        losses = message.losses + self._transport.losses
         if self._losses.setdefault(replica, losses) != losses:
             self._write_off(replica)
         self._wants[replica] = message.demand

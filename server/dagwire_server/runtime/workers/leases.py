@@ -12,11 +12,11 @@ from dagwire_server.base.values import quote
 from dagwire_server.core.commands import Adopt, Report
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.runtime.cluster.replica import Replica
-from dagwire_server.runtime.cluster.transport import HERE, Post
+from dagwire_server.runtime.cluster.transport import HERE, PeerTransport
 from dagwire_server.runtime.scheduling.queues import Queues
 from dagwire_server.runtime.workers.attempt import RemoteAttempt
-from dagwire_server.runtime.workers.capacity import Room, WorkerPool
-from dagwire_server.runtime.workers.connections import Desk
+from dagwire_server.runtime.workers.capacity import WorkerCapacity, WorkerPool
+from dagwire_server.runtime.workers.connections import WorkerConnections
 from dagwire_server.runtime.workers.messages import (
     CLAIM_MS,
     AttemptKey,
@@ -39,27 +39,27 @@ class _Lease(msgspec.Struct):
     silent_ms: float = 0
 
 
-class Fleet:
+class WorkerLeases:
     def __init__(
         self,
         replica: Replica,
-        post: Post,
-        desk: Desk,
+        transport: PeerTransport,
+        connections: WorkerConnections,
         queues: Queues,
         catalogue: Catalogue,
         limits: Limits,
     ) -> None:
-        self.post, self.catalogue, self.limits = post, catalogue, limits
+        self.transport, self.catalogue, self.limits = transport, catalogue, limits
         self._replica = replica
-        self._desk = desk
+        self._connections = connections
         self._queues = queues
-        self._room = Room(post, desk, queues)
+        self._room = WorkerCapacity(transport, connections, queues)
         self._elsewhere: dict[str, tuple[int, Presence]] = {}
         self._leases: dict[str, _Lease] = {}
-        desk.on_arrival, desk.on_departure = self._on_arrival, self._on_departure
-        desk.lender.on_room = queues.note_room
-        post.on(Updated, self._on_update)
-        post.on(Finished, self._on_result)
+        connections.on_arrival, connections.on_departure = self._on_arrival, self._on_departure
+        connections.lender.on_room = queues.note_room
+        transport.on(Updated, self._on_update)
+        transport.on(Finished, self._on_result)
 
     def pool(self, name: str) -> WorkerPool:
         return WorkerPool(self._room, name, lambda *place: RemoteAttempt(self, *place))
@@ -82,7 +82,7 @@ class Fleet:
             attempts = self.attempts_of(worker_id)
             awaited = [key for key in keys if key in attempts]
             unwanted = [key for key in awaited if attempts[key].is_unwanted]
-            self.post.send(found[0], Claim(found[1], awaited, unwanted))
+            self.transport.send(found[0], Claim(found[1], awaited, unwanted))
 
     def code_version(self, worker_id: str, name: str) -> str:
         """As the worker announced it."""
@@ -91,7 +91,7 @@ class Fleet:
 
     def locate(self, worker_id: str) -> tuple[int, Stream] | None:
         """The worker's latest stream, and the address of the replica that has it."""
-        here, (address, there) = self._desk.sessions.get(worker_id), self._far(worker_id)
+        here, (address, there) = self._connections.sessions.get(worker_id), self._far(worker_id)
         found = (HERE, here.stream) if here else None
         if there and not (here and here.stream >= there.stream):
             found = address, there.stream
@@ -123,7 +123,7 @@ class Fleet:
         tick_ms = min(self.limits.worker_lease_ms / _TICKS_PER_LEASE, CLAIM_MS)
         while True:
             await asyncio.sleep(tick_ms / 1000)
-            self._desk.tick(tick_ms)
+            self._connections.tick(tick_ms)
             self._room.repeat_wants()
             for worker_id, lease in [*self._leases.items()]:
                 self._check_lease(worker_id, lease, tick_ms)
@@ -155,7 +155,7 @@ class Fleet:
 
     def _presence(self, worker_id: str) -> Presence | None:
         if (found := self.locate(worker_id)) and found[0] == HERE:
-            return self._desk.sessions[worker_id].presence()
+            return self._connections.sessions[worker_id].presence()
         return self._far(worker_id)[1] if found else None
 
     def _greet(self, presence: Presence) -> None:

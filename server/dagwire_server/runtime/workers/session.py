@@ -10,7 +10,7 @@ import msgspec
 
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.base.limits import ID_CHARS, PAGE_BYTES, UNCLAIMED_UPDATE_BYTES
-from dagwire_server.runtime.cluster.transport import Post
+from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.workers.messages import (
     AttemptKey,
     Finished,
@@ -35,7 +35,9 @@ class _Held(msgspec.Struct):
 
 
 class Session:
-    def __init__(self, hello: pb.Hello, post: Post, on_room: Callable[["Session"], None]) -> None:
+    def __init__(
+        self, hello: pb.Hello, transport: PeerTransport, on_room: Callable[["Session"], None]
+    ) -> None:
         self.stream = Stream(hello.worker_id, hello.connection)
         self.name, self.capacity = hello.name, hello.capacity
         self.types = {served.name: served.code_version[:ID_CHARS] for served in hello.types}
@@ -50,7 +52,7 @@ class Session:
         self.silent_ms: float = 0
         self.is_overdue = False
         """It has missed a heartbeat, so it is given nothing new."""
-        self._post = post
+        self._transport = transport
         self._on_room = on_room
         self._doubted: dict[AttemptKey, int] = {}
         """Claimed attempts that the worker does not seem to have, with their owners."""
@@ -82,7 +84,7 @@ class Session:
         for result in request.results:
             self._hear_result(AttemptKey.of(result.id), result)
         for key, owner in doubted.items():
-            self._post.send(owner, Finished(self.stream.worker_id, key, None))
+            self._transport.send(owner, Finished(self.stream.worker_id, key, None))
         if not (request.results or request.updates):
             self._response(0)
         if request.results or was_overdue:
@@ -103,9 +105,9 @@ class Session:
         held.owner, held.claim_time = owner, monotonic()
         backlog, held.backlog, held.backlog_bytes = held.backlog, [], 0
         for update in [*backlog, held.usage] if held.usage else backlog:
-            self._post.send(owner, Updated(self.stream.worker_id, key, update))
+            self._transport.send(owner, Updated(self.stream.worker_id, key, update))
         if held.result is not None:
-            self._post.send(owner, Finished(self.stream.worker_id, key, held.result))
+            self._transport.send(owner, Finished(self.stream.worker_id, key, held.result))
 
     def settle(self, key: AttemptKey, *, refused: bool) -> None:
         self._doubted.pop(key, None)
@@ -149,7 +151,7 @@ class Session:
         if is_usage:  # A copy, since a part of a message keeps all of it in memory.
             held.usage = pb.Update(usage=update.usage)
         if held.owner is not None:
-            self._post.send(held.owner, Updated(self.stream.worker_id, key, update))
+            self._transport.send(held.owner, Updated(self.stream.worker_id, key, update))
         elif not is_usage and held.backlog_bytes < UNCLAIMED_UPDATE_BYTES:
             held.backlog.append(update)
             held.backlog_bytes += update.ByteSize()
@@ -161,7 +163,7 @@ class Session:
             held.result = result
             self.running -= 1
             if held.owner is not None:
-                self._post.send(held.owner, Finished(self.stream.worker_id, key, result))
+                self._transport.send(held.owner, Finished(self.stream.worker_id, key, result))
             if held.is_cancelled:
                 self.settle(key, refused=True)
 

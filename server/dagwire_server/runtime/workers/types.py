@@ -18,7 +18,7 @@ from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.store.log import StoreError
-from dagwire_server.store.metadata import Library
+from dagwire_server.store.metadata import MetadataStore
 
 _TYPES = "types"
 _POLL_SECONDS = 5
@@ -27,7 +27,7 @@ _POLL_SECONDS = 5
 class WorkerTypes:
     def __init__(
         self,
-        library: Library,
+        metadata_store: MetadataStore,
         replica: Replica,
         catalogue: dict[str, TypeInfo],
         on_new: Callable[[], None],
@@ -37,7 +37,7 @@ class WorkerTypes:
         self._replica = replica
         self._woken = asyncio.Event()
         replica.listen(_TYPES, lambda _: self._woken.set())
-        self._library = library
+        self._metadata_store = metadata_store
         self._catalogue = catalogue
         self._on_new = on_new
         self._own = frozenset(catalogue)
@@ -47,7 +47,7 @@ class WorkerTypes:
     async def refresh(self) -> None:
         """Catch up with the store."""
         self._reads = read = self._reads + 1
-        stored = await self._library.read_node_types()
+        stored = await self._metadata_store.read_node_types()
         stored = {name: text for name, text in stored.items() if name not in self._own}
         if read < self._latest_read or stored == self._definitions:
             self._latest_read = max(read, self._latest_read)
@@ -77,7 +77,7 @@ class WorkerTypes:
                 _refuse_takeover(each.name)
         await self.refresh()
         if not definitions.items() <= self._definitions.items():
-            await self._library.save_node_types(definitions)
+            await self._metadata_store.save_node_types(definitions)
             self._replica.hint(_TYPES)
             await self.refresh()
 
@@ -85,7 +85,7 @@ class WorkerTypes:
         if name in self._own:
             raise WrongStateError(f"the type {quote(name)} is the server's own")
         receipt = receipt_for(request_id, ("delete type", name))
-        check_same(await self._library.delete_node_type(name, receipt), receipt)
+        check_same(await self._metadata_store.delete_node_type(name, receipt), receipt)
         self._replica.hint(_TYPES)
         await self.refresh()
 

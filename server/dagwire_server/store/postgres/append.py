@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dagwire_server.base.limits import MIB
-from dagwire_server.store.log import Append, Outcome, Receipt, StoreError
+from dagwire_server.store.log import Append, IdempotencyRecord, Outcome, StoreError
 from dagwire_server.store.postgres.cluster import lease_lost
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.pool import RejectedError
@@ -79,7 +79,10 @@ class LogWriter:
         )
         if not has_lease:
             return [lease_lost() for _ in appends]
-        refused, earlier = set(refused), {winner[0]: Receipt(*winner) for winner in winners or ()}
+        refused, earlier = (
+            set(refused),
+            {winner[0]: IdempotencyRecord(*winner) for winner in winners or ()},
+        )
         outcomes: list[Outcome] = []
         for append, place in zip(appends, statement.places, strict=True):
             if append.run_id not in refused:

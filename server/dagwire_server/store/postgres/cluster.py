@@ -6,7 +6,7 @@ from datetime import timedelta
 from nacl.public import PrivateKey
 
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.cluster import MAIL, LeaseLostError, Letter
+from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Hint
 from dagwire_server.store.postgres.messages import Post
@@ -110,11 +110,11 @@ class PostgresCluster:
         ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)
         return head, set(run_ids)
 
-    async def send(self, letters: Sequence[Letter]) -> None:
+    async def send(self, letters: Sequence[PeerMessage]) -> None:
         if not await self._post.send(self.replica, letters):
             raise lease_lost()
 
-    async def receive(self) -> list[Letter]:
+    async def receive(self) -> list[PeerMessage]:
         letters, more = await self._post.receive(self.replica)
         if more:
             self.on_hint(MAIL)

@@ -16,7 +16,7 @@ from dagwire_server.store.postgres.listener import Listener
 from dagwire_server.store.postgres.pool import Pool
 from dagwire_server.store.postgres.schemas import check_server, prepare_schema, schema_of
 from dagwire_server.store.postgres.store import PostgresStore
-from dagwire_server.store.sql.tokens import SqlKeyring
+from dagwire_server.store.sql.tokens import SqlTokenStore
 
 
 class PostgresDatabase:
@@ -25,7 +25,7 @@ class PostgresDatabase:
         self._pool = Pool(url)
         self._listener = Listener(url)
         self._resources = contextlib.AsyncExitStack()
-        self.keyring = SqlKeyring(PostgresDialect(self._pool, schema_of(DEFAULT_NAMESPACE)))
+        self.token_store = SqlTokenStore(PostgresDialect(self._pool, schema_of(DEFAULT_NAMESPACE)))
 
     @classmethod
     async def open(cls, url: str, name: str) -> Self:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from dagwire_server.store.limiter import (
     KEPT_MICROS,
-    Gate,
-    Ticket,
-    Verdict,
+    KeyState,
+    LimitGrant,
+    LimitRequest,
     holders_of,
     judge,
     keys_of,
@@ -48,11 +48,13 @@ _SAVE = f"""
 """
 
 
-def admit(tickets: Sequence[Ticket], replica: int) -> Steps[list[Verdict]]:
+def admit(tickets: Sequence[LimitRequest], replica: int) -> Steps[list[LimitGrant]]:
     locked = yield from select(_LOCK, keys_of(tickets))
     keys, run_ids = [row[0] for row in locked], [ticket.run_id for ticket in tickets]
     ((now, counts, owned),) = yield from select(_READ, keys, run_ids, replica)
-    gates = {key: Gate(count, *rest) for (key, *rest), count in zip(locked, counts, strict=True)}
+    gates = {
+        key: KeyState(count, *rest) for (key, *rest), count in zip(locked, counts, strict=True)
+    }
     owned = set(owned)
     judged = [ticket for ticket in tickets if ticket.run_id in owned]
     verdicts = judge(judged, gates, now, replica)
@@ -63,4 +65,4 @@ def admit(tickets: Sequence[Ticket], replica: int) -> Steps[list[Verdict]]:
     holders = [*zip(*holders_of(judged, verdicts), strict=True)] or [(), (), ()]
     yield from select(_SAVE, keys, *states, now - KEPT_MICROS, *holders)
     in_order = iter(verdicts)
-    return [next(in_order) if ticket.run_id in owned else Verdict(0) for ticket in tickets]
+    return [next(in_order) if ticket.run_id in owned else LimitGrant(0) for ticket in tickets]

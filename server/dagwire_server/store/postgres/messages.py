@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 from nacl.public import PrivateKey, PublicKey, SealedBox
 
-from dagwire_server.store.cluster import MAIL, Letter
+from dagwire_server.store.cluster import MAIL, PeerMessage
 from dagwire_server.store.log import StoreError
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import CHANNEL, Hint
@@ -48,7 +48,7 @@ class Post:
         self._hints: set[Hint] = set()
         self._hinting: asyncio.Task[None] | None = None
 
-    async def send(self, sender: int, letters: Sequence[Letter]) -> bool:
+    async def send(self, sender: int, letters: Sequence[PeerMessage]) -> bool:
         """Whether the sender has its lease."""
         parcels = defaultdict(list)
         for letter in letters:
@@ -65,13 +65,13 @@ class Post:
             hints = [Hint(self._schema, MAIL, sender, addressee).payload() for addressee in sealed]
             return bool(await self._sql.rows(_SEND, sender, [*sealed], [*sealed.values()], hints))
 
-    async def receive(self, addressee: int) -> tuple[list[Letter], bool]:
+    async def receive(self, addressee: int) -> tuple[list[PeerMessage], bool]:
         """With whether more may be waiting."""
         box = SealedBox(self.private_key)
         async with self._receiving:
             parcels = await self._sql.rows(_RECEIVE, addressee)
         letters = [
-            Letter(sender, body)
+            PeerMessage(sender, body)
             for sender, sealed in parcels
             for body in msgspec.msgpack.decode(box.decrypt(sealed))
         ]

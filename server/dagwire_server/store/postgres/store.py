@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from dagwire_server.store.limiter import Ticket, Verdict
+from dagwire_server.store.limiter import LimitGrant, LimitRequest
 from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.postgres.append import LogWriter
 from dagwire_server.store.postgres.cluster import PostgresCluster
@@ -42,7 +42,7 @@ class PostgresStore(SqlStore):
             self._log = LogWriter(self._postgres, self.cluster.replica)
         return await self._log.append(appends, resend)
 
-    async def admit(self, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+    async def admit(self, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
         return await self._postgres.transact(admit(tickets, self.cluster.replica))
 
     async def head(self) -> int:

@@ -1,6 +1,6 @@
 """Request ids, claimed in the transaction of the change that they stand for."""
 
-from dagwire_server.store.log import Receipt
+from dagwire_server.store.log import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 
 FIND_RECEIPT = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"
@@ -8,14 +8,16 @@ _CLAIM = "INSERT INTO ns.receipts VALUES ($1, $2, '') ON CONFLICT DO NOTHING"
 _NOTE_RESULT = "UPDATE ns.receipts SET subject = $2 WHERE request_id = $1"
 
 
-async def once(sql: Dialect, receipt: Receipt, steps: Steps[str | None]) -> Receipt:
+async def once(
+    sql: Dialect, receipt: IdempotencyRecord, steps: Steps[str | None]
+) -> IdempotencyRecord:
     """Take the steps, unless the request id is taken."""
 
-    def transaction() -> Steps[Receipt]:
+    def transaction() -> Steps[IdempotencyRecord]:
         request_id = receipt.request_id
         if request_id and not (yield from change(_CLAIM, request_id, receipt.fingerprint)):
             (earlier,) = yield from select(FIND_RECEIPT, request_id)
-            return Receipt(*earlier)
+            return IdempotencyRecord(*earlier)
         result = yield from steps
         if request_id and result:
             yield from change(_NOTE_RESULT, request_id, result)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.values import quote
-from dagwire_server.store.log import Receipt
+from dagwire_server.store.log import IdempotencyRecord
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRecord, TemplateRef
 from dagwire_server.store.sql.dialect import Dialect, Row, Steps, change, select
 from dagwire_server.store.sql.idempotency import once
@@ -64,11 +64,13 @@ _DROP_EXPIRED = """
 """
 
 
-class SqlLibrary:
+class SqlMetadataStore:
     def __init__(self, sql: Dialect) -> None:
         self._sql = sql
 
-    async def save_template(self, name: str, document: str, time: int, receipt: Receipt) -> Receipt:
+    async def save_template(
+        self, name: str, document: str, time: int, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         def save() -> Steps[str]:
             for _, version, _, latest in (yield from select(_FIND_TEMPLATE, name, 0)):
                 if latest == document:
@@ -90,7 +92,9 @@ class SqlLibrary:
         rows = await self._sql.rows(_VERSIONS, name, 0, after, limit)
         return [TemplateRecord(*row) for row in rows]
 
-    async def delete_template(self, unwanted: TemplateRef, receipt: Receipt) -> Receipt:
+    async def delete_template(
+        self, unwanted: TemplateRef, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
             if not (yield from change(_DELETE_VERSIONS, *unwanted)):
                 raise unwanted.not_found()
@@ -99,7 +103,9 @@ class SqlLibrary:
 
         return await once(self._sql, receipt, delete())
 
-    async def save_schedule(self, schedule: ScheduleRecord, receipt: Receipt) -> Receipt:
+    async def save_schedule(
+        self, schedule: ScheduleRecord, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         def save() -> Steps[None]:
             needed = TemplateRef(schedule.template, schedule.version)
             _template(needed, (yield from select(_FIND_TEMPLATE, *needed)))
@@ -119,7 +125,7 @@ class SqlLibrary:
         outcome = fired.next_time, fired.last_run_id, fired.last_problem
         await self._sql.transact(change(_NOTE_FIRING, due_time, *outcome, fired.name))
 
-    async def delete_schedule(self, name: str, receipt: Receipt) -> Receipt:
+    async def delete_schedule(self, name: str, receipt: IdempotencyRecord) -> IdempotencyRecord:
         return await once(self._sql, receipt, _delete("schedules", "schedule", name))
 
     async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
@@ -133,7 +139,7 @@ class SqlLibrary:
     async def read_node_types(self) -> dict[str, bytes]:
         return dict(await self._sql.rows("SELECT name, definition FROM ns.node_types"))
 
-    async def delete_node_type(self, name: str, receipt: Receipt) -> Receipt:
+    async def delete_node_type(self, name: str, receipt: IdempotencyRecord) -> IdempotencyRecord:
         return await once(self._sql, receipt, _delete("node_types", "node type", name))
 
     async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:

@@ -8,16 +8,16 @@ from dagwire.v1.events_pb2 import WorkflowEvent
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.values import decode
 from dagwire_server.store.log import (
+    IdempotencyRecord,
     LogEntry,
     Page,
-    Receipt,
     RunFilter,
     RunRecord,
     run_id_prefix,
 )
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 from dagwire_server.store.sql.idempotency import FIND_RECEIPT, once
-from dagwire_server.store.sql.metadata import SqlLibrary
+from dagwire_server.store.sql.metadata import SqlMetadataStore
 from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, run_record, tags_of
 
 # Every entry has its run. A LEFT JOIN only keeps the planner from starting with the runs.
@@ -60,7 +60,7 @@ _AFTER_EVERY_ID = "\U0010ffff"
 class SqlStore:
     def __init__(self, sql: Dialect) -> None:
         self._sql = sql
-        self.library = SqlLibrary(sql)
+        self.metadata_store = SqlMetadataStore(sql)
 
     async def horizon(self) -> int:
         return int((await self._sql.rows("SELECT highest_expired FROM ns.deletions"))[0][0])
@@ -133,8 +133,8 @@ class SqlStore:
         return [run_id for (run_id,) in await self._sql.rows(_ENDED_RUNS, *bounds, limit)]
 
     async def delete_runs(
-        self, run_ids: Sequence[str], receipt: Receipt, *, expired: bool
-    ) -> Receipt:
+        self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
+    ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
             query = f"SELECT run_id, end_time FROM ns.runs WHERE run_id IN {_list_of(run_ids)}"
             found = yield from select(f"{query} ORDER BY run_id {self._sql.for_update}", *run_ids)
@@ -145,9 +145,9 @@ class SqlStore:
 
         return await once(self._sql, receipt, delete())
 
-    async def find_receipt(self, request_id: str) -> Receipt | None:
+    async def find_receipt(self, request_id: str) -> IdempotencyRecord | None:
         rows = await self._sql.rows(FIND_RECEIPT, request_id)
-        return Receipt(*rows[0]) if rows else None
+        return IdempotencyRecord(*rows[0]) if rows else None
 
     async def _blob(self, source: str, *arguments: Any) -> bytes | None:
         rows = await self._sql.rows(f"SELECT body FROM {source}", *arguments)

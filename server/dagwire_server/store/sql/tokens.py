@@ -3,7 +3,7 @@
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.values import quote
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import Receipt
+from dagwire_server.store.log import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change
 from dagwire_server.store.sql.idempotency import once
 
@@ -13,11 +13,11 @@ _DELETE_TOKEN = "DELETE FROM ns.tokens WHERE namespace = $1 AND name = $2"
 _TOKENS = "SELECT namespace, name, roles, hash, time FROM ns.tokens ORDER BY namespace, name"
 
 
-class SqlKeyring:
+class SqlTokenStore:
     def __init__(self, sql: Dialect) -> None:
         self._sql = sql
 
-    async def save_token(self, token: TokenRecord, receipt: Receipt) -> Receipt:
+    async def save_token(self, token: TokenRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
         def save() -> Steps[None]:
             yield from change(_ADD_NAMESPACE, token.namespace)
             if not (yield from change(_ADD_TOKEN, *token)):
@@ -25,7 +25,9 @@ class SqlKeyring:
 
         return await once(self._sql, receipt, save())
 
-    async def delete_token(self, namespace: str, name: str, receipt: Receipt) -> Receipt:
+    async def delete_token(
+        self, namespace: str, name: str, receipt: IdempotencyRecord
+    ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
             if not (yield from change(_DELETE_TOKEN, namespace, name)):
                 raise NotFoundError(f"there is no token {quote(name)}")

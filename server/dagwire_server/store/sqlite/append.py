@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from dagwire_server.store.log import Append, Outcome, Receipt, StoreError
+from dagwire_server.store.log import Append, IdempotencyRecord, Outcome, StoreError
 from dagwire_server.store.sql.idempotency import FIND_RECEIPT
 from dagwire_server.store.sql.rows import FIND_POSITION, inbox_rows, run_row, tag_rows
 from dagwire_server.store.sqlite.dialect import translate
@@ -82,7 +82,9 @@ def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[O
         for index, append in enumerate(appends):
             if append.plan and append.receipts:
                 request_id = append.receipts[0].request_id
-                holder = Receipt(*db.execute(translate(FIND_RECEIPT), (request_id,)).fetchall()[0])
+                holder = IdempotencyRecord(
+                    *db.execute(translate(FIND_RECEIPT), (request_id,)).fetchall()[0]
+                )
                 if holder.subject != append.run_id:
                     outcomes[index] = holder
     return outcomes

@@ -12,7 +12,7 @@ class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         self._folder = namespaces_folder(path)
         self._stores = {DEFAULT_NAMESPACE: SqliteStore(path)}
-        self.keyring = self._stores[DEFAULT_NAMESPACE].keyring
+        self.token_store = self._stores[DEFAULT_NAMESPACE].token_store
 
     async def store(self, namespace: str) -> Store:
         if namespace not in self._stores:

@@ -5,9 +5,9 @@ from sqlite3 import Connection
 
 from dagwire_server.store.limiter import (
     KEPT_MICROS,
-    Gate,
-    Ticket,
-    Verdict,
+    KeyState,
+    LimitGrant,
+    LimitRequest,
     holders_of,
     judge,
     keys_of,
@@ -20,10 +20,12 @@ _READ_GATE = """
 """
 
 
-def admit(db: Connection, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+def admit(db: Connection, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
     with db:
         db.execute("BEGIN IMMEDIATE")
-        gates = {key: Gate(*db.execute(_READ_GATE, (key,)).fetchone()) for key in keys_of(tickets)}
+        gates = {
+            key: KeyState(*db.execute(_READ_GATE, (key,)).fetchone()) for key in keys_of(tickets)
+        }
         verdicts = judge(tickets, gates, now)
         if any(verdict.admitted for verdict in verdicts):
             holders = holders_of(tickets, verdicts)

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from dagwire_server.store.limiter import Ticket, Verdict
+from dagwire_server.store.limiter import LimitGrant, LimitRequest
 from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.sql.store import SqlStore
-from dagwire_server.store.sql.tokens import SqlKeyring
+from dagwire_server.store.sql.tokens import SqlTokenStore
 from dagwire_server.store.sqlite.append import LogWriter
 from dagwire_server.store.sqlite.dialect import SqliteDialect
 from dagwire_server.store.sqlite.file import open_exclusively
@@ -28,12 +28,12 @@ class SqliteStore(SqlStore):
         self._writer = ConnectionThread(writer, "store-writer")
         self._reader = ConnectionThread(reader, "store-reader")
         super().__init__(SqliteDialect(self._writer, self._reader))
-        self.keyring = SqlKeyring(self._sql)
+        self.token_store = SqlTokenStore(self._sql)
 
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
         return await self._writer.run(lambda db: self._log.append(db, appends, resend))
 
-    async def admit(self, tickets: Sequence[Ticket], now: int) -> list[Verdict]:
+    async def admit(self, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
         return await self._writer.run(lambda db: admit(db, tickets, now))
 
     async def head(self) -> int:
