@@ -10,9 +10,10 @@ import pytest
 import dagwire
 from dagwire.v1 import worker_pb2, worker_pb2_grpc
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Config, Policy
+from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.policy import Policy
 from tests.api.tokens import bearer, call, make_token, refusal
 from tests.graphs import finish, graph, node
 from tests.harness import PLUGIN, ServerProcess, until

@@ -5,7 +5,8 @@ from dagwire.v1 import engine_pb2_grpc
 from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.grpc_server import GrpcServer
 from dagwire_server.api.health import Health
-from dagwire_server.boot.config import Config, Policy
+from dagwire_server.boot.config import Config
+from dagwire_server.nodes.policy import Policy
 from tests.harness import RawClient
 
 

@@ -4,6 +4,7 @@ import json
 
 from msgspec import structs
 
+from dagwire.execution import reports
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import NO_SECRETS
@@ -83,14 +84,14 @@ class Driver:
             self.launches.append(launch)
             self.running[launch.node_id] = launch
         for abort in (each for each in step.instructions if isinstance(each, commands.Abort)):
-            self.send(commands.AttemptStopped(abort.node_id, 0))
+            self.send(reports.AttemptStopped(abort.node_id, 0))
 
     def finish(self, node_id, output=None, *, reason=""):
         launch, failure = (
             self.running.pop(node_id),
-            commands.Failure(reason, "") if reason else None,
+            reports.Failure(reason, "") if reason else None,
         )
-        self.send(commands.AttemptEnded(node_id, launch.attempt, encode(output), b"", failure))
+        self.send(reports.AttemptEnded(node_id, launch.attempt, encode(output), b"", failure))
 
     def answer(self, node_id="ask", *, approved=True, by="ada", data=None):
         answer = Answer(approved, by, data_json="" if data is None else json.dumps(data))

@@ -5,6 +5,7 @@ import json
 
 from msgspec import to_builtins
 
+from dagwire.execution import reports
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import Limits
@@ -73,7 +74,7 @@ class Simulator:
             if self.running and self.random.random() < 0.7:
                 self._report(self.running.pop(self.random.randrange(len(self.running))))
             if self.aborted and self.random.random() < 0.5:
-                self._send(commands.AttemptStopped(self.aborted.pop().node_id, 0))
+                self._send(reports.AttemptStopped(self.aborted.pop().node_id, 0))
             self.now += self.random.choice([1, 1000, 20_000])
             if self.random.random() < 0.7:
                 self.commit()
@@ -97,8 +98,8 @@ class Simulator:
 
     def _report(self, launch):
         fails = launch.attempt <= json.loads(launch.params_json)["failures"]
-        failure = commands.Failure("FAILED", "as scripted") if fails else None
-        ended = commands.AttemptEnded(
+        failure = reports.Failure("FAILED", "as scripted") if fails else None
+        ended = reports.AttemptEnded(
             launch.node_id, launch.attempt, launch.params_json, b"", failure
         )
         for _ in range(self.random.choice([1, 1, 2])):

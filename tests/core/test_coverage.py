@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.core.commands import CancelNode, CancelRun
-from dagwire_server.core.records import ErrorKind
 from tests.core.driver import Driver, human, sub_graph, work
 
 

@@ -4,9 +4,10 @@ from random import Random
 
 import pytest
 
+from dagwire.execution import reports
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.limits import FREE_RETRIES
 from dagwire_server.core import commands
-from dagwire_server.core.records import ErrorKind
 from dagwire_server.core.transitions import RUN_FAILED
 from tests.core.simulator import Simulator
 
@@ -21,8 +22,8 @@ def lanes_of_attempts(kind, **fields):
             return partitions
         partitions += machine.ready.partitions
         machine.handle(commands.StartReady(["a"], "worker"), now)
-        failure = commands.interrupted("as scripted", kind)
-        machine.handle(commands.AttemptEnded("a", len(partitions), failure=failure), now)
+        failure = reports.interrupted("as scripted", kind)
+        machine.handle(reports.AttemptEnded("a", len(partitions), failure=failure), now)
     raise AssertionError("it is retried for ever")
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import encode
-from dagwire_server.boot.config import Policy
 from dagwire_server.expr import EvaluationError, compile_template
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from tests.expr.scopes import ROOTS, Values
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 
 

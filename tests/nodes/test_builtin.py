@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from dagwire_server.base.limits import DURATION_MS, Limits
-from dagwire_server.boot.config import Policy
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import fault_of, output_of
 

@@ -7,8 +7,8 @@ import dagwire
 from dagwire.authoring import definitions_in
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
 from dagwire_server.graph.json_schema import Schema
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import fault_of, output_of
 

@@ -5,9 +5,9 @@ import pytest
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
 from dagwire_server.nodes import extras
 from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from dagwire_server.nodes.services import Services, read_services
 

@@ -9,12 +9,13 @@ import pytest
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.base.masking import Secrets
-from dagwire_server.boot.config import Config, Policy
+from dagwire_server.boot.config import Config
 from dagwire_server.core.commands import CancelRun
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
 from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
-from dagwire_server.runtime.engine import Engine
+from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.runtime.runs import run as run_module
 from dagwire_server.runtime.runs import run_cache
 from dagwire_server.runtime.services.submission import Submission
@@ -35,7 +36,9 @@ async def engine(tmp_path, monkeypatch):
     registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
     store = SqliteStore(tmp_path / "store.db")
     observer = Telemetry(serves_metrics=False).observer("default")
-    running = await Engine.open(store, registry, Secrets({}), config, observer)
+    running = await Engine.open(
+        store, registry, Secrets({}), EngineOptions(config.limits), observer
+    )
     yield running
     await running.shut_down(0)
     await store.close()

@@ -15,7 +15,8 @@ from dagwire_cli.exits import UsageError
 from dagwire_cli.options import Plan, Plugins, parse_pairs, setting
 from dagwire_cli.scratch import ScratchStore
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Config, Policy
+from dagwire_server.boot.config import Config
+from dagwire_server.nodes.policy import Policy
 
 if TYPE_CHECKING:
     from dagwire.endpoint import Endpoint

@@ -7,7 +7,7 @@ from typing import Annotated
 from dagwire.local import data_folder
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import setting
-from dagwire_server.boot.config import Policy
+from dagwire_server.nodes.policy import Policy
 
 AllowShell = Annotated[
     str | None,

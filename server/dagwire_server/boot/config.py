@@ -6,22 +6,7 @@ from pathlib import Path
 
 from dagwire.local import DEFAULT_ADDRESS
 from dagwire_server.base.limits import Limits
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
-    """What plans may touch. The defaults are a server's."""
-
-    workspace: Path
-    allow_shell: bool = False
-    allowed_commands: tuple[str, ...] = ()
-    """If any are named, `shell` may run these and nothing else."""
-    allowed_hosts: tuple[str, ...] = ()
-    """Hosts and networks that may be reached although they are not public; `*` is all."""
-    proxy: str = field(default="", repr=False)
-    """The URL of the proxy that carries `http` nodes' requests. It may hold a password."""
-    hidden: tuple[Path, ...] = ()
-    """The server's own files and folders, which stay out of reach even inside the workspace."""
+from dagwire_server.nodes.policy import Policy
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dagwire import local
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Policy
+from dagwire_server.nodes.policy import Policy
 
 _CREDENTIAL = re.compile(r"DAGWIRE_(TOKEN|STORE|PROXY|SECRET_.+|NAMESPACE_.+__.+)")
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.masking import Secrets
-from dagwire_server.boot.config import Config, Policy
+from dagwire_server.boot.config import Config
 from dagwire_server.boot.confinement import make_workspace, withhold_credentials
 from dagwire_server.boot.secrets import read_secrets
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.services import Services, read_services, variable_prefix
 from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.store.opening import files_of_store, store_passwords, variables_holding

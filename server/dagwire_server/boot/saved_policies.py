@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Policy
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.store.sqlite.file import policies_file
 
 _ANY_RUN = ""

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
 from dagwire_server.base.values import Json, decode, encode, quote
 from dagwire_server.core.children.expander import JOIN, Expander, Steps
 from dagwire_server.core.ending import failure_of
-from dagwire_server.core.records import Error, ErrorKind, Result
+from dagwire_server.core.records import Error, Result
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.json_schema import Schema

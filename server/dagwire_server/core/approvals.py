@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.errors import InvalidRequestError, NotPermittedError, WrongStateError
 from dagwire_server.base.limits import QUESTION_BYTES
 from dagwire_server.base.masking import MASK, Secrets
@@ -10,7 +11,7 @@ from dagwire_server.core.agent import CallQuestion
 from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.questions import was_supplied
-from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, lineage
+from dagwire_server.core.records import Answer, Error, NodeState, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING

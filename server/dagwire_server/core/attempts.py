@@ -6,6 +6,7 @@ import zlib
 from contextlib import suppress
 from functools import partial
 
+from dagwire.execution.reports import ErrorKind, Failure, Inputs, Usage, timed_out
 from dagwire_server.base.limits import (
     DURATION_MS,
     FREE_RETRIES,
@@ -15,19 +16,10 @@ from dagwire_server.base.limits import (
 )
 from dagwire_server.base.values import InvalidValueError, Json, encode, encode_checked
 from dagwire_server.core import approvals, spans
-from dagwire_server.core.commands import (
-    Abort,
-    Adopt,
-    CacheQuery,
-    Failure,
-    Inputs,
-    Instruction,
-    Launch,
-    Suspect,
-)
+from dagwire_server.core.commands import Abort, Adopt, CacheQuery, Instruction, Launch, Suspect
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering
-from dagwire_server.core.records import Answer, Error, ErrorKind, NodeState, Result, Usage, lineage
+from dagwire_server.core.records import Answer, Error, NodeState, Result, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUNNING, SKIPPED, WAITING
@@ -42,11 +34,6 @@ _FREE_RETRY_MS = 10
 _JITTER = 0.25
 _INTERRUPTIONS = (ErrorKind.INTERRUPTED, ErrorKind.WORKER_LOST)
 _NOT_KEPT = "(its output is not kept: the run's outputs have reached run_bytes)"
-
-
-def timed_out(timeout_ms: float) -> Failure:
-    message = f"the attempt took longer than its timeout of {timeout_ms:,.0f} ms"
-    return Failure("TIMEOUT", message, error_kind=ErrorKind.TIMED_OUT)
 
 
 def _no_more_free_retries(node: NodeState, error: Error) -> str:
@@ -142,11 +129,11 @@ class Attempts:
                 node.idempotent,
                 key,
                 budget is not None and budget.cost is not None,
-                self._cache_query(planned, kind, params) if spec.cache else None,
-                node.assigned.sequence if node.assigned else 0,
                 spans.traceparent(self._state, node),
                 node.is_suspect and not kind.is_builtin,
-                secrets,
+                caching=self._cache_query(planned, kind, params) if spec.cache else None,
+                sequence=node.assigned.sequence if node.assigned else 0,
+                secrets=secrets,
             )
         )
         self.launches += 1
@@ -299,7 +286,7 @@ class Attempts:
         is_running, kind = node.status == RUNNING, node.type
         timeout_ms = milliseconds(self._plan.nodes[node.id].spec.timeout) if is_running else 0
         launch = Launch(
-            node.id, node.attempts, kind, b"", dict, timeout_ms, node.idempotent, "", False, None
+            node.id, node.attempts, kind, b"", dict, timeout_ms, node.idempotent, "", False
         )
         launch.sequence, launch.secrets = sequence, self._scope.secrets
         launch.isolated, launch.spent = node.is_suspect, node.attempt_usage

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from dagwire.execution.reports import Usage
 from dagwire_server.base.limits import FIRST_SPENDERS
-from dagwire_server.core.records import Error, NodeState, Usage
+from dagwire_server.core.records import Error, NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, RUNNING, SETTLED
 from dagwire_server.graph.spec import BudgetSpec

@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 import msgspec
 
+from dagwire.execution.reports import Inputs, Job, Report, Usage
 from dagwire_server.base.masking import NO_SECRETS, Secrets
 from dagwire_server.core.ready import Partition
-from dagwire_server.core.records import Answer, Error, ErrorKind, Result, Usage
+from dagwire_server.core.records import Answer, Error, Result
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
 
 
@@ -31,61 +32,6 @@ class Queue(_Message):
 
     partition: Partition
     message: str
-
-
-class Failure(_Message):
-    reason: str
-    message: str
-    retryable: bool = True
-    retry_after_ms: float = 0
-    error_kind: ErrorKind = ErrorKind.FAILED
-
-
-def interrupted(message: str, kind: ErrorKind = ErrorKind.INTERRUPTED) -> Failure:
-    return Failure("INTERRUPTED", message, error_kind=kind)
-
-
-class AttemptEnded(_Message):
-    """A node's id and attempt are its token: a report about any but the current one is dropped."""
-
-    node_id: str
-    attempt: int
-    output_json: bytes = b""
-    metadata_json: bytes = b""
-    failure: Failure | None = None
-    lingers: bool = False
-    """Its handler has not returned, so an AttemptStopped will follow."""
-    inputs_unread: bool = False
-    """The handler is known not to have looked at its inputs, so a cache may ignore them."""
-    code_version: str = ""
-    """That of the worker's handler, if a worker ran it."""
-
-
-class AttemptStopped(_Message):
-    """The handler of an attempt that was aborted, or that lingered, is gone."""
-
-    node_id: str
-    attempt: int
-
-
-class AttemptProgressed(_Message):
-    node_id: str
-    attempt: int
-    fraction: float | None
-    message: str
-
-
-class AttemptStreamed(_Message):
-    node_id: str
-    attempt: int
-    channel: str
-    text: str
-
-
-class AttemptSpent(_Message):
-    node_id: str
-    attempt: int
-    usage: Usage
 
 
 class Extend(_Message):
@@ -162,10 +108,6 @@ class Abandon(_Message):
     message: str
 
 
-Inputs: TypeAlias = dict[str, tuple[str | bytes, str]]
-"""Output and metadata as JSON text, by upstream id."""
-
-
 class CacheQuery(_Message):
     """All that decides a node's result."""
 
@@ -194,34 +136,18 @@ class LookedUp(_Message):
     found: Result | None
 
 
-Report: TypeAlias = (
-    AttemptEnded | AttemptStopped | AttemptProgressed | AttemptStreamed | AttemptSpent
-)
 Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry | Extend
 Command: TypeAlias = (
     Advance | StartReady | Queue | Report | LookedUp | Request | Inherit | Reclaim | Abandon
 )
 
 
-class Launch(_Message):
+class Launch(Job, kw_only=True):
     """Run an attempt, once its NodeStarted is committed."""
 
-    node_id: str
-    attempt: int
-    type: str
-    params_json: bytes
-    inputs: Callable[[], Inputs]
-    """Gathered only if they are wanted, since there may be very many. They no longer change."""
-    timeout_ms: float
-    idempotent: bool
-    key: str
-    has_cost_budget: bool
-    caching: CacheQuery | None
+    caching: CacheQuery | None = None
     sequence: int = 0
     """Of its NodeStarted, if a worker runs it."""
-    traceparent: str = ""
-    isolated: bool = False
-    """It is suspected of having crashed a process, so its handler gets one of its own."""
     secrets: Secrets = NO_SECRETS
     """Those that are masked in its run."""
     spent: Usage = Usage()

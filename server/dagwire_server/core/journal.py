@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from dagwire.execution.reports import Usage
 from dagwire.v1 import events_pb2
 from dagwire.v1.graph_pb2 import Budget
 from dagwire_server.base.limits import (
@@ -17,16 +18,7 @@ from dagwire_server.base.limits import (
 )
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import shorten
-from dagwire_server.core.records import (
-    Answer,
-    Ending,
-    Error,
-    NodeState,
-    Result,
-    Stop,
-    Usage,
-    sealed_id,
-)
+from dagwire_server.core.records import Answer, Ending, Error, NodeState, Result, Stop, sealed_id
 from dagwire_server.core.sealed import mask_spec, seal_result
 from dagwire_server.core.spans import span_above
 from dagwire_server.core.state import RunState

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import msgspec
 
+from dagwire.execution import reports
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import over_limit
 from dagwire_server.base.masking import Secrets
@@ -122,7 +123,7 @@ class Machine:
         """What a server must know in order to go on with the run."""
         return self._planned_types | self.state.added_types
 
-    def running(self, report: commands.Report) -> NodeState | None:
+    def running(self, report: reports.Report) -> NodeState | None:
         """The report's node, if that is still in the report's attempt."""
         node = self.state.nodes.get(report.node_id)
         return node if node and node.status == RUNNING and node.attempts == report.attempt else None
@@ -165,7 +166,7 @@ class Machine:
         if self._has_alarm and self.state.status not in RUN_ENDED:
             self._ring_if_due(now)
         match command:
-            case commands.AttemptEnded():
+            case reports.AttemptEnded():
                 if command.lingers:
                     self._lingering.add(command.node_id)
                 if node := self.running(command):
@@ -180,17 +181,17 @@ class Machine:
             case commands.Queue():
                 for node_id in self.ready.unexplained(command.partition, command.message):
                     self._journal.queued(self.state.nodes[node_id], command.message)
-            case commands.AttemptStreamed():
+            case reports.AttemptStreamed():
                 if node := self.running(command):
                     self._journal.streamed(node, command.channel, command.text)
-            case commands.AttemptProgressed():
+            case reports.AttemptProgressed():
                 if node := self.running(command):
                     self._journal.progressed(node, command.fraction, command.message)
-            case commands.AttemptSpent():
+            case reports.AttemptSpent():
                 node = self.state.nodes.get(command.node_id)
                 if node and self.state.status not in RUN_ENDED:
                     self._scheduler.charge(node, command)
-            case commands.AttemptStopped():
+            case reports.AttemptStopped():
                 self._lingering.remove(command.node_id)
                 self._scheduler.unblocked += self._lingering.take_deferred()
             case commands.LookedUp():

@@ -1,7 +1,8 @@
 """Which nodes stand for a person's decision, and whether that was given."""
 
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.values import decode
-from dagwire_server.core.records import ErrorKind, NodeState
+from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SKIPPED
 from dagwire_server.graph.plan import Plan, PlannedNode

@@ -1,12 +1,11 @@
 """The plain values that a run's state is made of."""
 
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from dagwire.v1 import events_pb2
+from dagwire.execution.reports import ErrorKind, Usage
 from dagwire_server.core.transitions import PENDING, NodeStatus
 
 SEALED = "sealed-"
@@ -21,20 +20,6 @@ class Stored(NamedTuple):
 
 Value: TypeAlias = str | Stored
 """JSON text, or a reference to it. Empty text is no value."""
-
-
-class ErrorKind(IntEnum):
-    """What the engine goes by. A handler can choose any reason, but not the kind."""
-
-    FAILED = events_pb2.ERROR_KIND_FAILED
-    REJECTED = events_pb2.ERROR_KIND_REJECTED
-    UNANSWERED = events_pb2.ERROR_KIND_UNANSWERED
-    TIMED_OUT = events_pb2.ERROR_KIND_TIMED_OUT
-    INTERRUPTED = events_pb2.ERROR_KIND_INTERRUPTED
-    WORKER_LOST = events_pb2.ERROR_KIND_WORKER_LOST
-    CRASHED = events_pb2.ERROR_KIND_CRASHED
-    NOT_STARTED = events_pb2.ERROR_KIND_NOT_STARTED
-    EXHAUSTED = events_pb2.ERROR_KIND_EXHAUSTED
 
 
 class Error(NamedTuple):
@@ -66,19 +51,6 @@ class Stop(NamedTuple):
     cancelled: bool
     forced: bool
     draining: bool = False
-
-
-class Usage(NamedTuple):
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float = 0.0
-
-    @property
-    def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def plus(self, more: "Usage | events_pb2.Usage") -> "Usage":
-        return Usage(*(own + getattr(more, name) for name, own in self._asdict().items()))
 
 
 def lineage(node_id: str) -> Iterator[str]:

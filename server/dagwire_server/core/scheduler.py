@@ -7,6 +7,7 @@ roots that passes over whatever has already settled. So the log need hold nothin
 from collections import deque
 from functools import partial
 
+from dagwire.execution.reports import AttemptEnded, AttemptSpent, Failure, interrupted
 from dagwire_server.base.limits import FREE_WORKER_LOSSES, STEP_NODES, over_limit
 from dagwire_server.base.values import quote
 from dagwire_server.core import approvals
@@ -14,14 +15,7 @@ from dagwire_server.core.attempts import Attempts
 from dagwire_server.core.budget import Spending
 from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.children.group import ChildGroup
-from dagwire_server.core.commands import (
-    AttemptEnded,
-    AttemptSpent,
-    Failure,
-    Instruction,
-    LookedUp,
-    interrupted,
-)
+from dagwire_server.core.commands import Instruction, LookedUp
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering

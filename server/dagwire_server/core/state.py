@@ -1,16 +1,15 @@
 """A run's state: the fold of its events. Nothing but `apply` changes it."""
 
+from dagwire.execution.reports import ErrorKind, Usage
 from dagwire.v1 import engine_pb2, events_pb2
 from dagwire_server.core.records import (
     Answer,
     Approval,
     Assigned,
     Error,
-    ErrorKind,
     NodeState,
     Stop,
     Stored,
-    Usage,
     Value,
     lineage,
     sealed_id,

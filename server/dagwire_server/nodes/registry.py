@@ -8,7 +8,6 @@ from dagwire.authoring import NodeDefinition
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import quote
-from dagwire_server.boot.config import Policy
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.ai.node import ai_type
 from dagwire_server.nodes.builtin import Builtin
@@ -22,6 +21,7 @@ from dagwire_server.nodes.network.dns import DNS
 from dagwire_server.nodes.network.http import http_type
 from dagwire_server.nodes.network.tcp import tcp_type
 from dagwire_server.nodes.plugins import load_plugins
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.shell import process_types
 from dagwire_server.nodes.process.supervisor import Supervisor

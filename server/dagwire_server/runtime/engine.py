@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Coroutine
 from copy import copy
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from dagwire.execution.executor import LocalExecutor
 from dagwire.v1.worker_pb2 import Hello
 from dagwire_server.base.errors import UnavailableError
+from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
-from dagwire_server.boot.config import Config
 from dagwire_server.core.commands import Extend, Request
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
@@ -50,15 +50,27 @@ _SHUTTING_DOWN = "the server is shutting down"
 _UNWIND_SECONDS = 1
 
 
+class EngineOptions(NamedTuple):
+    limits: Limits
+    resume: bool = True
+    """Whether to go on with the store's unfinished runs without being asked."""
+    retention_ms: float = 0
+
+
 class Engine:
     @classmethod
     async def open(
-        cls, store: Store, registry: Registry, secrets: Secrets, config: Config, observer: Observer
+        cls,
+        store: Store,
+        registry: Registry,
+        secrets: Secrets,
+        options: EngineOptions,
+        observer: Observer,
     ) -> Self:
-        engine = cls(store, await store.head(), registry, secrets, config, observer)
+        engine = cls(store, await store.head(), registry, secrets, options, observer)
         await engine.worker_types.refresh()
         await engine._replica.join()
-        engine.loops = [asyncio.create_task(loop) for loop in engine._loops(config)]
+        engine.loops = [asyncio.create_task(loop) for loop in engine._loops(options)]
         return engine
 
     def __init__(
@@ -67,7 +79,7 @@ class Engine:
         head: int,
         registry: Registry,
         secrets: Secrets,
-        config: Config,
+        options: EngineOptions,
         observer: Observer,
     ) -> None:
         self.loops: list[asyncio.Task[NoReturn]] = []
@@ -76,8 +88,9 @@ class Engine:
         self._store_works = True
         self._draining = False
 
-        limits, catalogue = config.limits, dict(registry.catalogue)
+        limits, catalogue = options.limits, dict(registry.catalogue)
         self.store = store
+        self.secrets = secrets
         self.history = history = History(store)
         self.compiler = compiler = Compiler(catalogue, secrets.values.keys(), limits)
         self._dirty = dirty = DirtySet()
@@ -118,7 +131,7 @@ class Engine:
             launcher,
             bus,
             observer,
-            may_sleep=config.resume,
+            may_sleep=options.resume,
             on_store_health=self._set_store_health,
         )
 
@@ -201,17 +214,17 @@ class Engine:
         """Cut short the grace period of a shutdown."""
         self._slots.idle.set()
 
-    def _loops(self, config: Config) -> list[Coroutine[Any, Any, NoReturn]]:
+    def _loops(self, options: EngineOptions) -> list[Coroutine[Any, Any, NoReturn]]:
         loops = [
             self._committer.run_forever(),
             self.leases.tick_forever(),
             self.connections.vet_forever(),
         ]
         loops.append(self.bus.feed.rouse_forever())
-        if config.resume:
+        if options.resume:
             loops += [self.run_cache.wake_due_runs(), self.templates.fire_forever()]
-        if config.retention_ms:
-            loops.append(self.retention.expire_forever(config.retention_ms))
+        if options.retention_ms:
+            loops.append(self.retention.expire_forever(options.retention_ms))
         if cluster := self._replica.cluster:
             membership = Membership(
                 self._replica,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
+from dagwire_server.nodes.policy import Policy
 
 SHUT_DOWN = "the worker stopped before the attempt ended"
 

@@ -14,7 +14,8 @@ import trustme
 
 from dagwire_server.api.http.listener import open_socket
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Config, Policy
+from dagwire_server.boot.config import Config
+from dagwire_server.nodes.policy import Policy
 from tests.api.http.clients import ENGINE, HTTP, Http, link_of, next_message
 from tests.harness import DAGWIRE, clean_environment
 

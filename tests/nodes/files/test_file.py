@@ -6,10 +6,10 @@ import pytest
 
 from dagwire import NodeError
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
+from dagwire_server.nodes.policy import Policy
 from tests.harness import sqlite_only
 from tests.nodes.graphs import fault_of, output_of, run_late, run_node
 

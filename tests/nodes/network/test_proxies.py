@@ -5,8 +5,8 @@ import trustme
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.network.proxies import proxy_options
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import output_of, run_node
 from tests.proxy import Proxy

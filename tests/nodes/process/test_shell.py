@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from dagwire_server.base.limits import Limits
-from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from tests.nodes.graphs import fault_of, output_of, run_graph, run_node, single
 

@@ -12,7 +12,7 @@ import dagwire
 from dagwire_cli.assistant.outputs import LastOutput
 from dagwire_cli.engine import EngineOptions, Target
 from dagwire_cli.scratch import ScratchStore
-from dagwire_server.boot.config import Policy
+from dagwire_server.nodes.policy import Policy
 
 _GRACE_SECONDS = 1
 """Short, since hosts kill a server a few seconds after they have closed its input."""

@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from dagwire.authoring import NodeContext, NodeError, NodeInput
-from dagwire_server.base.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
-from dagwire_server.base.masking import StreamMask
-from dagwire_server.base.values import decode, shorten
-from dagwire_server.core.commands import (
+from dagwire.execution.reports import (
     AttemptProgressed,
     AttemptSpent,
     AttemptStreamed,
-    Launch,
     Report,
+    Usage,
 )
-from dagwire_server.core.records import Usage
+from dagwire_server.base.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
+from dagwire_server.base.masking import StreamMask
+from dagwire_server.base.values import decode, shorten
+from dagwire_server.core.commands import Launch
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
 _REPORT_BYTES = 16

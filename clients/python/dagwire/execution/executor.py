@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.execution.context import LocalContext
+from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Report, timed_out
 from dagwire.execution.threads import HandlerThreads
 from dagwire_server.base.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
 from dagwire_server.base.values import (
@@ -17,8 +18,7 @@ from dagwire_server.base.values import (
     decode,
     encode_checked,
 )
-from dagwire_server.core.attempts import timed_out
-from dagwire_server.core.commands import AttemptEnded, AttemptStopped, Failure, Launch, Report
+from dagwire_server.core.commands import Launch
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.telemetry.propagation import make_current

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+from dagwire.execution.reports import Usage
 from dagwire.v1 import engine_pb2, events_pb2, graph_pb2
 from dagwire_server.api.rpc.paging import as_many_as_fit, fill_page
 from dagwire_server.base.values import Json, encode, shorten
-from dagwire_server.core.records import NodeState, Usage
+from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.faults import Fault

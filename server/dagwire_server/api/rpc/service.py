@@ -20,7 +20,7 @@ from dagwire_server.api.rpc.tokens import TokenCalls
 from dagwire_server.api.rpc.workers import WorkerCalls
 from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError, UnavailableError
-from dagwire_server.runtime.namespaces import Namespaces
+from dagwire_server.boot.namespaces import Namespaces
 from dagwire_server.store.log import StoreError
 
 SERVICES = (

@@ -18,8 +18,8 @@ from dagwire_server.base.errors import (
 from dagwire_server.base.limits import PAGE_ITEMS
 from dagwire_server.base.values import quote
 from dagwire_server.boot.namespace_config import NAMESPACE, NAMESPACE_RULE
+from dagwire_server.boot.namespaces import Namespaces
 from dagwire_server.runtime import clock
-from dagwire_server.runtime.namespaces import Namespaces
 from dagwire_server.runtime.runs.idempotency import check_same, fingerprint, receipt_for
 from dagwire_server.store.database import TokenRecord
 from dagwire_server.store.log import IdempotencyRecord

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.limits import (
     CHILDREN_PER_EVENT,
     COMPUTED_GRAPH_BYTES,
@@ -18,7 +19,7 @@ from dagwire_server.base.limits import (
 )
 from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.core.ending import failure_of, graph_output, joined
-from dagwire_server.core.records import Error, ErrorKind, NodeState, Result
+from dagwire_server.core.records import Error, NodeState, Result
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED

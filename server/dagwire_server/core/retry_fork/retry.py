@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.errors import InvalidRequestError, NotFoundError, WrongStateError
 from dagwire_server.base.values import decode, quote
 from dagwire_server.core.agent import from_last_turn
 from dagwire_server.core.budget import budget_error
 from dagwire_server.core.commands import Retry
-from dagwire_server.core.records import ErrorKind, NodeState
+from dagwire_server.core.records import NodeState
 from dagwire_server.core.retry_fork.coverage import lapsed_approvals, runs_regardless
 from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.state import RunState

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from dagwire_server.base.values import quote
-from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError, ObjectionError
+from dagwire_server.nodes.policy import Policy
 
 FileId: TypeAlias = tuple[int, int]
 

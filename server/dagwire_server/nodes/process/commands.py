@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.values import quote
-from dagwire_server.boot.config import Policy
 from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.policy import Policy
 
 
 class Commands:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
+from dagwire.execution.reports import AttemptStopped
 from dagwire_server.base.errors import RefusedError, UnavailableError
 from dagwire_server.base.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
-from dagwire_server.core.commands import Abandon, AttemptStopped, Command, Instruction
+from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.ready import Partition
 from dagwire_server.core.records import Ending, Error, Value

@@ -7,16 +7,8 @@ from functools import partial
 import msgspec
 
 from dagwire.execution.executor import Execution
-from dagwire_server.core.commands import (
-    Abort,
-    Adopt,
-    AttemptEnded,
-    AttemptStopped,
-    Launch,
-    LookedUp,
-    LookUp,
-    Report,
-)
+from dagwire.execution.reports import AttemptEnded, AttemptStopped, Report
+from dagwire_server.core.commands import Abort, Adopt, Launch, LookedUp, LookUp
 from dagwire_server.runtime.runs.run import Flush, Run
 from dagwire_server.runtime.scheduling.pools import Slot
 from dagwire_server.runtime.scheduling.result_cache import ResultCache

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from dagwire.execution.executor import Execution, Executor
-from dagwire_server.core.commands import Launch, Report
+from dagwire.execution.reports import Report
+from dagwire_server.core.commands import Launch
 
 
 class Slot(Executor, Protocol):

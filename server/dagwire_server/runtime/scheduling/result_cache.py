@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import Callable
 
 from dagwire.execution.executor import Execution, Executor
+from dagwire.execution.reports import AttemptEnded, AttemptStopped, Report
 from dagwire_server.base.masking import SecretChangedError
 from dagwire_server.base.values import decode, encode
-from dagwire_server.core.commands import AttemptEnded, AttemptStopped, CacheQuery, Launch, Report
+from dagwire_server.core.commands import CacheQuery, Launch
 from dagwire_server.core.records import Result
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.cluster.replica import Replica

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Sequence
 from typing import NoReturn
 
+from dagwire.execution.reports import AttemptStopped
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import DELETIONS_PER_COMMIT
-from dagwire_server.core.commands import AttemptStopped
 from dagwire_server.core.transitions import RUN_ENDED, RUN_STATUS_NAMES
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.runs.history import History

@@ -10,20 +10,21 @@ import msgspec
 from dagwire.authoring import NodeError
 from dagwire.execution.context import LocalContext
 from dagwire.execution.executor import ending_of, ignore
+from dagwire.execution.reports import (
+    AttemptEnded,
+    AttemptStopped,
+    ErrorKind,
+    Failure,
+    Report,
+    Usage,
+    interrupted,
+    timed_out,
+)
 from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.base.limits import ID_CHARS, Limits, over_limit
 from dagwire_server.base.values import InvalidValueError, ValueTooLargeError, decode
-from dagwire_server.core.attempts import timed_out
-from dagwire_server.core.commands import (
-    AttemptEnded,
-    AttemptStopped,
-    Failure,
-    Launch,
-    Report,
-    interrupted,
-)
-from dagwire_server.core.records import ErrorKind, Usage
+from dagwire_server.core.commands import Launch
 from dagwire_server.runtime.workers.failures import read_failure
 from dagwire_server.runtime.workers.messages import Assign, AttemptKey, GiveBack, Settle, Stream
 

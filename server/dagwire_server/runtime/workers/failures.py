@@ -2,9 +2,8 @@
 
 import math
 
+from dagwire.execution.reports import ErrorKind, Failure
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.core.commands import Failure
-from dagwire_server.core.records import ErrorKind
 
 _KINDS = {
     pb.FAILURE_CAUSE_TIMEOUT: ErrorKind.TIMED_OUT,

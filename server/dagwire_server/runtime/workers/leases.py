@@ -7,9 +7,10 @@ from typing import NoReturn
 
 import msgspec
 
+from dagwire.execution.reports import Report
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import quote
-from dagwire_server.core.commands import Adopt, Report
+from dagwire_server.core.commands import Adopt
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.runtime.cluster.transport import HERE, PeerTransport

@@ -4,21 +4,21 @@ import operator
 from collections.abc import Callable
 
 from dagwire.execution.executor import Execution, LocalExecutor
-from dagwire.v1 import events_pb2
-from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.base.limits import CHUNK_CHARS
-from dagwire_server.base.values import quote, shorten
-from dagwire_server.core.commands import (
+from dagwire.execution.reports import (
     AttemptEnded,
     AttemptProgressed,
     AttemptSpent,
     AttemptStopped,
     AttemptStreamed,
     Failure,
-    Launch,
     Report,
+    Usage,
 )
-from dagwire_server.core.records import Usage
+from dagwire.v1 import events_pb2
+from dagwire.v1 import worker_pb2 as pb
+from dagwire_server.base.limits import CHUNK_CHARS
+from dagwire_server.base.values import quote, shorten
+from dagwire_server.core.commands import Launch
 from dagwire_server.runtime.workers.failures import cause_of
 
 CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
@@ -108,7 +108,6 @@ def _launch(assignment: pb.Assignment) -> Launch:
         idempotent=assignment.idempotent,
         key=assignment.key,
         has_cost_budget=assignment.has_cost_budget,
-        caching=None,
         traceparent=assignment.traceparent,
         isolated=assignment.isolate,
     )

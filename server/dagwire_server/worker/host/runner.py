@@ -7,9 +7,9 @@ from dataclasses import replace
 from dagwire.execution.executor import LocalExecutor
 from dagwire.execution.frames import FrameReader, frame
 from dagwire.execution.handlers import log_stray_error
+from dagwire.execution.reports import interrupted
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.base.limits import Limits
-from dagwire_server.core.commands import interrupted
 from dagwire_server.nodes.registry import Registry
 from dagwire_server.worker.host.attempt import CANCELLED, Attempt
 from dagwire_server.worker.wire import SHUT_DOWN, key_of

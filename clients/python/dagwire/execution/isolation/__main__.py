@@ -17,8 +17,8 @@ from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
 from dagwire_server.boot import tuning
-from dagwire_server.boot.config import Policy
 from dagwire_server.boot.confinement import withhold_credentials
+from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import Registry, build_registry
 
 

@@ -18,8 +18,8 @@ from dagwire.execution.frames import kill_group, leave_signals_to_the_parent, re
 from dagwire.execution.handlers import log_stray_error
 from dagwire.execution.isolation.logs import ForwardingHandler
 from dagwire.execution.isolation.messages import Job, framed
+from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Report
 from dagwire_server.base.values import quote
-from dagwire_server.core.commands import AttemptEnded, AttemptStopped, Failure, Report
 from dagwire_server.nodes.registry import Registry
 
 

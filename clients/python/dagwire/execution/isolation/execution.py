@@ -13,20 +13,20 @@ from dagwire.execution.executor import Execution, LocalExecutor, ignore
 from dagwire.execution.frames import FrameReader, describe_exit, kill_group
 from dagwire.execution.isolation.forkserver import ForkServer, Process
 from dagwire.execution.isolation.messages import Job, framed
-from dagwire_server.base.errors import StartupError
-from dagwire_server.base.masking import NO_SECRETS
-from dagwire_server.core.attempts import timed_out
-from dagwire_server.core.commands import (
+from dagwire.execution.reports import (
     AttemptEnded,
     AttemptSpent,
     AttemptStopped,
     AttemptStreamed,
+    ErrorKind,
     Failure,
-    Launch,
     Report,
     interrupted,
+    timed_out,
 )
-from dagwire_server.core.records import ErrorKind
+from dagwire_server.base.errors import StartupError
+from dagwire_server.base.masking import NO_SECRETS
+from dagwire_server.core.commands import Launch
 
 _TRANSIT_SECONDS = 1
 """The process times itself out. It gets this long to say so, unless its handler blocks it."""

@@ -4,8 +4,9 @@ import pickle
 from typing import NamedTuple
 
 from dagwire.execution.frames import frame
+from dagwire.execution.reports import Inputs
 from dagwire_server.base.limits import Limits
-from dagwire_server.core.commands import Inputs, Launch
+from dagwire_server.core.commands import Launch
 
 
 class Setup(NamedTuple):

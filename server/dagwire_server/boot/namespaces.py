@@ -12,7 +12,7 @@ from dagwire_server.base.errors import StartupError, UnavailableError
 from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.nodes.registry import Registry, build_registry
-from dagwire_server.runtime.engine import Engine
+from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
 from dagwire_server.store.log import Store, StoreError
 from dagwire_server.telemetry.process import Telemetry
@@ -114,8 +114,9 @@ class Namespaces:
         if name not in self._stores:
             self._stores[name] = await self._database.store(name)
         observer = self._telemetry.observer(name)
+        options = EngineOptions(config.limits, config.resume, config.retention_ms)
         engine = await Engine.open(
-            self._stores[name], self._registries[name], secrets, config, observer
+            self._stores[name], self._registries[name], secrets, options, observer
         )
         engine.on_readiness = partial(self._set_readiness, name)
         self.engines[name] = engine
