@@ -24,7 +24,7 @@ class QueueEntry:
     """One lane of one run. It is in its pool's queue, in a barrier's line, or being judged."""
 
     __slots__ = (
-        *("concurrency_key", "is_dead", "kind", "lane", "message"),
+        *("concurrency_key", "is_dead", "kind", "partition", "message"),
         *("order", "rate_key", "run", "scouts"),
     )
 
