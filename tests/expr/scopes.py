@@ -26,6 +26,8 @@ json_values = st.recursive(
 
 
 class Values:
+    is_strict = True
+
     def __init__(self, dollar: Json = None, **roots: Json) -> None:
         self._roots = {
             "$": dollar,

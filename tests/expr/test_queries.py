@@ -195,3 +195,18 @@ def test_no_guard_absorbs_the_refusal_of_a_scope(text: str) -> None:
 
     with pytest.raises(EvaluationError, match="it is gone"):
         parse_expression(text, ROOTS, Limits()).evaluate(Refusing())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("$.xs[?@.ok].id", [1, 2]),
+        ("[$.xs[*].idd, $.xss[*], $.text[0:5], $.xs[?@.id > '1']]", [[], [], [], []]),
+        ("$.xs.length ?? 0", 0),
+        ("$.xs[?@.id == 2].id == 2", False),
+    ],
+)
+def test_a_run_of_the_first_language_keeps_its_meaning(text: str, expected: Json) -> None:
+    scope = Values(ROWS)
+    scope.is_strict = False
+    assert parse_expression(text, ROOTS, Limits()).evaluate(scope) == expected

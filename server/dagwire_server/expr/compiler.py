@@ -107,7 +107,8 @@ class _Compiler:
 
         def evaluate(scope: Scope, budget: Budget) -> bool:
             try:
-                return compare(left(scope, budget), right(scope, budget))
+                test = compare if scope.is_strict else COMPARISONS[name]
+                return test(left(scope, budget), right(scope, budget))
             except OperandError as error:
                 raise _failure(f'"{name}" {error}', text, offset) from None
 

@@ -65,7 +65,7 @@ def walk(
                 pass
             path, reached = _spell(*origin, *steps), _spell(*origin, *steps[:taken])
             message = f"{path} is missing: {reached} {describe(value, secret)}"
-            if hint := mistaken_step(value, step, reached):
+            if scope.is_strict and (hint := mistaken_step(value, step, reached)):
                 raise EvaluationError(f"{message}; {hint}")
             raise MissingError(message)
         return value

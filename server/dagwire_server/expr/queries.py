@@ -100,6 +100,11 @@ def compile_query(
     select = _QueryCompiler(roots, offset, pitfalls, secret).path(path, 0, audited=True)
 
     def evaluate(scope: Scope, budget: Budget) -> Json:
+        if not scope.is_strict:
+            try:
+                return select(start(scope, budget), Audit(scope, budget))
+            except MissingError:
+                return []
         if (value := start(scope, budget)) is None:
             raise MissingError(f"{quote(token.text)} selects from null; to allow it, add `?? []`")
         audit = Audit(scope, budget)
@@ -225,7 +230,9 @@ class _QueryCompiler:
                     check_pattern(pattern.value, self._offset)
                 left = self._argument(tree.name, subject, (str,), "a string", depth)
                 right = self._argument(tree.name, pattern, (str,), "a string", depth)
-                return lambda v, audit: _matches(left(v, audit), right(v, audit), tree.name)
+                return lambda v, audit: _matches(
+                    left(v, audit), right(v, audit), tree.name, audit.scope
+                )
         raise self._unsupported()
 
     def _existence(self, tree: filters.FilterQuery, depth: int) -> _Term:
@@ -236,7 +243,7 @@ class _QueryCompiler:
 
         def test(value: Json, audit: Audit) -> Json:
             found = select(value, audit)
-            return bool(found) and (all(found) or unsure)
+            return bool(found) and (all(found) or not audit.scope.is_strict or unsure)
 
         return test
 
@@ -345,7 +352,7 @@ def _comparison(operator: str, left: _Term, right: _Term, searches: bool) -> _Te
         elif have_order(a, b) if orders else kind_of(a) == kind_of(b):
             audit.fit(part)
         elif _is_quoted_number(a, b) or _is_quoted_number(b, a):
-            if orders and not searches:
+            if orders and not searches and audit.scope.is_strict:
                 raise audits.unlike(operator, a, b)  # Even one such item would be lost.
             audit.misfit(part, (a, b))
         elif not searches:
@@ -384,10 +391,12 @@ def _length(value: Json) -> Json:
     return len(value) if isinstance(value, (str, list, dict)) else _NOTHING
 
 
-def _matches(text: Json, pattern: Json, function: str) -> bool:
+def _matches(text: Json, pattern: Json, function: str, scope: Scope) -> bool:
     if not (isinstance(text, str) and isinstance(pattern, str)):
         return False
     try:
-        return matcher(pattern, whole=function == "match", i_regexp=True)(text)
+        return matcher(pattern, whole=function == "match", i_regexp=scope.is_strict)(text)
     except PatternError:
+        if not scope.is_strict:
+            return False
         raise EvaluationError(f"{function}() was given an invalid or too long pattern") from None

@@ -13,6 +13,10 @@ NODE_FIELDS = ("output", "status", "error", "metadata", "failures")
 class Scope(Protocol):
     """The values behind the roots. They are shared: nobody may change them, or a result."""
 
+    is_strict: bool
+    """False in a run of the language's first version. There a path that does not fit its data
+    selects nothing, and a skipped node to the right of `??` is always needed."""
+
     def root(self, name: str) -> Json:
         """The value of any root but `nodes`."""
 
@@ -28,6 +32,8 @@ class StandIn(NamedTuple):
     """For each alternative that reads only the input: whether it has a value."""
 
     def is_there(self, scope: Scope) -> bool:
+        if not scope.is_strict:
+            return False
         statuses = (scope.node_field(node_id, "status") for node_id in self.nodes)
         return "completed" in statuses or any(has_value(scope) for has_value in self.inputs)
 

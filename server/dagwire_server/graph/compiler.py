@@ -17,7 +17,7 @@ from dagwire_server.graph.pitfalls import input_keys
 from dagwire_server.graph.plan import Permissions, Plan
 from dagwire_server.graph.planner import Planner
 from dagwire_server.graph.reader import read_graph
-from dagwire_server.graph.spec import GraphSpec, RunSpec
+from dagwire_server.graph.spec import LANGUAGE, GraphSpec, RunSpec
 from dagwire_server.graph.spellings import is_execgo, locator
 from dagwire_server.graph.text import parse_document, parse_json_field
 from dagwire_server.graph.wiring import Wiring
@@ -91,7 +91,11 @@ class Compiler:
         given = parse_json_field(input_json, "input_json", self.limits)
         resolved = resolve_input(graph, given, self.limits, faults, complete=input_is_complete)
         return self._plan(
-            RunSpec(graph, resolved), document, spellings, faults, has_input=input_is_complete
+            RunSpec(graph, resolved, language=LANGUAGE),
+            document,
+            spellings,
+            faults,
+            has_input=input_is_complete,
         )
 
     def compile_body(

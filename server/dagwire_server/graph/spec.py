@@ -15,6 +15,9 @@ from dagwire_server.base.limits import DURATION_MS, ID_CHARS, ITERATIONS, LABEL_
 SUBMITTER = "dagwire.submitter"
 """The label with the name of the token that started a run."""
 
+LANGUAGE = 2
+"""The version of the expression language that new runs get."""
+
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 
@@ -247,6 +250,8 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     trace: TraceSpec | None = None
     authors: tuple[str, ...] = ()
     """Who, beside its submitter, has decided what it does, such as the author of its schedule."""
+    language: int = 1
+    """The version of the expression language that it was accepted in."""
 
     @property
     def is_dry(self) -> bool:
