@@ -31,6 +31,8 @@ type EngineServiceClient interface {
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (EngineService_WatchEventsClient, error)
 	// Gives a run and a page of its nodes.
 	GetRun(ctx context.Context, in *GetRunRequest, opts ...grpc.CallOption) (*GetRunResponse, error)
+	// Gives one node, with the params that it really got and each of its attempts.
+	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*GetNodeResponse, error)
 	// Lists runs, newest first.
 	ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (*ListRunsResponse, error)
 	// Streams an output of any size.
@@ -157,6 +159,15 @@ func (x *engineServiceWatchEventsClient) Recv() (*WatchEventsResponse, error) {
 func (c *engineServiceClient) GetRun(ctx context.Context, in *GetRunRequest, opts ...grpc.CallOption) (*GetRunResponse, error) {
 	out := new(GetRunResponse)
 	err := c.cc.Invoke(ctx, "/dagwire.v1.EngineService/GetRun", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *engineServiceClient) GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*GetNodeResponse, error) {
+	out := new(GetNodeResponse)
+	err := c.cc.Invoke(ctx, "/dagwire.v1.EngineService/GetNode", in, out, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -438,6 +449,8 @@ type EngineServiceServer interface {
 	WatchEvents(*WatchEventsRequest, EngineService_WatchEventsServer) error
 	// Gives a run and a page of its nodes.
 	GetRun(context.Context, *GetRunRequest) (*GetRunResponse, error)
+	// Gives one node, with the params that it really got and each of its attempts.
+	GetNode(context.Context, *GetNodeRequest) (*GetNodeResponse, error)
 	// Lists runs, newest first.
 	ListRuns(context.Context, *ListRunsRequest) (*ListRunsResponse, error)
 	// Streams an output of any size.
@@ -519,6 +532,9 @@ func (UnimplementedEngineServiceServer) WatchEvents(*WatchEventsRequest, EngineS
 }
 func (UnimplementedEngineServiceServer) GetRun(context.Context, *GetRunRequest) (*GetRunResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method GetRun not implemented")
+}
+func (UnimplementedEngineServiceServer) GetNode(context.Context, *GetNodeRequest) (*GetNodeResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetNode not implemented")
 }
 func (UnimplementedEngineServiceServer) ListRuns(context.Context, *ListRunsRequest) (*ListRunsResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method ListRuns not implemented")
@@ -682,6 +698,24 @@ func _EngineService_GetRun_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(EngineServiceServer).GetRun(ctx, req.(*GetRunRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _EngineService_GetNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EngineServiceServer).GetNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/dagwire.v1.EngineService/GetNode",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EngineServiceServer).GetNode(ctx, req.(*GetNodeRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1172,6 +1206,10 @@ var _EngineService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetRun",
 			Handler:    _EngineService_GetRun_Handler,
+		},
+		{
+			MethodName: "GetNode",
+			Handler:    _EngineService_GetNode_Handler,
 		},
 		{
 			MethodName: "ListRuns",

@@ -71,8 +71,8 @@ class Append(msgspec.Struct, gc=False):
     plan: bytes | None
     """Set in a run's first append."""
     receipts: Sequence[IdempotencyRecord]
-    approvals: Mapping[str, WorkflowEvent | None] = {}
-    """By node id: a request to put in the inbox, or None to take one out."""
+    waits: Mapping[str, WorkflowEvent | None] = {}
+    """By node id: the event that began a wait which others must find, or None if that has ended."""
     releasing: Collection[str] = ()
     """The nodes that give back their concurrency keys, if they have any."""
     types: Collection[str] | None = None
@@ -96,6 +96,18 @@ its own.
 class Page(NamedTuple):
     entries: list[LogEntry]
     more: bool
+
+
+class UpgradedRun(NamedTuple):
+    """What replaces the parts of a run that an earlier format stored."""
+
+    run_id: str
+    bodies: Mapping[int, bytes]
+    """By the last sequence of each entry: its events."""
+    values: Mapping[str, bytes]
+    """To add."""
+    waits: Mapping[str, WorkflowEvent]
+    """As in `Append`: all that the run has."""
 
 
 class RunFilter(NamedTuple):

@@ -24,6 +24,7 @@ class ErrorKind(IntEnum):
     CRASHED = events_pb2.ERROR_KIND_CRASHED
     NOT_STARTED = events_pb2.ERROR_KIND_NOT_STARTED
     EXHAUSTED = events_pb2.ERROR_KIND_EXHAUSTED
+    CANCELLED = events_pb2.ERROR_KIND_CANCELLED
 
 
 class Usage(NamedTuple):

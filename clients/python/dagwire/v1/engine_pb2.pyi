@@ -7,6 +7,85 @@ from collections import abc as _abc
 from dagwire.v1 import events_pb2 as _events_pb2
 from dagwire.v1 import graph_pb2 as _graph_pb2
 from dagwire.v1 import templates_pb2 as _templates_pb2
+from dagwire.v1.events_pb2 import EDGE_KIND_DECLARED as EDGE_KIND_DECLARED
+from dagwire.v1.events_pb2 import EDGE_KIND_IMPLIED as EDGE_KIND_IMPLIED
+from dagwire.v1.events_pb2 import EDGE_KIND_SEQUENCE as EDGE_KIND_SEQUENCE
+from dagwire.v1.events_pb2 import EDGE_KIND_UNSPECIFIED as EDGE_KIND_UNSPECIFIED
+from dagwire.v1.events_pb2 import EDGE_STATE_NOT_TAKEN as EDGE_STATE_NOT_TAKEN
+from dagwire.v1.events_pb2 import EDGE_STATE_TAKEN as EDGE_STATE_TAKEN
+from dagwire.v1.events_pb2 import EDGE_STATE_UNSPECIFIED as EDGE_STATE_UNSPECIFIED
+from dagwire.v1.events_pb2 import ERROR_KIND_CANCELLED as ERROR_KIND_CANCELLED
+from dagwire.v1.events_pb2 import ERROR_KIND_CRASHED as ERROR_KIND_CRASHED
+from dagwire.v1.events_pb2 import ERROR_KIND_EXHAUSTED as ERROR_KIND_EXHAUSTED
+from dagwire.v1.events_pb2 import ERROR_KIND_FAILED as ERROR_KIND_FAILED
+from dagwire.v1.events_pb2 import ERROR_KIND_INTERRUPTED as ERROR_KIND_INTERRUPTED
+from dagwire.v1.events_pb2 import ERROR_KIND_NOT_STARTED as ERROR_KIND_NOT_STARTED
+from dagwire.v1.events_pb2 import ERROR_KIND_REJECTED as ERROR_KIND_REJECTED
+from dagwire.v1.events_pb2 import ERROR_KIND_TIMED_OUT as ERROR_KIND_TIMED_OUT
+from dagwire.v1.events_pb2 import ERROR_KIND_UNANSWERED as ERROR_KIND_UNANSWERED
+from dagwire.v1.events_pb2 import ERROR_KIND_UNSPECIFIED as ERROR_KIND_UNSPECIFIED
+from dagwire.v1.events_pb2 import ERROR_KIND_WORKER_LOST as ERROR_KIND_WORKER_LOST
+from dagwire.v1.events_pb2 import EXPANSION_AGENT as EXPANSION_AGENT
+from dagwire.v1.events_pb2 import EXPANSION_GRAPH as EXPANSION_GRAPH
+from dagwire.v1.events_pb2 import EXPANSION_ITEMS as EXPANSION_ITEMS
+from dagwire.v1.events_pb2 import EXPANSION_ITERATIONS as EXPANSION_ITERATIONS
+from dagwire.v1.events_pb2 import EXPANSION_UNSPECIFIED as EXPANSION_UNSPECIFIED
+from dagwire.v1.events_pb2 import EdgeKind as EdgeKind
+from dagwire.v1.events_pb2 import EdgeState as EdgeState
+from dagwire.v1.events_pb2 import Error as Error
+from dagwire.v1.events_pb2 import ErrorKind as ErrorKind
+from dagwire.v1.events_pb2 import EventBatch as EventBatch
+from dagwire.v1.events_pb2 import Expansion as Expansion
+from dagwire.v1.events_pb2 import GraphExtended as GraphExtended
+from dagwire.v1.events_pb2 import HumanApprovalRequest as HumanApprovalRequest
+from dagwire.v1.events_pb2 import HumanApprovalResponse as HumanApprovalResponse
+from dagwire.v1.events_pb2 import NODE_STATUS_CANCELLED as NODE_STATUS_CANCELLED
+from dagwire.v1.events_pb2 import NODE_STATUS_COMPLETED as NODE_STATUS_COMPLETED
+from dagwire.v1.events_pb2 import NODE_STATUS_FAILED as NODE_STATUS_FAILED
+from dagwire.v1.events_pb2 import NODE_STATUS_PENDING as NODE_STATUS_PENDING
+from dagwire.v1.events_pb2 import NODE_STATUS_RUNNING as NODE_STATUS_RUNNING
+from dagwire.v1.events_pb2 import NODE_STATUS_SKIPPED as NODE_STATUS_SKIPPED
+from dagwire.v1.events_pb2 import NODE_STATUS_UNSPECIFIED as NODE_STATUS_UNSPECIFIED
+from dagwire.v1.events_pb2 import NODE_STATUS_WAITING as NODE_STATUS_WAITING
+from dagwire.v1.events_pb2 import NewNode as NewNode
+from dagwire.v1.events_pb2 import NodeCancelled as NodeCancelled
+from dagwire.v1.events_pb2 import NodeCompleted as NodeCompleted
+from dagwire.v1.events_pb2 import NodeFailed as NodeFailed
+from dagwire.v1.events_pb2 import NodeOutput as NodeOutput
+from dagwire.v1.events_pb2 import NodeProgress as NodeProgress
+from dagwire.v1.events_pb2 import NodeQueued as NodeQueued
+from dagwire.v1.events_pb2 import NodeReset as NodeReset
+from dagwire.v1.events_pb2 import NodeRetrying as NodeRetrying
+from dagwire.v1.events_pb2 import NodeSkipped as NodeSkipped
+from dagwire.v1.events_pb2 import NodeStarted as NodeStarted
+from dagwire.v1.events_pb2 import NodeStatus as NodeStatus
+from dagwire.v1.events_pb2 import RUN_STATUS_CANCELLED as RUN_STATUS_CANCELLED
+from dagwire.v1.events_pb2 import RUN_STATUS_COMPLETED as RUN_STATUS_COMPLETED
+from dagwire.v1.events_pb2 import RUN_STATUS_FAILED as RUN_STATUS_FAILED
+from dagwire.v1.events_pb2 import RUN_STATUS_PAUSED as RUN_STATUS_PAUSED
+from dagwire.v1.events_pb2 import RUN_STATUS_RUNNING as RUN_STATUS_RUNNING
+from dagwire.v1.events_pb2 import RUN_STATUS_UNSPECIFIED as RUN_STATUS_UNSPECIFIED
+from dagwire.v1.events_pb2 import RUN_STATUS_WAITING as RUN_STATUS_WAITING
+from dagwire.v1.events_pb2 import RunEdge as RunEdge
+from dagwire.v1.events_pb2 import RunStatus as RunStatus
+from dagwire.v1.events_pb2 import StoredValue as StoredValue
+from dagwire.v1.events_pb2 import Usage as Usage
+from dagwire.v1.events_pb2 import WAIT_KIND_BACKOFF as WAIT_KIND_BACKOFF
+from dagwire.v1.events_pb2 import WAIT_KIND_CHILDREN as WAIT_KIND_CHILDREN
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON as WAIT_KIND_PERSON
+from dagwire.v1.events_pb2 import WAIT_KIND_TIMER as WAIT_KIND_TIMER
+from dagwire.v1.events_pb2 import WAIT_KIND_UNSPECIFIED as WAIT_KIND_UNSPECIFIED
+from dagwire.v1.events_pb2 import Wait as Wait
+from dagwire.v1.events_pb2 import WaitKind as WaitKind
+from dagwire.v1.events_pb2 import WorkflowCancelled as WorkflowCancelled
+from dagwire.v1.events_pb2 import WorkflowCompleted as WorkflowCompleted
+from dagwire.v1.events_pb2 import WorkflowEvent as WorkflowEvent
+from dagwire.v1.events_pb2 import WorkflowFailed as WorkflowFailed
+from dagwire.v1.events_pb2 import WorkflowPaused as WorkflowPaused
+from dagwire.v1.events_pb2 import WorkflowResumed as WorkflowResumed
+from dagwire.v1.events_pb2 import WorkflowRetried as WorkflowRetried
+from dagwire.v1.events_pb2 import WorkflowStarted as WorkflowStarted
+from dagwire.v1.events_pb2 import WorkflowStopping as WorkflowStopping
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -21,90 +100,6 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
-
-class _RunStatus:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    RUN_STATUS_UNSPECIFIED: _RunStatus.ValueType  # 0
-    """Not a status. As a filter, it matches every run."""
-    RUN_STATUS_RUNNING: _RunStatus.ValueType  # 1
-    """It has work left."""
-    RUN_STATUS_COMPLETED: _RunStatus.ValueType  # 2
-    """It ended well."""
-    RUN_STATUS_FAILED: _RunStatus.ValueType  # 3
-    """It ended, and a node or the deadline failed it."""
-    RUN_STATUS_CANCELLED: _RunStatus.ValueType  # 4
-    """It ended by request."""
-    RUN_STATUS_WAITING: _RunStatus.ValueType  # 5
-    """Only a person, or an open run's client, can move it."""
-    RUN_STATUS_PAUSED: _RunStatus.ValueType  # 6
-    """It starts no nodes until it is resumed."""
-
-class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
-    """Where a run stands."""
-
-RUN_STATUS_UNSPECIFIED: RunStatus.ValueType  # 0
-"""Not a status. As a filter, it matches every run."""
-RUN_STATUS_RUNNING: RunStatus.ValueType  # 1
-"""It has work left."""
-RUN_STATUS_COMPLETED: RunStatus.ValueType  # 2
-"""It ended well."""
-RUN_STATUS_FAILED: RunStatus.ValueType  # 3
-"""It ended, and a node or the deadline failed it."""
-RUN_STATUS_CANCELLED: RunStatus.ValueType  # 4
-"""It ended by request."""
-RUN_STATUS_WAITING: RunStatus.ValueType  # 5
-"""Only a person, or an open run's client, can move it."""
-RUN_STATUS_PAUSED: RunStatus.ValueType  # 6
-"""It starts no nodes until it is resumed."""
-Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
-
-class _NodeStatus:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _NodeStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NodeStatus.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    NODE_STATUS_UNSPECIFIED: _NodeStatus.ValueType  # 0
-    """Not a status."""
-    NODE_STATUS_PENDING: _NodeStatus.ValueType  # 1
-    """It waits for its dependencies or for a free slot."""
-    NODE_STATUS_RUNNING: _NodeStatus.ValueType  # 2
-    """An attempt is under way."""
-    NODE_STATUS_WAITING: _NodeStatus.ValueType  # 3
-    """It waits for a person, a timer or its next attempt, and holds no slot."""
-    NODE_STATUS_COMPLETED: _NodeStatus.ValueType  # 4
-    """It succeeded."""
-    NODE_STATUS_FAILED: _NodeStatus.ValueType  # 5
-    """It failed for good."""
-    NODE_STATUS_SKIPPED: _NodeStatus.ValueType  # 6
-    """It will not run."""
-    NODE_STATUS_CANCELLED: _NodeStatus.ValueType  # 7
-    """It was stopped."""
-
-class NodeStatus(_NodeStatus, metaclass=_NodeStatusEnumTypeWrapper):
-    """Where a node stands."""
-
-NODE_STATUS_UNSPECIFIED: NodeStatus.ValueType  # 0
-"""Not a status."""
-NODE_STATUS_PENDING: NodeStatus.ValueType  # 1
-"""It waits for its dependencies or for a free slot."""
-NODE_STATUS_RUNNING: NodeStatus.ValueType  # 2
-"""An attempt is under way."""
-NODE_STATUS_WAITING: NodeStatus.ValueType  # 3
-"""It waits for a person, a timer or its next attempt, and holds no slot."""
-NODE_STATUS_COMPLETED: NodeStatus.ValueType  # 4
-"""It succeeded."""
-NODE_STATUS_FAILED: NodeStatus.ValueType  # 5
-"""It failed for good."""
-NODE_STATUS_SKIPPED: NodeStatus.ValueType  # 6
-"""It will not run."""
-NODE_STATUS_CANCELLED: NodeStatus.ValueType  # 7
-"""It was stopped."""
-Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
 
 class _Decision:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -255,7 +250,7 @@ class SubmitGraphResponse(_message.Message):
     """Names the run in every other call."""
     node_count: _builtins.int
     """How many nodes the run has."""
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     output_json: _builtins.str
     """A completed run's output, unless `stored_output` is set."""
@@ -281,7 +276,7 @@ class SubmitGraphResponse(_message.Message):
         run_id: _builtins.str = ...,
         node_ids: _abc.Iterable[_builtins.str] | None = ...,
         node_count: _builtins.int = ...,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
         output_json: _builtins.str = ...,
         stored_output: _events_pb2.StoredValue | None = ...,
         error: _events_pb2.Error | None = ...,
@@ -642,7 +637,7 @@ class RunSummary(_message.Message):
     """The run's id."""
     name: _builtins.str
     """The graph's name."""
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where it stands."""
     node_count: _builtins.int
     """How many nodes it has."""
@@ -662,7 +657,7 @@ class RunSummary(_message.Message):
         run_id: _builtins.str = ...,
         name: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
         node_count: _builtins.int = ...,
         start_unix_micros: _builtins.int = ...,
         end_unix_micros: _builtins.int = ...,
@@ -697,13 +692,15 @@ class NodeState(_message.Message):
     WAIT_REASON_FIELD_NUMBER: _builtins.int
     WORKER_ID_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The node's id."""
     type: _builtins.str
     """The node's type."""
     label: _builtins.str
     """The node's label."""
-    status: Global___NodeStatus.ValueType
+    status: _events_pb2.NodeStatus.ValueType
     """Where it stands."""
     attempts: _builtins.int
     """How many times it has started."""
@@ -723,6 +720,8 @@ class NodeState(_message.Message):
     """The worker that was given its latest attempt; empty if the server ran it."""
     masked: _builtins.bool
     """A secret in its output, metadata or error is shown as "***"."""
+    parent_id: _builtins.str
+    """The id of its parent; empty if it has none."""
     @_builtins.property
     def stored_output(self) -> _events_pb2.StoredValue:
         """The same, if it is large."""
@@ -735,13 +734,17 @@ class NodeState(_message.Message):
     def usage(self) -> _events_pb2.Usage:
         """What its attempts and its children have spent."""
 
+    @_builtins.property
+    def wait(self) -> _events_pb2.Wait:
+        """What it waits for, while its status is NODE_STATUS_WAITING."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         type: _builtins.str = ...,
         label: _builtins.str = ...,
-        status: Global___NodeStatus.ValueType = ...,
+        status: _events_pb2.NodeStatus.ValueType = ...,
         attempts: _builtins.int = ...,
         output_json: _builtins.str = ...,
         stored_output: _events_pb2.StoredValue | None = ...,
@@ -754,10 +757,12 @@ class NodeState(_message.Message):
         wait_reason: _builtins.str = ...,
         worker_id: _builtins.str = ...,
         masked: _builtins.bool = ...,
+        wait: _events_pb2.Wait | None = ...,
+        parent_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage", "wait_reason", b"wait_reason", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "end_unix_micros", b"end_unix_micros", "error", b"error", "id", b"id", "label", b"label", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "parent_id", b"parent_id", "skip_reason", b"skip_reason", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "type", b"type", "usage", b"usage", "wait", b"wait", "wait_reason", b"wait_reason", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -773,6 +778,7 @@ class GetRunRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     INCLUDE_GRAPH_FIELD_NUMBER: _builtins.int
+    INCLUDE_EDGES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run's id."""
     page_size: _builtins.int
@@ -781,6 +787,8 @@ class GetRunRequest(_message.Message):
     """The last response's `next_page_token`."""
     include_graph: _builtins.bool
     """Also give the graph, on the first page."""
+    include_edges: _builtins.bool
+    """Also give the edges, which follow the nodes on the last pages."""
     def __init__(
         self,
         *,
@@ -788,10 +796,11 @@ class GetRunRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         include_graph: _builtins.bool = ...,
+        include_edges: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_graph", b"include_graph", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_edges", b"include_edges", "include_graph", b"include_graph", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -815,6 +824,7 @@ class GetRunResponse(_message.Message):
     STORED_GRAPH_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """A completed run's output, unless `stored_output` is set."""
     failed_node: _builtins.str
@@ -853,6 +863,10 @@ class GetRunResponse(_message.Message):
     def usage(self) -> _events_pb2.Usage:
         """What all of its nodes have spent."""
 
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.RunEdge]:
+        """If asked for: every edge, with those into one node together."""
+
     def __init__(
         self,
         *,
@@ -868,14 +882,161 @@ class GetRunResponse(_message.Message):
         stored_graph: _events_pb2.StoredValue | None = ...,
         usage: _events_pb2.Usage | None = ...,
         masked: _builtins.bool = ...,
+        edges: _abc.Iterable[_events_pb2.RunEdge] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "masked", b"masked", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "error", b"error", "failed_node", b"failed_node", "graph_json", b"graph_json", "last_sequence", b"last_sequence", "masked", b"masked", "next_page_token", b"next_page_token", "nodes", b"nodes", "output_json", b"output_json", "run", b"run", "stored_graph", b"stored_graph", "stored_output", b"stored_output", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetRunResponse: _TypeAlias = GetRunResponse  # noqa: Y015
+
+@_typing.final
+class GetNodeRequest(_message.Message):
+    """Which node to read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """The run's id."""
+    node_id: _builtins.str
+    """The node's id."""
+    page_token: _builtins.str
+    """The last response's `next_page_token`."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_id", b"node_id", "page_token", b"page_token", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetNodeRequest: _TypeAlias = GetNodeRequest  # noqa: Y015
+
+@_typing.final
+class GetNodeResponse(_message.Message):
+    """A node in detail. Later pages have only more attempts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    PARAMS_JSON_FIELD_NUMBER: _builtins.int
+    STORED_PARAMS_FIELD_NUMBER: _builtins.int
+    PARAMS_PROBLEM_FIELD_NUMBER: _builtins.int
+    ITEM_JSON_FIELD_NUMBER: _builtins.int
+    STORED_ITEM_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    params_json: _builtins.str
+    """Its params with their templates filled in and "***" for secrets, unless `stored_params` is set."""
+    params_problem: _builtins.str
+    """If it got no params: why, such as that it has not started."""
+    item_json: _builtins.str
+    """For an item of `for_each`, or a node inside one: the item, unless `stored_item` is set."""
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def node(self) -> Global___NodeState:
+        """The node."""
+
+    @_builtins.property
+    def stored_params(self) -> _events_pb2.StoredValue:
+        """The same, if they are large."""
+
+    @_builtins.property
+    def stored_item(self) -> _events_pb2.StoredValue:
+        """The same, if it is large."""
+
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """Oldest first, those before a retry included."""
+
+    def __init__(
+        self,
+        *,
+        node: Global___NodeState | None = ...,
+        params_json: _builtins.str = ...,
+        stored_params: _events_pb2.StoredValue | None = ...,
+        params_problem: _builtins.str = ...,
+        item_json: _builtins.str = ...,
+        stored_item: _events_pb2.StoredValue | None = ...,
+        attempts: _abc.Iterable[Global___Attempt] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "stored_item", b"stored_item", "stored_params", b"stored_params"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "item_json", b"item_json", "next_page_token", b"next_page_token", "node", b"node", "params_json", b"params_json", "params_problem", b"params_problem", "stored_item", b"stored_item", "stored_params", b"stored_params"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetNodeResponse: _TypeAlias = GetNodeResponse  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    """One attempt of a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    START_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    END_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    WORKER_ID_FIELD_NUMBER: _builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    STORED_OUTPUT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    TRACEBACK_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """From 1."""
+    status: _events_pb2.NodeStatus.ValueType
+    """NODE_STATUS_COMPLETED, NODE_STATUS_FAILED or NODE_STATUS_CANCELLED; until then, the node's."""
+    start_unix_micros: _builtins.int
+    """When it started."""
+    end_unix_micros: _builtins.int
+    """When it ended; 0 until then."""
+    worker_id: _builtins.str
+    """The worker that was given it; empty if the server ran it."""
+    output_json: _builtins.str
+    """Its output, or what it left, unless `stored_output` is set."""
+    traceback: _builtins.str
+    """Where its handler raised, if it did."""
+    @_builtins.property
+    def stored_output(self) -> _events_pb2.StoredValue:
+        """The same, if it is large."""
+
+    @_builtins.property
+    def error(self) -> _events_pb2.Error:
+        """Why it did not succeed."""
+
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        status: _events_pb2.NodeStatus.ValueType = ...,
+        start_unix_micros: _builtins.int = ...,
+        end_unix_micros: _builtins.int = ...,
+        worker_id: _builtins.str = ...,
+        output_json: _builtins.str = ...,
+        stored_output: _events_pb2.StoredValue | None = ...,
+        error: _events_pb2.Error | None = ...,
+        traceback: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_unix_micros", b"end_unix_micros", "error", b"error", "number", b"number", "output_json", b"output_json", "start_unix_micros", b"start_unix_micros", "status", b"status", "stored_output", b"stored_output", "traceback", b"traceback", "worker_id", b"worker_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class ListRunsRequest(_message.Message):
@@ -908,7 +1069,7 @@ class ListRunsRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Only runs with this status."""
     name: _builtins.str
     """Only runs of graphs with this name."""
@@ -923,7 +1084,7 @@ class ListRunsRequest(_message.Message):
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
         name: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         page_size: _builtins.int = ...,
@@ -1164,12 +1325,12 @@ class CancelRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Still RUN_STATUS_RUNNING while `finally` nodes run."""
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1220,12 +1381,12 @@ class CancelNodeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1400,12 +1561,12 @@ class RespondApprovalResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1452,12 +1613,12 @@ class PauseRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1500,12 +1661,12 @@ class ResumeRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1588,12 +1749,12 @@ class RetryRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1675,13 +1836,13 @@ class ForkRunResponse(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The new run's id."""
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where it stands."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1791,7 +1952,7 @@ class ExtendGraphResponse(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     NODE_COUNT_FIELD_NUMBER: _builtins.int
-    status: Global___RunStatus.ValueType
+    status: _events_pb2.RunStatus.ValueType
     """Where the run stands."""
     node_count: _builtins.int
     """How many nodes were added."""
@@ -1802,7 +1963,7 @@ class ExtendGraphResponse(_message.Message):
     def __init__(
         self,
         *,
-        status: Global___RunStatus.ValueType = ...,
+        status: _events_pb2.RunStatus.ValueType = ...,
         nodes: _abc.Iterable[Global___NodeState] | None = ...,
         node_count: _builtins.int = ...,
     ) -> None: ...

@@ -62,6 +62,11 @@ class EngineServiceStub:
                 request_serializer=dagwire_dot_v1_dot_engine__pb2.GetRunRequest.SerializeToString,
                 response_deserializer=dagwire_dot_v1_dot_engine__pb2.GetRunResponse.FromString,
                 _registered_method=True)
+        self.GetNode = channel.unary_unary(
+                '/dagwire.v1.EngineService/GetNode',
+                request_serializer=dagwire_dot_v1_dot_engine__pb2.GetNodeRequest.SerializeToString,
+                response_deserializer=dagwire_dot_v1_dot_engine__pb2.GetNodeResponse.FromString,
+                _registered_method=True)
         self.ListRuns = channel.unary_unary(
                 '/dagwire.v1.EngineService/ListRuns',
                 request_serializer=dagwire_dot_v1_dot_engine__pb2.ListRunsRequest.SerializeToString,
@@ -231,6 +236,13 @@ class EngineServiceServicer:
 
     def GetRun(self, request, context):
         """Gives a run and a page of its nodes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetNode(self, request, context):
+        """Gives one node, with the params that it really got and each of its attempts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -451,6 +463,11 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.GetRun,
                     request_deserializer=dagwire_dot_v1_dot_engine__pb2.GetRunRequest.FromString,
                     response_serializer=dagwire_dot_v1_dot_engine__pb2.GetRunResponse.SerializeToString,
+            ),
+            'GetNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNode,
+                    request_deserializer=dagwire_dot_v1_dot_engine__pb2.GetNodeRequest.FromString,
+                    response_serializer=dagwire_dot_v1_dot_engine__pb2.GetNodeResponse.SerializeToString,
             ),
             'ListRuns': grpc.unary_unary_rpc_method_handler(
                     servicer.ListRuns,
@@ -696,6 +713,33 @@ class EngineService:
             '/dagwire.v1.EngineService/GetRun',
             dagwire_dot_v1_dot_engine__pb2.GetRunRequest.SerializeToString,
             dagwire_dot_v1_dot_engine__pb2.GetRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dagwire.v1.EngineService/GetNode',
+            dagwire_dot_v1_dot_engine__pb2.GetNodeRequest.SerializeToString,
+            dagwire_dot_v1_dot_engine__pb2.GetNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,85 @@ from dagwire.v1 import access_pb2 as _access_pb2
 from dagwire.v1 import engine_pb2 as _engine_pb2
 from dagwire.v1 import templates_pb2 as _templates_pb2
 from dagwire.v1 import worker_pb2 as _worker_pb2
+from dagwire.v1.events_pb2 import EDGE_KIND_DECLARED as EDGE_KIND_DECLARED
+from dagwire.v1.events_pb2 import EDGE_KIND_IMPLIED as EDGE_KIND_IMPLIED
+from dagwire.v1.events_pb2 import EDGE_KIND_SEQUENCE as EDGE_KIND_SEQUENCE
+from dagwire.v1.events_pb2 import EDGE_KIND_UNSPECIFIED as EDGE_KIND_UNSPECIFIED
+from dagwire.v1.events_pb2 import EDGE_STATE_NOT_TAKEN as EDGE_STATE_NOT_TAKEN
+from dagwire.v1.events_pb2 import EDGE_STATE_TAKEN as EDGE_STATE_TAKEN
+from dagwire.v1.events_pb2 import EDGE_STATE_UNSPECIFIED as EDGE_STATE_UNSPECIFIED
+from dagwire.v1.events_pb2 import ERROR_KIND_CANCELLED as ERROR_KIND_CANCELLED
+from dagwire.v1.events_pb2 import ERROR_KIND_CRASHED as ERROR_KIND_CRASHED
+from dagwire.v1.events_pb2 import ERROR_KIND_EXHAUSTED as ERROR_KIND_EXHAUSTED
+from dagwire.v1.events_pb2 import ERROR_KIND_FAILED as ERROR_KIND_FAILED
+from dagwire.v1.events_pb2 import ERROR_KIND_INTERRUPTED as ERROR_KIND_INTERRUPTED
+from dagwire.v1.events_pb2 import ERROR_KIND_NOT_STARTED as ERROR_KIND_NOT_STARTED
+from dagwire.v1.events_pb2 import ERROR_KIND_REJECTED as ERROR_KIND_REJECTED
+from dagwire.v1.events_pb2 import ERROR_KIND_TIMED_OUT as ERROR_KIND_TIMED_OUT
+from dagwire.v1.events_pb2 import ERROR_KIND_UNANSWERED as ERROR_KIND_UNANSWERED
+from dagwire.v1.events_pb2 import ERROR_KIND_UNSPECIFIED as ERROR_KIND_UNSPECIFIED
+from dagwire.v1.events_pb2 import ERROR_KIND_WORKER_LOST as ERROR_KIND_WORKER_LOST
+from dagwire.v1.events_pb2 import EXPANSION_AGENT as EXPANSION_AGENT
+from dagwire.v1.events_pb2 import EXPANSION_GRAPH as EXPANSION_GRAPH
+from dagwire.v1.events_pb2 import EXPANSION_ITEMS as EXPANSION_ITEMS
+from dagwire.v1.events_pb2 import EXPANSION_ITERATIONS as EXPANSION_ITERATIONS
+from dagwire.v1.events_pb2 import EXPANSION_UNSPECIFIED as EXPANSION_UNSPECIFIED
+from dagwire.v1.events_pb2 import EdgeKind as EdgeKind
+from dagwire.v1.events_pb2 import EdgeState as EdgeState
+from dagwire.v1.events_pb2 import Error as Error
+from dagwire.v1.events_pb2 import ErrorKind as ErrorKind
+from dagwire.v1.events_pb2 import EventBatch as EventBatch
+from dagwire.v1.events_pb2 import Expansion as Expansion
+from dagwire.v1.events_pb2 import GraphExtended as GraphExtended
+from dagwire.v1.events_pb2 import HumanApprovalRequest as HumanApprovalRequest
+from dagwire.v1.events_pb2 import HumanApprovalResponse as HumanApprovalResponse
+from dagwire.v1.events_pb2 import NODE_STATUS_CANCELLED as NODE_STATUS_CANCELLED
+from dagwire.v1.events_pb2 import NODE_STATUS_COMPLETED as NODE_STATUS_COMPLETED
+from dagwire.v1.events_pb2 import NODE_STATUS_FAILED as NODE_STATUS_FAILED
+from dagwire.v1.events_pb2 import NODE_STATUS_PENDING as NODE_STATUS_PENDING
+from dagwire.v1.events_pb2 import NODE_STATUS_RUNNING as NODE_STATUS_RUNNING
+from dagwire.v1.events_pb2 import NODE_STATUS_SKIPPED as NODE_STATUS_SKIPPED
+from dagwire.v1.events_pb2 import NODE_STATUS_UNSPECIFIED as NODE_STATUS_UNSPECIFIED
+from dagwire.v1.events_pb2 import NODE_STATUS_WAITING as NODE_STATUS_WAITING
+from dagwire.v1.events_pb2 import NewNode as NewNode
+from dagwire.v1.events_pb2 import NodeCancelled as NodeCancelled
+from dagwire.v1.events_pb2 import NodeCompleted as NodeCompleted
+from dagwire.v1.events_pb2 import NodeFailed as NodeFailed
+from dagwire.v1.events_pb2 import NodeOutput as NodeOutput
+from dagwire.v1.events_pb2 import NodeProgress as NodeProgress
+from dagwire.v1.events_pb2 import NodeQueued as NodeQueued
+from dagwire.v1.events_pb2 import NodeReset as NodeReset
+from dagwire.v1.events_pb2 import NodeRetrying as NodeRetrying
+from dagwire.v1.events_pb2 import NodeSkipped as NodeSkipped
+from dagwire.v1.events_pb2 import NodeStarted as NodeStarted
+from dagwire.v1.events_pb2 import NodeStatus as NodeStatus
+from dagwire.v1.events_pb2 import RUN_STATUS_CANCELLED as RUN_STATUS_CANCELLED
+from dagwire.v1.events_pb2 import RUN_STATUS_COMPLETED as RUN_STATUS_COMPLETED
+from dagwire.v1.events_pb2 import RUN_STATUS_FAILED as RUN_STATUS_FAILED
+from dagwire.v1.events_pb2 import RUN_STATUS_PAUSED as RUN_STATUS_PAUSED
+from dagwire.v1.events_pb2 import RUN_STATUS_RUNNING as RUN_STATUS_RUNNING
+from dagwire.v1.events_pb2 import RUN_STATUS_UNSPECIFIED as RUN_STATUS_UNSPECIFIED
+from dagwire.v1.events_pb2 import RUN_STATUS_WAITING as RUN_STATUS_WAITING
+from dagwire.v1.events_pb2 import RunEdge as RunEdge
+from dagwire.v1.events_pb2 import RunStatus as RunStatus
+from dagwire.v1.events_pb2 import StoredValue as StoredValue
+from dagwire.v1.events_pb2 import Usage as Usage
+from dagwire.v1.events_pb2 import WAIT_KIND_BACKOFF as WAIT_KIND_BACKOFF
+from dagwire.v1.events_pb2 import WAIT_KIND_CHILDREN as WAIT_KIND_CHILDREN
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON as WAIT_KIND_PERSON
+from dagwire.v1.events_pb2 import WAIT_KIND_TIMER as WAIT_KIND_TIMER
+from dagwire.v1.events_pb2 import WAIT_KIND_UNSPECIFIED as WAIT_KIND_UNSPECIFIED
+from dagwire.v1.events_pb2 import Wait as Wait
+from dagwire.v1.events_pb2 import WaitKind as WaitKind
+from dagwire.v1.events_pb2 import WorkflowCancelled as WorkflowCancelled
+from dagwire.v1.events_pb2 import WorkflowCompleted as WorkflowCompleted
+from dagwire.v1.events_pb2 import WorkflowEvent as WorkflowEvent
+from dagwire.v1.events_pb2 import WorkflowFailed as WorkflowFailed
+from dagwire.v1.events_pb2 import WorkflowPaused as WorkflowPaused
+from dagwire.v1.events_pb2 import WorkflowResumed as WorkflowResumed
+from dagwire.v1.events_pb2 import WorkflowRetried as WorkflowRetried
+from dagwire.v1.events_pb2 import WorkflowStarted as WorkflowStarted
+from dagwire.v1.events_pb2 import WorkflowStopping as WorkflowStopping
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
@@ -57,6 +136,8 @@ class EngineServiceStub:
     """
     GetRun: _grpc.UnaryUnaryMultiCallable[_engine_pb2.GetRunRequest, _engine_pb2.GetRunResponse]
     """Gives a run and a page of its nodes."""
+    GetNode: _grpc.UnaryUnaryMultiCallable[_engine_pb2.GetNodeRequest, _engine_pb2.GetNodeResponse]
+    """Gives one node, with the params that it really got and each of its attempts."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ListRunsRequest, _engine_pb2.ListRunsResponse]
     """Lists runs, newest first."""
     ReadOutput: _grpc.UnaryStreamMultiCallable[_engine_pb2.ReadOutputRequest, _engine_pb2.ReadOutputResponse]
@@ -156,6 +237,8 @@ class EngineServiceAsyncStub(EngineServiceStub):
     """
     GetRun: _aio.UnaryUnaryMultiCallable[_engine_pb2.GetRunRequest, _engine_pb2.GetRunResponse]  # type: ignore[assignment]
     """Gives a run and a page of its nodes."""
+    GetNode: _aio.UnaryUnaryMultiCallable[_engine_pb2.GetNodeRequest, _engine_pb2.GetNodeResponse]  # type: ignore[assignment]
+    """Gives one node, with the params that it really got and each of its attempts."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_engine_pb2.ListRunsRequest, _engine_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Lists runs, newest first."""
     ReadOutput: _aio.UnaryStreamMultiCallable[_engine_pb2.ReadOutputRequest, _engine_pb2.ReadOutputResponse]  # type: ignore[assignment]
@@ -276,6 +359,14 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.GetRunResponse, _abc.Awaitable[_engine_pb2.GetRunResponse]]:
         """Gives a run and a page of its nodes."""
+
+    @_abc_1.abstractmethod
+    def GetNode(
+        self,
+        request: _engine_pb2.GetNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.GetNodeResponse, _abc.Awaitable[_engine_pb2.GetNodeResponse]]:
+        """Gives one node, with the params that it really got and each of its attempts."""
 
     @_abc_1.abstractmethod
     def ListRuns(

@@ -20,6 +20,206 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _RunStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RUN_STATUS_UNSPECIFIED: _RunStatus.ValueType  # 0
+    """Not a status. As a filter, it matches every run."""
+    RUN_STATUS_RUNNING: _RunStatus.ValueType  # 1
+    """It has work left."""
+    RUN_STATUS_COMPLETED: _RunStatus.ValueType  # 2
+    """It ended well."""
+    RUN_STATUS_FAILED: _RunStatus.ValueType  # 3
+    """It ended, and a node or the deadline failed it."""
+    RUN_STATUS_CANCELLED: _RunStatus.ValueType  # 4
+    """It ended by request."""
+    RUN_STATUS_WAITING: _RunStatus.ValueType  # 5
+    """Only a person, or an open run's client, can move it."""
+    RUN_STATUS_PAUSED: _RunStatus.ValueType  # 6
+    """It starts no nodes until it is resumed."""
+
+class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
+    """Where a run stands."""
+
+RUN_STATUS_UNSPECIFIED: RunStatus.ValueType  # 0
+"""Not a status. As a filter, it matches every run."""
+RUN_STATUS_RUNNING: RunStatus.ValueType  # 1
+"""It has work left."""
+RUN_STATUS_COMPLETED: RunStatus.ValueType  # 2
+"""It ended well."""
+RUN_STATUS_FAILED: RunStatus.ValueType  # 3
+"""It ended, and a node or the deadline failed it."""
+RUN_STATUS_CANCELLED: RunStatus.ValueType  # 4
+"""It ended by request."""
+RUN_STATUS_WAITING: RunStatus.ValueType  # 5
+"""Only a person, or an open run's client, can move it."""
+RUN_STATUS_PAUSED: RunStatus.ValueType  # 6
+"""It starts no nodes until it is resumed."""
+Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
+
+class _NodeStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NodeStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NodeStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NODE_STATUS_UNSPECIFIED: _NodeStatus.ValueType  # 0
+    """Not a status."""
+    NODE_STATUS_PENDING: _NodeStatus.ValueType  # 1
+    """It waits for its dependencies or for a free slot."""
+    NODE_STATUS_RUNNING: _NodeStatus.ValueType  # 2
+    """An attempt is under way."""
+    NODE_STATUS_WAITING: _NodeStatus.ValueType  # 3
+    """It has a Wait, and holds no slot."""
+    NODE_STATUS_COMPLETED: _NodeStatus.ValueType  # 4
+    """It succeeded."""
+    NODE_STATUS_FAILED: _NodeStatus.ValueType  # 5
+    """It failed for good."""
+    NODE_STATUS_SKIPPED: _NodeStatus.ValueType  # 6
+    """It will not run."""
+    NODE_STATUS_CANCELLED: _NodeStatus.ValueType  # 7
+    """It was stopped."""
+
+class NodeStatus(_NodeStatus, metaclass=_NodeStatusEnumTypeWrapper):
+    """Where a node stands."""
+
+NODE_STATUS_UNSPECIFIED: NodeStatus.ValueType  # 0
+"""Not a status."""
+NODE_STATUS_PENDING: NodeStatus.ValueType  # 1
+"""It waits for its dependencies or for a free slot."""
+NODE_STATUS_RUNNING: NodeStatus.ValueType  # 2
+"""An attempt is under way."""
+NODE_STATUS_WAITING: NodeStatus.ValueType  # 3
+"""It has a Wait, and holds no slot."""
+NODE_STATUS_COMPLETED: NodeStatus.ValueType  # 4
+"""It succeeded."""
+NODE_STATUS_FAILED: NodeStatus.ValueType  # 5
+"""It failed for good."""
+NODE_STATUS_SKIPPED: NodeStatus.ValueType  # 6
+"""It will not run."""
+NODE_STATUS_CANCELLED: NodeStatus.ValueType  # 7
+"""It was stopped."""
+Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
+
+class _WaitKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAIT_KIND_UNSPECIFIED: _WaitKind.ValueType  # 0
+    """Not a kind."""
+    WAIT_KIND_TIMER: _WaitKind.ValueType  # 1
+    """The end of a `sleep`."""
+    WAIT_KIND_BACKOFF: _WaitKind.ValueType  # 2
+    """Its next attempt, which may then still have to queue."""
+    WAIT_KIND_PERSON: _WaitKind.ValueType  # 3
+    """A person's answer."""
+    WAIT_KIND_CHILDREN: _WaitKind.ValueType  # 4
+    """Its children."""
+
+class WaitKind(_WaitKind, metaclass=_WaitKindEnumTypeWrapper):
+    """The things that a node can wait for."""
+
+WAIT_KIND_UNSPECIFIED: WaitKind.ValueType  # 0
+"""Not a kind."""
+WAIT_KIND_TIMER: WaitKind.ValueType  # 1
+"""The end of a `sleep`."""
+WAIT_KIND_BACKOFF: WaitKind.ValueType  # 2
+"""Its next attempt, which may then still have to queue."""
+WAIT_KIND_PERSON: WaitKind.ValueType  # 3
+"""A person's answer."""
+WAIT_KIND_CHILDREN: WaitKind.ValueType  # 4
+"""Its children."""
+Global___WaitKind: _TypeAlias = WaitKind  # noqa: Y015
+
+class _EdgeKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _EdgeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EdgeKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    EDGE_KIND_UNSPECIFIED: _EdgeKind.ValueType  # 0
+    """Not a kind."""
+    EDGE_KIND_DECLARED: _EdgeKind.ValueType  # 1
+    """The graph says so, in `edges` or `depends_on`."""
+    EDGE_KIND_IMPLIED: _EdgeKind.ValueType  # 2
+    """An expression of the target names the source."""
+    EDGE_KIND_SEQUENCE: _EdgeKind.ValueType  # 3
+    """Their parent made the target once the source had settled, as a loop or an agent does."""
+
+class EdgeKind(_EdgeKind, metaclass=_EdgeKindEnumTypeWrapper):
+    """Why one node waits for another."""
+
+EDGE_KIND_UNSPECIFIED: EdgeKind.ValueType  # 0
+"""Not a kind."""
+EDGE_KIND_DECLARED: EdgeKind.ValueType  # 1
+"""The graph says so, in `edges` or `depends_on`."""
+EDGE_KIND_IMPLIED: EdgeKind.ValueType  # 2
+"""An expression of the target names the source."""
+EDGE_KIND_SEQUENCE: EdgeKind.ValueType  # 3
+"""Their parent made the target once the source had settled, as a loop or an agent does."""
+Global___EdgeKind: _TypeAlias = EdgeKind  # noqa: Y015
+
+class _EdgeState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _EdgeStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EdgeState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    EDGE_STATE_UNSPECIFIED: _EdgeState.ValueType  # 0
+    """Its target's turn has not come, or was decided without evaluating this edge's condition."""
+    EDGE_STATE_TAKEN: _EdgeState.ValueType  # 1
+    """It let its target go on."""
+    EDGE_STATE_NOT_TAKEN: _EdgeState.ValueType  # 2
+    """Its source ended in another way, its condition was false, or the output that it brings is missing."""
+
+class EdgeState(_EdgeState, metaclass=_EdgeStateEnumTypeWrapper):
+    """What became of an edge."""
+
+EDGE_STATE_UNSPECIFIED: EdgeState.ValueType  # 0
+"""Its target's turn has not come, or was decided without evaluating this edge's condition."""
+EDGE_STATE_TAKEN: EdgeState.ValueType  # 1
+"""It let its target go on."""
+EDGE_STATE_NOT_TAKEN: EdgeState.ValueType  # 2
+"""Its source ended in another way, its condition was false, or the output that it brings is missing."""
+Global___EdgeState: _TypeAlias = EdgeState  # noqa: Y015
+
+class _Expansion:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ExpansionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Expansion.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    EXPANSION_UNSPECIFIED: _Expansion.ValueType  # 0
+    """They have no parent: ExtendGraph sent them."""
+    EXPANSION_ITEMS: _Expansion.ValueType  # 1
+    """One for each item of `for_each`."""
+    EXPANSION_ITERATIONS: _Expansion.ValueType  # 2
+    """One after another, for `until`."""
+    EXPANSION_GRAPH: _Expansion.ValueType  # 3
+    """The nodes of a sub-graph."""
+    EXPANSION_AGENT: _Expansion.ValueType  # 4
+    """An agent's turns and calls."""
+
+class Expansion(_Expansion, metaclass=_ExpansionEnumTypeWrapper):
+    """How a parent makes its children."""
+
+EXPANSION_UNSPECIFIED: Expansion.ValueType  # 0
+"""They have no parent: ExtendGraph sent them."""
+EXPANSION_ITEMS: Expansion.ValueType  # 1
+"""One for each item of `for_each`."""
+EXPANSION_ITERATIONS: Expansion.ValueType  # 2
+"""One after another, for `until`."""
+EXPANSION_GRAPH: Expansion.ValueType  # 3
+"""The nodes of a sub-graph."""
+EXPANSION_AGENT: Expansion.ValueType  # 4
+"""An agent's turns and calls."""
+Global___Expansion: _TypeAlias = Expansion  # noqa: Y015
+
 class _ErrorKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -27,7 +227,7 @@ class _ErrorKind:
 class _ErrorKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorKind.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     ERROR_KIND_UNSPECIFIED: _ErrorKind.ValueType  # 0
-    """Not a kind. Events that were stored in format 1 have none."""
+    """Not a kind."""
     ERROR_KIND_FAILED: _ErrorKind.ValueType  # 1
     """Any failure that has no kind of its own."""
     ERROR_KIND_REJECTED: _ErrorKind.ValueType  # 2
@@ -46,12 +246,14 @@ class _ErrorKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorKind.V
     """The attempt never reached its worker."""
     ERROR_KIND_EXHAUSTED: _ErrorKind.ValueType  # 9
     """A loop or an agent has used all of its iterations or turns."""
+    ERROR_KIND_CANCELLED: _ErrorKind.ValueType  # 10
+    """The node, or the run, was cancelled."""
 
 class ErrorKind(_ErrorKind, metaclass=_ErrorKindEnumTypeWrapper):
     """The ways to fail that the engine treats differently."""
 
 ERROR_KIND_UNSPECIFIED: ErrorKind.ValueType  # 0
-"""Not a kind. Events that were stored in format 1 have none."""
+"""Not a kind."""
 ERROR_KIND_FAILED: ErrorKind.ValueType  # 1
 """Any failure that has no kind of its own."""
 ERROR_KIND_REJECTED: ErrorKind.ValueType  # 2
@@ -70,6 +272,8 @@ ERROR_KIND_NOT_STARTED: ErrorKind.ValueType  # 8
 """The attempt never reached its worker."""
 ERROR_KIND_EXHAUSTED: ErrorKind.ValueType  # 9
 """A loop or an agent has used all of its iterations or turns."""
+ERROR_KIND_CANCELLED: ErrorKind.ValueType  # 10
+"""The node, or the run, was cancelled."""
 Global___ErrorKind: _TypeAlias = ErrorKind  # noqa: Y015
 
 @_typing.final
@@ -105,6 +309,10 @@ class WorkflowEvent(_message.Message):
     GRAPH_EXTENDED_FIELD_NUMBER: _builtins.int
     NODE_USAGE_FIELD_NUMBER: _builtins.int
     NODE_QUEUED_FIELD_NUMBER: _builtins.int
+    NODE_STATUS_FIELD_NUMBER: _builtins.int
+    RUN_STATUS_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    EDGE_STATES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that it belongs to."""
     sequence: _builtins.int
@@ -115,6 +323,10 @@ class WorkflowEvent(_message.Message):
     """Empty in an event about the whole run."""
     attempt: _builtins.int
     """The node's attempt, from 1. It is 0 if the node never started."""
+    node_status: Global___NodeStatus.ValueType
+    """The node's."""
+    run_status: Global___RunStatus.ValueType
+    """The run's."""
     @_builtins.property
     def workflow_started(self) -> Global___WorkflowStarted:
         """Always the first event."""
@@ -203,6 +415,16 @@ class WorkflowEvent(_message.Message):
     def node_queued(self) -> Global___NodeQueued:
         """A node could start, but for a worker, a concurrency key or a rate."""
 
+    @_builtins.property
+    def wait(self) -> Global___Wait:
+        """What the node waits for, if this event leaves it waiting."""
+
+    @_builtins.property
+    def edge_states(self) -> _containers.RepeatedScalarFieldContainer[Global___EdgeState.ValueType]:
+        """On a node's first event after its turn has come: what became of each edge into it, in the order
+        in which the log listed them. They hold until a NodeReset. A cancel decides no edge.
+        """
+
     def __init__(
         self,
         *,
@@ -233,16 +455,102 @@ class WorkflowEvent(_message.Message):
         graph_extended: Global___GraphExtended | None = ...,
         node_usage: Global___Usage | None = ...,
         node_queued: Global___NodeQueued | None = ...,
+        node_status: Global___NodeStatus.ValueType = ...,
+        run_status: Global___RunStatus.ValueType = ...,
+        wait: Global___Wait | None = ...,
+        edge_states: _abc.Iterable[Global___EdgeState.ValueType] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_queued", b"node_queued", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_output", b"node_output", "node_progress", b"node_progress", "node_queued", b"node_queued", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_status", b"node_status", "node_usage", b"node_usage", "run_status", b"run_status", "status", b"status", "wait", b"wait", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_queued", b"node_queued", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_usage", b"node_usage", "run_id", b"run_id", "sequence", b"sequence", "time_unix_micros", b"time_unix_micros", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "edge_states", b"edge_states", "graph_extended", b"graph_extended", "human_approval_request", b"human_approval_request", "human_approval_response", b"human_approval_response", "kind", b"kind", "node_cancelled", b"node_cancelled", "node_completed", b"node_completed", "node_failed", b"node_failed", "node_id", b"node_id", "node_output", b"node_output", "node_progress", b"node_progress", "node_queued", b"node_queued", "node_reset", b"node_reset", "node_retrying", b"node_retrying", "node_skipped", b"node_skipped", "node_started", b"node_started", "node_status", b"node_status", "node_usage", b"node_usage", "run_id", b"run_id", "run_status", b"run_status", "sequence", b"sequence", "status", b"status", "time_unix_micros", b"time_unix_micros", "wait", b"wait", "workflow_cancelled", b"workflow_cancelled", "workflow_completed", b"workflow_completed", "workflow_failed", b"workflow_failed", "workflow_paused", b"workflow_paused", "workflow_resumed", b"workflow_resumed", "workflow_retried", b"workflow_retried", "workflow_started", b"workflow_started", "workflow_stopping", b"workflow_stopping"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["workflow_started", "node_started", "node_completed", "node_progress", "node_output", "node_retrying", "node_failed", "node_skipped", "node_cancelled", "workflow_completed", "workflow_failed", "workflow_cancelled", "workflow_stopping", "human_approval_request", "human_approval_response", "workflow_paused", "workflow_resumed", "workflow_retried", "node_reset", "graph_extended", "node_usage", "node_queued"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    _WhichOneofReturnType_status: _TypeAlias = _typing.Literal["node_status", "run_status"]  # noqa: Y015
+    _WhichOneofArgType_status: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_status) -> _WhichOneofReturnType_status | None: ...
 
 Global___WorkflowEvent: _TypeAlias = WorkflowEvent  # noqa: Y015
+
+@_typing.final
+class Wait(_message.Message):
+    """What a waiting node waits for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    DUE_UNIX_MICROS_FIELD_NUMBER: _builtins.int
+    kind: Global___WaitKind.ValueType
+    """Who or what ends it."""
+    key: _builtins.str
+    """What that must name in order to end it, such as an `approval_id`; empty if it needs nothing."""
+    due_unix_micros: _builtins.int
+    """When it ends by itself; 0 is never."""
+    def __init__(
+        self,
+        *,
+        kind: Global___WaitKind.ValueType = ...,
+        key: _builtins.str = ...,
+        due_unix_micros: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_unix_micros", b"due_unix_micros", "key", b"key", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wait: _TypeAlias = Wait  # noqa: Y015
+
+@_typing.final
+class RunEdge(_message.Message):
+    """An edge between two nodes of a run, at any depth.
+
+    Events list edges as a JSON array, which can be stored apart when it is large. Each member is an
+    object with `source` and `target` and, where they are not the defaults, `kind` ("implied" or
+    "sequence"), `on` ("failed" or "rejected") and `condition`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    ON_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """The node that goes first."""
+    target: _builtins.str
+    """The node that waits."""
+    kind: Global___EdgeKind.ValueType
+    """Where it comes from."""
+    on: _graph_pb2.Outcome.ValueType
+    """How the source of a declared edge must end."""
+    condition: _builtins.str
+    """The text of its condition; empty if it has none."""
+    state: Global___EdgeState.ValueType
+    """What became of it."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        target: _builtins.str = ...,
+        kind: Global___EdgeKind.ValueType = ...,
+        on: _graph_pb2.Outcome.ValueType = ...,
+        condition: _builtins.str = ...,
+        state: Global___EdgeState.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "kind", b"kind", "on", b"on", "source", b"source", "state", b"state", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunEdge: _TypeAlias = RunEdge  # noqa: Y015
 
 @_typing.final
 class EventBatch(_message.Message):
@@ -277,6 +585,7 @@ class Error(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    ORIGIN_NODE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Stable, for programs: FAILED, TIMEOUT, INTERRUPTED, CANCELLED, REJECTED, EXPRESSION_ERROR,
     INVALID_GRAPH, MAX_ITERATIONS, BUDGET_EXCEEDED, NOT_STARTED (its worker never got it),
@@ -287,16 +596,19 @@ class Error(_message.Message):
     """For people and models."""
     kind: Global___ErrorKind.ValueType
     """What the engine goes by. A handler can choose any reason, but not the kind."""
+    origin_node: _builtins.str
+    """If it is that of a parent or a run: the node in which it began."""
     def __init__(
         self,
         *,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
         kind: Global___ErrorKind.ValueType = ...,
+        origin_node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "origin_node", b"origin_node", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -358,15 +670,23 @@ class WorkflowStarted(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     NODE_COUNT_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    EDGES_JSON_FIELD_NUMBER: _builtins.int
+    STORED_EDGES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The graph's name."""
     node_count: _builtins.int
     """How many nodes the graph has."""
     masked: _builtins.bool
     """A secret in the graph or its input is shown as "***". Nodes get them as they were sent."""
+    edges_json: _builtins.str
+    """All the edges between those nodes, as RunEdge describes, unless `stored_edges` is set."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The graph's labels, and those that say where the run came from."""
+
+    @_builtins.property
+    def stored_edges(self) -> Global___StoredValue:
+        """The same, if they are many."""
 
     def __init__(
         self,
@@ -375,10 +695,12 @@ class WorkflowStarted(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         node_count: _builtins.int = ...,
         masked: _builtins.bool = ...,
+        edges_json: _builtins.str = ...,
+        stored_edges: Global___StoredValue | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_edges", b"stored_edges"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "masked", b"masked", "name", b"name", "node_count", b"node_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges_json", b"edges_json", "labels", b"labels", "masked", b"masked", "name", b"name", "node_count", b"node_count", "stored_edges", b"stored_edges"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -551,13 +873,27 @@ class NodeRetrying(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     DUE_UNIX_MICROS_FIELD_NUMBER: _builtins.int
     COUNTED_FIELD_NUMBER: _builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    STORED_OUTPUT_FIELD_NUMBER: _builtins.int
+    TRACEBACK_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
     due_unix_micros: _builtins.int
     """The next attempt starts no earlier than this."""
     counted: _builtins.bool
     """Whether this failure used up one of the node's `retry`."""
+    output_json: _builtins.str
+    """What the attempt left, unless `stored_output` is set."""
+    traceback: _builtins.str
+    """Where its handler raised, if it did."""
+    masked: _builtins.bool
+    """A secret in any of these is shown as "***"."""
     @_builtins.property
     def error(self) -> Global___Error:
         """What went wrong."""
+
+    @_builtins.property
+    def stored_output(self) -> Global___StoredValue:
+        """What it left, if that is large."""
 
     def __init__(
         self,
@@ -565,10 +901,14 @@ class NodeRetrying(_message.Message):
         error: Global___Error | None = ...,
         due_unix_micros: _builtins.int = ...,
         counted: _builtins.bool = ...,
+        output_json: _builtins.str = ...,
+        stored_output: Global___StoredValue | None = ...,
+        traceback: _builtins.str = ...,
+        masked: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "due_unix_micros", b"due_unix_micros", "error", b"error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "due_unix_micros", b"due_unix_micros", "error", b"error", "masked", b"masked", "output_json", b"output_json", "stored_output", b"stored_output", "traceback", b"traceback"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -585,12 +925,15 @@ class NodeFailed(_message.Message):
     STORED_OUTPUT_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    TRACEBACK_FIELD_NUMBER: _builtins.int
     output_json: _builtins.str
     """What it left, such as a command's stdout, unless `stored_output` is set."""
     metadata_json: _builtins.str
     """An object that the handler set beside its output, if it set any."""
     masked: _builtins.bool
     """As in NodeCompleted, for the error too."""
+    traceback: _builtins.str
+    """Where its handler raised, if it did."""
     @_builtins.property
     def error(self) -> Global___Error:
         """What went wrong."""
@@ -607,10 +950,11 @@ class NodeFailed(_message.Message):
         stored_output: Global___StoredValue | None = ...,
         metadata_json: _builtins.str = ...,
         masked: _builtins.bool = ...,
+        traceback: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "stored_output", b"stored_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "masked", b"masked", "metadata_json", b"metadata_json", "output_json", b"output_json", "stored_output", b"stored_output", "traceback", b"traceback"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1004,12 +1348,22 @@ class GraphExtended(_message.Message):
     CLOSES_FIELD_NUMBER: _builtins.int
     AUTHOR_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
+    EDGES_JSON_FIELD_NUMBER: _builtins.int
+    STORED_EDGES_FIELD_NUMBER: _builtins.int
+    EXPANSION_FIELD_NUMBER: _builtins.int
+    MAX_PARALLEL_FIELD_NUMBER: _builtins.int
     closes: _builtins.bool
     """The open run takes no more nodes."""
     author: _builtins.str
     """The name of the token that sent the nodes; empty for the server's own."""
     masked: _builtins.bool
     """As in WorkflowStarted."""
+    edges_json: _builtins.str
+    """All the edges into `nodes`, as in WorkflowStarted. A source may be in the next event."""
+    expansion: Global___Expansion.ValueType
+    """What kind of children they are."""
+    max_parallel: _builtins.int
+    """How many of them may be under way at once; 0 is all."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewNode]:
         """In order."""
@@ -1017,6 +1371,10 @@ class GraphExtended(_message.Message):
     @_builtins.property
     def stored_definition(self) -> Global___StoredValue:
         """What ExtendGraph sent, for the engine's use."""
+
+    @_builtins.property
+    def stored_edges(self) -> Global___StoredValue:
+        """The same, if they are many."""
 
     def __init__(
         self,
@@ -1026,10 +1384,14 @@ class GraphExtended(_message.Message):
         closes: _builtins.bool = ...,
         author: _builtins.str = ...,
         masked: _builtins.bool = ...,
+        edges_json: _builtins.str = ...,
+        stored_edges: Global___StoredValue | None = ...,
+        expansion: Global___Expansion.ValueType = ...,
+        max_parallel: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_definition", b"stored_definition"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_definition", b"stored_definition", "stored_edges", b"stored_edges"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "closes", b"closes", "masked", b"masked", "nodes", b"nodes", "stored_definition", b"stored_definition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "closes", b"closes", "edges_json", b"edges_json", "expansion", b"expansion", "masked", b"masked", "max_parallel", b"max_parallel", "nodes", b"nodes", "stored_definition", b"stored_definition", "stored_edges", b"stored_edges"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -543,6 +543,7 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     PERMANENT_FIELD_NUMBER: _builtins.int
     RETRY_AFTER_MS_FIELD_NUMBER: _builtins.int
+    TRACEBACK_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """For programs that read the error; FAILED if it is empty. The server goes by `cause`."""
@@ -552,6 +553,8 @@ class Failure(_message.Message):
     """Another attempt cannot help, so the node's remaining ones are dropped."""
     retry_after_ms: _builtins.float
     """The least time to wait for the next attempt."""
+    traceback: _builtins.str
+    """Where the handler raised, in its language's usual form; empty if it did not."""
     cause: Global___FailureCause.ValueType
     """Always set it, and never let a handler choose it."""
     def __init__(
@@ -561,11 +564,12 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         permanent: _builtins.bool = ...,
         retry_after_ms: _builtins.float = ...,
+        traceback: _builtins.str = ...,
         cause: Global___FailureCause.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "permanent", b"permanent", "reason", b"reason", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "permanent", b"permanent", "reason", b"reason", "retry_after_ms", b"retry_after_ms", "traceback", b"traceback"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,6 +26,7 @@ _ALLOWED = {
     "ValidateGraph": _READERS,
     "WatchEvents": _READERS,
     "GetRun": _READERS,
+    "GetNode": _READERS,
     "ListRuns": _READERS,
     "ReadOutput": _READERS,
     "ListNodeTypes": _READERS,
@@ -54,7 +55,7 @@ _ALLOWED = {
     "ListTokens": _ADMINS,
     "DeleteToken": _ADMINS,
 }
-_FOR_OWN_RUNS = {"SubmitGraph", "WatchEvents", "GetRun", "ReadOutput", "ListApprovals", "CancelRun"}
+_FOR_OWN_RUNS = {"SubmitGraph", "WatchEvents", "GetRun", "GetNode", "ReadOutput", "ListApprovals", "CancelRun"}
 """The role `start` may call these, within the bounds of starters.py."""
 
 

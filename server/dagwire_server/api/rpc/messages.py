@@ -63,19 +63,17 @@ def run_page(state: RunState, request: engine_pb2.GetRunRequest) -> engine_pb2.G
 def add_node(
     response: engine_pb2.GetRunResponse | engine_pb2.ExtendGraphResponse, node: NodeState
 ) -> engine_pb2.NodeState:
-    message = response.nodes.add(
-        id=node.id,
-        type=node.type,
-        label=node.label,
-        status=node.status,
-        attempts=node.attempts,
-        metadata_json=node.metadata,
-        skip_reason=node.skip_reason,
-        start_unix_micros=node.start_time,
-        end_unix_micros=node.end_time,
-        wait_reason=node.wait_reason,
-        worker_id=node.assigned and node.assigned.worker_id,
-    )
+    return set_node(response.nodes.add(), node)
+
+
+def set_node(message: engine_pb2.NodeState, node: NodeState) -> engine_pb2.NodeState:
+    message.id, message.type, message.label = node.id, node.type, node.label
+    message.status, message.attempts = node.status, node.attempts
+    message.metadata_json, message.skip_reason = node.metadata, node.skip_reason
+    message.start_unix_micros, message.end_unix_micros = node.start_time, node.end_time
+    message.wait_reason = node.wait_reason
+    if node.assigned:
+        message.worker_id = node.assigned.worker_id
     set_result(message, node)
     _set_usage(message, node.usage)
     return message

@@ -38,6 +38,12 @@ class ReadingCalls:
                 response.stored_graph.size_bytes = len(graph)
         return response
 
+    async def get_node(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:
+        state = await self._engine.history.view(fields.required(request.run_id, "run_id"))
+        response = pb.GetNodeResponse()
+        messages.set_node(response.node, find_node(state, request.node_id))
+        return response
+
     async def list_runs(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
         _check_run_token(request.page_token)
         if len(request.labels) > LABEL_COUNT:

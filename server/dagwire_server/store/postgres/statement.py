@@ -158,9 +158,9 @@ class AppendStatement:
             types = None if append.types is None else "\n".join(type_lines(append.types))
             owner = 0 if append.hands_over else replica
             rows["records"].append((*run_row(record), owner, format, types))
-        if append.approvals:
+        if append.waits:
             questions, askees = inbox_rows(append)
-            rows["inbox"] += [(run_id, node_id) for node_id in append.approvals]
+            rows["inbox"] += [(run_id, node_id) for node_id in append.waits]
             rows["questions"] += questions
             rows["askees"] += askees
         rows["releasing"] += [(run_id, node_id) for node_id in append.releasing]

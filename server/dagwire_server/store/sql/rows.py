@@ -45,7 +45,7 @@ def inbox_rows(append: Append) -> tuple[list[Row], list[Row]]:
     """What it adds to `approvals` and to `approvers`."""
     approvals: list[Row] = []
     approvers: list[Row] = []
-    for node_id, event in append.approvals.items():
+    for node_id, event in append.waits.items():
         if event is not None:
             approvals.append((append.run_id, node_id, event.SerializeToString()))
             names = set(event.human_approval_request.approvers) or {""}

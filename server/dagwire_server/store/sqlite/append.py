@@ -58,7 +58,7 @@ class LogWriter:
                     log.append((entry.position, run_id, *sequences, entry.ends_run, entry.events))
                 if append.values:
                     _insert(db, _ADD_VALUE, [(run_id, *value) for value in append.values.items()])
-                if append.approvals:
+                if append.waits:
                     _change_inbox(db, append)
                 if append.releasing:
                     db.executemany(_RELEASE, [(run_id, node_id) for node_id in append.releasing])
@@ -69,7 +69,7 @@ class LogWriter:
 
 
 def _change_inbox(db: sqlite3.Connection, append: Append) -> None:
-    keys = [(append.run_id, node_id) for node_id in append.approvals]
+    keys = [(append.run_id, node_id) for node_id in append.waits]
     for table, rows in zip(("approvals", "approvers"), inbox_rows(append), strict=True):
         db.executemany(f"DELETE FROM {table} WHERE run_id = ? AND node_id = ?", keys)
         _insert(db, f"INSERT INTO {table} VALUES", rows)

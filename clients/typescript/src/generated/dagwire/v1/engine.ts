@@ -13,7 +13,17 @@ import {
   ListTokensRequest,
   ListTokensResponse,
 } from "./access.js";
-import { Error, HumanApprovalRequest, StoredValue, Usage, WorkflowEvent } from "./events.js";
+import {
+  Error,
+  HumanApprovalRequest,
+  NodeStatus,
+  RunEdge,
+  RunStatus,
+  StoredValue,
+  Usage,
+  Wait,
+  WorkflowEvent,
+} from "./events.js";
 import { Budget, Edge, TaskGraph } from "./graph.js";
 import {
   DeleteScheduleRequest,
@@ -37,46 +47,6 @@ import { DeleteNodeTypeRequest, DeleteNodeTypeResponse, ListWorkersRequest, List
 export const protobufPackage = "dagwire.v1";
 
 export const protobufFileName = "dagwire/v1/engine.proto";
-
-/** Where a run stands. */
-export enum RunStatus {
-  /** UNSPECIFIED - Not a status. As a filter, it matches every run. */
-  UNSPECIFIED = 0,
-  /** RUNNING - It has work left. */
-  RUNNING = 1,
-  /** COMPLETED - It ended well. */
-  COMPLETED = 2,
-  /** FAILED - It ended, and a node or the deadline failed it. */
-  FAILED = 3,
-  /** CANCELLED - It ended by request. */
-  CANCELLED = 4,
-  /** WAITING - Only a person, or an open run's client, can move it. */
-  WAITING = 5,
-  /** PAUSED - It starts no nodes until it is resumed. */
-  PAUSED = 6,
-  UNRECOGNIZED = -1,
-}
-
-/** Where a node stands. */
-export enum NodeStatus {
-  /** UNSPECIFIED - Not a status. */
-  UNSPECIFIED = 0,
-  /** PENDING - It waits for its dependencies or for a free slot. */
-  PENDING = 1,
-  /** RUNNING - An attempt is under way. */
-  RUNNING = 2,
-  /** WAITING - It waits for a person, a timer or its next attempt, and holds no slot. */
-  WAITING = 3,
-  /** COMPLETED - It succeeded. */
-  COMPLETED = 4,
-  /** FAILED - It failed for good. */
-  FAILED = 5,
-  /** SKIPPED - It will not run. */
-  SKIPPED = 6,
-  /** CANCELLED - It was stopped. */
-  CANCELLED = 7,
-  UNRECOGNIZED = -1,
-}
 
 /** What a person decided. */
 export enum Decision {
@@ -339,6 +309,12 @@ export interface NodeState {
   workerId: string;
   /** A secret in its output, metadata or error is shown as "***". */
   masked: boolean;
+  /** What it waits for, while its status is NODE_STATUS_WAITING. */
+  wait:
+    | Wait
+    | undefined;
+  /** The id of its parent; empty if it has none. */
+  parentId: string;
 }
 
 /** Which run to read. */
@@ -351,6 +327,8 @@ export interface GetRunRequest {
   pageToken: string;
   /** Also give the graph, on the first page. */
   includeGraph: boolean;
+  /** Also give the edges, which follow the nodes on the last pages. */
+  includeEdges: boolean;
 }
 
 /** A run as of `last_sequence`. */
@@ -392,6 +370,70 @@ export interface GetRunResponse {
     | undefined;
   /** A secret in the output is shown as "***". */
   masked: boolean;
+  /** If asked for: every edge, with those into one node together. */
+  edges: RunEdge[];
+}
+
+/** Which node to read. */
+export interface GetNodeRequest {
+  /** The run's id. */
+  runId: string;
+  /** The node's id. */
+  nodeId: string;
+  /** The last response's `next_page_token`. */
+  pageToken: string;
+}
+
+/** A node in detail. Later pages have only more attempts. */
+export interface GetNodeResponse {
+  /** The node. */
+  node:
+    | NodeState
+    | undefined;
+  /** Its params with their templates filled in and "***" for secrets, unless `stored_params` is set. */
+  paramsJson: string;
+  /** The same, if they are large. */
+  storedParams:
+    | StoredValue
+    | undefined;
+  /** If it got no params: why, such as that it has not started. */
+  paramsProblem: string;
+  /** For an item of `for_each`, or a node inside one: the item, unless `stored_item` is set. */
+  itemJson: string;
+  /** The same, if it is large. */
+  storedItem:
+    | StoredValue
+    | undefined;
+  /** Oldest first, those before a retry included. */
+  attempts: Attempt[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
+/** One attempt of a node. */
+export interface Attempt {
+  /** From 1. */
+  number: number;
+  /** NODE_STATUS_COMPLETED, NODE_STATUS_FAILED or NODE_STATUS_CANCELLED; until then, the node's. */
+  status: NodeStatus;
+  /** When it started. */
+  startUnixMicros: number;
+  /** When it ended; 0 until then. */
+  endUnixMicros: number;
+  /** The worker that was given it; empty if the server ran it. */
+  workerId: string;
+  /** Its output, or what it left, unless `stored_output` is set. */
+  outputJson: string;
+  /** The same, if it is large. */
+  storedOutput:
+    | StoredValue
+    | undefined;
+  /** Why it did not succeed. */
+  error:
+    | Error
+    | undefined;
+  /** Where its handler raised, if it did. */
+  traceback: string;
 }
 
 /** Which runs to list. A run must match every filter that is set. */
@@ -2198,6 +2240,8 @@ function createBaseNodeState(): NodeState {
     waitReason: "",
     workerId: "",
     masked: false,
+    wait: undefined,
+    parentId: "",
   };
 }
 
@@ -2250,6 +2294,12 @@ export const NodeState: MessageFns<NodeState> = {
     }
     if (message.masked !== false) {
       writer.uint32(128).bool(message.masked);
+    }
+    if (message.wait !== undefined) {
+      Wait.encode(message.wait, writer.uint32(138).fork()).join();
+    }
+    if (message.parentId !== "") {
+      writer.uint32(146).string(message.parentId);
     }
     return writer;
   },
@@ -2395,6 +2445,22 @@ export const NodeState: MessageFns<NodeState> = {
             message.masked = reader.bool();
             continue;
           }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.wait = Wait.decode(reader, reader.uint32());
+            continue;
+          }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.parentId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2430,12 +2496,14 @@ export const NodeState: MessageFns<NodeState> = {
     message.waitReason = object.waitReason ?? "";
     message.workerId = object.workerId ?? "";
     message.masked = object.masked ?? false;
+    message.wait = (object.wait !== undefined && object.wait !== null) ? Wait.fromPartial(object.wait) : undefined;
+    message.parentId = object.parentId ?? "";
     return message;
   },
 };
 
 function createBaseGetRunRequest(): GetRunRequest {
-  return { runId: "", pageSize: 0, pageToken: "", includeGraph: false };
+  return { runId: "", pageSize: 0, pageToken: "", includeGraph: false, includeEdges: false };
 }
 
 export const GetRunRequest: MessageFns<GetRunRequest> = {
@@ -2451,6 +2519,9 @@ export const GetRunRequest: MessageFns<GetRunRequest> = {
     }
     if (message.includeGraph !== false) {
       writer.uint32(32).bool(message.includeGraph);
+    }
+    if (message.includeEdges !== false) {
+      writer.uint32(40).bool(message.includeEdges);
     }
     return writer;
   },
@@ -2500,6 +2571,14 @@ export const GetRunRequest: MessageFns<GetRunRequest> = {
             message.includeGraph = reader.bool();
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.includeEdges = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2521,6 +2600,7 @@ export const GetRunRequest: MessageFns<GetRunRequest> = {
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
     message.includeGraph = object.includeGraph ?? false;
+    message.includeEdges = object.includeEdges ?? false;
     return message;
   },
 };
@@ -2539,6 +2619,7 @@ function createBaseGetRunResponse(): GetRunResponse {
     storedGraph: undefined,
     usage: undefined,
     masked: false,
+    edges: [],
   };
 }
 
@@ -2579,6 +2660,9 @@ export const GetRunResponse: MessageFns<GetRunResponse> = {
     }
     if (message.masked !== false) {
       writer.uint32(96).bool(message.masked);
+    }
+    for (const v of message.edges) {
+      RunEdge.encode(v!, writer.uint32(106).fork()).join();
     }
     return writer;
   },
@@ -2692,6 +2776,14 @@ export const GetRunResponse: MessageFns<GetRunResponse> = {
             message.masked = reader.bool();
             continue;
           }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.edges.push(RunEdge.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2725,6 +2817,401 @@ export const GetRunResponse: MessageFns<GetRunResponse> = {
       : undefined;
     message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
     message.masked = object.masked ?? false;
+    message.edges = object.edges?.map((e) => RunEdge.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseGetNodeRequest(): GetNodeRequest {
+  return { runId: "", nodeId: "", pageToken: "" };
+}
+
+export const GetNodeRequest: MessageFns<GetNodeRequest> = {
+  encode(message: GetNodeRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.runId !== "") {
+      writer.uint32(10).string(message.runId);
+    }
+    if (message.nodeId !== "") {
+      writer.uint32(18).string(message.nodeId);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(26).string(message.pageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetNodeRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetNodeRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.runId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nodeId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetNodeRequest>): GetNodeRequest {
+    return GetNodeRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetNodeRequest>): GetNodeRequest {
+    const message = createBaseGetNodeRequest();
+    message.runId = object.runId ?? "";
+    message.nodeId = object.nodeId ?? "";
+    message.pageToken = object.pageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseGetNodeResponse(): GetNodeResponse {
+  return {
+    node: undefined,
+    paramsJson: "",
+    storedParams: undefined,
+    paramsProblem: "",
+    itemJson: "",
+    storedItem: undefined,
+    attempts: [],
+    nextPageToken: "",
+  };
+}
+
+export const GetNodeResponse: MessageFns<GetNodeResponse> = {
+  encode(message: GetNodeResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.node !== undefined) {
+      NodeState.encode(message.node, writer.uint32(10).fork()).join();
+    }
+    if (message.paramsJson !== "") {
+      writer.uint32(18).string(message.paramsJson);
+    }
+    if (message.storedParams !== undefined) {
+      StoredValue.encode(message.storedParams, writer.uint32(26).fork()).join();
+    }
+    if (message.paramsProblem !== "") {
+      writer.uint32(34).string(message.paramsProblem);
+    }
+    if (message.itemJson !== "") {
+      writer.uint32(42).string(message.itemJson);
+    }
+    if (message.storedItem !== undefined) {
+      StoredValue.encode(message.storedItem, writer.uint32(50).fork()).join();
+    }
+    for (const v of message.attempts) {
+      Attempt.encode(v!, writer.uint32(58).fork()).join();
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(66).string(message.nextPageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetNodeResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetNodeResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.node = NodeState.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.paramsJson = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.storedParams = StoredValue.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.paramsProblem = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.itemJson = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.storedItem = StoredValue.decode(reader, reader.uint32());
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.attempts.push(Attempt.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetNodeResponse>): GetNodeResponse {
+    return GetNodeResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetNodeResponse>): GetNodeResponse {
+    const message = createBaseGetNodeResponse();
+    message.node = (object.node !== undefined && object.node !== null) ? NodeState.fromPartial(object.node) : undefined;
+    message.paramsJson = object.paramsJson ?? "";
+    message.storedParams = (object.storedParams !== undefined && object.storedParams !== null)
+      ? StoredValue.fromPartial(object.storedParams)
+      : undefined;
+    message.paramsProblem = object.paramsProblem ?? "";
+    message.itemJson = object.itemJson ?? "";
+    message.storedItem = (object.storedItem !== undefined && object.storedItem !== null)
+      ? StoredValue.fromPartial(object.storedItem)
+      : undefined;
+    message.attempts = object.attempts?.map((e) => Attempt.fromPartial(e)) || [];
+    message.nextPageToken = object.nextPageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseAttempt(): Attempt {
+  return {
+    number: 0,
+    status: 0,
+    startUnixMicros: 0,
+    endUnixMicros: 0,
+    workerId: "",
+    outputJson: "",
+    storedOutput: undefined,
+    error: undefined,
+    traceback: "",
+  };
+}
+
+export const Attempt: MessageFns<Attempt> = {
+  encode(message: Attempt, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.number !== 0) {
+      writer.uint32(8).uint32(message.number);
+    }
+    if (message.status !== 0) {
+      writer.uint32(16).int32(message.status);
+    }
+    if (message.startUnixMicros !== 0) {
+      writer.uint32(24).int64(message.startUnixMicros);
+    }
+    if (message.endUnixMicros !== 0) {
+      writer.uint32(32).int64(message.endUnixMicros);
+    }
+    if (message.workerId !== "") {
+      writer.uint32(42).string(message.workerId);
+    }
+    if (message.outputJson !== "") {
+      writer.uint32(50).string(message.outputJson);
+    }
+    if (message.storedOutput !== undefined) {
+      StoredValue.encode(message.storedOutput, writer.uint32(58).fork()).join();
+    }
+    if (message.error !== undefined) {
+      Error.encode(message.error, writer.uint32(66).fork()).join();
+    }
+    if (message.traceback !== "") {
+      writer.uint32(74).string(message.traceback);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Attempt {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAttempt();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.number = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.status = reader.int32() as any;
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.startUnixMicros = longToNumber(reader.int64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.endUnixMicros = longToNumber(reader.int64());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.workerId = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.outputJson = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.storedOutput = StoredValue.decode(reader, reader.uint32());
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.error = Error.decode(reader, reader.uint32());
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.traceback = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Attempt>): Attempt {
+    return Attempt.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Attempt>): Attempt {
+    const message = createBaseAttempt();
+    message.number = object.number ?? 0;
+    message.status = object.status ?? 0;
+    message.startUnixMicros = object.startUnixMicros ?? 0;
+    message.endUnixMicros = object.endUnixMicros ?? 0;
+    message.workerId = object.workerId ?? "";
+    message.outputJson = object.outputJson ?? "";
+    message.storedOutput = (object.storedOutput !== undefined && object.storedOutput !== null)
+      ? StoredValue.fromPartial(object.storedOutput)
+      : undefined;
+    message.error = (object.error !== undefined && object.error !== null) ? Error.fromPartial(object.error) : undefined;
+    message.traceback = object.traceback ?? "";
     return message;
   },
 };
@@ -5267,6 +5754,15 @@ export const EngineServiceDefinition = {
       requestType: GetRunRequest as typeof GetRunRequest,
       requestStream: false,
       responseType: GetRunResponse as typeof GetRunResponse,
+      responseStream: false,
+      options: {},
+    },
+    /** Gives one node, with the params that it really got and each of its attempts. */
+    getNode: {
+      name: "GetNode",
+      requestType: GetNodeRequest as typeof GetNodeRequest,
+      requestStream: false,
+      responseType: GetNodeResponse as typeof GetNodeResponse,
       responseStream: false,
       options: {},
     },

@@ -3,15 +3,109 @@
 
 /* eslint-disable */
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
-import { Budget } from "./graph.js";
+import { Budget, Outcome } from "./graph.js";
 
 export const protobufPackage = "dagwire.v1";
 
 export const protobufFileName = "dagwire/v1/events.proto";
 
+/** Where a run stands. */
+export enum RunStatus {
+  /** UNSPECIFIED - Not a status. As a filter, it matches every run. */
+  UNSPECIFIED = 0,
+  /** RUNNING - It has work left. */
+  RUNNING = 1,
+  /** COMPLETED - It ended well. */
+  COMPLETED = 2,
+  /** FAILED - It ended, and a node or the deadline failed it. */
+  FAILED = 3,
+  /** CANCELLED - It ended by request. */
+  CANCELLED = 4,
+  /** WAITING - Only a person, or an open run's client, can move it. */
+  WAITING = 5,
+  /** PAUSED - It starts no nodes until it is resumed. */
+  PAUSED = 6,
+  UNRECOGNIZED = -1,
+}
+
+/** Where a node stands. */
+export enum NodeStatus {
+  /** UNSPECIFIED - Not a status. */
+  UNSPECIFIED = 0,
+  /** PENDING - It waits for its dependencies or for a free slot. */
+  PENDING = 1,
+  /** RUNNING - An attempt is under way. */
+  RUNNING = 2,
+  /** WAITING - It has a Wait, and holds no slot. */
+  WAITING = 3,
+  /** COMPLETED - It succeeded. */
+  COMPLETED = 4,
+  /** FAILED - It failed for good. */
+  FAILED = 5,
+  /** SKIPPED - It will not run. */
+  SKIPPED = 6,
+  /** CANCELLED - It was stopped. */
+  CANCELLED = 7,
+  UNRECOGNIZED = -1,
+}
+
+/** The things that a node can wait for. */
+export enum WaitKind {
+  /** UNSPECIFIED - Not a kind. */
+  UNSPECIFIED = 0,
+  /** TIMER - The end of a `sleep`. */
+  TIMER = 1,
+  /** BACKOFF - Its next attempt, which may then still have to queue. */
+  BACKOFF = 2,
+  /** PERSON - A person's answer. */
+  PERSON = 3,
+  /** CHILDREN - Its children. */
+  CHILDREN = 4,
+  UNRECOGNIZED = -1,
+}
+
+/** Why one node waits for another. */
+export enum EdgeKind {
+  /** UNSPECIFIED - Not a kind. */
+  UNSPECIFIED = 0,
+  /** DECLARED - The graph says so, in `edges` or `depends_on`. */
+  DECLARED = 1,
+  /** IMPLIED - An expression of the target names the source. */
+  IMPLIED = 2,
+  /** SEQUENCE - Their parent made the target once the source had settled, as a loop or an agent does. */
+  SEQUENCE = 3,
+  UNRECOGNIZED = -1,
+}
+
+/** What became of an edge. */
+export enum EdgeState {
+  /** UNSPECIFIED - Its target's turn has not come, or was decided without evaluating this edge's condition. */
+  UNSPECIFIED = 0,
+  /** TAKEN - It let its target go on. */
+  TAKEN = 1,
+  /** NOT_TAKEN - Its source ended in another way, its condition was false, or the output that it brings is missing. */
+  NOT_TAKEN = 2,
+  UNRECOGNIZED = -1,
+}
+
+/** How a parent makes its children. */
+export enum Expansion {
+  /** UNSPECIFIED - They have no parent: ExtendGraph sent them. */
+  UNSPECIFIED = 0,
+  /** ITEMS - One for each item of `for_each`. */
+  ITEMS = 1,
+  /** ITERATIONS - One after another, for `until`. */
+  ITERATIONS = 2,
+  /** GRAPH - The nodes of a sub-graph. */
+  GRAPH = 3,
+  /** AGENT - An agent's turns and calls. */
+  AGENT = 4,
+  UNRECOGNIZED = -1,
+}
+
 /** The ways to fail that the engine treats differently. */
 export enum ErrorKind {
-  /** UNSPECIFIED - Not a kind. Events that were stored in format 1 have none. */
+  /** UNSPECIFIED - Not a kind. */
   UNSPECIFIED = 0,
   /** FAILED - Any failure that has no kind of its own. */
   FAILED = 1,
@@ -31,6 +125,8 @@ export enum ErrorKind {
   NOT_STARTED = 8,
   /** EXHAUSTED - A loop or an agent has used all of its iterations or turns. */
   EXHAUSTED = 9,
+  /** CANCELLED - The node, or the run, was cancelled. */
+  CANCELLED = 10,
   UNRECOGNIZED = -1,
 }
 
@@ -115,6 +211,56 @@ export interface WorkflowEvent {
     /** A node could start, but for a worker, a concurrency key or a rate. */
     { $case: "nodeQueued"; value: NodeQueued }
     | undefined;
+  /** Where this event leaves its node or, if it has no `node_id`, the run. */
+  status:
+    | //
+    /** The node's. */
+    { $case: "nodeStatus"; value: NodeStatus }
+    | //
+    /** The run's. */
+    { $case: "runStatus"; value: RunStatus }
+    | undefined;
+  /** What the node waits for, if this event leaves it waiting. */
+  wait:
+    | Wait
+    | undefined;
+  /**
+   * On a node's first event after its turn has come: what became of each edge into it, in the order
+   * in which the log listed them. They hold until a NodeReset. A cancel decides no edge.
+   */
+  edgeStates: EdgeState[];
+}
+
+/** What a waiting node waits for. */
+export interface Wait {
+  /** Who or what ends it. */
+  kind: WaitKind;
+  /** What that must name in order to end it, such as an `approval_id`; empty if it needs nothing. */
+  key: string;
+  /** When it ends by itself; 0 is never. */
+  dueUnixMicros: number;
+}
+
+/**
+ * An edge between two nodes of a run, at any depth.
+ *
+ * Events list edges as a JSON array, which can be stored apart when it is large. Each member is an
+ * object with `source` and `target` and, where they are not the defaults, `kind` ("implied" or
+ * "sequence"), `on` ("failed" or "rejected") and `condition`.
+ */
+export interface RunEdge {
+  /** The node that goes first. */
+  source: string;
+  /** The node that waits. */
+  target: string;
+  /** Where it comes from. */
+  kind: EdgeKind;
+  /** How the source of a declared edge must end. */
+  on: Outcome;
+  /** The text of its condition; empty if it has none. */
+  condition: string;
+  /** What became of it. */
+  state: EdgeState;
 }
 
 /** Consecutive events of one run, as the log stores them. */
@@ -136,6 +282,8 @@ export interface Error {
   message: string;
   /** What the engine goes by. A handler can choose any reason, but not the kind. */
   kind: ErrorKind;
+  /** If it is that of a parent or a run: the node in which it began. */
+  originNode: string;
 }
 
 /** Stands in for a JSON value of more than 256 KiB. ReadOutput streams the value. */
@@ -156,6 +304,10 @@ export interface WorkflowStarted {
   nodeCount: number;
   /** A secret in the graph or its input is shown as "***". Nodes get them as they were sent. */
   masked: boolean;
+  /** All the edges between those nodes, as RunEdge describes, unless `stored_edges` is set. */
+  edgesJson: string;
+  /** The same, if they are many. */
+  storedEdges: StoredValue | undefined;
 }
 
 export interface WorkflowStarted_LabelsEntry {
@@ -232,6 +384,16 @@ export interface NodeRetrying {
   dueUnixMicros: number;
   /** Whether this failure used up one of the node's `retry`. */
   counted: boolean;
+  /** What the attempt left, unless `stored_output` is set. */
+  outputJson: string;
+  /** What it left, if that is large. */
+  storedOutput:
+    | StoredValue
+    | undefined;
+  /** Where its handler raised, if it did. */
+  traceback: string;
+  /** A secret in any of these is shown as "***". */
+  masked: boolean;
 }
 
 /** The node failed, and has no attempt left that could help. */
@@ -250,6 +412,8 @@ export interface NodeFailed {
   metadataJson: string;
   /** As in NodeCompleted, for the error too. */
   masked: boolean;
+  /** Where its handler raised, if it did. */
+  traceback: string;
 }
 
 /** The node will not run. */
@@ -402,6 +566,16 @@ export interface GraphExtended {
   author: string;
   /** As in WorkflowStarted. */
   masked: boolean;
+  /** All the edges into `nodes`, as in WorkflowStarted. A source may be in the next event. */
+  edgesJson: string;
+  /** The same, if they are many. */
+  storedEdges:
+    | StoredValue
+    | undefined;
+  /** What kind of children they are. */
+  expansion: Expansion;
+  /** How many of them may be under way at once; 0 is all. */
+  maxParallel: number;
 }
 
 /** A node that was added to a run. */
@@ -425,7 +599,17 @@ export interface Usage {
 }
 
 function createBaseWorkflowEvent(): WorkflowEvent {
-  return { runId: "", sequence: 0, timeUnixMicros: 0, nodeId: "", attempt: 0, kind: undefined };
+  return {
+    runId: "",
+    sequence: 0,
+    timeUnixMicros: 0,
+    nodeId: "",
+    attempt: 0,
+    kind: undefined,
+    status: undefined,
+    wait: undefined,
+    edgeStates: [],
+  };
 }
 
 export const WorkflowEvent: MessageFns<WorkflowEvent> = {
@@ -512,6 +696,24 @@ export const WorkflowEvent: MessageFns<WorkflowEvent> = {
       case "nodeQueued":
         NodeQueued.encode(message.kind.value, writer.uint32(218).fork()).join();
         break;
+    }
+    switch (message.status?.$case) {
+      case "nodeStatus":
+        writer.uint32(224).int32(message.status.value);
+        break;
+      case "runStatus":
+        writer.uint32(232).int32(message.status.value);
+        break;
+    }
+    if (message.wait !== undefined) {
+      Wait.encode(message.wait, writer.uint32(242).fork()).join();
+    }
+    if (message.edgeStates.length !== 0) {
+      writer.uint32(250).fork();
+      for (const v of message.edgeStates) {
+        writer.int32(v);
+      }
+      writer.join();
     }
     return writer;
   },
@@ -751,6 +953,48 @@ export const WorkflowEvent: MessageFns<WorkflowEvent> = {
             message.kind = { $case: "nodeQueued", value: NodeQueued.decode(reader, reader.uint32()) };
             continue;
           }
+          case 28: {
+            if (tag !== 224) {
+              break;
+            }
+
+            message.status = { $case: "nodeStatus", value: reader.int32() as any };
+            continue;
+          }
+          case 29: {
+            if (tag !== 232) {
+              break;
+            }
+
+            message.status = { $case: "runStatus", value: reader.int32() as any };
+            continue;
+          }
+          case 30: {
+            if (tag !== 242) {
+              break;
+            }
+
+            message.wait = Wait.decode(reader, reader.uint32());
+            continue;
+          }
+          case 31: {
+            if (tag === 248) {
+              message.edgeStates.push(reader.int32() as any);
+
+              continue;
+            }
+
+            if (tag === 250) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.edgeStates.push(reader.int32() as any);
+              }
+
+              continue;
+            }
+
+            break;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -910,6 +1154,216 @@ export const WorkflowEvent: MessageFns<WorkflowEvent> = {
         break;
       }
     }
+    switch (object.status?.$case) {
+      case "nodeStatus": {
+        if (object.status?.value !== undefined && object.status?.value !== null) {
+          message.status = { $case: "nodeStatus", value: object.status.value };
+        }
+        break;
+      }
+      case "runStatus": {
+        if (object.status?.value !== undefined && object.status?.value !== null) {
+          message.status = { $case: "runStatus", value: object.status.value };
+        }
+        break;
+      }
+    }
+    message.wait = (object.wait !== undefined && object.wait !== null) ? Wait.fromPartial(object.wait) : undefined;
+    message.edgeStates = object.edgeStates?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBaseWait(): Wait {
+  return { kind: 0, key: "", dueUnixMicros: 0 };
+}
+
+export const Wait: MessageFns<Wait> = {
+  encode(message: Wait, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.kind !== 0) {
+      writer.uint32(8).int32(message.kind);
+    }
+    if (message.key !== "") {
+      writer.uint32(18).string(message.key);
+    }
+    if (message.dueUnixMicros !== 0) {
+      writer.uint32(24).int64(message.dueUnixMicros);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Wait {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseWait();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.kind = reader.int32() as any;
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.dueUnixMicros = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Wait>): Wait {
+    return Wait.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Wait>): Wait {
+    const message = createBaseWait();
+    message.kind = object.kind ?? 0;
+    message.key = object.key ?? "";
+    message.dueUnixMicros = object.dueUnixMicros ?? 0;
+    return message;
+  },
+};
+
+function createBaseRunEdge(): RunEdge {
+  return { source: "", target: "", kind: 0, on: 0, condition: "", state: 0 };
+}
+
+export const RunEdge: MessageFns<RunEdge> = {
+  encode(message: RunEdge, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.source !== "") {
+      writer.uint32(10).string(message.source);
+    }
+    if (message.target !== "") {
+      writer.uint32(18).string(message.target);
+    }
+    if (message.kind !== 0) {
+      writer.uint32(24).int32(message.kind);
+    }
+    if (message.on !== 0) {
+      writer.uint32(32).int32(message.on);
+    }
+    if (message.condition !== "") {
+      writer.uint32(42).string(message.condition);
+    }
+    if (message.state !== 0) {
+      writer.uint32(48).int32(message.state);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RunEdge {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRunEdge();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.source = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.target = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.kind = reader.int32() as any;
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.on = reader.int32() as any;
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.condition = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.state = reader.int32() as any;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RunEdge>): RunEdge {
+    return RunEdge.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RunEdge>): RunEdge {
+    const message = createBaseRunEdge();
+    message.source = object.source ?? "";
+    message.target = object.target ?? "";
+    message.kind = object.kind ?? 0;
+    message.on = object.on ?? 0;
+    message.condition = object.condition ?? "";
+    message.state = object.state ?? 0;
     return message;
   },
 };
@@ -970,7 +1424,7 @@ export const EventBatch: MessageFns<EventBatch> = {
 };
 
 function createBaseError(): Error {
-  return { reason: "", message: "", kind: 0 };
+  return { reason: "", message: "", kind: 0, originNode: "" };
 }
 
 export const Error: MessageFns<Error> = {
@@ -983,6 +1437,9 @@ export const Error: MessageFns<Error> = {
     }
     if (message.kind !== 0) {
       writer.uint32(24).int32(message.kind);
+    }
+    if (message.originNode !== "") {
+      writer.uint32(34).string(message.originNode);
     }
     return writer;
   },
@@ -1024,6 +1481,14 @@ export const Error: MessageFns<Error> = {
             message.kind = reader.int32() as any;
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.originNode = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1044,6 +1509,7 @@ export const Error: MessageFns<Error> = {
     message.reason = object.reason ?? "";
     message.message = object.message ?? "";
     message.kind = object.kind ?? 0;
+    message.originNode = object.originNode ?? "";
     return message;
   },
 };
@@ -1116,7 +1582,7 @@ export const StoredValue: MessageFns<StoredValue> = {
 };
 
 function createBaseWorkflowStarted(): WorkflowStarted {
-  return { name: "", labels: new Map(), nodeCount: 0, masked: false };
+  return { name: "", labels: new Map(), nodeCount: 0, masked: false, edgesJson: "", storedEdges: undefined };
 }
 
 export const WorkflowStarted: MessageFns<WorkflowStarted> = {
@@ -1132,6 +1598,12 @@ export const WorkflowStarted: MessageFns<WorkflowStarted> = {
     }
     if (message.masked !== false) {
       writer.uint32(32).bool(message.masked);
+    }
+    if (message.edgesJson !== "") {
+      writer.uint32(42).string(message.edgesJson);
+    }
+    if (message.storedEdges !== undefined) {
+      StoredValue.encode(message.storedEdges, writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -1184,6 +1656,22 @@ export const WorkflowStarted: MessageFns<WorkflowStarted> = {
             message.masked = reader.bool();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.edgesJson = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.storedEdges = StoredValue.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1213,6 +1701,10 @@ export const WorkflowStarted: MessageFns<WorkflowStarted> = {
     })();
     message.nodeCount = object.nodeCount ?? 0;
     message.masked = object.masked ?? false;
+    message.edgesJson = object.edgesJson ?? "";
+    message.storedEdges = (object.storedEdges !== undefined && object.storedEdges !== null)
+      ? StoredValue.fromPartial(object.storedEdges)
+      : undefined;
     return message;
   },
 };
@@ -1692,7 +2184,15 @@ export const NodeCompleted: MessageFns<NodeCompleted> = {
 };
 
 function createBaseNodeRetrying(): NodeRetrying {
-  return { error: undefined, dueUnixMicros: 0, counted: false };
+  return {
+    error: undefined,
+    dueUnixMicros: 0,
+    counted: false,
+    outputJson: "",
+    storedOutput: undefined,
+    traceback: "",
+    masked: false,
+  };
 }
 
 export const NodeRetrying: MessageFns<NodeRetrying> = {
@@ -1705,6 +2205,18 @@ export const NodeRetrying: MessageFns<NodeRetrying> = {
     }
     if (message.counted !== false) {
       writer.uint32(24).bool(message.counted);
+    }
+    if (message.outputJson !== "") {
+      writer.uint32(34).string(message.outputJson);
+    }
+    if (message.storedOutput !== undefined) {
+      StoredValue.encode(message.storedOutput, writer.uint32(42).fork()).join();
+    }
+    if (message.traceback !== "") {
+      writer.uint32(50).string(message.traceback);
+    }
+    if (message.masked !== false) {
+      writer.uint32(56).bool(message.masked);
     }
     return writer;
   },
@@ -1746,6 +2258,38 @@ export const NodeRetrying: MessageFns<NodeRetrying> = {
             message.counted = reader.bool();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.outputJson = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.storedOutput = StoredValue.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.traceback = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.masked = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1766,12 +2310,18 @@ export const NodeRetrying: MessageFns<NodeRetrying> = {
     message.error = (object.error !== undefined && object.error !== null) ? Error.fromPartial(object.error) : undefined;
     message.dueUnixMicros = object.dueUnixMicros ?? 0;
     message.counted = object.counted ?? false;
+    message.outputJson = object.outputJson ?? "";
+    message.storedOutput = (object.storedOutput !== undefined && object.storedOutput !== null)
+      ? StoredValue.fromPartial(object.storedOutput)
+      : undefined;
+    message.traceback = object.traceback ?? "";
+    message.masked = object.masked ?? false;
     return message;
   },
 };
 
 function createBaseNodeFailed(): NodeFailed {
-  return { error: undefined, outputJson: "", storedOutput: undefined, metadataJson: "", masked: false };
+  return { error: undefined, outputJson: "", storedOutput: undefined, metadataJson: "", masked: false, traceback: "" };
 }
 
 export const NodeFailed: MessageFns<NodeFailed> = {
@@ -1790,6 +2340,9 @@ export const NodeFailed: MessageFns<NodeFailed> = {
     }
     if (message.masked !== false) {
       writer.uint32(40).bool(message.masked);
+    }
+    if (message.traceback !== "") {
+      writer.uint32(50).string(message.traceback);
     }
     return writer;
   },
@@ -1847,6 +2400,14 @@ export const NodeFailed: MessageFns<NodeFailed> = {
             message.masked = reader.bool();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.traceback = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1871,6 +2432,7 @@ export const NodeFailed: MessageFns<NodeFailed> = {
       : undefined;
     message.metadataJson = object.metadataJson ?? "";
     message.masked = object.masked ?? false;
+    message.traceback = object.traceback ?? "";
     return message;
   },
 };
@@ -2840,7 +3402,17 @@ export const NodeReset: MessageFns<NodeReset> = {
 };
 
 function createBaseGraphExtended(): GraphExtended {
-  return { nodes: [], storedDefinition: undefined, closes: false, author: "", masked: false };
+  return {
+    nodes: [],
+    storedDefinition: undefined,
+    closes: false,
+    author: "",
+    masked: false,
+    edgesJson: "",
+    storedEdges: undefined,
+    expansion: 0,
+    maxParallel: 0,
+  };
 }
 
 export const GraphExtended: MessageFns<GraphExtended> = {
@@ -2859,6 +3431,18 @@ export const GraphExtended: MessageFns<GraphExtended> = {
     }
     if (message.masked !== false) {
       writer.uint32(48).bool(message.masked);
+    }
+    if (message.edgesJson !== "") {
+      writer.uint32(58).string(message.edgesJson);
+    }
+    if (message.storedEdges !== undefined) {
+      StoredValue.encode(message.storedEdges, writer.uint32(66).fork()).join();
+    }
+    if (message.expansion !== 0) {
+      writer.uint32(72).int32(message.expansion);
+    }
+    if (message.maxParallel !== 0) {
+      writer.uint32(80).uint32(message.maxParallel);
     }
     return writer;
   },
@@ -2916,6 +3500,38 @@ export const GraphExtended: MessageFns<GraphExtended> = {
             message.masked = reader.bool();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.edgesJson = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.storedEdges = StoredValue.decode(reader, reader.uint32());
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.expansion = reader.int32() as any;
+            continue;
+          }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.maxParallel = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2940,6 +3556,12 @@ export const GraphExtended: MessageFns<GraphExtended> = {
     message.closes = object.closes ?? false;
     message.author = object.author ?? "";
     message.masked = object.masked ?? false;
+    message.edgesJson = object.edgesJson ?? "";
+    message.storedEdges = (object.storedEdges !== undefined && object.storedEdges !== null)
+      ? StoredValue.fromPartial(object.storedEdges)
+      : undefined;
+    message.expansion = object.expansion ?? 0;
+    message.maxParallel = object.maxParallel ?? 0;
     return message;
   },
 };

@@ -245,6 +245,8 @@ export interface Failure {
   permanent: boolean;
   /** The least time to wait for the next attempt. */
   retryAfterMs: number;
+  /** Where the handler raised, in its language's usual form; empty if it did not. */
+  traceback: string;
   /** Always set it, and never let a handler choose it. */
   cause: FailureCause;
 }
@@ -1481,7 +1483,7 @@ export const Result: MessageFns<Result> = {
 };
 
 function createBaseFailure(): Failure {
-  return { reason: "", message: "", permanent: false, retryAfterMs: 0, cause: 0 };
+  return { reason: "", message: "", permanent: false, retryAfterMs: 0, traceback: "", cause: 0 };
 }
 
 export const Failure: MessageFns<Failure> = {
@@ -1497,6 +1499,9 @@ export const Failure: MessageFns<Failure> = {
     }
     if (message.retryAfterMs !== 0) {
       writer.uint32(33).double(message.retryAfterMs);
+    }
+    if (message.traceback !== "") {
+      writer.uint32(50).string(message.traceback);
     }
     if (message.cause !== 0) {
       writer.uint32(40).int32(message.cause);
@@ -1549,6 +1554,14 @@ export const Failure: MessageFns<Failure> = {
             message.retryAfterMs = reader.double();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.traceback = reader.string();
+            continue;
+          }
           case 5: {
             if (tag !== 40) {
               break;
@@ -1578,6 +1591,7 @@ export const Failure: MessageFns<Failure> = {
     message.message = object.message ?? "";
     message.permanent = object.permanent ?? false;
     message.retryAfterMs = object.retryAfterMs ?? 0;
+    message.traceback = object.traceback ?? "";
     message.cause = object.cause ?? 0;
     return message;
   },
