@@ -1,6 +1,6 @@
 """What the runtime would hand to a store, in few words."""
 
-from dagwire.v1.events_pb2 import WorkflowEvent
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_TIMER, WorkflowEvent
 from dagwire_server.store.limiter import LimitRequest
 from dagwire_server.store.log import Append, IdempotencyRecord, LogEntry, RunRecord
 
@@ -26,7 +26,12 @@ def bare(run_id, **fields):
 
 
 def question(node_id, *approvers):
-    return WorkflowEvent(node_id=node_id, human_approval_request={"approvers": approvers})
+    wait, request = {"kind": WAIT_KIND_PERSON, "key": "id"}, {"approvers": approvers}
+    return WorkflowEvent(node_id=node_id, wait=wait, human_approval_request=request)
+
+
+def timer(node_id, due):
+    return WorkflowEvent(node_id=node_id, wait={"kind": WAIT_KIND_TIMER, "due_unix_micros": due})
 
 
 def ticket(run_id, *node_ids, limit=0, interval=0, priority=0):

@@ -35,7 +35,7 @@ async def source(tmp_path):
     for namespace in NAMESPACES:
         store = await joined(database, namespace)
         first = append("a", request_id=AWKWARD, name=namespace, team=AWKWARD)
-        first.values, first.approvals = {"v": b"\0"}, {"x": question("x", "ann")}
+        first.values, first.waits = {"v": b"\0"}, {"x": question("x", "ann")}
         await commit(store, first, ended("b"), ended("expired"))
         await store.delete_runs(["expired"], NO_RECEIPT, expired=True)
         await store.admit([ticket("a", "x", limit=1, interval=1)], 1)
@@ -45,6 +45,7 @@ async def source(tmp_path):
         )
         await store.metadata_store.save_node_types({"type": b"definition"})
         await store.metadata_store.write_cached(b"key", b"output", b"", 1, 9)
+    query(path, "UPDATE runs SET format = 1 WHERE run_id = 'b'")
     contents = await read_everything(database)
     await database.close()
     return path, contents
@@ -57,6 +58,7 @@ async def read_everything(database):
         found += await asyncio.gather(
             store.head(),
             store.horizon(),
+            store.outdated_runs(9),
             store.read_all(0),
             store.read_plan("a"),
             store.read_value("a", "v"),

@@ -16,6 +16,7 @@ from tests.store.appends import (
     joined,
     question,
     ticket,
+    timer,
 )
 
 
@@ -124,8 +125,8 @@ async def test_many_small_entries_are_all_reached_page_by_page(store):
 
 async def test_the_inbox_is_listed_by_run_and_by_approver(store):
     first, second = append("a", name="A"), append("b", name="B")
-    first.approvals = {"x": question("x", "ann", "bob"), "y": question("y"), "z": question("z")}
-    second.approvals = {"w": question("w", "bob")}
+    first.waits = {"x": question("x", "ann", "bob"), "y": question("y"), "z": question("z")}
+    second.waits = {"w": question("w", "bob"), "t": timer("t", 5)}
     await commit(store, first, second)
 
     async def listed(run_id="", approver="", after=("", ""), limit=9):
@@ -136,7 +137,7 @@ async def test_the_inbox_is_listed_by_run_and_by_approver(store):
     assert await listed(approver="ann") == "Ax Ay Az"
     assert await listed(approver="bob", after=("a", "x"), limit=2) == "Ay Az+"
     again = append("a", 3, name="A")
-    again.approvals = {"x": question("x", "cy"), "y": None}
+    again.waits = {"x": question("x", "cy"), "y": None}
     await commit(store, again)
     assert [await listed(approver=name) for name in ("ann", "cy")] == ["Az", "Ax Az"]
 

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from dagwire_server.store.metadata import MetadataStore
 
 
+RUN_FORMAT = 2
+"""The format in which this server writes a run's log. Each stored run records its own."""
+
+
 class StoreError(Exception):
     """The database failed. If it was writing, the write may or may not have landed."""
 
@@ -177,7 +181,7 @@ class Store(Protocol):
     async def list_approvals(
         self, run_id: str, approver: str, after: tuple[str, str], limit: int
     ) -> tuple[list[tuple[str, WorkflowEvent]], bool]:
-        """Requests with their graphs' names, by run and node id; and whether more may follow."""
+        """The waits for a person, with their graphs' names, by run and node id; and `more`."""
 
     async def ended_runs(self, before_time: int, after_id: str, limit: int) -> list[str]:
         """Oldest first."""
@@ -188,6 +192,15 @@ class Store(Protocol):
         """Unless the receipt's request id is taken. Gives the receipt that holds it.
 
         A run that another replica has just retried is spared; unless `expired`, by WrongStateError.
+        """
+
+    async def outdated_runs(self, limit: int) -> list[str]:
+        """Some of the runs whose format is earlier than RUN_FORMAT. It reads no other run."""
+
+    async def upgrade_runs(self, runs: Sequence[UpgradedRun]) -> None:
+        """Rewrite the runs and give them RUN_FORMAT, in one transaction.
+
+        A run that is gone, or that another replica has upgraded meanwhile, is left alone.
         """
 
     async def find_receipt(self, request_id: str) -> IdempotencyRecord | None: ...

@@ -67,12 +67,12 @@ async def test_looking_for_due_runs_reads_no_others(replica, postgres_url):
     store = await replica()
     await commit(store, append("due", wake=1))
     fill = """
-        INSERT INTO runs SELECT n, '', '{}', 1, 1, 1, 0, (ARRAY[NULL, 0, 9])[n % 3 + 1], 1
+        INSERT INTO runs SELECT n, '', '{}', 1, 1, 1, 0, (ARRAY[NULL, 0, 9])[n % 3 + 1], 1, 2
         FROM generate_series(1, 30000) AS n
     """
     query(postgres_url, fill)
     assert await store.due_runs(1, ()) == ["due"]
     explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {postgres_store._DUE}"
-    ((report,),) = await store._sql.rows(explain, 1, 1, [])
+    ((report,),) = await store._sql.rows(explain, 1, 2, [])
     plan = json.loads(report)[0]["Plan"]
     assert plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] < 20

@@ -7,7 +7,6 @@ from dagwire_server.store.log import Append, IdempotencyRecord, Outcome, StoreEr
 from dagwire_server.store.postgres.cluster import lease_lost
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.pool import RejectedError
-from dagwire_server.store.postgres.schemas import MIGRATIONS
 from dagwire_server.store.postgres.statement import AppendStatement
 from dagwire_server.store.sql.rows import FIND_POSITION
 
@@ -73,7 +72,7 @@ class LogWriter:
         return await self._send(appends[:half]) + await self._send(appends[half:])
 
     async def _commit(self, appends: Sequence[Append]) -> list[Outcome]:
-        statement = AppendStatement(appends, self.replica, self._fence, len(MIGRATIONS))
+        statement = AppendStatement(appends, self.replica, self._fence)
         ((has_lease, base, refused, winners),) = await self._sql.rows(
             statement.text, *statement.arguments
         )

@@ -7,16 +7,17 @@ from nacl.public import PrivateKey
 
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
+from dagwire_server.store.log import RUN_FORMAT
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Hint
 from dagwire_server.store.postgres.messages import Post
-from dagwire_server.store.postgres.schemas import MIGRATIONS
 
 _NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"
 _LEAVE = "DELETE FROM ns.leases WHERE replica = $1"
 _JOIN = f"""
     WITH recovered AS ({_NOTE_RECOVERY}), left_behind AS ({_LEAVE})
-    INSERT INTO ns.leases (duration, public_key) VALUES ($2, $3) RETURNING replica
+    INSERT INTO ns.leases (duration, public_key, format) VALUES ($2, $3, {RUN_FORMAT})
+    RETURNING replica
 """
 # A lease that is locked has an append under way, and is ended by a later renewal.
 _RENEW = f"""
@@ -51,7 +52,7 @@ _CLAIM = f"""
     WITH lease AS (SELECT FROM ns.leases WHERE replica = $2),
     seen AS (SELECT owner, format, {_HOLDER} AS holder FROM ns.runs WHERE run_id = $1),
     won AS (
-        UPDATE ns.runs SET owner = $2, wake_time = 0, format = $3
+        UPDATE ns.runs SET owner = $2, wake_time = 0
         WHERE run_id = $1 AND owner = (SELECT owner FROM seen) AND format <= $3
             AND {_HOLDER} IS NULL AND EXISTS (TABLE lease)
         RETURNING owner
@@ -95,7 +96,7 @@ class PostgresCluster:
 
     async def claim(self, run_id: str) -> int | None:
         while True:
-            rows = await self._sql.rows(_CLAIM, run_id, self.replica, len(MIGRATIONS))
+            rows = await self._sql.rows(_CLAIM, run_id, self.replica, RUN_FORMAT)
             ((has_lease, run_format, owner),) = rows
             if not has_lease:
                 raise lease_lost()
@@ -103,7 +104,7 @@ class PostgresCluster:
                 return None
             if owner:
                 return int(owner)
-            if run_format > len(MIGRATIONS):
+            if run_format > RUN_FORMAT:
                 raise UnavailableError("the run was written by a later Dagwire than this replica")
 
     async def changes(self, after_position: int) -> tuple[int, set[str]]:

@@ -31,7 +31,7 @@ _READ = """
 """
 _SAVE = f"""
     WITH saved AS (
-        INSERT INTO ns.gates
+        INSERT INTO ns.gates (key, last_time, next_time, waiter, waiter_priority, waiter_until)
         SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[],
             $6::bigint[])
         ON CONFLICT (key) DO UPDATE SET last_time = excluded.last_time,
@@ -43,7 +43,8 @@ _SAVE = f"""
             SELECT key FROM ns.gates WHERE greatest(next_time, waiter_until) < $7 AND key != ALL($1)
             LIMIT {_DROPPED_AT_ONCE} FOR UPDATE SKIP LOCKED))
     )
-    INSERT INTO ns.holders SELECT * FROM unnest($8::text[], $9::text[], $10::bytea[])
+    INSERT INTO ns.holders (run_id, node_id, key)
+    SELECT * FROM unnest($8::text[], $9::text[], $10::bytea[])
     ON CONFLICT (run_id, hashtextextended(node_id, 0)) DO UPDATE SET key = excluded.key
 """
 

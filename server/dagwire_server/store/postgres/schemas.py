@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.postgres.pool import Connection
-from dagwire_server.store.sql.formats import missing_migrations, read_migrations
+from dagwire_server.store.sql.migrations import missing_migrations, read_migrations
 
 MIGRATIONS = read_migrations(Path(__file__).with_name("migrations"))
 _OLDEST_VERSION = 13
@@ -46,6 +46,5 @@ async def prepare_schema(connection: Connection, schema: str, store: str) -> Non
     version = await connection.fetchval(f"SELECT version FROM {schema}.format")
     for number, migration in missing_migrations(MIGRATIONS, version, store):
         await connection.execute(
-            f"SET LOCAL search_path = {schema}; {migration}\nUPDATE format SET version = {number};"
-            f"ALTER TABLE runs ALTER format SET DEFAULT {number}"
+            f"SET LOCAL search_path = {schema}; {migration}\nUPDATE format SET version = {number}"
         )

@@ -12,9 +12,16 @@ from typing import Any
 
 from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
 from dagwire_server.base.values import encode
-from dagwire_server.store.log import Append, RunRecord
+from dagwire_server.store.log import RUN_FORMAT, Append, RunRecord
 from dagwire_server.store.sql.dialect import Row
-from dagwire_server.store.sql.rows import RUN_COLUMNS, inbox_rows, run_row, tag_rows
+from dagwire_server.store.sql.rows import (
+    LOG_COLUMNS,
+    RUN_COLUMNS,
+    WAIT_TABLES,
+    run_row,
+    tag_rows,
+    wait_rows,
+)
 
 _INPUTS = {
     "requests": "run_id text, makes_run bool, request_id text, fingerprint bytea, subject text",
@@ -23,9 +30,9 @@ _INPUTS = {
     "start_time int8, end_time int8, wake_time int8, owner int8, format int8, types text",
     "tagged": "tag int8, run_id text",
     "large": "run_id text, value_id text, body bytea",
-    "inbox": "run_id text, node_id text",
-    "questions": "run_id text, node_id text, event bytea",
-    "askees": "approver text, run_id text, node_id text",
+    "changed_waits": "run_id text, node_id text",
+    "new_waits": "run_id text, node_id text, kind int8, key text, due int8, event bytea",
+    "new_approvers": "approver text, run_id text, node_id text",
     "releasing": "run_id text, node_id text",
 }
 # `IS TRUE` makes it a look-up in a hash table. As a join it would be a loop within a loop.
@@ -42,7 +49,7 @@ _PERMITTED = """
 _CLAIM = f"""
     permitted AS ({_PERMITTED}),
     claimed AS (
-        INSERT INTO ns.receipts
+        INSERT INTO ns.receipts (request_id, fingerprint, subject)
         SELECT DISTINCT ON (request_id) request_id, fingerprint, subject FROM requests
         WHERE (run_id IN (TABLE permitted)) IS TRUE ORDER BY request_id, ordinality
         ON CONFLICT (request_id) DO UPDATE SET subject = receipts.subject
@@ -66,7 +73,7 @@ _LOG = f"""
         RETURNING position - span.places AS base
     ),
     logged AS (
-        INSERT INTO ns.log
+        INSERT INTO ns.log ({LOG_COLUMNS})
         SELECT (TABLE moved) + place, run_id, first, last, ends_run, body FROM landing
     )
 """
@@ -75,30 +82,33 @@ _SET_RECORD = ", ".join(
     f"{column} = CASE excluded.status WHEN 0 THEN runs.{column} ELSE excluded.{column} END"
     for column in RUN_COLUMNS.split(", ")[1:]
 )
-_TAKE_OUT = f"""
+_DELETE_WAITS = f"""
     DELETE FROM ns.{{0}} WHERE ctid = ANY(ARRAY(
         SELECT unnest(ARRAY(
-            SELECT ctid FROM ns.{{0}} WHERE run_id = inbox.run_id AND node_id = inbox.node_id))
-        FROM inbox WHERE {_LANDS}))
+            SELECT ctid FROM ns.{{0}} WHERE run_id = wait.run_id AND node_id = wait.node_id))
+        FROM changed_waits AS wait WHERE {_LANDS}))
 """
+
+
+def _insert(table: str, columns: str, source: str) -> str:
+    return f"INSERT INTO ns.{table} ({columns}) SELECT {columns} FROM {source} WHERE {_LANDS}"
+
+
 _WRITES = {
     "records": [
-        f"""INSERT INTO ns.runs SELECT {RUN_COLUMNS}, owner, format, types FROM records
-        WHERE {_LANDS} ON CONFLICT (run_id) DO UPDATE SET {_SET_RECORD},
+        f"""{_insert("runs", f"{RUN_COLUMNS}, owner, format, types", "records")}
+        ON CONFLICT (run_id) DO UPDATE SET {_SET_RECORD},
             owner = excluded.owner, types = coalesce(excluded.types, runs.types)"""
     ],
-    "tagged": [f"INSERT INTO ns.tags SELECT tag, run_id FROM tagged WHERE {_LANDS}"],
+    "tagged": [_insert("tags", "tag, run_id", "tagged")],
     "large": [
-        f"""INSERT INTO ns.large_values SELECT run_id, value_id, body FROM large WHERE {_LANDS}
-        ON CONFLICT DO NOTHING"""
+        f"{_insert('large_values', 'run_id, value_id, body', 'large')} ON CONFLICT DO NOTHING"
     ],
-    "inbox": [_TAKE_OUT.format("approvals"), _TAKE_OUT.format("approvers")],
-    "questions": [
-        f"INSERT INTO ns.approvals SELECT run_id, node_id, event FROM questions WHERE {_LANDS}"
-    ],
-    "askees": [
-        f"INSERT INTO ns.approvers SELECT approver, run_id, node_id FROM askees WHERE {_LANDS}"
-    ],
+    "changed_waits": [_DELETE_WAITS.format(table) for table in WAIT_TABLES],
+    **{
+        f"new_{table}": [_insert(table, columns, f"new_{table}")]
+        for table, columns in WAIT_TABLES.items()
+    },
     "releasing": [
         f"""DELETE FROM ns.holders WHERE ctid = ANY(ARRAY(
             SELECT (SELECT ctid FROM ns.holders WHERE run_id = releasing.run_id
@@ -122,13 +132,13 @@ class AppendStatement:
     that it refused, and the receipts that beat theirs. It has only the parts that it needs.
     """
 
-    def __init__(self, appends: Sequence[Append], replica: int, fence: int, format: int) -> None:
+    def __init__(self, appends: Sequence[Append], replica: int, fence: int) -> None:
         self.places: list[int] = []
         """Of each append's first entry."""
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
         for append in appends:
             self._add_log(append)
-            self._add_state(append, replica, format)
+            self._add_state(append, replica)
         used = tuple(name for name in _INPUTS if name == "entries" or self._rows[name])
         self.text = _text(used)
         old = [append.run_id for append in appends if not append.plan]
@@ -151,18 +161,17 @@ class AppendStatement:
             log.append((len(log) + 1, run_id, *sequences, entry.ends_run, entry.events))
         self._rows["large"] += [(run_id, *value) for value in append.values.items()]
 
-    def _add_state(self, append: Append, replica: int, format: int) -> None:
+    def _add_state(self, append: Append, replica: int) -> None:
         run_id, rows = append.run_id, self._rows
         if append.record or append.types is not None or append.hands_over:
             record = append.record or RunRecord(run_id, "", {}, RUN_STATUS_UNSPECIFIED, 0, 0, 0, 0)
             types = None if append.types is None else "\n".join(type_lines(append.types))
             owner = 0 if append.hands_over else replica
-            rows["records"].append((*run_row(record), owner, format, types))
+            rows["records"].append((*run_row(record), owner, RUN_FORMAT, types))
         if append.waits:
-            questions, askees = inbox_rows(append)
-            rows["inbox"] += [(run_id, node_id) for node_id in append.waits]
-            rows["questions"] += questions
-            rows["askees"] += askees
+            rows["changed_waits"] += [(run_id, node_id) for node_id in append.waits]
+            for table, added in wait_rows(run_id, append.waits).items():
+                rows[f"new_{table}"] += added
         rows["releasing"] += [(run_id, node_id) for node_id in append.releasing]
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from dagwire_server.store.limiter import LimitGrant, LimitRequest
-from dagwire_server.store.log import Append, Outcome
+from dagwire_server.store.log import RUN_FORMAT, Append, Outcome
 from dagwire_server.store.postgres.append import LogWriter
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.limiter import admit
-from dagwire_server.store.postgres.schemas import MIGRATIONS
 from dagwire_server.store.postgres.statement import type_lines
 from dagwire_server.store.sql.store import SqlStore
 
@@ -49,5 +48,5 @@ class PostgresStore(SqlStore):
         return int((await self._sql.rows("SELECT position FROM ns.head"))[0][0])
 
     async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
-        rows = await self._sql.rows(_DUE, time, len(MIGRATIONS), type_lines(types))
+        rows = await self._sql.rows(_DUE, time, RUN_FORMAT, type_lines(types))
         return [run_id for (run_id,) in rows]

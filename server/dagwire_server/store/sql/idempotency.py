@@ -4,7 +4,10 @@ from dagwire_server.store.log import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 
 FIND_RECEIPT = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"
-_CLAIM = "INSERT INTO ns.receipts VALUES ($1, $2, '') ON CONFLICT DO NOTHING"
+_CLAIM = """
+    INSERT INTO ns.receipts (request_id, fingerprint, subject) VALUES ($1, $2, '')
+    ON CONFLICT DO NOTHING
+"""
 _NOTE_RESULT = "UPDATE ns.receipts SET subject = $2 WHERE request_id = $1"
 
 

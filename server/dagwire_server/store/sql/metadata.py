@@ -8,6 +8,7 @@ from dagwire_server.store.log import IdempotencyRecord
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRecord, TemplateRef
 from dagwire_server.store.sql.dialect import Dialect, Row, Steps, change, select
 from dagwire_server.store.sql.idempotency import once
+from dagwire_server.store.sql.rows import parameters
 
 _IS_WANTED = "name = $1 AND (version = $2 OR $2 = 0) AND document IS NOT NULL"
 _FIND_TEMPLATE = f"""
@@ -24,7 +25,7 @@ _LATEST_OF_EACH = """
     ORDER BY name LIMIT $2
 """
 _NEXT_VERSION = "SELECT coalesce(max(version), 0) + 1 FROM ns.templates WHERE name = $1"
-_ADD_VERSION = "INSERT INTO ns.templates VALUES ($1, $2, $3, $4)"
+_ADD_VERSION = "INSERT INTO ns.templates (name, version, time, document) VALUES ($1, $2, $3, $4)"
 _DELETE_VERSIONS = f"UPDATE ns.templates SET document = NULL WHERE {_IS_WANTED}"
 _ORPHANED_SCHEDULE = """
     SELECT name FROM ns.schedules WHERE template = $1 AND NOT EXISTS (
@@ -32,9 +33,11 @@ _ORPHANED_SCHEDULE = """
         AND schedules.version IN (0, templates.version) AND document IS NOT NULL)
     ORDER BY name LIMIT 1
 """
-_SCHEDULES = f"SELECT {', '.join(ScheduleRecord._fields)} FROM ns.schedules"
-_SAVE_SCHEDULE = """
-    INSERT INTO ns.schedules AS saved VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+_SCHEDULE_COLUMNS = ", ".join(ScheduleRecord._fields)
+_SCHEDULES = f"SELECT {_SCHEDULE_COLUMNS} FROM ns.schedules"
+_SAVE_SCHEDULE = f"""
+    INSERT INTO ns.schedules AS saved ({_SCHEDULE_COLUMNS})
+    VALUES {parameters(ScheduleRecord._fields)}
     ON CONFLICT (name) DO UPDATE SET
         template = excluded.template, version = excluded.version, cron = excluded.cron,
         time_zone = excluded.time_zone, allow_overlap = excluded.allow_overlap,
@@ -50,12 +53,13 @@ _NOTE_FIRING = """
     WHERE name = $5
 """
 _SAVE_NODE_TYPE = """
-    INSERT INTO ns.node_types VALUES ($1, $2)
+    INSERT INTO ns.node_types (name, definition) VALUES ($1, $2)
     ON CONFLICT (name) DO UPDATE SET definition = excluded.definition
 """
 _READ_CACHED = "SELECT output, metadata FROM ns.cache WHERE key = $1 AND time > $2 AND expiry > $3"
 _WRITE_CACHED = """
-    INSERT INTO ns.cache VALUES ($1, $2, $3, $4, $5) ON CONFLICT (key) DO UPDATE SET
+    INSERT INTO ns.cache (key, time, expiry, output, metadata) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (key) DO UPDATE SET
         time = excluded.time, expiry = excluded.expiry,
         output = excluded.output, metadata = excluded.metadata
 """

@@ -1,16 +1,23 @@
 """How runs, and the parts of an append, are laid out in rows."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import msgspec
 
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WorkflowEvent
 from dagwire_server.base.values import decode, encode
 from dagwire_server.store.log import Append, RunRecord
 from dagwire_server.store.sql.dialect import Row
 
 RUN_COLUMNS = "run_id, name, labels, status, node_count, start_time, end_time, wake_time"
+LOG_COLUMNS = "position, run_id, first_sequence, last_sequence, ends_run, body"
+WAIT_TABLES = {
+    "waits": "run_id, node_id, kind, key, due, event",
+    "approvers": "approver, run_id, node_id",
+}
+"""The columns of the tables that `wait_rows` fills."""
 FIND_POSITION = "SELECT position FROM ns.log WHERE run_id = $1 AND last_sequence = $2 AND body = $3"
 
 
@@ -41,16 +48,24 @@ def tag_rows(append: Append) -> list[Row]:
     return [(tag, record.run_id) for tag in tags_of(record.name, record.labels)]
 
 
-def inbox_rows(append: Append) -> tuple[list[Row], list[Row]]:
-    """What it adds to `approvals` and to `approvers`."""
-    approvals: list[Row] = []
-    approvers: list[Row] = []
-    for node_id, event in append.waits.items():
-        if event is not None:
-            approvals.append((append.run_id, node_id, event.SerializeToString()))
+def wait_rows(run_id: str, waits: Mapping[str, WorkflowEvent | None]) -> dict[str, list[Row]]:
+    """The rows of the open waits, for each of WAIT_TABLES."""
+    rows: dict[str, list[Row]] = {table: [] for table in WAIT_TABLES}
+    for node_id, event in waits.items():
+        if event is None:
+            continue
+        kind = event.wait.kind or WAIT_KIND_PERSON
+        wait = kind, event.wait.key, event.wait.due_unix_micros
+        rows["waits"].append((run_id, node_id, *wait, event.SerializeToString()))
+        if kind == WAIT_KIND_PERSON:
             names = set(event.human_approval_request.approvers) or {""}
-            approvers += [(name, append.run_id, node_id) for name in names]
-    return approvals, approvers
+            rows["approvers"] += [(name, run_id, node_id) for name in names]
+    return rows
+
+
+def parameters(items: Sized) -> str:
+    """`($1, $2, ...)`, with one for each item."""
+    return f"({', '.join(f'${n + 1}' for n in range(len(items))) or 'NULL'})"
 
 
 def _labels_text(labels: Mapping[str, str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dagwire.v1.engine_pb2 import RUN_STATUS_COMPLETED
-from dagwire.v1.events_pb2 import WorkflowEvent
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WorkflowEvent
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.values import decode
 from dagwire_server.store.log import (
@@ -13,12 +13,14 @@ from dagwire_server.store.log import (
     Page,
     RunFilter,
     RunRecord,
+    UpgradedRun,
     run_id_prefix,
 )
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 from dagwire_server.store.sql.idempotency import FIND_RECEIPT, once
 from dagwire_server.store.sql.metadata import SqlMetadataStore
-from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, run_record, tags_of
+from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, parameters, run_record, tags_of
+from dagwire_server.store.sql.upgrade import OUTDATED_RUNS, upgrade
 
 # Every entry has its run. A LEFT JOIN only keeps the planner from starting with the runs.
 _ENTRIES = """
@@ -39,14 +41,14 @@ _LISTING = f"""
     ORDER BY id DESC LIMIT $3
 """
 _IN_RANGE = "(run_id, node_id) > ($1, $2) AND run_id <= $3 ORDER BY run_id, node_id LIMIT $4"
-_ANYONES = f"SELECT run_id, node_id FROM ns.approvals WHERE {_IN_RANGE}"
+_ANYONES = f"SELECT run_id, node_id FROM ns.waits WHERE kind = {WAIT_KIND_PERSON} AND {_IN_RANGE}"
 _SOMEONES = " UNION ".join(
     "SELECT * FROM ("
     f"SELECT run_id, node_id FROM ns.approvers WHERE approver = {name} AND {_IN_RANGE}) AS theirs"
     for name in ("$5", "''")
 )
 _APPROVALS = """
-    SELECT (SELECT event FROM ns.approvals WHERE run_id = page.run_id AND node_id = page.node_id)
+    SELECT (SELECT event FROM ns.waits WHERE run_id = page.run_id AND node_id = page.node_id)
         AS body, (SELECT name FROM ns.runs WHERE run_id = page.run_id)
     FROM ({}) AS page ORDER BY page.run_id, page.node_id LIMIT $4
 """
@@ -136,7 +138,7 @@ class SqlStore:
         self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
     ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
-            query = f"SELECT run_id, end_time FROM ns.runs WHERE run_id IN {_list_of(run_ids)}"
+            query = f"SELECT run_id, end_time FROM ns.runs WHERE run_id IN {parameters(run_ids)}"
             found = yield from select(f"{query} ORDER BY run_id {self._sql.for_update}", *run_ids)
             ended = [run_id for run_id, end_time in found if end_time]
             if len(ended) < len(found) and not expired:
@@ -144,6 +146,12 @@ class SqlStore:
             yield from _erase(ended, expired)
 
         return await once(self._sql, receipt, delete())
+
+    async def outdated_runs(self, limit: int) -> list[str]:
+        return [run_id for (run_id,) in await self._sql.rows(OUTDATED_RUNS, limit)]
+
+    async def upgrade_runs(self, runs: Sequence[UpgradedRun]) -> None:
+        await self._sql.transact(upgrade(runs))
 
     async def find_receipt(self, request_id: str) -> IdempotencyRecord | None:
         rows = await self._sql.rows(FIND_RECEIPT, request_id)
@@ -163,7 +171,7 @@ class SqlStore:
 
 
 def _erase(run_ids: Sequence[str], expired: bool) -> Steps[None]:
-    ids = _list_of(run_ids)
+    ids = parameters(run_ids)
     # The `+ 0` keeps the planner from walking the whole log backwards in search of the maximum.
     query = f"SELECT coalesce(max(position + 0), 0) FROM ns.log WHERE run_id IN {ids}"
     ((highest,),) = yield from select(query, *run_ids)
@@ -173,13 +181,9 @@ def _erase(run_ids: Sequence[str], expired: bool) -> Steps[None]:
     for run_id, name, labels in (yield from select(query, *run_ids)):
         if tags := tags_of(name, decode(labels)):
             query = (
-                f"DELETE FROM ns.tags WHERE tag IN {_list_of(tags)} AND run_id = ${len(tags) + 1}"
+                f"DELETE FROM ns.tags WHERE tag IN {parameters(tags)} AND run_id = ${len(tags) + 1}"
             )
             yield from change(query, *tags, run_id)
     for table in ("runs", "log", "large_values", "holders"):
         yield from change(f"DELETE FROM ns.{table} WHERE run_id IN {ids}", *run_ids)
     yield from change(f"DELETE FROM ns.receipts WHERE subject IN {ids}", *run_ids)
-
-
-def _list_of(items: Sequence[object]) -> str:
-    return f"({', '.join(f'${n + 1}' for n in range(len(items))) or 'NULL'})"

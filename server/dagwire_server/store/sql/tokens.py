@@ -7,8 +7,11 @@ from dagwire_server.store.log import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change
 from dagwire_server.store.sql.idempotency import once
 
-_ADD_NAMESPACE = "INSERT INTO ns.namespaces VALUES ($1) ON CONFLICT DO NOTHING"
-_ADD_TOKEN = "INSERT INTO ns.tokens VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING"
+_ADD_NAMESPACE = "INSERT INTO ns.namespaces (name) VALUES ($1) ON CONFLICT DO NOTHING"
+_ADD_TOKEN = """
+    INSERT INTO ns.tokens (namespace, name, roles, hash, time) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT DO NOTHING
+"""
 _DELETE_TOKEN = "DELETE FROM ns.tokens WHERE namespace = $1 AND name = $2"
 _TOKENS = "SELECT namespace, name, roles, hash, time FROM ns.tokens ORDER BY namespace, name"
 

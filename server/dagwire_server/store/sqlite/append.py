@@ -5,16 +5,28 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from dagwire_server.store.log import Append, IdempotencyRecord, Outcome, StoreError
+from dagwire_server.store.log import RUN_FORMAT, Append, IdempotencyRecord, Outcome, StoreError
 from dagwire_server.store.sql.idempotency import FIND_RECEIPT
-from dagwire_server.store.sql.rows import FIND_POSITION, inbox_rows, run_row, tag_rows
+from dagwire_server.store.sql.rows import (
+    FIND_POSITION,
+    LOG_COLUMNS,
+    RUN_COLUMNS,
+    WAIT_TABLES,
+    run_row,
+    tag_rows,
+    wait_rows,
+)
 from dagwire_server.store.sqlite.dialect import translate
 
-_SAVE_RUN = "INSERT OR REPLACE INTO runs VALUES"
-_ADD_ENTRY = "INSERT INTO log VALUES"
-_ADD_TAG = "INSERT INTO tags VALUES"
-_ADD_VALUE = "INSERT OR IGNORE INTO large_values VALUES"
-_ADD_RECEIPT = "INSERT OR IGNORE INTO receipts VALUES"
+# `{}` stands for the rows. A run that is saved again keeps its format.
+_SAVE_RUN = f"""
+    INSERT INTO runs ({RUN_COLUMNS}, format) VALUES {{}} ON CONFLICT (run_id) DO UPDATE SET
+    {", ".join(f"{column} = excluded.{column}" for column in RUN_COLUMNS.split(", ")[1:])}
+"""
+_ADD_ENTRY = f"INSERT INTO log ({LOG_COLUMNS}) VALUES {{}}"
+_ADD_TAG = "INSERT INTO tags (tag, run_id) VALUES {}"
+_ADD_VALUE = "INSERT OR IGNORE INTO large_values (run_id, value_id, body) VALUES {}"
+_ADD_RECEIPT = "INSERT OR IGNORE INTO receipts (request_id, fingerprint, subject) VALUES {}"
 _RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64
 
@@ -47,7 +59,7 @@ class LogWriter:
                     continue
                 run_id = append.run_id
                 if append.record:
-                    runs.append(run_row(append.record))
+                    runs.append((*run_row(append.record), RUN_FORMAT))
                 if append.plan:
                     self._position += 1
                     log.append((self._position, run_id, 0, 0, False, append.plan))
@@ -59,7 +71,7 @@ class LogWriter:
                 if append.values:
                     _insert(db, _ADD_VALUE, [(run_id, *value) for value in append.values.items()])
                 if append.waits:
-                    _change_inbox(db, append)
+                    _change_waits(db, append)
                 if append.releasing:
                     db.executemany(_RELEASE, [(run_id, node_id) for node_id in append.releasing])
             _insert(db, _SAVE_RUN, runs)
@@ -68,11 +80,11 @@ class LogWriter:
         return outcomes
 
 
-def _change_inbox(db: sqlite3.Connection, append: Append) -> None:
+def _change_waits(db: sqlite3.Connection, append: Append) -> None:
     keys = [(append.run_id, node_id) for node_id in append.waits]
-    for table, rows in zip(("approvals", "approvers"), inbox_rows(append), strict=True):
+    for table, rows in wait_rows(append.run_id, append.waits).items():
         db.executemany(f"DELETE FROM {table} WHERE run_id = ? AND node_id = ?", keys)
-        _insert(db, f"INSERT INTO {table} VALUES", rows)
+        _insert(db, f"INSERT INTO {table} ({WAIT_TABLES[table]}) VALUES {{}}", rows)
 
 
 def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[Outcome]:
@@ -113,4 +125,4 @@ def _insert(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ..
 
 @functools.cache
 def _with_placeholders(statement: str, rows: int, columns: int) -> str:
-    return f"{statement} {','.join(['(' + ','.join('?' * columns) + ')'] * rows)}"
+    return statement.format(",".join([f"({','.join('?' * columns)})"] * rows))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
-from dagwire_server.store.sql.formats import missing_migrations, read_migrations
+from dagwire_server.store.sql.migrations import missing_migrations, read_migrations
 
 APPLICATION_ID = int.from_bytes(b"DAGW")
 _MOVED_ID = int.from_bytes(b"DAGM")

@@ -18,6 +18,8 @@ _READ_GATE = """
         coalesce(max(next_time), 0)
     FROM gates WHERE key = ?1
 """
+_SAVE_HOLDER = "INSERT OR REPLACE INTO holders (run_id, node_id, key) VALUES (?, ?, ?)"
+_SAVE_TIMES = "INSERT OR REPLACE INTO gates (key, last_time, next_time) VALUES (?, ?, ?)"
 
 
 def admit(db: Connection, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
@@ -29,8 +31,8 @@ def admit(db: Connection, tickets: Sequence[LimitRequest], now: int) -> list[Lim
         verdicts = judge(tickets, gates, now)
         if any(verdict.admitted for verdict in verdicts):
             holders = holders_of(tickets, verdicts)
-            db.executemany("INSERT OR REPLACE INTO holders VALUES (?, ?, ?)", holders)
+            db.executemany(_SAVE_HOLDER, holders)
             times = [(key, g.last_time, g.next_time) for key, g in gates.items() if g.next_time]
-            db.executemany("INSERT OR REPLACE INTO gates VALUES (?, ?, ?)", times)
+            db.executemany(_SAVE_TIMES, times)
             db.execute("DELETE FROM gates WHERE next_time < ?", (now - KEPT_MICROS,))
     return verdicts

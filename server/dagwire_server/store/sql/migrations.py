@@ -1,4 +1,4 @@
-"""A store's format is the number of migrations that it has had."""
+"""A schema's version is the number of migrations that it has had."""
 
 from pathlib import Path
 
