@@ -25,12 +25,8 @@ class RunScope:
     """Point it at a node, and at an edge's source, before evaluating. A retry needs a new one."""
 
     def __init__(self, state: RunState, values: Mapping[str, bytes], secrets: Secrets) -> None:
-<<<<<<< ours
         self.top = Frame("", state.spec.input, Permissions(), state.spec.graph.fail_fast)
-=======
-        self.top = Frame("", state.spec.input, Grants(), state.spec.graph.fail_fast)
         self.is_strict = state.spec.language > 1
->>>>>>> theirs
         self._state = state
         self._values = values
         self.secrets = secrets
