@@ -47,6 +47,11 @@ async def test_a_key_outlasts_the_cancel_of_its_run(client, tmp_path, unique, fo
     assert most_at_once(path) == 1
 
 
+async def test_a_retry_without_a_key_does_not_wait_for_a_stuck_handler(client, unique):
+    stuck = node("a", "stuck", timeout="10ms", retry=1, rate={"key": unique, "per_second": 100})
+    assert (await finish(client, graph(stuck))).nodes["a"].attempts == 2
+
+
 async def test_deleting_a_run_frees_the_key_of_a_handler_that_never_returns(client, unique):
     run = await client.submit(graph(node("a", "stuck", concurrency={"key": unique})))
     await until(client.watch(run.id), "node_started")

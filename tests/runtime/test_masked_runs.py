@@ -130,6 +130,15 @@ async def test_a_fork_that_no_longer_names_a_secret_still_masks_what_it_inherits
     assert fork.output == {"a": {"port": "***"}, "n": {"length": 0}}
 
 
+async def test_fail_fast_hands_on_the_error_as_it_was(client):
+    bad = node("bad", "fail", {"message": "port ${{ secrets.PORT }} refused"})
+    sub = node("sub", "graph", {"graph": graph(bad, fail_fast=True)}, allow_failure=True)
+    run = await client.run(
+        graph(sub, node("b", "value", ["${{ nodes.sub.error.message contains '5432' }}"]))
+    )
+    assert run.output == {"b": [True]}
+
+
 async def test_an_answer_is_checked_against_the_question_as_it_was_written(client):
     schema = {"properties": {"db": {"enum": ["production"]}}}
     ask = node("ask", "human", {"prompt": "?", "schema": schema, "approvers": ["customer"]})

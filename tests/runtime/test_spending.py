@@ -51,16 +51,33 @@ async def test_a_budget_bounds_a_wide_graph_of_any_type(client, limit, most, sha
     assert limit <= run.usage.cost <= most
 
 
-async def test_a_type_that_spends_nothing_soon_runs_as_wide_as_it_likes(client, unique):
-    warm_up = node(
-        "warm", "gate", {"name": f"{unique} open"}, for_each=[*range(20)], depends_on="o"
+async def test_free_attempts_do_not_open_the_way_for_costly_ones(client):
+    fan = node(
+        "fan", "spend", {"cost": "${{ item }}", "seconds": 0.01}, for_each=[0] * 70 + [1] * 130
     )
-    wide = node("wide", "gate", {"name": unique}, for_each=[*range(30)], depends_on="warm")
-    plan = graph(node("o", "open", {"name": f"{unique} open"}), warm_up, wide, budget={"cost": 1})
-    run = await client.submit(plan)
-    await asyncio.wait_for(until(client.watch(run.id), "node_started", "wide/29"), 10)
-    await client.run(graph(node("o", "open", {"name": unique})))
-    assert (await client.wait(run.id)).status == "completed"
+    run = await finish(client, graph(fan, budget={"cost": 2.5}))
+    assert (run.error.reason, run.usage.cost <= 10) == ("BUDGET_EXCEEDED", True)
+
+
+async def test_clean_up_cannot_spend_without_end(client):
+    clean_up = node("fan", "spend", {"cost": 1}, for_each=[0] * 60, depends_on="a", finally_=True)
+    run = await finish(
+        client, graph(node("a", "spend", {"cost": 3}), clean_up, budget={"cost": 2.5})
+    )
+    assert (run.error.reason, 3 < run.usage.cost <= 10) == ("BUDGET_EXCEEDED", True)
+
+
+async def test_a_node_that_the_budget_holds_back_is_not_forgotten_behind_a_key(client, unique):
+    key = {"concurrency": {"key": unique}}
+    plan = graph(
+        node("slow", "spend", {"cost": 1, "seconds": 0.3}, for_each=[0] * 4),
+        node("soon", "sleep", {"duration_ms": 30}),
+        node("fan", "spend", {"cost": 1}, for_each=[0] * 12, depends_on="soon", **key),
+        node("later", "sleep", {"duration_ms": 200}),
+        node("sub", "graph", {"graph": graph(node("x", "spend"))}, depends_on="later", **key),
+        budget={"cost": 1000},
+    )
+    assert (await asyncio.wait_for(client.run(plan), 20)).status == "completed"
 
 
 async def test_one_attempt_cannot_spend_without_end(client):

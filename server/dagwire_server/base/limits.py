@@ -58,6 +58,8 @@ COMPUTED_GRAPH_BYTES = 256 * KIB
 """These three bound what is planned in the middle of a run, which happens on the event loop."""
 FIRST_SPENDERS = 4
 """How many attempts of a type a budget lets run at once before it knows what one costs."""
+FREE_SPENDERS = 8
+"""How many it lets run at once while none has cost anything, since the next ones may."""
 FREE_RETRIES = 25
 """How often a node runs again after an interruption without using up its `retry`."""
 FREE_WORKER_LOSSES = 2

@@ -121,9 +121,7 @@ class Attempts:
                 node.id,
                 node.attempts,
                 spec.type,
-                encode(
-                    kind.mask_params(params, secrets.mask_value) if kind.mask_params else params
-                ),
+                encode(kind.mask_params(params, secrets) if kind.mask_params else params),
                 dict if kind.is_builtin else partial(self._inputs, planned),
                 timeout_ms,
                 node.idempotent,

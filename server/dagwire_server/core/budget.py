@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import msgspec
 
 from dagwire.execution.reports import Usage
-from dagwire_server.base.limits import FIRST_SPENDERS
+from dagwire_server.base.limits import FIRST_SPENDERS, FREE_SPENDERS
 from dagwire_server.core.records import Error, NodeState
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import COMPLETED, RUNNING, SETTLED
+from dagwire_server.core.transitions import COMPLETED, RUNNING
 from dagwire_server.graph.spec import BudgetSpec
 
 _RELEASED_PER_ENDING = 2
@@ -20,6 +20,12 @@ def budget_error(state: RunState, budget: BudgetSpec, *, restarts: bool = False)
     return _error(
         [*_amounts(state.usage, budget), ("nodes", state.started - restarts, budget.nodes)]
     )
+
+
+def clean_up_error(state: RunState, budget: BudgetSpec) -> Error | None:
+    """Clean-up runs although the budget is spent, but not once the run has spent it twice."""
+    amounts = _amounts(state.usage, budget)
+    return _error([amount for amount in amounts if amount[1] > 2 * (amount[2] or 0)])
 
 
 def _amounts(usage: Usage, budget: BudgetSpec) -> list[tuple[str, float, float | None]]:
@@ -34,19 +40,23 @@ def _error(amounts: list[tuple[str, float, float | None]]) -> Error | None:
     return None
 
 
-class _Type(msgspec.Struct):
+class _Work(msgspec.Struct):
+    """The attempts of one type."""
+
     under_way: int = 0
-    known: int = 0
-    """How many of its attempts have shown what one costs, which may be nothing."""
+    window: int = FIRST_SPENDERS
+    """How many may be under way."""
     paid: int = 0
     spent: Usage = Usage()
-    """By those that paid."""
     held: deque[str] = msgspec.field(default_factory=deque)
 
     def learn(self, node: NodeState) -> None:
-        has_paid = any(node.attempt_usage)
-        self.known += has_paid or node.status == COMPLETED
-        self.paid, self.spent = self.paid + has_paid, self.spent.plus(node.attempt_usage)
+        # A free attempt says nothing about the next one, so only those that paid widen the window.
+        if any(node.attempt_usage):
+            self.paid, self.spent = self.paid + 1, self.spent.plus(node.attempt_usage)
+            self.window += 1
+        elif node.status == COMPLETED and self.window < FREE_SPENDERS:
+            self.window += 1
 
 
 class Spending:
@@ -58,21 +68,19 @@ class Spending:
     def __init__(self, state: RunState, budget: BudgetSpec) -> None:
         self._state = state
         self._budget = budget
-        self._types: defaultdict[str, _Type] = defaultdict(_Type)
+        self._types: defaultdict[str, _Work] = defaultdict(_Work)
         self._under_way: dict[str, Usage | None] = {}
         """By node: what it has reported since the first report that found the budget spent."""
         for node in state.nodes.values():
-            if node.attempts and not node.children and node.status != RUNNING:
+            if any(node.attempt_usage) and node.status != RUNNING:
                 self._types[node.type].learn(node)
 
     def admits(self, node: NodeState) -> bool:
-        """If it does not, `update` gives the node back later."""
-        kind = self._types[node.type]
-        has_room = kind.under_way < max(FIRST_SPENDERS, 2 * kind.known)
-        is_free = kind.known and not kind.paid
-        if not self._under_way or (has_room and (is_free or not self._is_committed())):
+        """If it does not, `update` or `take_held` gives the node back later."""
+        work = self._types[node.type]
+        if not self._under_way or (work.under_way < work.window and not self._is_committed()):
             return True
-        kind.held.append(node.id)
+        work.held.append(node.id)
         return False
 
     def begin(self, node: NodeState) -> None:
@@ -81,18 +89,20 @@ class Spending:
 
     def update(self, node: NodeState) -> Iterator[str]:
         """After any change to a node. Gives those that were held back, and may now try again."""
-        if node.id in self._under_way and node.status != RUNNING:
-            del self._under_way[node.id]
-            self._types[node.type].under_way -= 1
-            self._types[node.type].learn(node)
-        elif self._under_way:
+        if node.id not in self._under_way or node.status == RUNNING:
             return
-        for kind in self._types.values():
-            wanted = _RELEASED_PER_ENDING
-            while wanted and kind.held:
-                if self._state.nodes[node_id := kind.held.popleft()].status not in SETTLED:
-                    wanted -= 1
-                    yield node_id
+        del self._under_way[node.id]
+        self._types[node.type].under_way -= 1
+        self._types[node.type].learn(node)
+        for work in self._types.values():
+            for _ in range(min(len(work.held), _RELEASED_PER_ENDING)):
+                yield work.held.popleft()
+
+    def take_held(self) -> Iterator[str]:
+        """With nothing under way no ending will come, and those released may wait at a key."""
+        for work in self._types.values() if not self._under_way else ():
+            while work.held:
+                yield work.held.popleft()
 
     def runaway_error(self, node: NodeState, usage: Usage) -> Error | None:
         """After a report. An attempt may finish, but not spend a whole second budget doing so."""

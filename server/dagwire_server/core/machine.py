@@ -269,8 +269,8 @@ class Machine:
     def _take_stock(self) -> None:
         """End the run, or say that it waits, if there is nothing else left for it to do."""
         state, walk = self.state, self._scheduler
-        if walk.lookups is not None and not walk.unblocked:
-            walk.unblocked += walk.lookups.take_queued()
+        if not walk.unblocked and (state.budget or walk.lookups is not None):
+            walk.refill()
         if not state.unsettled and (state.stop or not state.is_open):
             # A handler that is stopping may yet report what it has spent, or be tidying up.
             waits = self._lingering.awaited and not (state.stop and state.stop.forced)
@@ -372,7 +372,7 @@ class Machine:
 
     def _retry(self, retry: commands.Retry) -> None:
         if self._unusable:
-            raise WrongStateError(f"{self._unusable.message}: fork the run instead")
+            raise WrongStateError(f"{self._unusable.message}: submit it again instead")
         nodes = self.state.nodes
         to_reset = nodes_to_reset(self._plan, self.state, self._scheduler.edges, retry)
         self._scheduler.attempts.keep_inputs()

@@ -111,6 +111,13 @@ class Scheduler:
             if node.evaluates:
                 return
 
+    def refill(self) -> None:
+        """Bring back the nodes that were set aside, and that nothing else would now wake."""
+        if self.lookups is not None:
+            self.unblocked += self.lookups.take_queued()
+        if self._spending and all(partition.is_gated for partition in self.ready.partitions):
+            self.unblocked += self._spending.take_held()
+
     def start_ready(self, node_ids: list[str], worker_id: str) -> None:
         for node_id in node_ids:
             if self.ready.remove(node_id):
@@ -237,9 +244,11 @@ class Scheduler:
         self.stir()
         node, lingering = self._state.nodes[planned.id], self._lingering
         if lingering.handlers and (
-            lingering.awaited or (planned.keys and node.id in lingering.handlers)
+            lingering.awaited or (planned.spec.concurrency and node.id in lingering.handlers)
         ):
             lingering.deferred.append(node.id)
+            if not (lingering.awaited or node.wait_reason):
+                self._journal.queued(node, "it waits for the handler of its last attempt to stop")
             return
         if planned.spec.cache and takes_slot and node.status == PENDING:
             if self.lookups is None:
@@ -326,10 +335,20 @@ class Scheduler:
 
     def _end_stopped(self, node: NodeState, stop: Stop) -> None:
         if stop is node.stop and not stop.cancelled:
-            self.attempts.conclude(node, Result(error=stop.error))
+            self.attempts.conclude(node, Result(error=self._unmasked(node, stop.error)))
         else:
             self._journal.cancelled(node, stop.error.message)
         self._follow_up(node)
+
+    def _unmasked(self, parent: NodeState, error: Error) -> Error:
+        """The error of a stop is read from the log, where that of a failed child is masked."""
+        child = self._state.nodes.get(self._families[parent.id].rules.failed_node)
+        if not (child and child.sealed and error.reason == failure_of(child).reason):
+            return error
+        try:
+            return failure_of(child, self._expander.scope.error(child))
+        except EvaluationError as lost:
+            return Error(lost.reason, str(lost))
 
     def _family(self, planned: PlannedNode) -> ChildGroup:
         if planned.id not in self._families:

@@ -34,6 +34,7 @@ class RunScope:
         self._node_id = ""
         self._source_id = ""
         self._decoded: dict[str, Json] = {}
+        self._unsealed: dict[str, Result] = {}
 
     def at(self, node: PlannedNode, source_id: str = "") -> "RunScope":
         self._frame, self._node_id, self._source_id = node.frame or self.top, node.id, source_id
@@ -101,7 +102,9 @@ class RunScope:
             output, failures = self.text(node.output), self.text(node.failed_items)
             return Result(output, node.error, failures, node.metadata.encode())
         try:
-            return unseal_result(node, self._values, self.secrets)
+            if node.sealed not in self._unsealed:
+                self._unsealed[node.sealed] = unseal_result(node, self._values, self.secrets)
+            return self._unsealed[node.sealed]
         except SecretChangedError as error:
             advice = f"put it back, or retry or fork from {quote(node.id.partition('/')[0])}"
             raise LostResultError(f"{error}: {advice}") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dagwire_server.core.budget import budget_error
+from dagwire_server.core.budget import budget_error, clean_up_error
 from dagwire_server.core.records import Stop, lineage
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.plan import PlannedNode
@@ -22,8 +22,12 @@ def doom_of(node_id: str, planned: Mapping[str, PlannedNode], state: RunState) -
 
 def over_budget(node_id: str, planned: Mapping[str, PlannedNode], state: RunState) -> Stop | None:
     """The stop that is due if this node wants to start."""
-    if state.budget is None or any(_cleans_up(planned[each]) for each in lineage(node_id)):
+    if state.budget is None:
         return None
+    if any(_cleans_up(planned[each]) for each in lineage(node_id)):
+        kind = planned[node_id].type
+        error = clean_up_error(state, state.budget) if kind and kind.may_spend else None
+        return Stop(error, cancelled=False, forced=True) if error else None
     error = budget_error(state, state.budget, restarts=bool(state.nodes[node_id].start_time))
     return Stop(error, cancelled=False, forced=False, draining=True) if error else None
 

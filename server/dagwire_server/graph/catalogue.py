@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import Json
 from dagwire_server.graph.json_schema import Schema
 
@@ -44,8 +45,8 @@ class TypeInfo:
     estimate_usage: Callable[[Json, int], tuple[int, int, float]] | None = None
     """Each attempt is a model call. Given its params and how many characters it had streamed, this
     gives the input tokens, output tokens and cost of one that a crash cut off."""
-    mask_params: Callable[[Json, Callable[[Json], Json]], Json] | None = None
-    """Applies a mask to the params that are sent to a model."""
+    mask_params: Callable[[Json, Secrets], Json] | None = None
+    """Masks the params that are sent to a model."""
     uses_service_keys: bool = False
     not_cached: str = ""
     """If `cache` would give a wrong result: why."""
