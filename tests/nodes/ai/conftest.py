@@ -43,6 +43,7 @@ def server(tmp_path_factory, model):
     (folder / "workspace").mkdir()
     services = model.services_file(folder / "workspace", MORE_PROVIDERS.format(url=model.url))
     env = {**AMBIENT, "GATEWAY_KEY": "the-gateway-key"}
+    env["DAGWIRE_SECRET_DB"] = '{"db": "production", "password": "q7Zk2vX9pLw4Rt8NbC1y"}'
     shared = ServerProcess(folder, "--allow-shell", "--services", services, env=env)
     yield shared
     shared.finish()

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.graphs import finish, graph, node
 from tests.nodes.graphs import fault_of, output_of, run_late, run_node
 from tests.scripted_model import KEYS, Error
 
@@ -40,7 +41,24 @@ async def test_a_key_that_comes_back_is_masked(client, model):
 
 async def test_a_graph_cannot_get_at_a_key(client):
     assert await fault_of(client, "value", {"key": "${{ secrets.GATEWAY_KEY }}"})
-    node = await run_late(client, "file", {"action": "read", "path": "services.toml"})
-    assert node.error.reason == "NOT_ALLOWED"
+    read = await run_late(client, "file", {"action": "read", "path": "services.toml"})
+    assert read.error.reason == "NOT_ALLOWED"
     script = 'echo "[$GATEWAY_KEY$OPENAI_API_KEY$ANTHROPIC_API_KEY]"'
     assert (await output_of(client, "script", {"script": script}))["stdout"] == "[]\n"
+
+
+async def test_only_random_secrets_are_masked_in_a_schema_and_in_tools(client, model):
+    model.script({"env": "production"})
+    env = {"enum": ["production", "staging"], "description": "Not q7Zk2vX9pLw4Rt8NbC1y."}
+    schema = {"type": "object", "properties": {"env": env}}
+    tool = {"name": "deploy", "description": "Deploys to production.", "parameters": schema}
+    params = {"prompt": "Is ${{ secrets.DB }} production?", "schema": schema, "tools": [tool]}
+    branch = node("b", if_="nodes.a.output.json.env == 'production'")
+    run = await finish(client, graph(node("a", "ai", params), branch))
+    assert run.nodes["b"].status == "completed"
+    (request,) = model.requests
+    assert request.last == "Is *** ***?"
+    sent = str(request.body)
+    assert "Deploys to production." in sent
+    assert "'***', 'staging'" not in sent and '"***","staging"' not in sent
+    assert "Not ***." in sent and "q7Zk2vX9pLw4Rt8NbC1y" not in sent

@@ -1,12 +1,12 @@
 """The `ai` type: its schemas, its review, and a client for each provider that is used."""
 
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dagwire.authoring import NodeContext
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import Json, encode
 from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
 from dagwire_server.nodes.ai.conversation import DEFAULT_REPAIRS, Conversation, compile_schema
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from dagwire_server.nodes.ai.client import ModelClient
 
 _LISTS = ("messages", "tools", "tool_calls")
-_SENT = (*_LISTS, "prompt", "system", "schema", "content", "arguments", "description", "parameters")
+_DEFINITIONS = ("schema", "description", "parameters")
+"""The author's own text. A mask on an ordinary word in it would change what a model may answer."""
+_SENT = (*_LISTS, *_DEFINITIONS, "prompt", "system", "content", "arguments")
 """The members, at any depth of the params, that a model reads."""
 
 TOOL = object_schema(
@@ -155,20 +157,17 @@ def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Bu
     return Builtin(info, run)
 
 
-def _mask_params(params: Json, mask: Callable[[Json], Json]) -> Json:
+def _mask_params(params: Json, secrets: Secrets) -> Json:
     """Roles and the names of keys are left alone, even if a secret happens to be "user"."""
-
-    def masked(members: Json) -> Json:
-        return {
-            name: [*map(masked, value)]
-            if name in _LISTS
-            else mask(value)
-            if name in _SENT
-            else value
-            for name, value in members.items()
-        }
-
-    return masked(params)
+    masked = dict(params)
+    for name, value in params.items():
+        if name in _LISTS:
+            masked[name] = [_mask_params(item, secrets) for item in value]
+        elif name in _DEFINITIONS:
+            masked[name] = secrets.unnamed().mask_value(value)
+        elif name in _SENT:
+            masked[name] = secrets.mask_value(value)
+    return masked
 
 
 def _offer(services: Services) -> str:
