@@ -4,12 +4,14 @@ import random
 import string
 import time
 from urllib.parse import quote, quote_plus
+from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagwire_server.base.masking import SecretChangedError, Secrets, StreamMask
+from dagwire_server.base.masking.parts import looks_random
 from dagwire_server.base.values import shorten
 from tests import stored
 from tests.graphs import events_of, finish, graph, node
@@ -212,3 +214,28 @@ async def test_a_secret_reaches_its_node_and_nothing_that_is_kept(start_server, 
     assert streamed == "*** s3"
     kept = stored.everything(server.store)
     assert b"s3cre" not in kept + "".join(server.stderr).encode()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "acme-analytics-prod-01",
+        "customer_orders_2024_q1",
+        "Billing-k8s-EU-west-1a",
+        "nightly-export-4-5-20250929",
+    ],
+)
+def test_a_long_name_is_masked_only_in_a_run_that_names_its_secret(name):
+    secrets = Secrets({"CLOUD": json.dumps({"project": name})}).unnamed()
+    assert secrets.mask(f"gs://{name}/x") == f"gs://{name}/x"
+    secrets.name(["CLOUD"], hidden_too=False)
+    assert secrets.mask(f"gs://{name}/x") == "gs://***/x"
+
+
+def test_a_generated_token_is_masked_in_every_run():
+    draw = random.Random(0).randbytes
+    tokens = ["xoxb-1234567890-abcdefghij", "key-qzkxvwtb-prod-2024"]
+    tokens += [base64.urlsafe_b64encode(draw(18)).decode() for _ in range(2000)]
+    tokens += [str(UUID(bytes=draw(16))) for _ in range(2000)]
+    assert [token for token in tokens if not looks_random(token)] == []
+    assert Secrets({"KEY": tokens[0]}).unnamed().mask(f"<{tokens[0]}>") == "<***>"

@@ -19,12 +19,16 @@ _FIELD = re.compile(r"""[^\s/:=;,&?@"']+""")
 _WORDS = re.compile(r"(?:[a-z]{1,15}|[A-Z]{1,15}|[A-Z][a-z]{1,15})(?:[A-Z][a-z]{2,15})*[0-9]{0,4}")
 _UNPRONOUNCEABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}", re.IGNORECASE)
 _GENERATED_TOKEN = re.compile(r"(?=.*[0-9])[\w-]{20,}")
+# A piece of a name: a word, a short number, an abbreviation such as "k8s", or a date.
+_NAME_PIECE = re.compile(r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})?[0-9]{0,4}|\w{1,3}|20[0-9]{6}")
 _GENERATED_PASSWORD = re.compile(r"(?!.*://)(?=.*[!#$%&*+<>?^`|~])\S{14,}")
 
 
 def looks_random(text: str) -> bool:
     """Whether it is too long and irregular to be anything but the secret that it comes from."""
-    if _GENERATED_TOKEN.fullmatch(text) or _GENERATED_PASSWORD.fullmatch(text):
+    if _GENERATED_PASSWORD.fullmatch(text):
+        return True
+    if _GENERATED_TOKEN.fullmatch(text) and not _is_name(text):
         return True
     count = 0.0
     for token in _ALPHANUMERIC.findall(text):
@@ -33,6 +37,12 @@ def looks_random(text: str) -> bool:
         elif not _WORDS.fullmatch(token) or _UNPRONOUNCEABLE.search(token):
             count += len(token) * (2 if len(token) > 5 and len(text) > _RANDOM_CHARS else 1)
     return count >= _RANDOM_CHARS
+
+
+def _is_name(text: str) -> bool:
+    """Whether it is made as "acme-analytics-prod-01" is."""
+    pieces = _ALPHANUMERIC.findall(text)
+    return all(map(_NAME_PIECE.fullmatch, pieces)) and not _UNPRONOUNCEABLE.search(text)
 
 
 def documents_of(value: str) -> list[Json]:
