@@ -48,7 +48,7 @@ def test_an_expression_gives_its_value(text: str, expected: Json) -> None:
         "!(false || false) && true",
         "true or $.missing",
         "not (false and $.missing)",
-        "exists($.none) and not exists($.missing) and not exists($.s[0])",
+        "exists($.none) and not exists($.missing) and not exists($.s.a)",
         "exists($.tags[*]) and not exists($.tags[?@ == 'z'])",
     ],
 )

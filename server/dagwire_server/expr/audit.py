@@ -75,7 +75,7 @@ def no_member(name: str, *, searches: bool, secret: bool) -> Explain:
 def wrong_container(selector: str) -> Explain:
     def explain(samples: list[Json], selected: bool) -> EvaluationError:
         if isinstance(samples[0], str):
-            hint = "text cannot be cut: test it with `starts_with`, or read it with `from_json()`"
+            hint = hints.WHOLE_TEXT
         elif selector in ("an index", "a slice"):
             hint = f"it applies to each match; {hints.ONE_MATCH}"
         else:
@@ -93,7 +93,7 @@ def wrong_operands(operator: str) -> Explain:
 
 
 def unlike(operator: str, left: Json, right: Json) -> EvaluationError:
-    hint = "nothing is converted: write a number or a boolean bare, and text in quotes"
+    hint = hints.UNCONVERTED
     if isinstance(left, list) != isinstance(right, list):
         hint = "to look inside a list, write `[?@.tags[?@ == 'a']]`"
     return EvaluationError(f'"{operator}" compares {kind_of(left)} with {kind_of(right)}; {hint}')

@@ -101,6 +101,8 @@ class _Compiler:
                     self.pitfalls.append(SourceError(what, offset, _TEST_MATCHES))
             elif name == ("in" if side is first else "contains"):
                 compare = _among_lists(compare, whole_first=side is second)
+            elif name in ("in", "contains"):
+                compare = _among_matches(compare, whole_first=side is first)
         if name == "matches" and second.rule == "string":
             check_pattern(self._read_string(second), self.tokens[second.at].offset)
         check_status_comparison(tree, self.tokens)
@@ -275,6 +277,24 @@ def _among_lists(compare: Comparison, *, whole_first: bool) -> Comparison:
         if whole and isinstance(whole, list) and list not in map(type, whole):
             raise OperandError(f"looks for a list where there is none ({_MANY}: {_TEST_MATCHES})")
         return compare(left, right)
+
+    return checked
+
+
+def _among_matches(compare: Comparison, *, whole_first: bool) -> Comparison:
+    """As in a filter, it is a mistake to look for a kind of value that none of the matches has."""
+
+    def checked(left: Json, right: Json) -> bool:
+        if compare(left, right):
+            return True
+        matches, part = (left, right) if whole_first else (right, left)
+        kind = kind_of(part)
+        others = [match for match in matches if match is not None]
+        if part is None or not others or kind in map(kind_of, others):
+            return False
+        nested = isinstance(others[0], list)
+        hint = "to look inside each list, add `[*]` to the query" if nested else hints.UNCONVERTED
+        raise OperandError(f"compares {kind} with {kind_of(others[0])} ({hint})")
 
     return checked
 

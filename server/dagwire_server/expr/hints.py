@@ -9,6 +9,8 @@ from dagwire_server.expr.scope import NODE_FIELDS
 OPERATORS = "== != < <= > >= contains in starts_with ends_with matches and or not ??"
 COMPARE = "compare it with something, as in `... == 'yes'` or `... > 0`"
 ONE_MATCH = "for one match, put the query in parentheses: `(xs[?@.id == 2])[0].id`"
+WHOLE_TEXT = "text cannot be cut: test it with `starts_with`, or read it with `from_json()`"
+UNCONVERTED = "nothing is converted: write a number or a boolean bare, and text in quotes"
 FLATTEN = "write it with less nesting, or split it over several nodes"
 
 _ARITHMETIC = (

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TypeAlias
 
 from dagwire_server.base.values import Json, quote, shorten
+from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Budget, Evaluator
 from dagwire_server.expr.errors import EvaluationError, MissingError, kind_of
 from dagwire_server.expr.scope import Scope
@@ -81,6 +82,8 @@ def mistaken_step(value: Json, step: Step, path: str = "...") -> str:
         text = value.strip()
         if text[:1] + text[-1:] == ("[]" if isinstance(step, int) else "{}"):
             return f"to read it as JSON, write `from_json({path}){_spell_step(step)}`"
+        if isinstance(step, int):
+            return hints.WHOLE_TEXT
     elif isinstance(value, list) and isinstance(step, str):
         if _in_items(value, step):
             return f"write `{path}[*]{_spell_step(step)}`, or `{path}[0]{_spell_step(step)}`"

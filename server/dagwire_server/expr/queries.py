@@ -321,8 +321,8 @@ def _decided(result: Json) -> bool:
         path = result.path
         raise EvaluationError(
             f"a filter's `{path}` asks only whether it is there, and an item has it false, null, "
-            f"zero or empty; compare it, as in `{path} == true` or `{path} != null`, "
-            f"or write `count({path}) > 0`"
+            f"zero or empty; compare it, as in `{path} == true`, or write `count({path}) > 0` "
+            f"for any value, or `count({path}) > 0 && {path} != null` for any but null"
         )
     return bool(result)
 
