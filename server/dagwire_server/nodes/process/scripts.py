@@ -27,29 +27,31 @@ RUNNERS = {
 }
 _STOP_AT_FAILURE = {"sh": ["-e"], "bash": ["-e", "-o", "pipefail"]}
 """By itself a shell goes on after a failing line, and reports only the last one's status."""
+_PREAMBLES = {"bash": "shopt -s inherit_errexit 2>/dev/null || true; "}
+"""bash drops `-e` inside `$(...)`. Before 4.4 it lacks this option, and `-O` would be fatal."""
 _SHEBANG = re.compile(r"#!([^\r\n]*)")
 _SHEBANG_CHARS = 4096
 
 
-def interpreter_of(script: str, runner: str) -> list[str]:
-    """The program and its options."""
+def interpreter_of(script: str, runner: str) -> tuple[list[str], str]:
+    """The program with its options, and code to put at the start of the script's first line."""
     named = _shebang(script)
     family = _family(named[0]) if named else ""
     if named and runner in ("auto", family):
-        return named
+        return named, ""
     runner = "sh" if runner == "auto" else runner
     if runner in _STOP_AT_FAILURE and family in _STOP_AT_FAILURE:
         # The runner overrules the line, but `-e` means the same to either shell.
-        return [RUNNERS[runner].program, *named[1:]]
-    return [RUNNERS[runner].program, *_STOP_AT_FAILURE.get(runner, ())]
+        return [RUNNERS[runner].program, *named[1:]], ""
+    return [RUNNERS[runner].program, *_STOP_AT_FAILURE.get(runner, ())], _PREAMBLES.get(runner, "")
 
 
 @contextmanager
 def invocation(script: str, runner: str) -> Iterator[list[str]]:
     """What comes before the script's arguments. It can be run until the block ends."""
-    interpreter = interpreter_of(script, runner)
+    interpreter, preamble = interpreter_of(script, runner)
     if known := RUNNERS.get(_family(interpreter[0])):
-        yield [*interpreter, *known.before, script, *known.after]
+        yield [*interpreter, *known.before, preamble + script, *known.after]
         return
     # Every other interpreter expects a path, as the kernel would give it.
     with tempfile.NamedTemporaryFile(prefix="dagwire-script-") as file:
