@@ -7,7 +7,8 @@ import dataclasses
 import json
 import math
 import os
-from collections import UserString
+import re
+from collections import Counter, UserString
 from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -18,6 +19,7 @@ import msgspec
 _NAN = "NaN or an infinity, which JSON cannot express: use None"
 _NAT = "NaT, which JSON cannot express: use None"
 _SHOWN_KEY_CHARS = 100
+_NUMERIC_KEY = re.compile(rb'"[-0-9][^"]{0,63}":')
 
 
 class NotJsonError(ValueError):
@@ -41,7 +43,16 @@ def _write(value: Any) -> bytes:
             _encode_finite(plain)
         except ValueError:
             raise ValueError(_NAN) from None
+    # A number or a date becomes text as a key, and may then repeat another key.
+    if _NUMERIC_KEY.search(text):
+        json.loads(text, object_pairs_hook=_refuse_repeated_keys)
     return text
+
+
+def _refuse_repeated_keys(members: list[tuple[str, Any]]) -> None:
+    if len(dict(members)) < len(members):
+        key = Counter(key for key, _ in members).most_common(1)[0][0]
+        raise ValueError(f'two keys are both written as "{key[:_SHOWN_KEY_CHARS]}": rename one')
 
 
 def _to_plain(value: Any) -> Any:
