@@ -39,7 +39,8 @@ def wrap(node: PlannedNode, *, child_allows_failure: bool) -> None:
     node.keys = None
 
 
-def misplaced_options(node: PlannedNode) -> Iterable[tuple[str, str, str]]:
+def misplaced_options(node: PlannedNode, *, is_stored: bool) -> Iterable[tuple[str, str, str]]:
+    """A stored graph may keep a `cache` that its type rules out, since the core ignores it."""
     spec, kind = node.spec, node.type
     if kind and kind.asks and spec.allow_failure:
         hint = "remove it, and add an edge `on: rejected` for the other branch"
@@ -52,7 +53,7 @@ def misplaced_options(node: PlannedNode) -> Iterable[tuple[str, str, str]]:
         )
     if kind and spec.cache and not kind.needs_slot:
         yield "cache", f"a {kind.name} node cannot be cached", "cache the nodes that do the work"
-    elif kind and spec.cache and kind.not_cached:
+    elif kind and spec.cache and kind.not_cached and not is_stored:
         yield "cache", f"a {kind.name} node cannot be cached: {kind.not_cached}", "remove cache"
     if spec.rate and not spec.rate.per_second:
         yield "rate.per_second", "rate needs per_second", "write {per_second: 5}"

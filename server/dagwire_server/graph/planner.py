@@ -216,7 +216,7 @@ class Planner:
         spec = node.spec
         if spec.annotations:
             check_value(spec.annotations, (*location, "annotations"), self._limits, self._faults)
-        for field, message, hint in misplaced_options(node):
+        for field, message, hint in misplaced_options(node, is_stored=not self._lookalikes):
             self._refuse(node, "NOT_ALLOWED", (*location, *field.split(".")), message, hint)
         if spec.concurrency or spec.rate:
             gates = {"concurrency": spec.concurrency, "rate": spec.rate}
