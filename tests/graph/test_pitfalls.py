@@ -71,7 +71,7 @@ def test_another_dialect_is_refused_with_the_right_spelling(faults_of, plan_of, 
         after_a(node("b", "script", {"script": "console.log(`${input.name}`)"})),
         after_a(node("b", "shell", {"command": "node", "args": ["-e", "`${input.name}`"]})),
         after_a(input={"name": "", "mustache": "Hi {{ name }}"}),
-        after_a(node("b", timeout=1000, retry={"count": 1, "delay": 5}), deadline=0),
+        after_a(node("b", timeout=1000, retry={"count": 1, "delay": 100}), deadline=0),
         after_a(node("b", if_="(input.csv[?@ == 1])[0] == 1 and input.csv[*] != []")),
         after_a(
             node("b"),
@@ -102,7 +102,14 @@ PITFALLS = [
     (sending("${{ input.csv[?@.id == 2][0].id }}"), "nodes[1].params.v", "parentheses"),
     (sending("${{ input.csv[?@.id == 2].id ?? 0 }}"), "nodes[1].params.v", "parentheses"),
     (sending(1, timeout=30), "nodes[1].timeout", '"30s" or "30ms"'),
+    (sending(1, retry={"count": 1, "delay": 5}), "nodes[1].retry.delay", '"5s" or "5ms"'),
+    (sending(1, retry={"delay": 0, "max_delay": 99}), "nodes[1].retry.max_delay", '"99s" or'),
     (after_a(deadline=0.5), "deadline", '"0.5s" or "0.5ms"'),
+    (
+        after_a(node("b", "file", {"action": "read", "path": "x"}, cache={})),
+        "nodes[1].cache",
+        "remove cache",
+    ),
     (after_a(open=True, idle_timeout=600), "idle_timeout", '"600s" or "600ms"'),
     (after_a(node("b", "dns", {"name": "x"}, cache={"ttl": 60})), "nodes[1].cache.ttl", '"60s"'),
     (
@@ -148,13 +155,18 @@ def test_a_stored_graph_is_still_judged_by_the_policy(compiler):
 @pytest.mark.parametrize(
     "source",
     [
-        json.dumps({"tasks": [node("a", timeout=30)]}),
-        graph_pb2.TaskGraph(nodes=[graph_pb2.Node(id="a", type="noop", timeout_ms=30)]),
+        json.dumps({"tasks": [node("a", timeout=30, retry={"count": 1, "delay": 5})]}),
+        graph_pb2.TaskGraph(
+            nodes=[
+                {"id": "a", "type": "noop", "timeout_ms": 30, "retry": {"count": 1, "delay_ms": 5}}
+            ]
+        ),
     ],
 )
 def test_sure_milliseconds_are_kept_in_a_form_that_can_be_submitted_again(compiler, source):
     printed = encode(compiler.compile(source).spec.as_document()).decode()
     assert milliseconds(compiler.compile(printed).nodes["a"].spec.timeout) == 30
+    assert milliseconds(compiler.compile(printed).nodes["a"].spec.retry.delay) == 5
     extension = compiler.plan(RunSpec(compiler.read_extension(source), {}))
     assert milliseconds(extension.nodes["a"].spec.timeout) == 30
 

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 from dagwire_server.base.values import Location
 from dagwire_server.graph.faults import Faults
-from dagwire_server.graph.spec import GraphSpec
+from dagwire_server.graph.spec import GraphSpec, RetrySpec
 
 _AMBIGUOUS_BELOW = 1000
+_DELAYS = ("delay", "max_delay")
+_DELAY_AMBIGUOUS_BELOW = 100
+"""The default delay is 100, and a printed graph that has it must be accepted again."""
 
 
 def refuse_bare_durations(graph: GraphSpec, faults: Faults) -> None:
@@ -26,9 +29,12 @@ def _bare_durations(graph: GraphSpec) -> Iterator[tuple[object, Location, str]]:
     for index, node in enumerate(graph.nodes):
         if node.timeout:
             places.append((node, ("nodes", index, "timeout")))
+        if isinstance(node.retry, RetrySpec):
+            places += [(node.retry, ("nodes", index, "retry", name)) for name in _DELAYS]
         if node.cache:
             places.append((node.cache, ("nodes", index, "cache", "ttl")))
     for owner, location in places:
         value = getattr(owner, str(location[-1]))
-        if isinstance(value, (int, float)) and 0 < value < _AMBIGUOUS_BELOW:
+        bound = _DELAY_AMBIGUOUS_BELOW if location[-1] in _DELAYS else _AMBIGUOUS_BELOW
+        if isinstance(value, (int, float)) and 0 < value < bound:
             yield owner, location, f"{max(value, 1e-9):.9f}".rstrip("0").rstrip(".")

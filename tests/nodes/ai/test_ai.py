@@ -135,7 +135,7 @@ async def test_an_unfinished_reply_fails_and_leaves_its_text_but_no_calls(
     client, model, hello, ending, reason, attempts
 ):
     model.answer(lambda _: Reply("I was about to", [("search", {})], ending))
-    node = await run_node(client, "ai", hello, retry={"count": 1, "delay": 1})
+    node = await run_node(client, "ai", hello, retry={"count": 1, "delay": "1ms"})
     assert (node.error.reason, node.attempts) == (reason, attempts)
     assert (node.output["text"], node.output["tool_calls"]) == ("I was about to", [])
     assert node.output["usage"]["cost"] > 0
@@ -166,7 +166,7 @@ async def test_only_errors_that_may_improve_are_retried_and_only_by_the_engine(
     client, model, hello, error, attempts
 ):
     model.answer(lambda _: error)
-    node = await run_node(client, "ai", hello, retry={"count": 1, "delay": 1})
+    node = await run_node(client, "ai", hello, retry={"count": 1, "delay": "1ms"})
     assert node.attempts == len(model.requests) == attempts
     assert f"HTTP {error.status}: scripted failure" in node.error.message
 
@@ -174,7 +174,7 @@ async def test_only_errors_that_may_improve_are_retried_and_only_by_the_engine(
 async def test_a_retry_waits_as_long_as_the_provider_asks(client, model):
     steps, times = [Error(429, retry_after=0.4), "Hi"], []
     model.answer(lambda _: times.append(time.monotonic()) or steps.pop(0))
-    await output_of(client, "ai", {"prompt": "Hello"}, retry={"count": 1, "delay": 1})
+    await output_of(client, "ai", {"prompt": "Hello"}, retry={"count": 1, "delay": "1ms"})
     assert times[1] - times[0] >= 0.39
 
 
