@@ -13,7 +13,7 @@ from dagwire_server.core import commands
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.records import Answer
-from dagwire_server.core.retry_fork.fork import inheritance
+from dagwire_server.core.retry_fork.fork import change_labels, check_questions_stand, inheritance
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES
@@ -22,17 +22,22 @@ from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import RunSpec
 from dagwire_server.nodes.composite import AGENT, GRAPH
 from dagwire_server.nodes.human import HUMAN
+from dagwire_server.nodes.pure import VALUE
 
 _TYPES = (
     TypeInfo(name="work", description=""),
     TypeInfo(name="ai", description="", idempotent=True),
-    *(builtin.info for builtin in (HUMAN, GRAPH, AGENT)),
+    *(builtin.info for builtin in (HUMAN, GRAPH, AGENT, VALUE)),
 )
 COMPILER = Compiler({kind.name: kind for kind in _TYPES}, (), Limits())
 
 
 def work(node_id, params=None, **fields):
     return {"id": node_id, "type": "work", "params": params or {}, **fields}
+
+
+def value(node_id, params=None, **fields):
+    return work(node_id, params, **fields) | {"type": "value"}
 
 
 def human(node_id="ask", params=None, **fields):
@@ -109,11 +114,18 @@ class Driver:
         graph = COMPILER.read_extension(json.dumps(nodes))
         self.send(commands.Extend(RunSpec(graph, {}), author=author))
 
-    def fork(self, *from_nodes, run_id="fork", **new_input):
+    def fork(self, *from_nodes, run_id="fork", params=None, **new_input):
         spec = whole_spec(self.state, self.values, None)
-        plan = COMPILER.plan(
-            structs.replace(spec, input=spec.input | new_input, origin={FORKED_FROM: self.id})
-        )
+        nodes = [
+            structs.replace(node, params=node.params | (params or {}).get(node.id, {}))
+            for node in spec.graph.nodes
+        ]
+        graph = structs.replace(spec.graph, nodes=nodes)
+        forked = structs.replace(spec, graph=graph, input=spec.input | new_input)
+        forked.origin = {FORKED_FROM: self.id} | change_labels(forked, spec)
+        plan = COMPILER.plan(forked)
+        if params:
+            check_questions_stand(plan, COMPILER.plan(spec))
         inherited = inheritance(plan, self.state, spec, self.values, NO_SECRETS, from_nodes)
         return Driver(plan, run_id, inherited)
 

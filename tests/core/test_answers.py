@@ -3,7 +3,7 @@
 import pytest
 
 from dagwire_server.base.errors import InvalidRequestError, NotPermittedError
-from tests.core.driver import Driver, human, work
+from tests.core.driver import Driver, human, sub_graph, work
 from tests.core.test_coverage import payment, refund_agent
 
 
@@ -21,6 +21,38 @@ def test_the_person_is_shown_an_output_that_a_retry_supplied():
     run.finish("prepare", reason="BROKEN")
     run.retry(outputs={"prepare": 999999})
     assert '"prepare" this output instead of running it: 999999' in run.prompts["ask"]
+
+
+@pytest.mark.parametrize(
+    ("ask", "params"),
+    [
+        (human(), {"auto_approve": True}),
+        (human(params={"approvers": ["ada"]}), {"approvers": ["eve"]}),
+        (human(params={"not_submitter": True}), {"not_submitter": False}),
+        (sub_graph("ask", human()), {"graph": {"nodes": [work("ask")]}}),
+    ],
+)
+def test_a_fork_cannot_change_a_question(ask, params):
+    run = payment(ask=ask)
+    run.answer(*run.state.asking, approved=False)
+    with pytest.raises(InvalidRequestError, match='of "ask", which asks for an approval'):
+        run.fork(params={"ask": params})
+
+
+def test_a_fork_cannot_take_work_out_from_behind_a_question():
+    run = payment()
+    run.answer(approved=False)
+    with pytest.raises(InvalidRequestError, match='"pay" would no longer need the approval'):
+        run.fork(params={"pay": {"amount": 9}})
+
+
+def test_the_person_is_told_what_forks_have_changed():
+    first = payment(input={"to": "ada", "same": 1}).fork(params={"pay": {"fee": 9}}, to="eve")
+    assert first.fork(run_id="second").prompts["ask"].splitlines()[2:] == [
+        "This run is a fork of fork",
+        "Forking changed the params of: pay",
+        "Forking changed the input: to",
+    ]
 
 
 def test_whoever_extends_a_run_after_the_question_may_not_answer():

@@ -7,7 +7,8 @@ import pytest
 from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.core.commands import CancelNode, CancelRun
-from tests.core.driver import Driver, human, sub_graph, work
+from dagwire_server.core.questions import Questions
+from tests.core.driver import Driver, human, sub_graph, value, work
 
 
 def payment(*others, ask=None, prepare=None, **fields):
@@ -64,7 +65,7 @@ def test_an_output_is_refused_if_asking_again_would_repeat_a_side_effect():
 
 
 def test_completed_work_runs_again_only_after_a_new_answer():
-    run = approved_and_prepared()
+    run = approved_and_prepared(prepare={"idempotent": True})
     run.finish("pay")
     assert run.fork().status() == "completed"
     assert run.fork("pay").status() == "waiting"
@@ -80,9 +81,68 @@ def test_the_same_failed_work_keeps_its_approval_but_only_in_its_own_run(named):
     )
     for node_id, reason in ("pay", "BROKEN"), ("report", ""), ("send", ""):
         run.finish(node_id, reason=reason)
-    assert run.fork().status() == "waiting"
+    assert run.fork("ask").status() == "waiting"
     run.retry(*named)
     assert run.status("pay") == "running"
+
+
+def paid(last, **fields):
+    run = Driver.of(human(), work("pay", depends_on="ask"), last | {"depends_on": "pay"}, **fields)
+    run.answer()
+    run.finish("pay", 250)
+    return run
+
+
+def test_asking_again_repeats_no_side_effect_that_nobody_named():
+    run = paid(work("report"))
+    run.finish("report")
+    for redo in run.retry, run.fork, run.fork().retry, run.fork().fork:
+        with pytest.raises(WrongStateError, match=r'"pay" would then run a second .* as "ask"'):
+            redo("report")
+    run.retry("ask")
+    run.answer()
+    assert [*run.running] == ["pay"]
+
+
+def test_a_fork_that_mends_a_later_node_does_not_pay_twice():
+    run = paid(work("mail"))
+    run.finish("mail", reason="BROKEN")
+    with pytest.raises(WrongStateError, match='"pay" would then run a second time'):
+        run.fork(params={"mail": {"to": "ada"}})
+
+
+def test_redoing_only_pure_nodes_needs_no_approval():
+    run = paid(value("report"))
+    assert run.fork(params={"report": {"new": 1}}).status() == "completed"
+    run.retry("report")
+    assert (run.status(), len(run.launches)) == ("completed", 1)
+
+
+def test_the_refusal_of_an_output_for_a_child_mentions_the_approval():
+    run = Driver.of(human(), work("each", for_each=[1], depends_on="ask"))
+    run.answer()
+    run.finish("each/0", reason="BROKEN")
+    with pytest.raises(WrongStateError, match="needs a new approval"):
+        run.retry(outputs={"each/0": 1})
+
+
+def test_an_extension_needs_a_question_for_work_but_not_for_pure_nodes():
+    run = paid(value("first"), open=True)
+    read, more = value("read", {"x": "${{ nodes.pay.output }}"}), work("more", depends_on="read")
+    with pytest.raises(WrongStateError, match='"more" would follow "ask"'):
+        run.extend(read, more)
+    run.extend(read)
+    assert run.status("read") == "completed"
+    with pytest.raises(WrongStateError, match='"more" would follow "ask"'):
+        run.extend(more)
+
+
+def test_extending_a_chain_behind_an_automatic_approval_walks_it_once(monkeypatch):
+    run, asked = Driver.of(human("n0", {"auto_approve": True}), open=True), []
+    monkeypatch.setattr(Questions, "holds_approval", lambda _, node: asked.append(node.id))
+    for number in range(5):
+        run.extend(work(f"n{number + 1}", depends_on=f"n{number}"))
+    assert asked == ["n0"]
 
 
 def test_an_automatic_approval_does_not_make_earlier_work_run_again():

@@ -186,6 +186,27 @@ async def test_templates_and_mcp_servers_are_tools_too(client, model):
     assert "unknown input key" in mistaken
 
 
+@pytest.mark.parametrize(
+    ("tool", "good", "bad"),
+    [
+        ({"template": "capped"}, {"amount": 50}, {"amount": 501}),
+        ({"type": "sleep"}, {"duration_ms": 1}, {"duration_ms": []}),
+    ],
+)
+async def test_an_edit_that_the_tool_would_refuse_leaves_the_request_open(
+    client, model, tool, good, bad
+):
+    schema = {"properties": {"amount": {"maximum": 500}}}
+    await client.save_template("capped", graph(node("a", "value", 1), input_schema=schema))
+    model.script(Reply(calls=[(*tool.values(), good)]), "Done.")
+    run = await client.run(agent(tool | {"approval": True}))
+    with pytest.raises(dagwire.DagwireError, match="cannot replace the call's arguments"):
+        await client.approve(run.id, "agent/turn-0-call-0-approval", data=bad)
+    await client.approve(run.id, "agent/turn-0-call-0-approval", data=good)
+    await client.wait(run.id)
+    assert (await client.get(run.id)).nodes["agent/turn-0-call-0"].status == "completed"
+
+
 async def test_after_a_crash_it_goes_on_from_the_last_finished_call(
     server, client, model, tmp_path
 ):

@@ -143,7 +143,7 @@ async def test_a_fork_runs_only_what_its_changes_affect(client, changes, ran, se
     fork = await forked(client, original.id, **changes)
     assert {name for name, count in attempts(fork).items() if count} == ran
     assert sent in (None, fork.output["send"])
-    assert fork.labels == {"dagwire.forked_from": original.id}
+    assert fork.labels["dagwire.forked_from"] == original.id
     assert await client.get(original.id) == original
 
 

@@ -18,7 +18,9 @@ from dagwire_server.core.ending import failure_of
 from dagwire_server.core.records import Error, Result
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.json_schema import Schema
+from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import NodeSpec
 from dagwire_server.graph.tools import (
@@ -85,7 +87,7 @@ class Agent:
             yield [turn]
             yield JOIN
             if self._nodes[turn.id].status != COMPLETED:
-                return Result(error=failure_of(self._nodes[turn.id]))
+                return Result(error=self._failure_of(turn))
             reply = self._expander.scope.output(turn.id)
             if not reply["tool_calls"]:
                 answer = {name: reply[name] for name in ("text", "json") if name in reply}
@@ -111,7 +113,7 @@ class Agent:
         for position in sorted(listings, key=lambda at: "only" not in listings[at][0]):
             entry, child = listings[position]
             if self._nodes[child.id].status != COMPLETED:
-                return failure_of(self._nodes[child.id])
+                return self._failure_of(child)
             listed = {tool["name"]: tool for tool in self._expander.scope.output(child.id)["tools"]}
             for name in entry.get("only", listed):
                 if name not in listed:
@@ -178,12 +180,34 @@ class Agent:
             "context": {"tool": call["name"], "arguments": call["arguments"]},
             **({"approvers": entry["approvers"]} if "approvers" in entry else {}),
         }
-        supply = CallQuestion(question, partial(_edit_refusal, tool, arguments))
+        supply = CallQuestion(question, partial(self._answer_refusal, tool, arguments))
         ask = self._child(f"{name}-approval", NodeSpec(type="human"), supply)
         work = self._child(name, spec, partial(self._approved_params, tool, arguments, ask.id))
         ask.successors, ask.handled = [work.id], frozenset({"rejected"})
         work.upstream, work.plain_sources = [ask.id], [ask.id]
         return [ask, work]
+
+    def _answer_refusal(self, tool: _Tool, arguments: Json, edits: Json) -> str:
+        """Checks an edit as the call's start will, so that a bad one uses up no approval."""
+        if (refusal := _edit_refusal(tool, arguments, edits)) or not edits:
+            return refusal
+        compiler = self._expander.compiler
+        try:
+            params = self._call_params(tool, arguments | edits)
+            if "template" in tool.entry:
+                body = compiler.lenient().compile_body(
+                    self._expander.templates[params["template"]], 1
+                )
+                compiler.input_for(body, params["input"])
+            elif kind := compiler.catalogue.get(type_of(tool.entry)):
+                return "; ".join(map(str, params_problems(kind, params)))
+        except (EvaluationError, InvalidGraphError) as error:
+            return str(error)
+        return ""
+
+    def _failure_of(self, child: PlannedNode) -> Error:
+        node = self._nodes[child.id]
+        return failure_of(node, self._expander.scope.error(node))
 
     def _outcome(self, name: str) -> tuple[str, bool]:
         node = self._nodes[f"{self._node.id}/{name}"]

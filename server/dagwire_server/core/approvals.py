@@ -10,7 +10,7 @@ from dagwire_server.base.values import Json, decode, encode, quote, shorten
 from dagwire_server.core.agent import CallQuestion
 from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.questions import was_supplied
+from dagwire_server.core.questions import CHANGED_INPUT, CHANGED_PARAMS, FORKED_FROM, was_supplied
 from dagwire_server.core.records import Answer, Error, NodeState, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
@@ -33,14 +33,15 @@ def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> N
 
 
 class RetryNotes:
-    """Tells the person what a retry has changed, which the graph's own prompt cannot know."""
+    """Tells the person what a retry or a fork has changed, which the prompt cannot know."""
 
     def __init__(self, state: RunState, scope: RunScope) -> None:
         self._nodes = state.nodes
+        self._origin = state.spec.origin
         self._scope = scope
 
     def added_to(self, params: Json, node: NodeState) -> Json:
-        notes = self._supplied
+        notes = [*self._forked(), *self._supplied]
         if any(self._nodes[each].generation for each in lineage(node.id)):
             notes = ["A retry asks this afresh: approving runs all the work after it.", *notes]
         if not notes:
@@ -48,6 +49,14 @@ class RetryNotes:
         # Cut here, or a long prompt would push the notes past the journal's limit.
         prompt = params["prompt"][: QUESTION_BYTES - _NOTES_CHARS]
         return params | {"prompt": "\n".join([prompt, "", *notes])}
+
+    def _forked(self) -> list[str]:
+        notes = {
+            FORKED_FROM: "This run is a fork of",
+            CHANGED_PARAMS: "Forking changed the params of:",
+            CHANGED_INPUT: "Forking changed the input:",
+        }
+        return [f"{note} {self._origin[key]}" for key, note in notes.items() if key in self._origin]
 
     @cached_property
     def _supplied(self) -> list[str]:
@@ -107,8 +116,8 @@ def check_answer(planned: PlannedNode, state: RunState, scope: RunScope, answer:
         edits = decode(answer.data_json or "null") if answer.approved else None
         if edits is not None and (refusal := question.refusal(edits)):
             raise InvalidRequestError(
-                f"the data cannot replace the call's arguments: {refusal}; "
-                "give an object of the arguments to change"
+                f"the data cannot replace the call's arguments: "
+                f"{scope.secrets.mask_message(refusal)}; give an object of the arguments to change"
             )
     elif answer.responder in state.authors and _params(planned, scope).get("not_submitter"):
         raise _barred(answer.responder)  # They became an author after the question was asked.

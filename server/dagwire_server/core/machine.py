@@ -295,7 +295,7 @@ class Machine:
             count, limit = len(state.nodes) + len(added), self._compiler.limits.nodes_per_run
             if count > limit:
                 raise WrongStateError(over_limit("the node count", count, limit, "nodes_per_run"))
-            check_extension(self._plan, state, added)
+            check_extension(self._plan, state, added, self._scheduler.edges.questions)
             definition = mask_spec(extension, self._secrets)
             self._name_secrets(plan)
             self._scheduler.stir()

@@ -9,6 +9,8 @@ from dagwire_server.graph.plan import Plan, PlannedNode
 from dagwire_server.graph.tools import may_ask
 
 FORKED_FROM = "dagwire.forked_from"
+CHANGED_PARAMS, CHANGED_INPUT = "dagwire.changed_params", "dagwire.changed_input"
+"""A fork's labels: the nodes whose params, and the input keys, that forking has changed."""
 SUPPLIED_METADATA = '{"supplied":true}'
 """Of a supplied output that a fork has inherited."""
 
@@ -34,6 +36,8 @@ class Questions:
         self._plan = plan
         self._state = state
         self._unanswered: dict[str, bool] = {}
+        self.unguarded: set[str] = set()
+        """Nodes that no approval can cover before a retry, so an extension need not walk them."""
 
     def guards(self, planned: PlannedNode) -> bool:
         """Whether it can hold a question on which the nodes after it depend.

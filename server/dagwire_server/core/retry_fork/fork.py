@@ -3,25 +3,61 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.errors import InvalidRequestError, WrongStateError
 from dagwire_server.base.masking import Secrets
-from dagwire_server.base.values import Json, encode, quote
+from dagwire_server.base.values import Json, encode, quote, shorten
 from dagwire_server.core.commands import Inherit, Inherited
-from dagwire_server.core.questions import SUPPLIED_METADATA, is_supplied
+from dagwire_server.core.questions import (
+    CHANGED_INPUT,
+    CHANGED_PARAMS,
+    SUPPLIED_METADATA,
+    is_supplied,
+)
 from dagwire_server.core.records import NodeState
-from dagwire_server.core.retry_fork.coverage import lapsed_approvals
-from dagwire_server.core.retry_fork.retry import acted, in_order, to_redo, top_level
+from dagwire_server.core.retry_fork.coverage import acted, check_no_repeat, lapsed_approvals
+from dagwire_server.core.retry_fork.retry import in_order, to_redo, top_level
 from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.scope import LostResultError, RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SETTLED
 from dagwire_server.expr import EvaluationError, Scope
 from dagwire_server.expr.tokens import template_end
-from dagwire_server.graph.plan import Plan, PlannedNode, with_descendants
+from dagwire_server.graph.plan import Plan, PlannedNode, with_ancestors, with_descendants
 from dagwire_server.graph.spec import RunSpec
+from dagwire_server.graph.tools import TURN_PARAMS, may_ask
 
+_LABEL_CHARS = 500
 _STRING = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
 _INPUT_PATH = re.compile(rf"{_STRING}|(?<![\w.])(input)\b(?:\.(\w+)(?![\w-]))?")
+
+
+def change_labels(spec: RunSpec, earlier: RunSpec) -> dict[str, str]:
+    """They include what earlier forks changed, or forking twice would hide a change."""
+    params, old_params = ({node.id: node.params for node in s.graph.nodes} for s in (spec, earlier))
+    parts = {CHANGED_PARAMS: (params, old_params), CHANGED_INPUT: (spec.input, earlier.input)}
+    labels = {}
+    for label, (new, old) in parts.items():
+        names = [*_changed_keys(new, old), *earlier.origin.get(label, "").split(", ")]
+        if text := ", ".join(dict.fromkeys(filter(None, names))):
+            labels[label] = shorten(text, _LABEL_CHARS)
+    return labels
+
+
+def check_questions_stand(plan: Plan, earlier: Plan) -> None:
+    """Refuses new params that change a question, or take a node out from behind one."""
+    templates = earlier.spec.templates
+    for node in plan.nodes.values():
+        old = earlier.nodes[node.id]
+        if encode(node.spec.params) == encode(old.spec.params):
+            continue
+        _check_question_stands(node, old.spec.params, templates)
+        for source in sorted(_needed_by(old, earlier) - _needed_by(node, plan)):
+            spec = earlier.nodes[source].spec
+            if may_ask(spec.type, spec.params, templates, in_agents=False):
+                raise InvalidRequestError(
+                    f"with these params {quote(node.id)} would no longer need the approval of "
+                    f"{quote(source)}: keep reading the outputs that it read, or submit a new graph"
+                )
 
 
 def inheritance(
@@ -50,8 +86,11 @@ def inheritance(
     void = [name for name in plan.nodes if name not in redo and edges.voided(name)]
     redo |= with_descendants(plan.nodes, void)
     # An approval stays with the earlier run, which may still act on it, be it after a retry.
-    redo |= with_descendants(plan.nodes, lapsed_approvals(plan.nodes, redo, edges.questions))
+    lapsed = lapsed_approvals(plan.nodes, redo, edges.questions)
+    asked_again = with_descendants(plan.nodes, lapsed)
     _check_repeats(earlier, plan, own | rest, named, changed)
+    check_no_repeat(plan.nodes, earlier, asked_again - redo, lapsed)
+    redo |= asked_again
 
     def inherit(node: NodeState) -> Inherited:
         try:
@@ -67,6 +106,35 @@ def inheritance(
         if is_supplied(earlier.nodes[node.node_id]):
             node.metadata_json = SUPPLIED_METADATA.encode()
     return Inherit(inherited)
+
+
+def _changed_keys(new: Mapping[str, Json], old: Mapping[str, Json]) -> list[str]:
+    return [
+        key
+        for key in {**new, **old}
+        if key not in new or key not in old or encode(new[key]) != encode(old[key])
+    ]
+
+
+def _needed_by(node: PlannedNode, plan: Plan) -> set[str]:
+    linked = (link.source for link in node.links or ())
+    return with_ancestors(plan.nodes, [*node.plain_sources, *linked, *(node.needs or ())])
+
+
+def _check_question_stands(node: PlannedNode, old: Json, templates: Mapping[str, Json]) -> None:
+    """Refuses new params that decide whether a person is asked, who it is, or what they see."""
+    if not may_ask(node.spec.type, old, templates):
+        return
+    given = (
+        each if isinstance(each, dict) else {"params": each} for each in (node.spec.params, old)
+    )
+    for key in _changed_keys(*given):
+        is_free = {"graph": key == "input", "agent": key in (*TURN_PARAMS, "max_turns")}
+        if not is_free.get(node.spec.type):
+            raise InvalidRequestError(
+                f"a fork cannot change {quote(key)} of {quote(node.id)}, which asks for an "
+                "approval: fork without that to ask again, or submit a new graph"
+            )
 
 
 def _check_repeats(

@@ -9,8 +9,12 @@ from dagwire_server.base.values import decode, quote
 from dagwire_server.core.agent import from_last_turn
 from dagwire_server.core.budget import budget_error
 from dagwire_server.core.commands import Retry
-from dagwire_server.core.records import NodeState
-from dagwire_server.core.retry_fork.coverage import lapsed_approvals, runs_regardless
+from dagwire_server.core.records import NodeState, lineage
+from dagwire_server.core.retry_fork.coverage import (
+    check_no_repeat,
+    lapsed_approvals,
+    runs_regardless,
+)
 from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
@@ -53,6 +57,12 @@ def nodes_to_reset(plan: Plan, state: RunState, edges: EdgeEvaluator, retry: Ret
     if state.status == RUN_COMPLETED and not found:
         raise WrongStateError("the run is completed: say from which node it should run again")
     for node_id in sorted(retry.outputs.keys() - {reset.node_id for reset in found}):
+        if not planner.behind_new_question.isdisjoint(lineage(node_id)):
+            raise WrongStateError(
+                f"node {quote(node_id)} cannot be given an output, since that needs a new "
+                "approval, after which its parent starts afresh: retry without one, which keeps "
+                "the approval, or fork the run with other params"
+            )
         raise WrongStateError(
             f"node {quote(node_id)} cannot be given an output, since its parent is kept as it is "
             "or starts afresh: retry without one, or fork the run with other params"
@@ -68,6 +78,7 @@ class _RetryPlanner:
         self._outputs = retry.outputs
         self._named = set(top_level(state, retry.from_nodes))
         self._supplied = {find_node(state, node_id).id for node_id in retry.outputs}
+        self.behind_new_question: set[str] = set()
 
     def resets(
         self, member_ids: Collection[str], also: Collection[str] = ()
@@ -91,8 +102,9 @@ class _RetryPlanner:
 
         lapsed = lapsed_approvals(members, changed, self._edges.questions)
         asked_again = with_descendants(members, lapsed)
-        if lapsed and not self._named:
-            self._check_no_repeat(members, asked_again - own - rest, lapsed)
+        if lapsed:
+            check_no_repeat(members, self._state, asked_again - rest, lapsed)
+        self.behind_new_question |= asked_again
         rest |= asked_again
         undone = (node_id for node_id in rest if nodes[node_id].status == COMPLETED)
         # Its new key is also what tells a supplied output from one that a fork inherited.
@@ -151,22 +163,6 @@ class _RetryPlanner:
                 f"give `from` as {quote(node.id.partition('/')[0])} if that is wanted"
             )
 
-    def _check_no_repeat(
-        self, members: Mapping[str, PlannedNode], repeated: set[str], lapsed: set[str]
-    ) -> None:
-        """A new answer repeats all that follows it, which a retry without `from` never asks for."""
-        pending = sorted(repeated)
-        while pending:
-            node = self._state.nodes[pending.pop()]
-            pending += node.children or ()
-            if node.status == COMPLETED and acted(node):
-                question = in_order(members, lapsed)[0]
-                raise WrongStateError(
-                    f"{quote(question)} must be asked again, and {quote(node.id)} would then run a "
-                    f"second time: give `from` as {quote(question.partition('/')[0])}, without an "
-                    "output, if that is wanted"
-                )
-
     def _check_supplied(self, planned: PlannedNode, to_run: set[str]) -> None:
         node, name = self._state.nodes[planned.id], quote(planned.id)
         if node.status not in (FAILED, CANCELLED):
@@ -195,11 +191,6 @@ class _RetryPlanner:
         except EvaluationError as error:
             return str(error)
         return skip.message if skip else ""
-
-
-def acted(node: NodeState) -> bool:
-    """Whether it has begun work that is not safe to repeat."""
-    return bool(node.start_time) and not node.idempotent
 
 
 def top_level(state: RunState, node_ids: Collection[str]) -> Collection[str]:

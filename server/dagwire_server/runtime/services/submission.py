@@ -20,7 +20,7 @@ from dagwire_server.base.values import Json, decode, encode, quote
 from dagwire_server.core.commands import Extend
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
-from dagwire_server.core.retry_fork.fork import inheritance
+from dagwire_server.core.retry_fork.fork import change_labels, check_questions_stand, inheritance
 from dagwire_server.core.retry_fork.retry import find_node
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
@@ -273,8 +273,12 @@ class SubmissionService:
             .for_stored()
             .compile(document.decode(), encode(given).decode())
         )
+        if fork.params_json:
+            check_questions_stand(plan, self._compiler.lenient().plan(spec))
         plan.spec.templates, plan.spec.dry_outputs = dict(spec.templates), spec.dry_outputs
-        plan.spec.origin = spec.origin | {FORKED_FROM: earlier.run_id}
+        plan.spec.origin = (
+            spec.origin | {FORKED_FROM: earlier.run_id} | change_labels(plan.spec, spec)
+        )
         for label in ("dagwire.schedule", SUBMITTER, STARTER):
             plan.spec.origin.pop(label, None)
         plan.spec.authors = (*sorted(earlier.authors),)
