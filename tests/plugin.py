@@ -1,15 +1,25 @@
 """Node types that do what a test tells them to."""
 
 import asyncio
+import hashlib
 import os
 import resource
+import sys
+import tempfile
 import threading
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import dagwire
 
 _gates = defaultdict(asyncio.Event)
+
+
+def _marker(gate_name):
+    folder = Path(os.environ.get("XDG_DATA_HOME") or tempfile.gettempdir(), "gates")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / hashlib.sha256(repr(gate_name).encode()).hexdigest()
 
 
 @dagwire.node("echo")
@@ -34,13 +44,19 @@ async def gate(ctx):
     With `attempts`, only that many wait.
     """
     if ctx.attempt <= ctx.params.get("attempts", ctx.attempt):
-        await _gates[asyncio.get_running_loop(), ctx.params.get("name")].wait()
+        name = ctx.params.get("name")
+        if "isolation" in (sys.modules["__main__"].__package__ or ""):
+            while not _marker(name).exists():  # After a crash it has a process of its own.
+                await asyncio.sleep(0.02)
+        else:
+            await _gates[asyncio.get_running_loop(), name].wait()
     return {"attempt": ctx.attempt}
 
 
 @dagwire.node("open")
 async def open_gate(ctx):
     _gates[asyncio.get_running_loop(), ctx.params["name"]].set()
+    _marker(ctx.params["name"]).touch()
 
 
 @dagwire.node("record")

@@ -90,7 +90,8 @@ async def ending(client, run_id):
 async def check_library(client, runs):
     again = await client.submit(runs["failed"]["graph"] | {"name": "failed"}, request_id="failed")
     assert again.id == runs["failed"]["id"]
-    assert (await client.get((await client.run(CACHED)).id)).nodes["a"].metadata["cached"]
+    # Format 1 kept no version of the code beside a result, and masked it for good.
+    assert not (await client.get((await client.run(CACHED)).id)).nodes["a"].metadata
     assert (await client.run(template="saved@1")).output == {"old": None}
     fired = client.watch(labels={"dagwire.schedule": "often"})
     assert (await until(fired, "workflow_completed")).output == {"a": 3}
