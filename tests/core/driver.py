@@ -16,7 +16,7 @@ from dagwire_server.core.records import Answer
 from dagwire_server.core.retry_fork.fork import change_labels, check_questions_stand, inheritance
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES
+from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES, WaitKind
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import RunSpec
@@ -63,6 +63,10 @@ class Driver:
     @property
     def state(self):
         return self.machine.state
+
+    @property
+    def asking(self):
+        return [node.id for node in self.state.nodes.values() if node.waits_for(WaitKind.PERSON)]
 
     def status(self, node_id=""):
         if not node_id:

@@ -6,7 +6,7 @@ import json
 from msgspec import to_builtins
 
 from dagwire.execution import reports
-from dagwire.v1.events_pb2 import EventBatch
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_TIMER, EventBatch
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
@@ -25,8 +25,8 @@ COMPILER = Compiler(
     {
         "work": TypeInfo(name="work", description="", is_builtin=False),
         "pure": TypeInfo(name="pure", description="", evaluate=dict),
-        "timer": TypeInfo(name="timer", description="", evaluate=dict, delay_ms=lambda _: 5),
-        "human": TypeInfo(name="human", description="", asks=True),
+        "timer": TypeInfo(name="timer", description="", evaluate=dict, wait=WAIT_KIND_TIMER),
+        "human": TypeInfo(name="human", description="", wait=WAIT_KIND_PERSON),
         "graph": GRAPH.info,
     },
     (),
@@ -114,7 +114,10 @@ class Simulator:
     def _answer(self):
         """Any node gets answers, at any time. A person approves if its `flag` is set."""
         state = self.machine.state
-        for node_id in [self.random.choice([*state.nodes]), *sorted(state.asking)[:1]]:
+        for node_id in [
+            self.random.choice([*state.nodes]),
+            *sorted(state.waiting.get(WAIT_KIND_PERSON, ()))[:1],
+        ]:
             names = [step for step in node_id.split("/") if not step.isdecimal()]
             params = {"graph": to_builtins(self.spec.graph)}
             for name in names:

@@ -34,7 +34,7 @@ def test_the_person_is_shown_an_output_that_a_retry_supplied():
 )
 def test_a_fork_cannot_change_a_question(ask, params):
     run = payment(ask=ask)
-    run.answer(*run.state.asking, approved=False)
+    run.answer(*run.asking, approved=False)
     with pytest.raises(InvalidRequestError, match='of "ask", which asks for an approval'):
         run.fork(params={"ask": params})
 

@@ -118,7 +118,7 @@ class World:
         )
 
     def answer(self, run):
-        for node_id in self.random.sample(sorted(run.state.asking), min(1, len(run.state.asking))):
+        for node_id in self.random.sample(sorted(run.asking), min(1, len(run.asking))):
             ticket, nodes = f"ticket-{next(self.numbers)}", run.state.nodes.values()
             outputs = {node.id: node.output for node in nodes if node.status == COMPLETED}
             self.given[ticket] = Given(run.prompts[node_id], {*run.state.nodes}, outputs)

@@ -44,7 +44,7 @@ def test_nested_runs_end_whole_whatever_happens(mishaps):
         state = simulator.machine.state
         assert vars(fold(simulator.spec, simulator.log)) == vars(state)
         assert all(node.status in SETTLED for node in state.nodes.values())
-        assert (state.active, state.parents, state.asking) == (0, set(), set())
+        assert not (state.active or any(state.waiting.values()))
 
 
 def calm(graph):

@@ -26,7 +26,7 @@ json_values = st.recursive(
 
 
 class Values:
-    is_strict = True
+    is_strict, hides_secrets = True, False
 
     def __init__(self, dollar: Json = None, **roots: Json) -> None:
         self._roots = {

@@ -45,6 +45,7 @@ KEY_CHARS = 2 * KIB
 """A concurrency key or a rate key, once its templates are filled in."""
 MESSAGE_CHARS = 4 * KIB
 """Error, progress and fault messages are cut to this."""
+TRACEBACK_CHARS = 16 * KIB
 SHORTEST_SECRET_CHARS = 4
 METADATA_BYTES = 64 * KIB
 QUESTION_BYTES = 64 * KIB

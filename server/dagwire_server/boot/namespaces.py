@@ -12,6 +12,8 @@ from dagwire_server.base.errors import StartupError, UnavailableError
 from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.nodes.registry import Registry, build_registry
+from dagwire_server.graph.compiler import Compiler
+from dagwire_server.runtime.services.upgrade import upgrade_runs
 from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
 from dagwire_server.store.log import Store, StoreError
@@ -114,6 +116,8 @@ class Namespaces:
         if name not in self._stores:
             self._stores[name] = await self._database.store(name)
         observer = self._telemetry.observer(name)
+        compiler = Compiler(self._registries[name].catalogue, secrets.values.keys(), config.limits)
+        await upgrade_runs(self._stores[name], compiler)
         options = EngineOptions(config.limits, config.resume, config.retention_ms)
         engine = await Engine.open(
             self._stores[name], self._registries[name], secrets, options, observer

@@ -8,13 +8,12 @@ from dagwire_server.base.limits import QUESTION_BYTES
 from dagwire_server.base.masking import MASK, Secrets
 from dagwire_server.base.values import Json, decode, encode, quote, shorten
 from dagwire_server.core.agent import CallQuestion
-from dagwire_server.core.commands import Respond
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.questions import CHANGED_INPUT, CHANGED_PARAMS, FORKED_FROM, was_supplied
 from dagwire_server.core.records import Answer, Error, NodeState, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import NODE_STATUS_NAMES, WAITING
+from dagwire_server.core.transitions import NODE_STATUS_NAMES, WaitKind
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
@@ -71,13 +70,13 @@ class RetryNotes:
         return notes
 
 
-def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
+def is_news(node: NodeState, answer: Answer, approval_id: str, secrets: Secrets) -> bool:
     """True for the answer that counts, and False for the same again. Any other is refused."""
-    approval, answer, name = node.approval, response.answer, quote(response.node_id)
-    if approval and response.approval_id not in ("", approval.approval_id):
+    approval, name = node.approval, quote(node.id)
+    if approval and approval_id not in ("", approval.approval_id):
         raise WrongStateError(
             f"the latest request of node {name} is {quote(approval.approval_id)}, "
-            f"not {quote(response.approval_id)}"
+            f"not {quote(approval_id)}"
         )
     if approval and (first := approval.answer):
         masked = answer._replace(
@@ -87,7 +86,7 @@ def is_news(node: NodeState, response: Respond, secrets: Secrets) -> bool:
         if first == masked:
             return False
         raise WrongStateError(f"node {name} was already {_verdict(first)}")
-    if not approval or node.status != WAITING or node.error:
+    if not approval or not node.waits_for(WaitKind.PERSON):
         status = NODE_STATUS_NAMES[node.status]
         advice = ": answer its children, which the inbox lists" if node.children else ""
         raise WrongStateError(f"node {name} is {status}, and has no open request{advice}")

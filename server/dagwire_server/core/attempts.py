@@ -1,12 +1,10 @@
 """One node's attempts: how they start, how they end, and whether another follows."""
 
-import heapq
-import math
 import zlib
 from contextlib import suppress
 from functools import partial
 
-from dagwire.execution.reports import ErrorKind, Failure, Inputs, Usage, timed_out
+from dagwire.execution.reports import ErrorKind, Failure, Inputs, Usage
 from dagwire_server.base.limits import (
     DURATION_MS,
     FREE_RETRIES,
@@ -19,10 +17,11 @@ from dagwire_server.core import approvals, spans
 from dagwire_server.core.commands import Abort, Adopt, CacheQuery, Instruction, Launch, Suspect
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering
-from dagwire_server.core.records import Answer, Error, NodeState, Result, lineage
+from dagwire_server.core.records import Error, NodeState, Result, Wait, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import RUNNING, SKIPPED, WAITING
+from dagwire_server.core.transitions import RUNNING, SKIPPED
+from dagwire_server.core.waits import RULES, Context, Timers
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.graph.params import params_problems
@@ -71,49 +70,53 @@ class Attempts:
         self._scope = scope
         self._limits = limits
         self._lingering = lingering
-        self._retry_notes = approvals.RetryNotes(state, scope)
-        self._timers: list[tuple[int, str]] = []
+        self.context = Context(
+            state, journal, scope, approvals.RetryNotes(state, scope), self._params
+        )
+        self.timers = Timers(state)
 
-    def start(self, planned: PlannedNode, kind: TypeInfo, node: NodeState, worker_id: str) -> None:
-        """A pure node ends at once, a parent or a timer waits, and any other is launched."""
+    def start(
+        self,
+        planned: PlannedNode,
+        kind: TypeInfo,
+        node: NodeState,
+        worker_id: str,
+        wait: Wait | None = None,
+    ) -> None:
+        """A pure node ends at once, a parent or a wait begins, and any other is launched.
+
+        `wait` is that of a parent which a retry has left its children.
+        """
         spec, journal = planned.spec, self._journal
         try:
-            params = None if planned.child else self._params(planned, kind)
+            params = None if planned.child else self._params(planned)
         except _UnusableParamsError as error:
             self.fail(node, error.failure)
             return
 
-        timeout_ms = milliseconds(spec.timeout) if spec.timeout else 0
-        if planned.grows and not (self.is_dry and self._is_pretended(planned)):
-            journal.started(node, True)
-        elif kind.evaluate and (self.is_dry or not kind.delay_ms):
+        if planned.grows and not (self.is_dry and self._is_stubbed(planned)):
+            journal.started(node, True, wait)
+        elif kind.evaluate and (self.is_dry or not kind.wait):
             journal.started(node, True)
             self.complete(node, encode(kind.evaluate(params)))
         elif self.is_dry:
             journal.started(node, True)
-            self._pretend(node, kind)
-        elif kind.asks:
-            journal.started(node, True)
-            approvals.ask(journal, node, self._retry_notes.added_to(params, node), timeout_ms)
-            self.set_timer(node)
-        elif kind.delay_ms:
-            wait_ms = min(kind.delay_ms(params), timeout_ms or math.inf)
-            journal.started(node, True, journal.now + math.ceil(wait_ms * 1000))
-            self.set_timer(node)
+            self._stub(planned, kind, node)
+        elif kind.wait:
+            RULES[kind.wait].begin(self.context, planned, node, params)
+            self.timers.add(node)
         else:
             idempotent = spec.idempotent
             if idempotent is None:
                 idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
             journal.started(node, idempotent, worker_id=worker_id)
-            self._launch(planned, kind, node, params, timeout_ms)
+            self._launch(planned, kind, node, params)
 
     def reuse(self, node: NodeState, cached: Result) -> None:
         self._journal.started(node, True)
         self.complete(node, cached.output, cached.metadata)
 
-    def _launch(
-        self, planned: PlannedNode, kind: TypeInfo, node: NodeState, params: Json, timeout_ms: float
-    ) -> None:
+    def _launch(self, planned: PlannedNode, kind: TypeInfo, node: NodeState, params: Json) -> None:
         spec, secrets = planned.spec, self._scope.secrets
         key, budget = self._scope.key(node.id), self._state.budget
         self.instructions.append(
@@ -123,7 +126,7 @@ class Attempts:
                 spec.type,
                 encode(kind.mask_params(params, secrets) if kind.mask_params else params),
                 dict if kind.is_builtin else partial(self._inputs, planned),
-                timeout_ms,
+                milliseconds(spec.timeout) if spec.timeout else 0,
                 node.idempotent,
                 key,
                 budget is not None and budget.cost is not None,
@@ -155,7 +158,7 @@ class Attempts:
     def cache_query(self, planned: PlannedNode, kind: TypeInfo) -> CacheQuery | None:
         """None if no earlier result will do."""
         try:
-            query = self._cache_query(planned, kind, self._params(planned, kind))
+            query = self._cache_query(planned, kind, self._params(planned))
         except _UnusableParamsError:
             return None
         return query if query and not query.refresh else None
@@ -188,19 +191,16 @@ class Attempts:
         outputs = self._plan.spec.dry_outputs or {}
         return next((name for name in (node_id, without_indexes) if name in outputs), None)
 
-    def _is_pretended(self, parent: PlannedNode) -> bool:
+    def _is_stubbed(self, parent: PlannedNode) -> bool:
         given = self._given_name(parent.id) is not None
         return parent.grows == "agent" or (parent.grows == "graph" and given)
 
-    def _pretend(self, node: NodeState, kind: TypeInfo) -> None:
+    def _stub(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
         output = (self._plan.spec.dry_outputs or {}).get(self._given_name(node.id) or "")
-        if not kind.asks:
+        if kind.wait:
+            RULES[kind.wait].stub(self.context, planned, node, output)
+        else:
             self.complete(node, encode(output))
-            return
-        given = output if isinstance(output, dict) else {}
-        data = encode(given["data"]).decode() if "data" in given else ""
-        answer = Answer(given.get("approved") is not False, data_json=data, automatic=True)
-        approvals.settle(self._journal, node, answer)
 
     def conclude(self, node: NodeState, result: Result) -> None:
         """End a parent. Its children have had the retries."""
@@ -209,21 +209,14 @@ class Attempts:
         else:
             self.complete(node, result.output, failures=result.failures)
 
-    def end_timer(self, planned: PlannedNode, kind: TypeInfo, node: NodeState) -> None:
-        if kind.asks:
-            message = f"nobody answered within {milliseconds(planned.spec.timeout):,.0f} ms"
-            self.fail(node, Failure("TIMEOUT", message, error_kind=ErrorKind.UNANSWERED))
-            return
-        assert kind.evaluate and kind.delay_ms
+    def expire_wait(self, planned: PlannedNode, node: NodeState) -> None:
+        assert node.wait
         try:
-            params = self._params(planned, kind)
+            failure = RULES[node.wait.kind].expire(self.context, planned, node)
         except _UnusableParamsError as error:
-            self.fail(node, error.failure)
-            return
-        if 0 < (timeout_ms := milliseconds(planned.spec.timeout)) < kind.delay_ms(params):
-            self.fail(node, timed_out(timeout_ms))
-        else:
-            self._journal.completed(node, encode(kind.evaluate(params)))
+            failure = error.failure
+        if failure:
+            self.fail(node, failure)
 
     def count_outputs(self) -> None:
         outputs = (node.output for node in self._state.nodes.values())
@@ -255,8 +248,7 @@ class Attempts:
         ):
             if not (objection := _no_more_free_retries(node, error)):
                 pause_ms = min(_FREE_RETRY_MS * node.free_retries**2, _DEFAULT_MAX_DELAY_MS)
-                self._journal.retrying(node, error, self._journal.now + pause_ms * 1000, False)
-                self.set_timer(node)
+                self._retry(node, Result(output, error), failure.traceback, pause_ms, counted=False)
                 return
             error = error._replace(message=f"{error.message}, {objection}")
         cut_off = error.kind in (*_INTERRUPTIONS, ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
@@ -265,18 +257,32 @@ class Attempts:
             may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
         if may_retry:
             delay_ms = min(max(self._backoff_ms(node, policy), failure.retry_after_ms), DURATION_MS)
-            self._journal.retrying(node, error, self._journal.now + int(delay_ms * 1000), True)
-            self.set_timer(node)
+            self._retry(node, Result(output, error), failure.traceback, delay_ms, counted=True)
         else:
-            self._fail_for_good(node, error, output, metadata)
+            self._fail_for_good(node, error, output, metadata, failure.traceback)
+
+    def _retry(
+        self, node: NodeState, left: Result, traceback: str, delay_ms: float, *, counted: bool
+    ) -> None:
+        if self._output_bytes + len(left.output) > self._limits.run_bytes:
+            left = left._replace(output=b"")
+        self._output_bytes += len(left.output)
+        due = self._journal.now + int(delay_ms * 1000)
+        self._journal.retrying(node, left, traceback, due, counted=counted)
+        self.timers.add(node)
 
     def _fail_for_good(
-        self, node: NodeState, error: Error, output: bytes, metadata: bytes = b""
+        self,
+        node: NodeState,
+        error: Error,
+        output: bytes,
+        metadata: bytes = b"",
+        traceback: str = "",
     ) -> None:
         if self._output_bytes + len(output) > self._limits.run_bytes:
             output, error = b"", error._replace(message=f"{error.message} {_NOT_KEPT}")
         self._output_bytes += len(output)
-        self._journal.failed(node, error, output, metadata)
+        self._journal.failed(node, error, output, metadata, traceback)
 
     def adopt(self, node: NodeState) -> None:
         assert node.assigned
@@ -303,30 +309,13 @@ class Attempts:
         """A model is paid for a call that the server did not live to report."""
         if planned.type and planned.type.estimate_usage:
             with suppress(_UnusableParamsError):
-                params = self._params(planned, planned.type)
+                params = self._params(planned)
                 usage = Usage(*planned.type.estimate_usage(params, node.unpaid_chars))
                 self._journal.spent(node, node.attempts, usage)
 
-    def set_timer(self, node: NodeState) -> None:
-        if node.status == WAITING and node.due:
-            heapq.heappush(self._timers, (node.due, node.id))
-
-    def set_deadline(self, parent: NodeState, span_ms: float) -> None:
-        heapq.heappush(self._timers, (parent.start_time + int(span_ms * 1000), parent.id))
-
-    def next_due(self) -> int | None:
-        while self._timers:
-            due, node_id = self._timers[0]
-            node = self._state.nodes[node_id]
-            if node.status == WAITING and (node.due == due or node.children):
-                return due
-            heapq.heappop(self._timers)
-        return None
-
-    def pop_timer(self) -> str:
-        return heapq.heappop(self._timers)[1]
-
-    def _params(self, planned: PlannedNode, kind: TypeInfo) -> Json:
+    def _params(self, planned: PlannedNode) -> Json:
+        kind = planned.type
+        assert kind
         try:
             params = self._scope.params(planned)
             if filled := planned.template or planned.supply:
@@ -345,7 +334,7 @@ class Attempts:
         if node.idempotent or not (planned.type and planned.type.never_resent):
             return False
         try:
-            return planned.type.never_resent(self._params(planned, planned.type))
+            return planned.type.never_resent(self._params(planned))
         except _UnusableParamsError:
             return True
 

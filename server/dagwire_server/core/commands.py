@@ -53,10 +53,15 @@ class CancelNode(_Message):
     reason: str = ""
 
 
-class Respond(_Message):
+class EndWait(_Message):
     node_id: str
-    answer: Answer
-    approval_id: str = ""
+    delivery: Answer | None = None
+    """What the wait was for. None says that its time has come."""
+    key: str = ""
+    """That of the wait which is meant. Empty means the node's latest."""
+
+
+Respond = EndWait
 
 
 class Pause(_Message):
@@ -136,7 +141,7 @@ class LookedUp(_Message):
     found: Result | None
 
 
-Request: TypeAlias = CancelRun | CancelNode | Respond | Pause | Resume | Retry | Extend
+Request: TypeAlias = CancelRun | CancelNode | EndWait | Pause | Resume | Retry | Extend
 Command: TypeAlias = (
     Advance | StartReady | Queue | Report | LookedUp | Request | Inherit | Reclaim | Abandon
 )

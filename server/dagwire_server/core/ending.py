@@ -24,10 +24,11 @@ def failure_of(node: NodeState, unmasked: Error | None = None) -> Error:
     """A node's error, as the error of its run or its parent. It names the child that began it."""
     error = unmasked or node.error
     assert error
-    if node.children and error.message.startswith(f"node {quote(node.id + '/')[:-1]}"):
+    if error.origin_node:
         return error
     ended = "was cancelled" if node.status == CANCELLED else "failed"
-    return error._replace(message=f"node {quote(node.id)} {ended}: {error.message}")
+    message = f"node {quote(node.id)} {ended}: {error.message}"
+    return error._replace(message=message, origin_node=node.id)
 
 
 def end_run(

@@ -1,7 +1,7 @@
 """Writes a run's events. Each is masked, applied to the state, and gathered into a batch."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import msgspec
@@ -15,24 +15,64 @@ from dagwire_server.base.limits import (
     ID_CHARS,
     INLINE_VALUE_BYTES,
     QUESTION_BYTES,
+    TRACEBACK_CHARS,
 )
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import shorten
-from dagwire_server.core.records import Answer, Ending, Error, NodeState, Result, Stop, sealed_id
+from dagwire_server.core.edges import EdgeState, encode_edges
+from dagwire_server.core.records import (
+    Answer,
+    Ending,
+    Error,
+    NodeState,
+    Result,
+    Stop,
+    Wait,
+    sealed_id,
+)
 from dagwire_server.core.sealed import mask_spec, seal_result
 from dagwire_server.core.spans import span_above
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import PENDING
+from dagwire_server.core.transitions import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    OUTSIDE_WAITS,
+    PENDING,
+    RUN_CANCELLED,
+    RUN_COMPLETED,
+    RUN_FAILED,
+    RUN_PAUSED,
+    RUN_RUNNING,
+    RUN_STATUS_NAMES,
+    RUN_WAITING,
+    RUNNING,
+    SKIPPED,
+    WAITING,
+    NodeStatus,
+    RunStatus,
+    WaitKind,
+)
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import SUBMITTER, BudgetSpec
 
 # More than the fields that every event has can take, beside its node's id.
 _EVENT_BYTES = 96
 
-InboxChanges: TypeAlias = dict[str, events_pb2.WorkflowEvent | None]
-"""By node id: the request that it has made, or None if that is no longer open."""
+WaitChanges: TypeAlias = dict[str, events_pb2.WorkflowEvent | None]
+"""By node id: the event that began an outside wait, or None if that has ended."""
 
-_HoldsOutput = events_pb2.NodeCompleted | events_pb2.NodeFailed | events_pb2.WorkflowCompleted
+_HoldsOutput = (
+    events_pb2.NodeCompleted
+    | events_pb2.NodeFailed
+    | events_pb2.NodeRetrying
+    | events_pb2.WorkflowCompleted
+)
+
+
+def write_wait(target: events_pb2.Wait, wait: Wait) -> None:
+    target.kind = events_pb2.WaitKind.ValueType(wait.kind)
+    target.key, target.due_unix_micros = wait.key, wait.due
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -50,50 +90,58 @@ class Journal:
         self.batches: list[Batch] = []
         self._state = state
         self._secrets = secrets
+        self.edge_states: dict[str, list[EdgeState]] = {}
+        """By node: what became of the edges into it, which its next event will say."""
+        self._first_edges: bytes | None = None
         self._has_masked = False
         """Whether anything in the event that is being written has been masked."""
         self._new_values: dict[str, bytes] = {}
-        self._inbox: InboxChanges = {}
+        self._outside_waits: WaitChanges = {}
         self._endings: list[Ending] = []
         self._open_batch()
 
-    def take(self) -> tuple[list[Batch], dict[str, bytes], InboxChanges, list[Ending]]:
-        """What was written since the last call: batches, large values, approvals and endings."""
+    def take(self) -> tuple[list[Batch], dict[str, bytes], WaitChanges, list[Ending]]:
+        """What was written since the last call: batches, large values, waits and endings."""
         self._close_batch()
-        taken = self.batches, self._new_values, self._inbox, self._endings
-        self.batches, self._new_values, self._inbox, self._endings = [], {}, {}, []
+        taken = self.batches, self._new_values, self._outside_waits, self._endings
+        self.batches, self._new_values, self._outside_waits, self._endings = [], {}, {}, []
         return taken
 
     def drop_unapplied(self) -> None:
         """Forget an event whose writing was cut short by an exception."""
         del self._batch.events[self._state.sequence + 1 - self._first_sequence :]
 
-    def plan(self) -> bytes:
+    def plan(self, nodes: Iterable[PlannedNode]) -> bytes:
         """What a new run's log starts with."""
         text, sealed = mask_spec(self._state.spec, self._secrets)
         self._keep_sealed(1, sealed)
+        self._first_edges = encode_edges(nodes, self._secrets)  # A large plan is off the loop now.
         return text
 
-    def run_started(self) -> None:
+    def run_started(self, nodes: Iterable[PlannedNode]) -> None:
         graph, event = self._state.spec.graph, self._begin()
+        started = event.workflow_started
+        started.node_count = len(graph.nodes)
         if sealed_id(1) in self.values:
-            event.workflow_started.masked = True
-        event.workflow_started.node_count = len(graph.nodes)
+            started.masked = True
         if graph.name or self._state.labels:
-            event.workflow_started.name = graph.name
-            event.workflow_started.labels.update(self._state.labels)
-        self._state.apply("workflow_started", "", self.now, event)
+            started.name = graph.name
+            started.labels.update(self._state.labels)
+        edges, self._first_edges = self._first_edges, None
+        if edges := encode_edges(nodes, self._secrets) if edges is None else edges:
+            started.edges_json = self._place_unmasked(edges, started.stored_edges)
+        self._to_run("workflow_started", event, RUN_RUNNING)
 
     def run_paused(self, requested: bool, message: str = "") -> None:
         event = self._begin()
         event.workflow_paused.requested = requested
         event.workflow_paused.message = self._text(message)
-        self._state.apply("workflow_paused", "", self.now, event)
+        self._to_run("workflow_paused", event, RUN_PAUSED if requested else RUN_WAITING)
 
     def run_resumed(self) -> None:
         event = self._begin()
         event.workflow_resumed.SetInParent()
-        self._state.apply("workflow_resumed", "", self.now, event)
+        self._to_run("workflow_resumed", event, RUN_RUNNING)
 
     def run_retried(self, reset_count: int, budget: BudgetSpec | None, author: str) -> None:
         event = self._begin()
@@ -101,7 +149,7 @@ class Journal:
         if budget is not None:
             event.workflow_retried.budget.CopyFrom(Budget(**msgspec.structs.asdict(budget)))
             event.workflow_retried.budget.SetInParent()
-        self._state.apply("workflow_retried", "", self.now, event)
+        self._to_run("workflow_retried", event, RUN_RUNNING)
 
     def stopping(self, stop: Stop, node: NodeState | None = None) -> None:
         """Of the run, or of a node and its children."""
@@ -109,77 +157,88 @@ class Journal:
         stopping = event.workflow_stopping
         _, stopping.cancelled, stopping.forced, stopping.draining = stop
         self._set_error(stopping.error, stop.error)
-        self._state.apply("workflow_stopping", event.node_id, self.now, event)
+        if node:
+            self._to_node("workflow_stopping", node, event, node.status, node.wait)
+        else:
+            self._to_run("workflow_stopping", event, self._state.status)
 
-    def extended(
-        self,
-        parent: NodeState | None,
-        nodes: Sequence[PlannedNode],
-        definition: tuple[bytes, bytes] | None = None,
-        author: str = "",
+    def run_extended(
+        self, nodes: Sequence[PlannedNode], definition: tuple[bytes, bytes], author: str
     ) -> None:
-        """`definition` is what `mask_spec` has made of an open run's extension."""
+        """`definition` is what `mask_spec` has made of the extension."""
         for start in range(0, len(nodes), CHILDREN_PER_EVENT):
-            some = nodes[start : start + CHILDREN_PER_EVENT]
-            event = self._begin(parent.id, parent.attempts) if parent else self._begin()
-            extended, mask = event.graph_extended, self._secrets.mask
-            for node in some:
-                extended.nodes.add(id=node.id, type=node.spec.type, label=mask(node.spec.label))
-            if definition and not start:
+            event = self._begin()
+            extended = self._add_nodes(event, nodes[start : start + CHILDREN_PER_EVENT])
+            if not start:
                 self._store(definition[0], extended.stored_definition)
                 extended.masked = self._keep_sealed(event.sequence, definition[1])
                 extended.author = author
-            self._size += extended.ByteSize()
-            self._state.apply("graph_extended", event.node_id, self.now, event)
+            self._to_run("graph_extended", event, self._state.status)
+
+    def children_added(
+        self,
+        parent: NodeState,
+        children: Sequence[PlannedNode],
+        wait: Wait,
+        expansion: events_pb2.Expansion.ValueType,
+        max_parallel: int,
+    ) -> None:
+        for start in range(0, len(children), CHILDREN_PER_EVENT):
+            event = self._begin(parent.id, parent.attempts)
+            extended = self._add_nodes(event, children[start : start + CHILDREN_PER_EVENT])
+            extended.expansion, extended.max_parallel = expansion, max_parallel
+            self._to_node("graph_extended", parent, event, WAITING, wait)
 
     def run_closed(self) -> None:
         event = self._begin()
         event.graph_extended.closes = True
-        self._state.apply("graph_extended", "", self.now, event)
+        self._to_run("graph_extended", event, self._state.status)
 
     def spent(self, node: NodeState, attempt: int, usage: Usage) -> None:
         event = self._begin(node.id, attempt)
         event.node_usage.CopyFrom(events_pb2.Usage(**usage._asdict()))
-        self._state.apply("node_usage", node.id, self.now, event)
+        self._to_node("node_usage", node, event, node.status, node.wait)
 
     def run_completed(self, output: bytes, *, masked: bool) -> None:
         event = self._begin()
         self._set_output(event.workflow_completed, output)
         event.workflow_completed.masked = masked or self._has_masked
-        self._end_run("workflow_completed", "completed", event)
+        self._end_run("workflow_completed", event, RUN_COMPLETED)
 
     def run_failed(self, error: Error, failed_node: str) -> None:
         event = self._begin()
         event.workflow_failed.failed_node = failed_node
         self._set_error(event.workflow_failed.error, error)
-        self._end_run("workflow_failed", "failed", event)
+        self._end_run("workflow_failed", event, RUN_FAILED)
 
     def run_cancelled(self, message: str) -> None:
         event = self._begin()
         event.workflow_cancelled.message = self._text(message)
-        self._end_run("workflow_cancelled", "cancelled", event)
+        self._end_run("workflow_cancelled", event, RUN_CANCELLED)
 
     def queued(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
         event.node_queued.message = self._text(message)
-        self._state.apply("node_queued", node.id, self.now, event)
+        self._to_node("node_queued", node, event, node.status, node.wait)
 
-    def started(self, node: NodeState, idempotent: bool, due: int = 0, worker_id: str = "") -> None:
+    def started(
+        self, node: NodeState, idempotent: bool, wait: Wait | None = None, worker_id: str = ""
+    ) -> None:
         event = self._begin(node.id, node.attempts + 1)
         event.node_started.idempotent = idempotent
-        if due:
-            event.node_started.due_unix_micros = due
+        if wait and wait.kind == WaitKind.TIMER:
+            event.node_started.due_unix_micros = wait.due
         if worker_id:
             event.node_started.worker_id = worker_id
             self._size += 4 * len(worker_id)
-        self._state.apply("node_started", node.id, self.now, event)
+        self._to_node("node_started", node, event, WAITING if wait else RUNNING, wait)
 
     def progressed(self, node: NodeState, fraction: float | None, message: str) -> None:
         event = self._begin(node.id, node.attempts)
         event.node_progress.message = self._text(message)
         if fraction is not None:
             event.node_progress.fraction = fraction
-        self._state.apply("node_progress", node.id, self.now, event)
+        self._to_node("node_progress", node, event, RUNNING)
 
     def streamed(self, node: NodeState, channel: str, text: str) -> None:
         """The text comes masked, since only its sender can tell where a secret spans chunks."""
@@ -187,41 +246,47 @@ class Journal:
         event.node_output.channel = self._text(channel, ID_CHARS)
         event.node_output.text = text
         self._size += len(text) if text.isascii() else 4 * len(text)
-        self._state.apply("node_output", node.id, self.now, event)
+        self._to_node("node_output", node, event, RUNNING)
 
-    def retrying(self, node: NodeState, error: Error, due: int, counted: bool) -> None:
+    def retrying(
+        self, node: NodeState, left: Result, traceback: str, due: int, *, counted: bool
+    ) -> None:
         event = self._begin(node.id, node.attempts)
-        event.node_retrying.due_unix_micros, event.node_retrying.counted = due, counted
-        self._set_error(event.node_retrying.error, error)
-        self._end_node("node_retrying", "retried", node, event)
+        retrying = event.node_retrying
+        retrying.due_unix_micros, retrying.counted = due, counted
+        self._set_failure(retrying, left, traceback)
+        retrying.masked = self._has_masked
+        self._end_node(
+            "node_retrying", "retried", node, event, WAITING, Wait(WaitKind.BACKOFF, "", due)
+        )
 
     def completed(
         self, node: NodeState, output: bytes, metadata: bytes = b"", failures: bytes = b""
     ) -> None:
         event = self._begin(node.id, node.attempts)
+        completed, outcome = event.node_completed, "completed"
         if failures:
-            completed = event.node_completed
             completed.failures_json = self._place(failures, completed.stored_failures)
-        outcome = "completed"
         if node.status == PENDING:
-            event.node_completed.supplied, outcome = True, "supplied"
-        self._set_output(event.node_completed, output)
+            completed.supplied, outcome = True, "supplied"
+        self._set_output(completed, output)
         if metadata:
-            event.node_completed.metadata_json = self._small_json(metadata)
+            completed.metadata_json = self._small_json(metadata)
         if self._has_masked:
             sealed = seal_result(Result(output, None, failures, metadata), self._secrets)
-            event.node_completed.masked = self._keep_sealed(event.sequence, sealed)
-        self._end_node("node_completed", outcome, node, event)
+            completed.masked = self._keep_sealed(event.sequence, sealed)
+        self._end_node("node_completed", outcome, node, event, COMPLETED)
 
-    def failed(self, node: NodeState, error: Error, output: bytes, metadata: bytes) -> None:
-        event = self._begin(node.id, node.attempts)
-        self._set_error(event.node_failed.error, error)
-        self._set_output(event.node_failed, output)
+    def failed(
+        self, node: NodeState, error: Error, output: bytes, metadata: bytes, traceback: str = ""
+    ) -> None:
+        event, left = self._begin(node.id, node.attempts), Result(output, error, b"", metadata)
+        self._set_failure(event.node_failed, left, traceback)
         event.node_failed.metadata_json = self._small_json(metadata)
         if self._has_masked:
-            sealed = seal_result(Result(output, error, b"", metadata), self._secrets)
+            sealed = seal_result(left, self._secrets)
             event.node_failed.masked = self._keep_sealed(event.sequence, sealed)
-        self._end_node("node_failed", "failed", node, event)
+        self._end_node("node_failed", "failed", node, event, FAILED)
 
     def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
         event = self._begin(node.id, node.attempts)
@@ -229,17 +294,17 @@ class Journal:
         skipped.message = self._text(message)
         skipped.cause_node, skipped.failed_node = cause_node, failed_node
         self._size += 4 * (len(cause_node) + len(failed_node))
-        self._end_node("node_skipped", "skipped", node, event)
+        self._end_node("node_skipped", "skipped", node, event, SKIPPED)
 
     def cancelled(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
         event.node_cancelled.message = self._text(message)
-        self._end_node("node_cancelled", "cancelled", node, event)
+        self._end_node("node_cancelled", "cancelled", node, event, CANCELLED)
 
     def reset(self, node: NodeState, drops_children: bool, new_key: bool) -> None:
         event = self._begin(node.id, node.attempts)
         event.node_reset.drops_children, event.node_reset.new_key = drops_children, new_key
-        self._state.apply("node_reset", node.id, self.now, event)
+        self._to_node("node_reset", node, event, PENDING)
 
     def asked(
         self,
@@ -261,8 +326,8 @@ class Journal:
             request.barred = self._state.spec.origin.get(SUBMITTER, "")
             request.also_barred.extend(sorted(self._state.authors - {request.barred}))
         request.context_json = self._place(context, request.stored_context)
-        self._state.apply("human_approval_request", node.id, self.now, event)
-        self._inbox[node.id] = event
+        wait = Wait(WaitKind.PERSON, request.approval_id, due)
+        self._to_node("human_approval_request", node, event, WAITING, wait)
 
     def answered(self, node: NodeState, answer: Answer) -> None:
         event = self._begin(node.id, node.attempts)
@@ -271,18 +336,26 @@ class Journal:
         response.approved, response.automatic = answer.approved, answer.automatic
         response.responder, response.comment = map(self._text, (answer.responder, answer.comment))
         response.data_json = self._small_json(answer.data_json.encode())
-        self._state.apply("human_approval_response", node.id, self.now, event)
+        self._to_node("human_approval_response", node, event, RUNNING)
 
-    def _end_run(self, kind: str, outcome: str, event: events_pb2.WorkflowEvent) -> None:
+    def _end_run(self, kind: str, event: events_pb2.WorkflowEvent, status: RunStatus) -> None:
+        self._to_run(kind, event, status)
         state = self._state
-        state.apply(kind, "", self.now, event)
-        self._endings.append(Ending(outcome, state.round_time, self.now, state.error))
+        self._endings.append(
+            Ending(RUN_STATUS_NAMES[status], state.round_time, self.now, state.error)
+        )
 
     def _end_node(
-        self, kind: str, outcome: str, node: NodeState, event: events_pb2.WorkflowEvent
+        self,
+        kind: str,
+        outcome: str,
+        node: NodeState,
+        event: events_pb2.WorkflowEvent,
+        status: NodeStatus,
+        wait: Wait | None = None,
     ) -> None:
         state, began = self._state, node.attempt_time
-        state.apply(kind, node.id, self.now, event)
+        self._to_node(kind, node, event, status, wait)
         ending = Ending(outcome, began, self.now, node.error, node.id, node.type, node.attempts)
         if (trace := state.spec.trace) and trace.sampled:
             ending.span_above = span_above(state, node.id)
@@ -294,22 +367,75 @@ class Journal:
             self._close_batch()
         self._size += _EVENT_BYTES + 4 * len(node_id)
         state, self._has_masked = self._state, False
-        if node_id in state.asking:
-            self._inbox[node_id] = None
-        return self._add_event(
-            run_id=state.run_id,
-            sequence=state.sequence + 1,
-            time_unix_micros=self.now,
-            node_id=node_id,
-            attempt=attempt,
-        )
+        # Setting fields one by one is quicker than passing them as keywords.
+        event = self._add_event()
+        event.run_id = state.run_id
+        event.sequence = state.sequence + 1
+        event.time_unix_micros = self.now
+        event.node_id = node_id
+        event.attempt = attempt
+        return event
+
+    def _to_run(self, kind: str, event: events_pb2.WorkflowEvent, status: RunStatus) -> None:
+        event.run_status = status
+        self._state.apply_to_run(kind, self.now, event, status)
+
+    def _to_node(
+        self,
+        kind: str,
+        node: NodeState,
+        event: events_pb2.WorkflowEvent,
+        status: NodeStatus,
+        wait: Wait | None = None,
+    ) -> None:
+        event.node_status, waited = status, node.wait
+        if node.status == PENDING and (states := self.edge_states.pop(node.id, None)):
+            event.edge_states.extend(states)
+            self._size += len(states)
+        if wait:
+            write_wait(event.wait, wait)
+        self._state.apply_to_node(kind, node, self.now, event, status, wait)
+        if wait != waited:
+            if wait and wait.kind in OUTSIDE_WAITS:
+                self._outside_waits[node.id] = event
+            elif waited and waited.kind in OUTSIDE_WAITS:
+                self._outside_waits[node.id] = None
+
+    def _add_nodes(
+        self, event: events_pb2.WorkflowEvent, nodes: Sequence[PlannedNode]
+    ) -> events_pb2.GraphExtended:
+        extended, mask = event.graph_extended, self._secrets.mask
+        for node in nodes:
+            extended.nodes.add(id=node.id, type=node.spec.type, label=mask(node.spec.label))
+        self._size += extended.ByteSize()
+        if edges := encode_edges(nodes, self._secrets):
+            extended.edges_json = self._place_unmasked(edges, extended.stored_edges)
+        return extended
+
+    def _set_failure(
+        self, payload: events_pb2.NodeFailed | events_pb2.NodeRetrying, left: Result, traceback: str
+    ) -> None:
+        assert left.error
+        self._set_error(payload.error, left.error)
+        self._set_output(payload, left.output)
+        payload.traceback = self._text(traceback, TRACEBACK_CHARS)
 
     def _set_output(self, payload: _HoldsOutput, text: bytes) -> None:
-        payload.output_json = self._place(text, payload.stored_output)
+        if len(text) <= INLINE_VALUE_BYTES and self._secrets.mask_json(text) is text:
+            # Most outputs are small and plain, and merely reaching `stored_output` takes time.
+            self._size += len(text)
+            payload.output_json = text.decode()
+        else:
+            payload.output_json = self._place(text, payload.stored_output)
 
     def _place(self, text: bytes, reference: events_pb2.StoredValue) -> str:
         """Give a value's text for its event or, if it is large, fill in the reference instead."""
-        text = self._mask_json(text)
+        if (masked := self._secrets.mask_json(text)) is not text:
+            self._has_masked = True
+        return self._place_unmasked(masked, reference)
+
+    def _place_unmasked(self, text: bytes, reference: events_pb2.StoredValue) -> str:
+        self._size += len(text)
         if len(text) <= INLINE_VALUE_BYTES:
             return text.decode()
         self._store(text, reference)
@@ -331,15 +457,13 @@ class Journal:
         target.reason = self._text(error.reason, ID_CHARS)
         target.message = self._text(error.message)
         target.kind = events_pb2.ErrorKind.ValueType(error.kind)
+        target.origin_node = error.origin_node
 
     def _small_json(self, text: bytes) -> str:
-        return self._mask_json(text).decode()
-
-    def _mask_json(self, text: bytes) -> bytes:
         if (masked := self._secrets.mask_json(text)) is not text:
             self._has_masked = True
         self._size += len(masked)
-        return masked
+        return masked.decode()
 
     def _text(self, text: str, *limit: int) -> str:
         # Masked first: a secret that had been cut in two would not be found.

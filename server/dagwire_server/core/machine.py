@@ -9,24 +9,26 @@ from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import quote
-from dagwire_server.core import alarms, approvals, commands
+from dagwire_server.core import alarms, commands
 from dagwire_server.core.children.expander import Expander
+from dagwire_server.core.children.replay import ReplayError
 from dagwire_server.core.ending import end_run
-from dagwire_server.core.journal import Batch, InboxChanges, Journal
+from dagwire_server.core.journal import Batch, Journal, WaitChanges
 from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.ready import Ready
-from dagwire_server.core.records import Ending, Error, NodeState, Stop
+from dagwire_server.core.records import Ending, Error, NodeState, Stop, cancellation
 from dagwire_server.core.retry_fork.coverage import check_extension
 from dagwire_server.core.retry_fork.retry import find_node, nodes_to_reset
-from dagwire_server.core.scheduler import ReplayError, Scheduler
+from dagwire_server.core.scheduler import Scheduler
 from dagwire_server.core.scope import RunScope
-from dagwire_server.core.sealed import mask_spec
+from dagwire_server.core.sealed import mask_spec, name_secrets
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
     CANCELLED,
     COMPLETED,
     FAILED,
     NODE_STATUS_NAMES,
+    OUTSIDE_WAITS,
     RUN_CANCELLED,
     RUN_ENDED,
     RUN_PAUSED,
@@ -34,8 +36,9 @@ from dagwire_server.core.transitions import (
     RUN_STATUS_NAMES,
     RUNNING,
     SETTLED,
-    WAITING,
+    WaitKind,
 )
+from dagwire_server.core.waits import RULES
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import milliseconds
@@ -47,7 +50,7 @@ class Step(msgspec.Struct, gc=False):
 
     batches: list[Batch]
     values: dict[str, bytes]
-    inbox: InboxChanges
+    inbox: WaitChanges
     endings: list[Ending]
     instructions: list[commands.Instruction]
 
@@ -68,7 +71,7 @@ class Machine:
         self._secrets = secrets.unnamed()
         self._compiler = compiler
         self._unusable = unusable
-        self._name_secrets(plan)
+        name_secrets(plan, self._secrets, self._compiler)
         self._journal = Journal(state, self._secrets, values)
         self._lingering = Lingering()
         self._instructions: list[commands.Instruction] = []
@@ -136,15 +139,15 @@ class Machine:
         if node_id in self._lingering.handlers:
             return True
         node = self.state.nodes.get(node_id)
-        return bool(
-            node and (node.status == RUNNING or (node.status == WAITING and not node.error))
-        )
+        if node and node.wait:
+            return RULES[node.wait.kind].holds_key
+        return node is not None and node.status == RUNNING
 
     def next_due(self) -> int | None:
         """When an `Advance` is next needed, in microseconds."""
         if self.state.status in RUN_ENDED:
             return None
-        due = self._scheduler.attempts.next_due()
+        due = self._scheduler.attempts.timers.next_due()
         if not (self._has_alarm or self._lingering.awaited):
             return due
         times = alarms.deadline(self.state), alarms.idle_end(self.state)
@@ -152,7 +155,7 @@ class Machine:
 
     def stored_plan(self) -> bytes:
         """What a new run's log starts with. Ask for it before the first command."""
-        return self._journal.plan()
+        return self._journal.plan(self._plan.nodes.values())
 
     def handle(self, command: commands.Command, now: int) -> None:
         """The one way in. A RefusedError means that the command changed nothing."""
@@ -204,8 +207,9 @@ class Machine:
                 self._cancel_run(command)
             case commands.CancelNode():
                 self._cancel_node(command)
-            case commands.Respond():
-                self._respond(command)
+            case commands.EndWait():
+                find_node(self.state, command.node_id)
+                self._scheduler.end_wait(command)
             case commands.Pause():
                 self._pause(command)
             case commands.Resume():
@@ -239,17 +243,6 @@ class Machine:
             except ReplayError as replay:
                 self._unusable = self._unusable or replay.error
 
-    def _name_secrets(self, plan: Plan) -> None:
-        """From now on, mask even the short and ordinary secrets that the plan uses."""
-        if self._secrets.has_ordinary:
-            lenient, catalogue = self._compiler.lenient(), self._compiler.catalogue
-            saved = (lenient.compile_body(body, 1) for body in plan.spec.templates.values())
-            kinds = filter(None, map(catalogue.get, types_named(plan.spec)))
-            self._secrets.name(
-                plan.secrets.union(*(body.secrets for body in saved)),
-                hidden_too=any(kind.uses_service_keys or kind.grows == "agent" for kind in kinds),
-            )
-
     def _reclaim(self, node_ids: list[str]) -> None:
         """A worker may still be running the handler of an attempt that has ended."""
         for node in filter(None, map(self.state.nodes.get, node_ids)):
@@ -277,8 +270,12 @@ class Machine:
             if state.status not in RUN_ENDED and not waits:
                 limits = self._compiler.limits
                 end_run(self._plan, state, self._journal, self._scope, limits, walk.failed_node)
-        elif state.status == RUN_RUNNING and (state.asking or not state.unsettled):
-            busy = state.active > len(state.asking) + len(state.parents) or self.awaits_reports
+        elif state.status == RUN_RUNNING and (state.waiting or not state.unsettled):
+            outside = sum(len(state.waiting.get(kind, ())) for kind in OUTSIDE_WAITS)
+            if state.unsettled and not outside:
+                return
+            parents = len(state.waiting.get(WaitKind.CHILDREN, ()))
+            busy = state.active > outside + parents or self.awaits_reports
             if not (busy or (state.unsettled and (walk.ready or walk.unblocked))):
                 self._journal.run_paused(requested=False)
 
@@ -297,9 +294,9 @@ class Machine:
                 raise WrongStateError(over_limit("the node count", count, limit, "nodes_per_run"))
             check_extension(self._plan, state, added, self._scheduler.edges.questions)
             definition = mask_spec(extension, self._secrets)
-            self._name_secrets(plan)
+            name_secrets(plan, self._secrets, self._compiler)
             self._scheduler.stir()
-            self._journal.extended(None, [*added.values()], definition, extend.author)
+            self._journal.run_extended([*added.values()], definition, extend.author)
             self._plan.spec.templates |= extension.templates | self._plan.spec.templates
             self._scheduler.graft(added)
         if extend.close:
@@ -310,7 +307,7 @@ class Machine:
     def _open(self) -> None:
         self._opened = True
         if not self.state.sequence:
-            self._journal.run_started()
+            self._journal.run_started(self._plan.nodes.values())
         elif self._unusable:
             self._abandon(self._unusable)
         elif self.state.status not in RUN_ENDED:
@@ -330,7 +327,7 @@ class Machine:
         if state.status == RUN_PAUSED:
             self._resume()
         if not state.stop or state.stop.draining:
-            error = Error("CANCELLED", cancel.reason or "the run was cancelled")
+            error = cancellation(cancel.reason or "the run was cancelled")
             self._scheduler.stop(Stop(error, cancelled=True, forced=cancel.force))
         elif cancel.force and not state.stop.forced:
             self._scheduler.stop(state.stop._replace(forced=True))
@@ -342,21 +339,6 @@ class Machine:
         elif node.status != CANCELLED:
             status = NODE_STATUS_NAMES[node.status]
             raise WrongStateError(f"node {quote(cancel.node_id)} has already ended as {status}")
-
-    def _respond(self, response: commands.Respond) -> None:
-        node = find_node(self.state, response.node_id)
-        if approvals.is_news(node, response, self._secrets):
-            # The timer may not have rung yet, as when the server was down at the time.
-            if 0 < node.due <= self._journal.now:
-                raise WrongStateError(
-                    f"the request of node {quote(response.node_id)} has timed out"
-                )
-            if stop := self._scheduler.doom(node):
-                raise WrongStateError(f"the request is being withdrawn: {stop.error.message}")
-            approvals.check_answer(
-                self._plan.nodes[node.id], self.state, self._scope, response.answer
-            )
-            self._scheduler.answer(node, response.answer)
 
     def _pause(self, pause: commands.Pause) -> None:
         self._check_unended()
@@ -383,6 +365,7 @@ class Machine:
             self._journal.reset(nodes[node_id], drops_children, new_key)
         for node_id, *_ in reversed(to_reset):
             if node_id in retry.outputs:
+                self._scheduler.decide_early(node_id)
                 self._journal.completed(nodes[node_id], retry.outputs[node_id])
         self._plan.nodes = {
             name: node for name, node in self._plan.nodes.items() if not node.parent
@@ -396,6 +379,7 @@ class Machine:
             node = self.state.nodes[old.node_id]
             if old.sealed:  # This masks its secrets, even if the fork no longer names them.
                 self._secrets.unseal(old.sealed, "an inherited result")
+            self._scheduler.decide_early(node.id)
             if old.status == COMPLETED:
                 self._journal.completed(node, old.output_json, old.metadata_json, old.failures_json)
             elif not old.error:
@@ -412,7 +396,7 @@ class Machine:
         self._journal.drop_unapplied()
         self._scheduler.ready.clear()
         if not state.sequence:
-            self._journal.run_started()
+            self._journal.run_started(self._plan.nodes.values())
         for node in state.nodes.values():
             if node.status not in SETTLED:
                 self._instructions.append(commands.Abort(node.id))

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from dagwire.execution.reports import ErrorKind, Usage
-from dagwire_server.core.transitions import PENDING, NodeStatus
+from dagwire_server.core.transitions import PENDING, NodeStatus, WaitKind
 
 SEALED = "sealed-"
 
@@ -26,6 +26,8 @@ class Error(NamedTuple):
     reason: str
     message: str
     kind: ErrorKind = ErrorKind.FAILED
+    origin_node: str = ""
+    """For the error of a parent or a run: the node in which it began."""
 
     def as_json(self) -> dict[str, str]:
         """As an expression sees it."""
@@ -44,6 +46,18 @@ class Result(NamedTuple):
 def sealed_id(sequence: int) -> str:
     """Names the encrypted original of what the event with this sequence shows masked."""
     return f"{SEALED}{sequence}"
+
+
+class Wait(NamedTuple):
+    kind: WaitKind
+    key: str = ""
+    """What a command must name in order to end it."""
+    due: int = 0
+    """When it ends by itself; 0 is never."""
+
+
+def cancellation(message: str) -> Error:
+    return Error("CANCELLED", message, ErrorKind.CANCELLED)
 
 
 class Stop(NamedTuple):
@@ -119,8 +133,9 @@ class NodeState(msgspec.Struct, gc=False):
     is_suspect: bool = False
     """A process has died while it was running there."""
     idempotent: bool = False
-    due: int = 0
-    """While waiting: its timer's end, its approval's timeout or, with an error, its next try."""
+    parent: str = ""
+    wait: Wait | None = None
+    """Set exactly while its status is WAITING."""
     output: Value = ""
     metadata: str = ""
     error: Error | None = None
@@ -147,6 +162,9 @@ class NodeState(msgspec.Struct, gc=False):
     wait_reason: str = ""
     sealed: str = ""
     """If its result was masked: the id of the encrypted original."""
+
+    def waits_for(self, kind: WaitKind) -> bool:
+        return self.wait is not None and self.wait.kind == kind
 
     def may_have_caused(self, error: Error) -> bool:
         """Whether the process that ran its latest attempt died, rather than being shut down."""

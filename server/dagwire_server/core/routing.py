@@ -4,10 +4,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dagwire_server.base.values import quote
+from dagwire_server.core.edges import NOT_TAKEN, TAKEN, UNDECIDED, EdgeState, implied_sources
 from dagwire_server.core.questions import Questions, is_rejected, is_supplied
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import CANCELLED, COMPLETED, FAILED, SKIPPED
+from dagwire_server.core.transitions import CANCELLED, COMPLETED, FAILED, SETTLED, SKIPPED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Edge, Plan, PlannedNode
 
@@ -31,6 +32,8 @@ class EdgeEvaluator:
         self._nodes = state.nodes
         self._scope = scope
         self.questions = Questions(plan, state)
+        self._evaluated: dict[tuple[str, int], bool] = {}
+        """By target and edge: whether its condition held, until `states` has reported that."""
         self._void: dict[str, Skip | None] = {}
 
     def decide(self, node: PlannedNode) -> Skip | None:
@@ -42,6 +45,30 @@ class EdgeEvaluator:
         if node.condition and not node.condition.holds(self._scope.at(node)):
             return Skip(f"its condition is false: {node.condition.text}")
         return None
+
+    def states(self, node: PlannedNode, skip: Skip | None) -> list[EdgeState]:
+        """What became of each edge into a node that has just been decided, in the log's order."""
+        if not (skip or node.links or node.spec.finally_) and node.spec.join == "all":
+            count = len(node.plain_sources) + len(node.follows)
+            return [TAKEN] * (count + len(implied_sources(node)) if node.evaluates else count)
+
+        def state(source: str, on: str, holds: bool | None) -> EdgeState:
+            if self._nodes[source].status not in SETTLED:
+                return UNDECIDED
+            if holds is False or not self._ended_as(source, on):
+                return NOT_TAKEN
+            return TAKEN if holds else UNDECIDED
+
+        states = [state(source, "completed", True) for source in node.plain_sources]
+        for link in node.links or ():
+            holds = self._evaluated.pop((node.id, id(link)), None if link.condition else True)
+            states.append(state(link.source, link.on, holds))
+        for source in implied_sources(node):
+            if skip and source == skip.cause_node:
+                states.append(NOT_TAKEN)
+            else:
+                states.append(TAKEN if self._nodes[source].status in SETTLED else UNDECIDED)
+        return states + [TAKEN] * len(node.follows)
 
     def fails_run(self, node_id: str) -> bool:
         """For a child: whether it fails its parent."""
@@ -129,7 +156,9 @@ class EdgeEvaluator:
         if not (join == "all" and (untaken or self._check_needs(node))):
             for link in conditional:
                 source, condition = link.source, link.condition
-                if condition and not condition.holds(self._scope.at(node, source)):
+                holds = not condition or condition.holds(self._scope.at(node, source))
+                self._evaluated[node.id, id(link)] = holds
+                if condition and not holds:
                     why = f"the condition on the edge from {quote(source)} is false"
                     untaken.append(Skip(f"{why}: {condition.text}", source))
                 else:

@@ -5,24 +5,26 @@ roots that passes over whatever has already settled. So the log need hold nothin
 """
 
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 from dagwire.execution.reports import AttemptEnded, AttemptSpent, Failure, interrupted
+from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import FREE_WORKER_LOSSES, STEP_NODES, over_limit
-from dagwire_server.base.values import quote
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
 from dagwire_server.core.budget import Spending
 from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.children.group import ChildGroup
-from dagwire_server.core.commands import Instruction, LookedUp
+from dagwire_server.core.children.replay import ReplayError, next_children
+from dagwire_server.core.commands import EndWait, Instruction, LookedUp
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.lookups import Lookups
 from dagwire_server.core.ready import Ready, partition_of
-from dagwire_server.core.records import Answer, Error, NodeState, Result, Stop
-from dagwire_server.core.routing import EdgeEvaluator
+from dagwire_server.core.records import Error, NodeState, Result, Stop, cancellation
+from dagwire_server.core.routing import EdgeEvaluator, Skip
 from dagwire_server.core.stops import doom_of, over_budget
 from dagwire_server.core.transitions import (
     COMPLETED,
@@ -32,15 +34,11 @@ from dagwire_server.core.transitions import (
     RUNNING,
     SETTLED,
     WAITING,
+    WaitKind,
 )
+from dagwire_server.core.waits import RULES_BY_DELIVERY
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Plan, PlannedNode
-
-
-class ReplayError(Exception):
-    def __init__(self, node_id: str, cause: Error) -> None:
-        message = f"the children of {quote(node_id)} cannot be made again: {cause.message}"
-        self.error = Error(cause.reason, message)
 
 
 class Scheduler:
@@ -81,7 +79,7 @@ class Scheduler:
         self.attempts.count_outputs()
         for node in self._state.nodes.values():
             if node.status == WAITING:
-                self.attempts.set_timer(node)
+                self.attempts.timers.add(node)
             elif node.status == RUNNING and node.approval and node.approval.answer:
                 approvals.conclude(self._journal, node, node.approval.answer)
                 self._follow_up(node)
@@ -104,8 +102,9 @@ class Scheduler:
                 return
             if unblocked:
                 self._consider(node := planned[unblocked.popleft()])
-            elif (due := self.attempts.next_due()) is not None and due <= now:
-                self._wake(node := planned[self.attempts.pop_timer()])
+            elif (due := self.attempts.timers.next_due()) is not None and due <= now:
+                self.end_wait(command := self.attempts.timers.pop())
+                node = planned[command.node_id]
             else:
                 return
             if node.evaluates:
@@ -150,16 +149,47 @@ class Scheduler:
         elif may_start:
             self.unblocked.append(node_id)
 
-    def answer(self, node: NodeState, answer: Answer) -> None:
-        self.stir()
-        approvals.settle(self._journal, node, answer)
-        self._follow_up(node)
+    def end_wait(self, command: EndWait) -> None:
+        node, context = self._state.nodes[command.node_id], self.attempts.context
+        if command.delivery is None:
+            self.stir()
+            self.attempts.expire_wait(planned := self._planned[node.id], node)
+            if node.waits_for(WaitKind.CHILDREN):
+                self._grow(planned, node)
+            elif node.wait and node.wait.due <= self._journal.now:
+                self._offer(planned)
+            else:
+                self._follow_up(node)
+            return
+        rules = RULES_BY_DELIVERY[type(command.delivery)]
+        if node.wait and (stop := self.doom(node)):
+            raise WrongStateError(f"the request is being withdrawn: {stop.error.message}")
+        if rules.is_news(context, node, self._planned.get(node.id), command):
+            self.stir()
+            rules.deliver(context, node, command)
+            self._follow_up(node)
+
+    def decide_early(self, node_id: str) -> None:
+        """For a node that is about to settle without running: say what became of its edges."""
+        planned, nodes = self._planned[node_id], self._state.nodes
+        if planned.upstream and all(nodes[up].status in SETTLED for up in planned.upstream):
+            with suppress(EvaluationError):
+                self._decide(planned)
+
+    def _decide(self, planned: PlannedNode) -> Skip | None:
+        skip = None
+        try:
+            skip = self.edges.decide(planned)
+        finally:
+            if planned.upstream or planned.follows:
+                self._journal.edge_states[planned.id] = self.edges.states(planned, skip)
+        return skip
 
     def cancel(self, node: NodeState, message: str) -> None:
         self.stir()
-        if node.children and node.status == WAITING:
+        if node.waits_for(WaitKind.CHILDREN):
             if not node.stop:
-                self.stop(Stop(Error("CANCELLED", message), cancelled=True, forced=False), node)
+                self.stop(Stop(cancellation(message), cancelled=True, forced=False), node)
             return
         if node.status == RUNNING:
             self.attempts.abort(node)
@@ -210,7 +240,7 @@ class Scheduler:
                 self._drop(planned, node, stop)
         elif node.status == PENDING:
             try:
-                skip = self.edges.decide(planned)
+                skip = self._decide(planned)
             except EvaluationError as error:
                 self._fail_to_evaluate(node, error)
                 return
@@ -219,19 +249,10 @@ class Scheduler:
                 self._follow_up(node)
             else:
                 self._offer(planned)
-        elif node.status == WAITING and node.error and node.due <= self._journal.now:
+        elif (
+            node.wait and node.wait.kind == WaitKind.BACKOFF and node.wait.due <= self._journal.now
+        ):
             self._offer(planned)
-
-    def _wake(self, planned: PlannedNode) -> None:
-        node = self._state.nodes[planned.id]
-        self.stir()
-        if planned.grows:
-            self._grow(planned, node)
-        elif node.error:
-            self._offer(planned)
-        elif planned.type:
-            self.attempts.end_timer(planned, planned.type, node)
-            self._follow_up(node)
 
     def _offer(self, planned: PlannedNode) -> None:
         # What is not offered stays as it is: for a resume, or for a server that has its plugin.
@@ -285,7 +306,10 @@ class Scheduler:
             spending = self._spending if planned.type.may_spend and not planned.grows else None
             if spending and not spending.admits(node):
                 return
-            self.attempts.start(planned, planned.type, node, worker_id)
+            wait = self._family(planned).wait_from(self._journal.now) if node.children else None
+            self.attempts.start(planned, planned.type, node, worker_id, wait)
+            if wait:
+                self.attempts.timers.add(node)
             if spending and node.status == RUNNING:
                 spending.begin(node)
             if planned.grows and node.status not in SETTLED:
@@ -296,19 +320,14 @@ class Scheduler:
     def _grow(self, planned: PlannedNode, node: NodeState) -> None:
         family = self._family(planned)
         # Looked at on every visit, lest work that is always ready keep the timer from ringing.
-        limit_ms = family.time_limit_ms
-        overdue = 0 < limit_ms * 1000 <= self._journal.now - node.start_time + 1
-        if overdue and node.children and not node.stop:
+        if node.wait and 0 < node.wait.due <= self._journal.now and not node.stop:
+            limit_ms = family.time_limit_ms
             error = Error("TIMEOUT", f"it took longer than its limit of {limit_ms:,.0f} ms")
             self.stop(Stop(error, cancelled=False, forced=False), node)
         stop = (node.stop or self.doom(node)) if self._state.stopping else None
         step = None if stop else family.step()
         if isinstance(step, list):
             self._add_children(node, family, step)
-        if not family.entered and node.children:
-            family.entered = True
-            if family.time_limit_ms:
-                self.attempts.set_deadline(node, family.time_limit_ms)
         self._let_go(family, everyone=bool(stop))
         if stop and not family.unreleased:
             self._end_stopped(node, stop)
@@ -322,7 +341,12 @@ class Scheduler:
         count = len(self._state.nodes) + len(children)
         limit = self._expander.compiler.limits.nodes_per_run
         if count <= limit:
-            self._journal.extended(node, children)
+            is_first, wait = not node.wait, family.wait_from(node.start_time)
+            self._journal.children_added(
+                node, children, wait, family.expansion, family.max_parallel
+            )
+            if is_first:
+                self.attempts.timers.add(node)
             self._adopt(family, children)
             self.unblocked.append(node.id)
             return
@@ -373,10 +397,8 @@ class Scheduler:
             if node.children and node.status != COMPLETED and node.id in self._planned:
                 family = self._family(self._planned[node.id])
                 while family.size < len(node.children):
-                    children = family.step(replaying=True)
-                    if isinstance(children, Result) and children.error:
-                        raise ReplayError(node.id, children.error)
-                    if not isinstance(children, list) or children[-1].id not in self._state.nodes:
+                    children = next_children(family, node.id)
+                    if children[-1].id not in self._state.nodes:
                         raise ReplayError(node.id, Error("INTERNAL", "the log has others"))
                     self._adopt(family, children)
 
@@ -392,7 +414,7 @@ class Scheduler:
                     if child.status not in SETTLED:
                         self.cancel(child, "its parent did not start again")
             self._release(self._planned[node.id])
-        elif node.error and self._state.stopping:
+        elif self._state.stopping and node.waits_for(WaitKind.BACKOFF):
             self.unblocked.append(node.id)
 
     def _release(self, planned: PlannedNode) -> None:
@@ -443,6 +465,7 @@ class Scheduler:
             )
         if skip:
             self.ready.remove(node.id)
+            self._journal.edge_states[node.id] = self.edges.states(planned, skip)
             self._journal.skipped(node, *skip)
             self._release(planned)
         else:

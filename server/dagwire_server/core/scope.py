@@ -27,6 +27,8 @@ class RunScope:
     def __init__(self, state: RunState, values: Mapping[str, bytes], secrets: Secrets) -> None:
         self.top = Frame("", state.spec.input, Permissions(), state.spec.graph.fail_fast)
         self.is_strict = state.spec.language > 1
+        self.hides_secrets = False
+        """Whether a template gives "***" for each expression that reads a secret."""
         self._state = state
         self._values = values
         self.secrets = secrets
@@ -39,6 +41,10 @@ class RunScope:
     def at(self, node: PlannedNode, source_id: str = "") -> "RunScope":
         self._frame, self._node_id, self._source_id = node.frame or self.top, node.id, source_id
         return self
+
+    def forget_results(self) -> None:
+        """A retry is about to replace some."""
+        self._decoded.clear()
 
     def inside(self, frame: Frame) -> "RunScope":
         self._frame = frame

@@ -8,8 +8,11 @@ from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import ID_CHARS
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import encode, quote, shorten
-from dagwire_server.core.records import Error, NodeState, Result, Stored, Value
+from dagwire_server.core.records import NodeState, Result, Stored, Value
 from dagwire_server.core.state import RunState
+from dagwire_server.graph.compiler import Compiler
+from dagwire_server.graph.plan import Plan
+from dagwire_server.graph.tools import types_named
 from dagwire_server.graph.spec import GraphSpec, RunSpec, decode_run_spec
 
 
@@ -23,8 +26,8 @@ def unseal_result(node: NodeState, values: Mapping[str, bytes], secrets: Secrets
     """Raises SecretChangedError."""
     what = f"the result of node {quote(node.id)}"
     output, failures, metadata, reason, message = secrets.unseal(values[node.sealed], what)
-    error = node.error and Error(
-        shorten(reason.decode(), ID_CHARS), shorten(message.decode()), node.error.kind
+    error = node.error and node.error._replace(
+        reason=shorten(reason.decode(), ID_CHARS), message=shorten(message.decode())
     )
     return Result(output, error, failures, metadata)
 
@@ -67,6 +70,18 @@ def whole_spec(state: RunState, values: Mapping[str, bytes], secrets: Secrets | 
         for index, value in enumerate(state.extensions)
     ]
     return spec.extended(extensions) if extensions else spec
+
+
+def name_secrets(plan: Plan, secrets: Secrets, compiler: Compiler) -> None:
+    """From now on, a run's view masks even the short and ordinary secrets that the plan uses."""
+    if secrets.has_ordinary:
+        lenient = compiler.lenient()
+        saved = (lenient.compile_body(body, 1) for body in plan.spec.templates.values())
+        kinds = filter(None, map(compiler.catalogue.get, types_named(plan.spec)))
+        secrets.name(
+            plan.secrets.union(*(body.secrets for body in saved)),
+            hidden_too=any(kind.uses_service_keys or kind.grows == "agent" for kind in kinds),
+        )
 
 
 def sealed_ids(state: RunState) -> list[str]:

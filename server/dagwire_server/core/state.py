@@ -1,7 +1,9 @@
-"""A run's state: the fold of its events. Nothing but `apply` changes it."""
+"""A run's state: the fold of its events. Nothing but applying an event changes it."""
+
+from collections import defaultdict
 
 from dagwire.execution.reports import ErrorKind, Usage
-from dagwire.v1 import engine_pb2, events_pb2
+from dagwire.v1 import events_pb2
 from dagwire_server.core.records import (
     Answer,
     Approval,
@@ -11,29 +13,30 @@ from dagwire_server.core.records import (
     Stop,
     Stored,
     Value,
+    Wait,
+    cancellation,
     lineage,
     sealed_id,
 )
 from dagwire_server.core.transitions import (
     CANCELLED,
-    COMPLETED,
     FAILED,
-    NODE_STATUS_NAMES,
     NODE_TRANSITIONS,
     PENDING,
     RUN_ENDED,
+    RUN_NEW,
     RUN_STATUS_NAMES,
     RUN_TRANSITIONS,
-    RUN_WAITING,
     SETTLED,
     WAITING,
     IllegalTransitionError,
+    NodeStatus,
+    Phase,
     RunStatus,
+    WaitKind,
+    phase_name,
 )
 from dagwire_server.graph.spec import SUBMITTER, BudgetSpec, RunSpec
-
-# Format 1 stored no kinds: its engine went by these reasons.
-_FORMAT_1_KINDS = {"REJECTED": ErrorKind.REJECTED, "MAX_ITERATIONS": ErrorKind.EXHAUSTED}
 
 
 class RunState:
@@ -47,10 +50,8 @@ class RunState:
         self.unsettled = len(self.nodes)
         self.active = 0
         """How many nodes are running or waiting."""
-        self.asking: set[str] = set()
-        """The nodes that wait for a person."""
-        self.parents: set[str] = set()
-        """The nodes that wait for their children."""
+        self.waiting: defaultdict[WaitKind, set[str]] = defaultdict(set)
+        """The nodes that wait, by what they wait for."""
         self.started = 0
         self.usage = Usage()
         self.budget = spec.graph.budget
@@ -71,7 +72,7 @@ class RunState:
         self.failures: dict[str, None] = {}
         """The nodes that failed or were cancelled before a stop of their scope, in order."""
         self.sequence = 0
-        self.status: RunStatus = engine_pb2.RUN_STATUS_UNSPECIFIED
+        self.status: RunStatus = RUN_NEW
         self.stop: Stop | None = None
         self.output: Value = ""
         self.masked = False
@@ -89,19 +90,17 @@ class RunState:
             if event.sequence > self.sequence + 1:
                 raise IllegalTransitionError(f"the log has no event {self.sequence + 1}")
             if event.sequence > self.sequence:
-                kind = event.WhichOneof("kind") or ""
-                self.apply(kind, event.node_id, event.time_unix_micros, event)
+                self.apply(event)
 
-    def apply(self, kind: str, node_id: str, time: int, event: events_pb2.WorkflowEvent) -> None:
-        """The first arguments repeat the event's fields, which are slow to read back."""
-        self.last_time = time
-        if not node_id:
-            self._apply_to_run(kind, time, event)
-        elif kind == "node_usage":  # At any time, since a stopped call still has to be paid for.
-            self._add_usage(self.nodes[node_id], event.attempt, event.node_usage)
-        else:
-            self._apply_to_node(kind, node_id, time, event)
-        self.sequence += 1
+    def apply(self, event: events_pb2.WorkflowEvent) -> None:
+        kind, time = event.WhichOneof("kind") or "", event.time_unix_micros
+        if not (node_id := event.node_id):
+            self.apply_to_run(kind, time, event, event.run_status)
+            return
+        status, wait = event.node_status, None
+        if status == WAITING:
+            wait = Wait(WaitKind(event.wait.kind), event.wait.key, event.wait.due_unix_micros)
+        self.apply_to_node(kind, self.nodes[node_id], time, event, status, wait)
 
     def _add_usage(self, node: NodeState, attempt: int, usage: events_pb2.Usage) -> None:
         self.usage = self.usage.plus(usage)
@@ -110,27 +109,32 @@ class RunState:
         if attempt == node.attempts:
             node.attempt_usage, node.unpaid_chars = node.attempt_usage.plus(usage), 0
 
-    def _apply_to_node(
-        self, kind: str, node_id: str, time: int, event: events_pb2.WorkflowEvent
+    def apply_to_node(
+        self,
+        kind: str,
+        node: NodeState,
+        time: int,
+        event: events_pb2.WorkflowEvent,
+        status: NodeStatus,
+        wait: Wait | None,
     ) -> None:
-        node = self.nodes[node_id]
-        before, (allowed, after) = node.status, NODE_TRANSITIONS[kind]
-        if before not in allowed or (
-            before == PENDING and after == COMPLETED and not event.node_completed.supplied
-        ):
-            status = NODE_STATUS_NAMES[before]
-            raise IllegalTransitionError(f"{kind} cannot follow {status} in node {node_id!r}")
-        if kind == "node_queued":
-            node.wait_reason = event.node_queued.message
-            return
-        node.status, node.wait_reason = after, ""
-        if before == WAITING:
-            self.asking.discard(node_id)
-            self.parents.discard(node_id)
+        """The other arguments repeat the event's fields, which are slow to read back."""
+        before, waited = node.status, node.wait
+        phase: Phase = waited.kind.name if waited else before
+        if (kind, phase, wait.kind.name if wait else status) not in NODE_TRANSITIONS:
+            raise IllegalTransitionError(
+                f"{kind} cannot follow {phase_name(phase)} in node {node.id!r}"
+            )
+        self.last_time = time
+        node.status, node.wait = status, wait
+        if waited:
+            self.waiting[waited.kind].discard(node.id)
+        if wait:
+            self.waiting[wait.kind].add(node.id)
         if kind == "node_started":
             started = event.node_started
             node.attempts += 1
-            node.attempt_time = time
+            node.attempt_time, node.wait_reason = time, ""
             node.error = node.approval = None
             node.idempotent, worker_id = started.idempotent, started.worker_id
             node.assigned = Assigned(worker_id, self.sequence + 1) if worker_id else None
@@ -140,28 +144,27 @@ class RunState:
                 self.started += 1
             else:
                 node.attempt_usage, node.unpaid_chars = Usage(), 0
-            if node.children:
-                node.status = WAITING
-            if due := started.due_unix_micros:
-                node.status, node.due = WAITING, due
         elif kind == "node_completed":
             completed = event.node_completed
-            node.output = completed.output_json or _stored(completed.stored_output)
+            node.output = completed.output_json or stored_value(completed.stored_output)
             node.metadata = completed.metadata_json
             if completed.masked:
                 self._note_sealed(node)
             if node.children or before == PENDING:
-                node.failed_items = completed.failures_json or _stored(completed.stored_failures)
-        elif kind == "node_reset":
-            self._reset(node, event.node_reset.new_key, event.node_reset.drops_children)
+                node.failed_items = completed.failures_json or stored_value(
+                    completed.stored_failures
+                )
         else:
-            self._apply_detour(kind, node, event)
-        if after in SETTLED:
-            node.end_time = time
+            self._apply_rarer(kind, node, event)
+        if status in SETTLED and status != before:
+            node.end_time, node.wait_reason = time, ""
             self.unsettled -= 1
             self.active -= before != PENDING
-        elif node.children and node.status == WAITING:
-            self.parents.add(node_id)
+            if status in (FAILED, CANCELLED) and not (
+                self.nodes[node.parent].stop if node.parent else self.stop
+            ):
+                self.failures[node.id] = None
+        self.sequence += 1
 
     def _note_sealed(self, node: NodeState) -> None:
         node.sealed, self.has_sealed_results = sealed_id(self.sequence + 1), True
@@ -170,7 +173,7 @@ class RunState:
         generation = node.generation + new_key
         fresh = NodeState(node.id, node.type, node.label, PENDING, node.attempts, generation)
         fresh.usage, fresh.children = node.usage, None if drops_children else node.children
-        fresh.is_suspect = node.is_suspect
+        fresh.is_suspect, fresh.parent = node.is_suspect, node.parent
         self.nodes[node.id] = fresh
         self.failures.pop(node.id, None)
         self.unsettled += 1
@@ -180,8 +183,10 @@ class RunState:
             self.failures.pop(child.id, None)
             dropped += child.children or ()
 
-    def _append(self, extended: events_pb2.GraphExtended) -> list[str]:
-        added = {new.id: NodeState(new.id, new.type, new.label) for new in extended.nodes}
+    def _append(self, extended: events_pb2.GraphExtended, parent: str) -> list[str]:
+        added = {
+            new.id: NodeState(new.id, new.type, new.label, parent=parent) for new in extended.nodes
+        }
         if not self.nodes.keys().isdisjoint(added):
             raise IllegalTransitionError("a node is added twice")
         self.nodes |= added
@@ -189,12 +194,17 @@ class RunState:
         self.added_types.update(node.type for node in added.values())
         return [*added]
 
-    def _apply_detour(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
+    def _apply_rarer(self, kind: str, node: NodeState, event: events_pb2.WorkflowEvent) -> None:
         if kind == "node_output":
             node.unpaid_chars += len(event.node_output.text)
+        elif kind == "node_usage":
+            self._add_usage(node, event.attempt, event.node_usage)
+        elif kind == "node_queued":
+            node.wait_reason = event.node_queued.message
+        elif kind == "node_reset":
+            self._reset(node, event.node_reset.new_key, event.node_reset.drops_children)
         elif kind == "node_retrying":
             node.error = _error(event.node_retrying.error)
-            node.due = event.node_retrying.due_unix_micros
             node.attempt_time = 0
             node.retries_used += event.node_retrying.counted
             node.free_retries += not event.node_retrying.counted
@@ -203,12 +213,12 @@ class RunState:
         elif kind == "node_failed":
             failed = event.node_failed
             node.error, node.metadata = _error(failed.error), failed.metadata_json
-            node.output = failed.output_json or _stored(failed.stored_output)
+            node.output = failed.output_json or stored_value(failed.stored_output)
             node.is_suspect |= node.may_have_caused(node.error)
             if failed.masked:
                 self._note_sealed(node)
         elif kind == "node_cancelled":
-            node.error = Error("CANCELLED", event.node_cancelled.message)
+            node.error = cancellation(event.node_cancelled.message)
             node.stopped = bool(self.stop) or any(self.nodes[up].stop for up in lineage(node.id))
         elif kind == "node_skipped":
             node.skip_reason = event.node_skipped.message
@@ -220,48 +230,42 @@ class RunState:
                 (*filter(None, [asked.barred]), *asked.also_barred),
             )
             node.approval = Approval(asked.approval_id, asked.schema_json, approvers, barred)
-            node.due = asked.due_unix_micros
-            self.asking.add(node.id)
         elif kind == "human_approval_response":
             given = event.human_approval_response
             answer = Answer(*(getattr(given, field) for field in Answer._fields))
             node.approval = (node.approval or Approval(given.approval_id))._replace(answer=answer)
         elif kind == "graph_extended":
             node.children = node.children or []
-            node.children += self._append(event.graph_extended)
+            node.children += self._append(event.graph_extended, node.id)
         elif kind == "workflow_stopping":
             node.stop, self.stopping = _stop(event.workflow_stopping), True
-        if node.status in (FAILED, CANCELLED):
-            parent = node.id.rpartition("/")[0]
-            if not (self.nodes[parent].stop if parent else self.stop):
-                self.failures[node.id] = None
 
-    def _apply_to_run(self, kind: str, time: int, event: events_pb2.WorkflowEvent) -> None:
-        before, (allowed, after) = self.status, RUN_TRANSITIONS[kind]
-        if before not in allowed or (after in RUN_ENDED and self.unsettled):
-            status = RUN_STATUS_NAMES[before]
+    def apply_to_run(
+        self, kind: str, time: int, event: events_pb2.WorkflowEvent, status: RunStatus
+    ) -> None:
+        if (kind, self.status, status) not in RUN_TRANSITIONS or (
+            status in RUN_ENDED and self.unsettled
+        ):
             raise IllegalTransitionError(
-                f"{kind} cannot follow {status}, with {self.unsettled} nodes unsettled"
+                f"{kind} cannot follow {RUN_STATUS_NAMES[self.status]}, "
+                f"with {self.unsettled} nodes unsettled"
             )
-        self.status = after
+        self.status, self.last_time = status, time
         if kind == "workflow_started":
             self.start_time = self.round_time = time
             if event.workflow_started.masked:
                 self.sealed_spec = sealed_id(1)
         elif kind == "workflow_completed":
             completed = event.workflow_completed
-            self.output = completed.output_json or _stored(completed.stored_output)
+            self.output = completed.output_json or stored_value(completed.stored_output)
             self.masked = completed.masked
-        elif kind == "workflow_paused" and not event.workflow_paused.requested:
-            self.status = RUN_WAITING
         elif kind == "workflow_stopping":
-            self.stop, self.stopping, self.status = _stop(event.workflow_stopping), True, before
+            self.stop, self.stopping = _stop(event.workflow_stopping), True
         elif kind == "graph_extended":
-            extended, self.status = event.graph_extended, before
-            self._append(extended)
+            self._append(extended := event.graph_extended, "")
             self.is_open = not extended.closes
             self.authors |= {extended.author} - {""}
-            if definition := _stored(extended.stored_definition):
+            if definition := stored_value(extended.stored_definition):
                 self.extensions.append(definition)
                 if extended.masked:
                     self.sealed_extensions[len(self.extensions) - 1] = sealed_id(event.sequence)
@@ -269,7 +273,7 @@ class RunState:
             self.error = _error(event.workflow_failed.error)
             self.failed_node = event.workflow_failed.failed_node
         elif kind == "workflow_cancelled":
-            self.error = Error("CANCELLED", event.workflow_cancelled.message)
+            self.error = cancellation(event.workflow_cancelled.message)
         elif kind == "workflow_retried":
             self.stop, self.error, self.output, self.failed_node = None, None, "", ""
             self.round_time, self.end_time, self.masked = time, 0, False
@@ -278,11 +282,12 @@ class RunState:
                 parts = event.workflow_retried.budget.ListFields()
                 self.budget = BudgetSpec(**{field.name: value for field, value in parts})
             self.failures |= {name: None for name, node in self.nodes.items() if node.error}
-        if after in RUN_ENDED:
+        if status in RUN_ENDED:
             self.end_time = time
+        self.sequence += 1
 
 
-def _stored(reference: events_pb2.StoredValue) -> Value:
+def stored_value(reference: events_pb2.StoredValue) -> Value:
     return Stored(reference.value_id, reference.size_bytes) if reference.value_id else ""
 
 
@@ -291,5 +296,4 @@ def _stop(event: events_pb2.WorkflowStopping) -> Stop:
 
 
 def _error(error: events_pb2.Error) -> Error:
-    kind = ErrorKind(error.kind) if error.kind else _FORMAT_1_KINDS.get(error.reason)
-    return Error(error.reason, error.message, kind or ErrorKind.FAILED)
+    return Error(error.reason, error.message, ErrorKind(error.kind), error.origin_node)

@@ -17,6 +17,9 @@ class Scope(Protocol):
     """False in a run of the language's first version. There a path that does not fit its data
     selects nothing, and a skipped node to the right of `??` is always needed."""
 
+    hides_secrets: bool
+    """Whether a template gives "***" for each expression that reads a secret."""
+
     def root(self, name: str) -> Json:
         """The value of any root but `nodes`."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.masking import MASK
 from dagwire_server.base.values import Json, Location, encode, quote
 from dagwire_server.expr.budget import Budget, guarded
 from dagwire_server.expr.errors import ExpressionSyntaxError, SourceError
@@ -167,8 +168,16 @@ class _TemplateCompiler:
         self.errors.append(error.at(location))
 
 
+def _evaluator(expression: Expression) -> Callable[[Scope, Budget], Json]:
+    evaluate = expression.evaluator
+    if not expression.reads.secrets:
+        return evaluate
+    # Even a part of a secret, or its length, is more than a reader of the run may know.
+    return lambda scope, budget: MASK if scope.hides_secrets else evaluate(scope, budget)
+
+
 def _fill_value(expression: Expression) -> _Fill:
-    evaluate, reads = expression.evaluator, expression.reads
+    evaluate, reads = _evaluator(expression), expression.reads
 
     def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> Json:
         if absent and reads.lacks(absent, scope):
@@ -184,7 +193,7 @@ def _fill_text(literals: list[str], expressions: list[Expression], is_url: bool)
     head, *tails = literals
     reads = Reads.union([expression.reads for expression in expressions])
     parts = [
-        (expression.evaluator, is_url and bool(at or head), tail)
+        (_evaluator(expression), is_url and bool(at or head), tail)
         for at, (expression, tail) in enumerate(zip(expressions, tails, strict=True))
     ]
 
@@ -195,7 +204,7 @@ def _fill_text(literals: list[str], expressions: list[Expression], is_url: bool)
         for evaluate, is_quoted, tail in parts:
             value = evaluate(scope, budget)
             piece = value if isinstance(value, str) else encode(value).decode()
-            if is_quoted:
+            if is_quoted and value is not MASK:
                 piece = urllib.parse.quote(piece, safe="")
             budget.fill(len(piece) if piece.isascii() else len(piece.encode()))
             pieces += (piece, tail)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_UNSPECIFIED, WaitKind
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import Json
 from dagwire_server.graph.json_schema import Schema
@@ -38,10 +39,8 @@ class TypeInfo:
     """Says which params let only an idempotent node be retried after a timeout or a crash."""
     evaluate: Callable[[Json], Json] | None = None
     """Makes the type pure: the core calls this on the params instead of starting a handler."""
-    delay_ms: Callable[[Json], float] | None = None
-    """Makes a pure type a timer: its output comes this long after its start."""
-    asks: bool = False
-    """The core puts the params to a person, and waits for the answer."""
+    wait: WaitKind.ValueType = WAIT_KIND_UNSPECIFIED
+    """If set, an attempt is a wait of this kind, which the core begins with the params."""
     estimate_usage: Callable[[Json, int], tuple[int, int, float]] | None = None
     """Each attempt is a model call. Given its params and how many characters it had streamed, this
     gives the input tokens, output tokens and cost of one that a crash cut off."""
@@ -72,9 +71,13 @@ class TypeInfo:
     url_params: frozenset[str] = frozenset()
     """Params inside which a template's value is percent-encoded."""
 
+    @property
+    def asks(self) -> bool:
+        return self.wait == WAIT_KIND_PERSON
+
     @cached_property
     def needs_slot(self) -> bool:
-        return not (self.evaluate or self.asks or self.grows)
+        return not (self.evaluate or self.wait or self.grows)
 
     @cached_property
     def may_spend(self) -> bool:

@@ -95,6 +95,8 @@ class PlannedNode(msgspec.Struct, gc=False):
     frame: Frame | None = None
     inputs: list[str] | None = None
     """The nodes whose results its handler is given, if not those that it waits for."""
+    follows: tuple[str, ...] = ()
+    """The siblings that had to settle before its parent made it."""
     supply: Callable[[], Json] | None = None
     """Gives params that no document spells out."""
 

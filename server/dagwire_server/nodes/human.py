@@ -1,5 +1,6 @@
 """The `human` type. It has no handler: the core asks, and waits."""
 
+from dagwire.v1.events_pb2 import WAIT_KIND_PERSON
 from dagwire_server.base.limits import APPROVER_COUNT, ID_CHARS, QUESTION_BYTES
 from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
@@ -57,7 +58,7 @@ HUMAN = Builtin(
             automatic=described("boolean", "Whether auto_approve passed it."),
         ),
         idempotent=True,
-        asks=True,
+        wait=WAIT_KIND_PERSON,
         review=review_by(_check),
     )
 )

@@ -1,15 +1,9 @@
 """The types that the core evaluates itself, with no handler and no slot."""
 
+from dagwire.v1.events_pb2 import WAIT_KIND_TIMER
 from dagwire_server.base.limits import DURATION_MS
-from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.builtin import Builtin, described, object_schema
-
-
-def _duration_ms(params: Json) -> float:
-    duration: float = params.get("duration_ms", 0)
-    return duration
-
 
 NOOP = Builtin(
     TypeInfo(
@@ -43,7 +37,7 @@ SLEEP = Builtin(
             ["slept_ms"], slept_ms=described("number", "The duration that was asked for.")
         ),
         idempotent=True,
-        evaluate=lambda params: {"slept_ms": _duration_ms(params)},
-        delay_ms=_duration_ms,
+        evaluate=lambda params: {"slept_ms": params.get("duration_ms", 0)},
+        wait=WAIT_KIND_TIMER,
     )
 )

@@ -8,6 +8,7 @@ from dagwire.execution.reports import Usage
 from dagwire.v1 import engine_pb2, events_pb2, graph_pb2
 from dagwire_server.api.rpc.paging import as_many_as_fit, fill_page
 from dagwire_server.base.values import Json, encode, shorten
+from dagwire_server.core.journal import write_wait
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.catalogue import TypeInfo
@@ -31,6 +32,7 @@ def set_result(message: _HasResult, source: RunState | NodeState | RunSummary) -
     if source.error:
         message.error.reason, message.error.message = source.error.reason, source.error.message
         message.error.kind = events_pb2.ErrorKind.ValueType(source.error.kind)
+        message.error.origin_node = source.error.origin_node
 
 
 def run_summary(record: RunRecord) -> engine_pb2.RunSummary:
@@ -45,7 +47,8 @@ def run_summary(record: RunRecord) -> engine_pb2.RunSummary:
     )
 
 
-def run_page(state: RunState, request: engine_pb2.GetRunRequest) -> engine_pb2.GetRunResponse:
+def run_page(state: RunState, token: str | None, size: int) -> engine_pb2.GetRunResponse:
+    """Without a token, it has no nodes."""
     response = engine_pb2.GetRunResponse(
         run=run_summary(record_of(state)),
         failed_node=state.failed_node,
@@ -56,7 +59,8 @@ def run_page(state: RunState, request: engine_pb2.GetRunRequest) -> engine_pb2.G
     _set_usage(response, state.usage)
     add = partial(add_node, response)
     nodes = state.nodes.values()
-    response.next_page_token = fill_page(nodes, add, request.page_token, request.page_size)
+    if token is not None:
+        response.next_page_token = fill_page(nodes, add, token, size)
     return response
 
 
@@ -71,7 +75,9 @@ def set_node(message: engine_pb2.NodeState, node: NodeState) -> engine_pb2.NodeS
     message.status, message.attempts = node.status, node.attempts
     message.metadata_json, message.skip_reason = node.metadata, node.skip_reason
     message.start_unix_micros, message.end_unix_micros = node.start_time, node.end_time
-    message.wait_reason = node.wait_reason
+    message.wait_reason, message.parent_id = node.wait_reason, node.parent
+    if node.wait:
+        write_wait(message.wait, node.wait)
     if node.assigned:
         message.worker_id = node.assigned.worker_id
     set_result(message, node)

@@ -1,7 +1,7 @@
 """The calls that change nothing."""
 
 from collections.abc import AsyncIterator
-from functools import partial
+from functools import cached_property, partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api.auth.caller import Caller
@@ -13,35 +13,58 @@ from dagwire_server.base.values import quote
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.retry_fork.retry import find_node
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_ENDED, RUN_STATUS_NAMES, SETTLED
+from dagwire.v1.events_pb2 import StoredValue
+from dagwire_server.runtime.services.inspection import Inspection, edge_message
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.runtime.runs.history import GRAPH_VALUE_ID
 from dagwire_server.runtime.watch.bus import unknown_run
 from dagwire_server.store.log import RunFilter
 
 
+_EDGES = "edges "
+"""Starts the token of each page that follows a run's nodes."""
+
+
 class ReadingCalls:
     def __init__(self, engine: Engine, caller: Caller) -> None:
         self._engine = engine
+
+    @cached_property
+    def _inspection(self) -> Inspection:
+        engine = self._engine
+        return Inspection(engine.store, engine.history, engine.secrets, engine.compiler)
 
     def watch_events(self, request: pb.WatchEventsRequest) -> AsyncIterator[bytes]:
         return watching.watch(self._engine, request)
 
     async def get_run(self, request: pb.GetRunRequest) -> pb.GetRunResponse:
         history, run_id = self._engine.history, fields.required(request.run_id, "run_id")
-        response = messages.run_page(await history.view(run_id), request)
+        _, on_edges, token = request.page_token.rpartition(_EDGES)
+        state = await history.view(run_id)
+        response = messages.run_page(state, None if on_edges else token, request.page_size)
+        if on_edges or (request.include_edges and not response.next_page_token):
+            edges = await self._inspection.edges(run_id)
+            token = fill_page(
+                edges, lambda edge: append_to(response.edges, edge_message(*edge)), on_edges and token
+            )
+            response.next_page_token = token and f"{_EDGES}{token}"
         if request.include_graph and not request.page_token:
             graph = await history.read(run_id, Stored(GRAPH_VALUE_ID, 0))
-            if len(graph) <= INLINE_VALUE_BYTES:
-                response.graph_json = graph.decode()
-            else:
-                response.stored_graph.value_id = GRAPH_VALUE_ID
-                response.stored_graph.size_bytes = len(graph)
+            response.graph_json = _inline(graph, response.stored_graph, GRAPH_VALUE_ID)
         return response
 
     async def get_node(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:
-        state = await self._engine.history.view(fields.required(request.run_id, "run_id"))
+        run_id, node_id = fields.required(request.run_id, "run_id"), request.node_id
+        node = find_node(await self._engine.history.view(run_id), node_id)
         response = pb.GetNodeResponse()
-        messages.set_node(response.node, find_node(state, request.node_id))
+        if not request.page_token:
+            messages.set_node(response.node, node)
+            params, item, response.params_problem = await self._inspection.given(run_id, node_id)
+            response.params_json = _inline(params, response.stored_params, f"params:{node_id}")
+            response.item_json = _inline(item, response.stored_item, f"item:{node_id}")
+        attempts = await self._inspection.attempts(run_id, node_id)
+        add = partial(append_to, response.attempts)
+        response.next_page_token = fill_page(attempts, add, request.page_token)
         return response
 
     async def list_runs(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
@@ -85,7 +108,11 @@ class ReadingCalls:
         self, request: pb.ReadOutputRequest
     ) -> AsyncIterator[pb.ReadOutputResponse]:
         run_id = fields.required(request.run_id, "run_id")
-        text = await self._engine.history.read(run_id, await self._locate(request))
+        part, _, node_id = request.value_id.partition(":")
+        if part in ("params", "item"):
+            text = getattr(await self._inspection.given(run_id, node_id), part) or b"null"
+        else:
+            text = await self._engine.history.read(run_id, await self._locate(request))
         for start in range(0, len(text), PAGE_BYTES):
             yield pb.ReadOutputResponse(chunk=text[start : start + PAGE_BYTES])
 
@@ -108,6 +135,14 @@ class ReadingCalls:
             status = NODE_STATUS_NAMES[node.status]
             raise WrongStateError(f"node {quote(request.node_id)} is still {status}")
         return node.output
+
+
+def _inline(text: bytes, reference: StoredValue, value_id: str) -> str:
+    """Give a value's text for its response or, if it is large, fill in the reference instead."""
+    if len(text) <= INLINE_VALUE_BYTES:
+        return text.decode()
+    reference.value_id, reference.size_bytes = value_id, len(text)
+    return ""
 
 
 def _check_run_token(token: str) -> None:

@@ -91,7 +91,9 @@ class Expander:
             return Result(output, self._failure_of(self.state.nodes[rules.failed_node]))
         if children and len(failures) == len(children):
             first = self._failure_of(children[0])
-            return Result(output, first._replace(message=f"every item failed: {first.message}"))
+            return Result(
+                output, Error(first.reason, f"every item failed: {first.message}", first.kind)
+            )
         return Result(output, failures=encode(failures) if failures else b"")
 
     def loop(self, parent: PlannedNode, rules: Rules) -> Steps:

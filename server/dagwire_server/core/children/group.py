@@ -3,16 +3,24 @@
 from collections import deque
 from collections.abc import Iterator
 
+from dagwire.v1 import events_pb2
 from dagwire_server.base.values import InvalidValueError, encode
 from dagwire_server.core.agent import Agent
 from dagwire_server.core.children.expander import JOIN, Expander, Rules, Steps
-from dagwire_server.core.records import Error, Result
+from dagwire_server.core.records import Error, Result, Wait
+from dagwire_server.core.transitions import WaitKind
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import milliseconds
 
 _FAULTS_IN_MESSAGE, _FAULTS_IN_OUTPUT = 10, 1000
+_EXPANSIONS = {
+    "each": events_pb2.EXPANSION_ITEMS,
+    "loop": events_pb2.EXPANSION_ITERATIONS,
+    "graph": events_pb2.EXPANSION_GRAPH,
+    "agent": events_pb2.EXPANSION_AGENT,
+}
 
 
 class ChildGroup:
@@ -20,13 +28,14 @@ class ChildGroup:
 
     def __init__(self, expander: Expander, parent: PlannedNode) -> None:
         self.rules = Rules()
-        self.entered = False
-        """Whether the walk has come to the parent. Until then no child is let go."""
+        self.expansion = _EXPANSIONS[parent.grows]
         self.size = 0
         self.unreleased = 0
         self._held: deque[str] = deque()
         self._timeout_ms = milliseconds(parent.spec.timeout)
         self._joining = False
+        self._previous: tuple[str, ...] = ()
+        self._latest: list[PlannedNode] = []
         self._steps: Steps
         if parent.grows == "agent":
             self._steps = Agent(expander, parent).steps()
@@ -38,11 +47,22 @@ class ChildGroup:
         """The shorter of the parent's timeout and its graph's deadline; 0 if it has neither."""
         return min(filter(None, (self._timeout_ms, self.rules.deadline_ms)), default=0)
 
+    @property
+    def max_parallel(self) -> int:
+        """As events give it. No run has that many nodes."""
+        return min(self.rules.max_parallel, 2**32 - 1)
+
+    def wait_from(self, start_time: int) -> Wait:
+        limit_ms = self.time_limit_ms
+        return Wait(WaitKind.CHILDREN, "", start_time + int(limit_ms * 1000) if limit_ms else 0)
+
     def step(self, *, replaying: bool = False) -> list[PlannedNode] | Result | None:
         """New children, the parent's result, or None while it waits for those that it has."""
         try:
             while replaying or not (self._joining and self.unreleased):
                 children = next(self._steps)
+                if children:
+                    self._link(children)
                 self._joining = children is JOIN
                 if children:
                     return children
@@ -54,6 +74,16 @@ class ChildGroup:
         except InvalidGraphError as error:
             return _invalid(error)
         return None
+
+    def _link(self, children: list[PlannedNode]) -> None:
+        """The first of those that come after a join follow the last of those before it."""
+        if self._joining:
+            self._previous = tuple(child.id for child in self._latest if not child.successors)
+            self._latest = []
+        self._latest += children
+        for child in children if self._previous else ():
+            if not child.upstream:
+                child.follows = self._previous
 
     def adopt(self, children: list[PlannedNode]) -> None:
         self.size += len(children)

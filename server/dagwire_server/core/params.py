@@ -1,0 +1,62 @@
+"""The params that a node got, worked out again from its run's log and masked."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dagwire_server.base.masking import SecretChangedError, Secrets
+from dagwire_server.base.values import InvalidValueError, encode, quote
+from dagwire_server.core.children.expander import Expander
+from dagwire_server.core.children.replay import Replay, ReplayError
+from dagwire_server.core.records import NodeState, lineage
+from dagwire_server.core.scope import RunScope
+from dagwire_server.core.sealed import name_secrets, whole_spec
+from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import FAILED, NODE_STATUS_NAMES, SETTLED
+from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.compiler import Compiler
+
+
+class Given(NamedTuple):
+    """JSON text. Empty text is no value."""
+
+    params: bytes = b""
+    item: bytes = b""
+    problem: str = ""
+    """Why there are no params."""
+
+
+def given_to(
+    node: NodeState,
+    state: RunState,
+    values: Mapping[str, bytes],
+    secrets: Secrets,
+    compiler: Compiler,
+) -> Given:
+    """What a node reads has settled, and is reset only along with it, so this is what it got."""
+    secrets, compiler = secrets.unnamed(), compiler.for_run(dry=state.spec.is_dry).lenient()
+    try:
+        plan = compiler.plan(whole_spec(state, values, secrets))
+        name_secrets(plan, secrets, compiler)
+        scope = RunScope(state, values, secrets)
+        scope.top.input = plan.spec.input
+        replay = Replay(plan.nodes, Expander(state, scope, compiler, plan.spec.templates))
+        planned = replay.node(node.id)
+    except (SecretChangedError, ReplayError) as error:
+        return Given(problem=str(error))
+
+    frames = filter(None, (plan.nodes[each].frame for each in lineage(node.id)))
+    items = (encode(frame.names["item"]) for frame in frames if "item" in frame.names)
+    item = secrets.mask_json(next(items, b""))
+    if planned.child:
+        return Given(b"", item, f"its children get them: ask for {quote(node.id + '/0')}")
+    if not node.start_time and node.status != FAILED:
+        how = "did not run here" if node.status in SETTLED else "has not started"
+        return Given(b"", item, f"it is {NODE_STATUS_NAMES[node.status]}, and {how}")
+    scope.hides_secrets = True
+    try:
+        params = scope.params(planned)
+    except (EvaluationError, InvalidValueError) as error:
+        return Given(b"", item, f"they could not be filled in: {secrets.mask_message(str(error))}")
+    if planned.body:
+        params = params | {"graph": planned.spec.params["graph"]}
+    return Given(secrets.mask_json(encode(params)), item)
