@@ -10,8 +10,10 @@ from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import encode
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.graph.message import _conversion
 from dagwire_server.graph.schema import document_schema
-from dagwire_server.graph.spec import milliseconds
+from dagwire_server.graph.spec import GraphSpec, NodeSpec, milliseconds
+from dagwire_server.graph.spec_fields import fields_of, list_fields, object_fields
 from tests.graphs import edge, graph, node
 
 PARAMS = {"text": "café\nsecond line\n", "on": "no", "day": "2027-01-04", "200": 10**30}
@@ -67,6 +69,22 @@ DF_WORKFLOW = {
 )
 def test_every_way_to_save_a_graph_gives_the_same_plan(plan_of, document):
     assert plan_of(document).spec == plan_of(CLEAN).spec
+
+
+def test_the_message_and_the_document_have_the_same_fields():
+    def compare(descriptor, spec):
+        fields = {_conversion(field)[0]: field for field in descriptor.fields}
+        assert fields.keys() == fields_of(spec).keys()
+        for key, inner in (object_fields(spec) | list_fields(spec)).items():
+            compare(fields[key].message_type, inner)
+
+    compare(graph_pb2.TaskGraph.DESCRIPTOR, GraphSpec)
+
+
+def test_any_option_makes_a_node_need_planning():
+    assert NodeSpec(id="a", type="noop", params={}, depends_on="b", timeout="1s").is_plain
+    for option in ({"for_each": []}, {"until": False}, {"retry": 1}, {"on_max": "complete"}):
+        assert not NodeSpec(**option).is_plain
 
 
 def test_a_message_gives_the_same_plan_as_its_document(plan_of):

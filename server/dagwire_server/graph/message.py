@@ -1,45 +1,53 @@
-"""A TaskGraph message as the document that it stands for, so that both take one road."""
+"""Turns a TaskGraph message into the document that it stands for, so that one reader checks both.
+
+The conversion follows the descriptors, so a new field needs no code here.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
 
-from dagwire.v1 import graph_pb2
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import Json
 from dagwire_server.graph.text import parse_json_field
 
-# A number that is not listed stays a number, which the reader refuses.
-_JOINS: dict[int, str] = {
-    graph_pb2.JOIN_UNSPECIFIED: "all",
-    graph_pb2.JOIN_ALL: "all",
-    graph_pb2.JOIN_ANY: "any",
-    graph_pb2.JOIN_ALWAYS: "always",
-}
-_OUTCOMES: dict[int, str] = {
-    graph_pb2.OUTCOME_UNSPECIFIED: "completed",
-    graph_pb2.OUTCOME_COMPLETED: "completed",
-    graph_pb2.OUTCOME_FAILED: "failed",
-    graph_pb2.OUTCOME_REJECTED: "rejected",
-}
-_ENUMS = {"join": _JOINS, "on": _OUTCOMES}
+_Converter: TypeAlias = Callable[[Any, Limits, str], Json]
+"""It takes a field's value, the limits and the field's path."""
 
 
 def to_document(message: Message, limits: Limits, path: str = "") -> dict[str, Json]:
     document = {}
-    for descriptor, value in message.ListFields():
-        name = descriptor.name
-        if name.endswith("_json"):
-            value = parse_json_field(value, path + name, limits)
-        elif name in ("nodes", "edges"):
-            value = [to_document(part, limits, f"{name}[{at}].") for at, part in enumerate(value)]
-        elif name in ("retry", "cache", "budget", "concurrency", "rate"):
-            value = to_document(value, limits)
-        elif name == "complete_on_max":
-            name, value = "on_max", "complete"
-        elif name == "depends_on":
-            value = list(value)
-        elif name == "labels":
-            value = dict(sorted(value.items()))
-        elif name in _ENUMS:
-            value = _ENUMS[name].get(value, value)
-        document[name.removesuffix("_json").removesuffix("_ms")] = value
+    for field, value in message.ListFields():
+        key, convert = _conversion(field)
+        document[key] = convert(value, limits, path + field.name) if convert else value
     return document
+
+
+@functools.cache
+def _conversion(field: Any) -> tuple[str, _Converter | None]:
+    """The field's key in a document, and what converts its value unless that stays as it is."""
+    if field.name == "complete_on_max":
+        return "on_max", lambda *_: "complete"
+    return field.name.removesuffix("_json").removesuffix("_ms"), _converter(field)
+
+
+def _converter(field: Any) -> _Converter | None:
+    if field.name.endswith("_json"):
+        return lambda text, limits, path: parse_json_field(text, path, limits)
+    if field.enum_type:
+        # JOIN_ANY is "any". A number without a name stays a number, which the reader refuses.
+        prefix = field.enum_type.values_by_number[0].name.removesuffix("UNSPECIFIED")
+        values = field.enum_type.values
+        words = {each.number: each.name.removeprefix(prefix).lower() for each in values}
+        return lambda number, *_: words.get(number, number)
+    if not field.message_type:
+        return (lambda items, *_: list(items)) if field.is_repeated else None
+    if field.message_type.GetOptions().map_entry:
+        return lambda members, *_: dict(sorted(members.items()))
+    if field.is_repeated:
+        return lambda parts, limits, path: [
+            to_document(part, limits, f"{path}[{at}].") for at, part in enumerate(parts)
+        ]
+    return lambda part, limits, path: to_document(part, limits, f"{path}.")

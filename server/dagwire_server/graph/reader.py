@@ -1,6 +1,5 @@
 """From plain values to a GraphSpec, with a fault for every field that does not fit."""
 
-import functools
 import re
 import typing
 from typing import Any, TypeVar
@@ -11,15 +10,11 @@ from dagwire_server.base.limits import Limits, over_limit
 from dagwire_server.base.values import Json, Location, quote, shorten
 from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.spec import (
-    BudgetSpec,
-    CacheSpec,
-    ConcurrencySpec,
     EdgeSpec,
     GraphSpec,
     NodeSpec,
-    RateSpec,
-    RetrySpec,
 )
+from dagwire_server.graph.spec_fields import fields_of, list_fields, object_fields
 from dagwire_server.graph.spellings import respell, written_nodes
 
 _Spec = TypeVar("_Spec", bound=msgspec.Struct)
@@ -29,15 +24,6 @@ _NOUNS: dict[type[msgspec.Struct], str] = {
     NodeSpec: "a node",
     EdgeSpec: "an edge",
 }
-_OBJECT_FIELDS: dict[str, type[msgspec.Struct]] = {
-    "retry": RetrySpec,
-    "cache": CacheSpec,
-    "concurrency": ConcurrencySpec,
-    "rate": RateSpec,
-    "budget": BudgetSpec,
-}
-_NOUNS |= {spec: name for name, spec in _OBJECT_FIELDS.items()}
-_LIST_FIELDS: dict[str, type[msgspec.Struct]] = {"nodes": NodeSpec, "edges": EdgeSpec}
 # What other engines call these; too unlike ours for a spelling suggestion to find.
 _USUAL_MISTAKES = {
     **dict.fromkeys(["needs", "after", "requires", "deps", "dependencies"], "depends_on"),
@@ -74,18 +60,18 @@ def _read(members: Json, spec: type[_Spec], location: Location, faults: Faults) 
         return msgspec.convert(members, spec)
     except msgspec.ValidationError:
         if not isinstance(members, dict):
-            hint = f"its fields are {', '.join(_fields(spec))}"
-            faults.add_unreadable(location, f"{_NOUNS[spec]} must be an object", hint)
+            hint = f"its fields are {', '.join(fields_of(spec))}"
+            faults.add_unreadable(location, f"{_noun(spec, location)} must be an object", hint)
             return spec()
 
-    fields = _fields(spec)
+    fields = fields_of(spec)
     readable = {}
     for key, value in members.items():
         if key not in fields:
             _report_unknown(key, spec, location, faults)
             continue
         try:
-            readable[fields[key].name] = _read_field(value, fields[key], (*location, key), faults)
+            readable[fields[key].name] = _read_field(value, key, spec, location, faults)
         except msgspec.ValidationError as error:
             owner = members.get("id")
             prefix = f"task {quote(owner)}: " if isinstance(owner, str) else ""
@@ -95,31 +81,30 @@ def _read(members: Json, spec: type[_Spec], location: Location, faults: Faults) 
 
 
 def _read_field(
-    value: Json, field: msgspec.structs.FieldInfo, location: Location, faults: Faults
+    value: Json, key: str, spec: type[msgspec.Struct], location: Location, faults: Faults
 ) -> Any:
-    if field.name in _LIST_FIELDS and isinstance(value, list):
-        spec = _LIST_FIELDS[field.name]
-        return [_read(item, spec, (*location, at), faults) for at, item in enumerate(value)]
-    if field.name in _OBJECT_FIELDS and isinstance(value, dict):
-        return _read(value, _OBJECT_FIELDS[field.name], location, faults)
-    return msgspec.convert(value, field.type)
+    if isinstance(value, list) and (inner := list_fields(spec).get(key)):
+        return [_read(item, inner, (*location, key, at), faults) for at, item in enumerate(value)]
+    if isinstance(value, dict) and (inner := object_fields(spec).get(key)):
+        return _read(value, inner, (*location, key), faults)
+    return msgspec.convert(value, fields_of(spec)[key].type)
 
 
 def _report_unknown(
     key: str, spec: type[msgspec.Struct], location: Location, faults: Faults
 ) -> None:
-    fields = _fields(spec)
+    fields = fields_of(spec)
     if _USUAL_MISTAKES.get(key) in fields:
         hint = f"did you mean {quote(_USUAL_MISTAKES[key])}?"
     else:
         hint = faults.suggest(key, fields, f"the fields are {', '.join(fields)}")
-    message = f"unknown field {quote(key)} in {_NOUNS[spec]}: {hint}"
+    message = f"unknown field {quote(key)} in {_noun(spec, location)}: {hint}"
     faults.add("UNKNOWN_FIELD", (*location, key), message, hint)
 
 
-@functools.cache
-def _fields(spec: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
-    return {field.encode_name: field for field in msgspec.structs.fields(spec)}
+def _noun(spec: type[msgspec.Struct], location: Location) -> str:
+    """Any other object is called by the field that holds it."""
+    return _NOUNS.get(spec) or str(location[-1])
 
 
 def _description(field: msgspec.structs.FieldInfo) -> str:

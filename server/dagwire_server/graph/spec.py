@@ -4,6 +4,7 @@ Each description doubles as the hint for a value that does not fit.
 """
 
 import re
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
@@ -166,19 +167,15 @@ class NodeSpec(_Spec):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has none of the options that need planning or depend on each other."""
-        if self.for_each is not None or self.until is not None or self.on_max != "fail":
-            return False
-        return not (
-            self.allow_failure
-            or self.retry
-            or self.cache
-            or self.concurrency
-            or self.rate
-            or self.annotations
-            or self.max_parallel
-            or self.max_iterations
-        )
+        """Whether all of its options have their defaults, so that none needs planning."""
+        return _options_of(self) == _DEFAULT_OPTIONS
+
+
+# Every other field is an option, so a new one reaches the planner without being listed anywhere.
+_BASIC_FIELDS = {"id", "type", "label", "params", "depends_on", "if_", "join", "finally_"}
+_UNPLANNED_FIELDS = {"timeout", "idempotent", "priority"}
+_options_of = attrgetter(*set(NodeSpec.__struct_fields__) - _BASIC_FIELDS - _UNPLANNED_FIELDS)
+_DEFAULT_OPTIONS: tuple[object, ...] = _options_of(NodeSpec())
 
 
 class EdgeSpec(_Spec):

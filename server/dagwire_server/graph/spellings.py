@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 
 from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.graph.faults import Faults
+from dagwire_server.graph.spec import NodeSpec
+from dagwire_server.graph.spec_fields import object_fields
 
 _GRAPH_ALIASES = {"tasks": "nodes"}
 _NODE_ALIASES = {"node_type": "type", "config": "params"}
@@ -78,7 +80,7 @@ def _respell_node(node: Json, index: int, faults: Faults) -> Json:
     if not isinstance(node, dict):
         return node
     node = _respell_keys(node, ("nodes", index), faults, _NODE_ALIASES, _IGNORED_IN_NODE)
-    for name in node.keys() & {"retry", "cache"}:
+    for name in node.keys() & object_fields(NodeSpec):
         node[name] = _without_nulls(node[name])
     return node
 
