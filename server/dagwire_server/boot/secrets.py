@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import SHORTEST_SECRET_CHARS
+from dagwire_server.base.text import decode_text
 
 
 def read_secrets(folder: Path | None, variables: Mapping[str, str]) -> dict[str, str]:
@@ -14,7 +15,7 @@ def read_secrets(folder: Path | None, variables: Mapping[str, str]) -> dict[str,
         for path in sorted(folder.iterdir()) if folder else ():
             # Kubernetes keeps its own bookkeeping in a mounted folder, under names with dots.
             if path.is_file() and not path.name.startswith("."):
-                text = path.read_bytes().decode("utf-8-sig", errors="surrogateescape")
+                text = decode_text(path.read_bytes(), errors="surrogateescape")
                 secrets[path.name] = text.rstrip("\r\n")
     except OSError as error:
         raise StartupError(f"cannot read secrets from {error.filename}: {error.strerror}") from None

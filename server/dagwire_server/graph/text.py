@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING, NoReturn
 
 from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.text import decode_text
 from dagwire_server.base.values import Json, encode, quote, shorten
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.unreadable import UnreadableError, integer_too_long, too_deep
@@ -19,11 +20,13 @@ _MEANT_AS_JSON = re.compile(r'\s*\{\s*"')
 def parse_document(text: str, limits: Limits) -> "tuple[Json, Spellings]":
     """Text that opens as JSON does must be JSON: YAML would take its typos for strings."""
     try:
-        size = len(text) if text.isascii() else len(text.encode())
+        size = len(text)
+        if not text.isascii():
+            # A client may have read the file without dropping its byte order mark.
+            size, text = len(data := text.encode()), decode_text(data)
         if size > (limit := limits.document_bytes):
             message = over_limit("the document's size", size, limit, "document_bytes")
             raise UnreadableError(message, "split the graph", "LIMIT_EXCEEDED")
-        text = text.removeprefix("\ufeff")
         if _MEANT_AS_JSON.match(text):
             return _parse_json(text, limits), {}
 
@@ -39,7 +42,7 @@ def parse_document(text: str, limits: Limits) -> "tuple[Json, Spellings]":
 def parse_json_field(text: str, field: str, limits: Limits) -> Json:
     """Read one of the API's `_json` fields, in which empty means absent."""
     try:
-        return _parse_json(text.removeprefix("\ufeff"), limits) if text else None
+        return _parse_json(text, limits) if text else None
     except UnreadableError as error:
         fault = Fault(error.reason, field, f"{field}: {error.message}", error.hint)
         raise InvalidGraphError(fault) from None

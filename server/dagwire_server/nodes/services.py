@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from dagwire_server.base.errors import StartupError
+from dagwire_server.base.text import decode_text
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.services_file import McpServer, Provider, ServicesFile, Text
@@ -149,7 +150,7 @@ def read_services(path: Path | None) -> Services:
     try:
         if path is None:
             return Services(environment=os.environ)
-        return Services(path.read_text("utf-8-sig"), path.absolute().parent, os.environ)
+        return Services(decode_text(path.read_bytes()), path.absolute().parent, os.environ)
     except OSError as error:
         raise StartupError(f"cannot read the services file {path}: {error.strerror}") from None
     except ValueError as error:

@@ -63,6 +63,7 @@ def test_retry_after_may_be_a_date():
         (b"\xa4", "ISO-8859-15", {"body": "€"}),
         (b"\x82\xa0", "Shift_JIS", {"body": "あ"}),
         (b"\xff\x00", None, {"body": "/wA=", "encoding": "base64"}),
+        (b"\xc3\xa9", "ascii", {"body": "w6k=", "encoding": "base64"}),
         (b"null", None, {"body": "null", "json": None}),
     ],
 )

@@ -10,6 +10,7 @@ import tempfile
 
 from dagwire import local
 from dagwire_server.base.errors import StartupError
+from dagwire_server.base.text import decode_text
 
 NAMED_SECRET = re.compile(r"dw_[A-Za-z0-9_-]{43}")
 
@@ -45,7 +46,7 @@ def resolve_token(given: str) -> str:
     except OSError as error:
         raise StartupError(f"cannot write {path}: {error.strerror}; set DAGWIRE_TOKEN") from None
     try:
-        token = (given or path.read_text(encoding="utf-8-sig", errors="replace")).strip()
+        token = (given or decode_text(path.read_bytes(), errors="replace")).strip()
     except OSError as error:
         raise StartupError(f"cannot read {path}: {error.strerror}; set DAGWIRE_TOKEN") from None
     if not re.fullmatch(r"[!-~]+", token):

@@ -9,6 +9,7 @@ import msgspec
 
 from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.text import decode_text
 from dagwire_server.base.values import Json, encode
 from dagwire_server.core import transitions
 from dagwire_server.core.state import RunState
@@ -41,8 +42,9 @@ class Task(NamedTuple):
 def labelled_document(body: bytearray, limits: Limits) -> str:
     """Only the outermost object is opened: the rest reaches the compiler as it was written."""
     try:
-        graph = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        parse_document(body.decode(), limits)  # It refuses the repeated keys that msgspec drops.
+        text = decode_text(body)
+        graph = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        parse_document(text, limits)  # It refuses the repeated keys that msgspec drops.
         own = msgspec.json.decode(graph.get("labels", b"null"), type=dict[str, Json] | None)
         return encode({**graph, "labels": (own or {}) | LABELS}).decode()
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

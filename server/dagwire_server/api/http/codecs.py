@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError, Message
 
 from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import INLINE_PARSE_BYTES, Limits
+from dagwire_server.base.text import decode_text
 from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.text import parse_json_field
@@ -69,7 +70,7 @@ class JsonCodec(Codec):
 
     async def read(self, data: bytes, kind: type[Message]) -> Message:
         def parse() -> Message:
-            value = parse_json_field(data.decode() or "{}", "the body", self._limits)
+            value = parse_json_field(decode_text(data) or "{}", "the body", self._limits)
             _check_members(value, kind.DESCRIPTOR)
             return json_format.ParseDict(value, kind())
 

@@ -65,13 +65,11 @@ class Response(NamedTuple):
 
     def output(self) -> dict[str, Json]:
         output: dict[str, Json] = {"status_code": self.status, "headers": self.headers}
-        for codec in _codec(self.charset), "utf_8":
-            try:
-                output["body"] = self.body.decode(codec)
-            except (ValueError, LookupError):
-                continue
-            return with_json(output, output["body"])
-        return output | {"body": base64.b64encode(self.body).decode(), "encoding": "base64"}
+        try:
+            text = self.body.decode(_codec(self.charset))
+        except (ValueError, LookupError):
+            return output | {"body": base64.b64encode(self.body).decode(), "encoding": "base64"}
+        return with_json(output | {"body": text}, text)
 
 
 @lru_cache(maxsize=64)
