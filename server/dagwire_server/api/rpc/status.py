@@ -12,7 +12,7 @@ from google.rpc import error_details_pb2, status_pb2
 from dagwire_server.base import errors
 from dagwire_server.base.limits import STATUS_DETAIL_BYTES, STATUS_MESSAGE_BYTES
 from dagwire_server.graph.faults import InvalidGraphError
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def translate(error: Exception) -> Status:
         error = errors.UnavailableError(f"the store is failing: {error}")
     info = error_details_pb2.ErrorInfo(domain=_DOMAIN, reason="INTERNAL")
     if isinstance(error, errors.RefusedError):
-        code, message, info.reason = _CODES[type(error)], _fit(str(error)), error.reason
+        code, message, info.reason = _code_of(error), _fit(str(error)), error.reason
     else:
         logger.error("a request hit a bug", exc_info=error)
         code, message = grpc.StatusCode.INTERNAL, "internal error: see the server's log"
@@ -97,6 +97,12 @@ def translate(error: Exception) -> Status:
     elif isinstance(error, errors.OverloadedError):
         details.append(error_details_pb2.RetryInfo(retry_delay={"seconds": _RETRY_SECONDS}))
     return Status(code, message, details)
+
+
+def _code_of(error: errors.RefusedError) -> grpc.StatusCode:
+    """That of its nearest base class that has one."""
+    codes = (_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
+    return next(codes, grpc.StatusCode.UNKNOWN)
 
 
 def _fit(message: str) -> str:
