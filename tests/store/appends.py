@@ -1,8 +1,9 @@
 """What the runtime would hand to a store, in few words."""
 
 from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_TIMER, WorkflowEvent
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.limiter import LimitRequest
-from dagwire_server.store.log import Append, IdempotencyRecord, LogEntry, RunRecord
+from dagwire_server.store.log import Append, LogEntry, RunRecord
 
 NO_RECEIPT = IdempotencyRecord("", b"")
 LONG_LEASE_MS = 600_000

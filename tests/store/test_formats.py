@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from dagwire_server.base.errors import StartupError
-from dagwire_server.store.log import StoreError, UpgradedRun
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import UpgradedRun
 from dagwire_server.store.opening import is_postgres_url, open_database
 from dagwire_server.store.postgres import schemas
 from dagwire_server.store.sql.upgrade import OUTDATED_RUNS

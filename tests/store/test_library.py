@@ -4,7 +4,7 @@ import pytest
 
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from tests.store.appends import AWKWARD, NO_RECEIPT
 

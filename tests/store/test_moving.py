@@ -7,7 +7,8 @@ from dagwire_cli.commands import stores
 from dagwire_cli.exits import UsageError
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import IdempotencyRecord, RunFilter
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import RunFilter
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database

@@ -4,7 +4,9 @@ import pytest
 
 from dagwire_server.base.errors import StartupError, WrongStateError
 from dagwire_server.base.limits import PAGE_BYTES
-from dagwire_server.store.log import IdempotencyRecord, RunFilter, StoreError, run_id_prefix
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import RunFilter, run_id_prefix
 from dagwire_server.store.opening import open_database
 from tests.store.appends import (
     AWKWARD,

@@ -10,9 +10,9 @@ from google.protobuf import message_factory
 from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.health import Health
 from dagwire_server.api.listening import EXCLUSIVE_PORT, listen, uses_tls
+from dagwire_server.api.options import ApiOptions
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import RPCS, Service
-from dagwire_server.boot.config import Config
 
 _Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 
@@ -23,7 +23,7 @@ _CACHED_HANDLERS = 1024
 
 
 class GrpcServer:
-    def __init__(self, config: Config, service: Service, health: Health) -> None:
+    def __init__(self, options: ApiOptions, service: Service, health: Health) -> None:
         """Takes the port, so that a clash is found before any run is resumed."""
         self._server = grpc.aio.server(
             interceptors=[_Router(service)],
@@ -31,7 +31,7 @@ class GrpcServer:
                 EXCLUSIVE_PORT,
                 # Nothing reads these statistics, and keeping them costs every call.
                 ("grpc.enable_channelz", 0),
-                ("grpc.max_receive_message_length", config.limits.request_bytes),
+                ("grpc.max_receive_message_length", options.limits.request_bytes),
                 # Clients may ping an idle watch, and one that has vanished is let go.
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -42,7 +42,7 @@ class GrpcServer:
             ],
         )
         health.add_to(self._server)
-        self.address = listen(self._server, config.listen, _credentials(config))
+        self.address = listen(self._server, options.listen, _credentials(options))
 
     async def start(self) -> None:
         await self._server.start()
@@ -89,10 +89,10 @@ def _handler(name: str, method: Callable[[Any], Any]) -> _Handler:
     )
 
 
-def _credentials(config: Config) -> grpc.ServerCredentials | None:
-    if not uses_tls(config, config.listen):
+def _credentials(options: ApiOptions) -> grpc.ServerCredentials | None:
+    if not uses_tls(options, options.listen):
         return None
 
     from dagwire_server.api import tls
 
-    return tls.credentials(config)
+    return tls.credentials(options)

@@ -7,8 +7,8 @@ import socket
 import grpc
 
 from dagwire import local
+from dagwire_server.api.options import ApiOptions
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Config
 
 EXCLUSIVE_PORT = ("grpc.so_reuseport", 0)
 """Without this option, a second server would share the port in silence."""
@@ -32,12 +32,12 @@ def listen(
     return f"{address.rpartition(':')[0]}:{port}" if on_network else address
 
 
-def uses_tls(config: Config, address: str) -> bool:
+def uses_tls(options: ApiOptions, address: str) -> bool:
     """Raises StartupError if it should, and has no certificate."""
     _check_form(address)
-    if config.tls_cert or config.tls_key or config.tls_client_ca:
+    if options.tls_cert or options.tls_key or options.tls_client_ca:
         return True
-    if not (config.plaintext or local.is_local(address)):
+    if not (options.plaintext or local.is_local(address)):
         raise StartupError(
             f"{address} can be reached from other machines, and the token would travel in "
             "the clear: give --tls-cert and --tls-key, or --plaintext"

@@ -7,25 +7,25 @@ from typing import Any, cast
 
 import grpc
 
+from dagwire_server.api.options import ApiOptions
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Config
 
 logger = logging.getLogger(__name__)
 
 
-def credentials(config: Config) -> grpc.ServerCredentials:
+def credentials(options: ApiOptions) -> grpc.ServerCredentials:
     """Raises StartupError."""
-    files = _Files(config)
+    files = _Files(options)
     # gRPC's stubs do not know that None means no change.
     first, reload = cast(Any, (files.load(), files.reload))
     return grpc.dynamic_ssl_server_credentials(
-        first, reload, require_client_authentication=bool(config.tls_client_ca)
+        first, reload, require_client_authentication=bool(options.tls_client_ca)
     )
 
 
-def http_context(config: Config) -> ssl.SSLContext:
+def http_context(options: ApiOptions) -> ssl.SSLContext:
     """Raises StartupError."""
-    files = _Files(config)
+    files = _Files(options)
 
     def renew(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         files.reload()
@@ -39,11 +39,11 @@ def http_context(config: Config) -> ssl.SSLContext:
 class _Files:
     context: ssl.SSLContext
 
-    def __init__(self, config: Config) -> None:
-        if not (config.tls_cert and config.tls_key):
+    def __init__(self, options: ApiOptions) -> None:
+        if not (options.tls_cert and options.tls_key):
             raise StartupError("TLS needs both --tls-cert and --tls-key")
-        self._cert, self._key = config.tls_cert, config.tls_key
-        self._client_ca = config.tls_client_ca
+        self._cert, self._key = options.tls_cert, options.tls_key
+        self._client_ca = options.tls_client_ca
         self._paths = [path for path in (self._cert, self._key, self._client_ca) if path]
         self._in_use: list[bytes] = []
         self._problem = ""

@@ -24,7 +24,7 @@ from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.boot.namespaces import Namespaces
 from dagwire_server.boot.saved_policies import save_policy
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.opening import is_postgres_url, open_database, without_password
 
 logger = logging.getLogger(__name__)

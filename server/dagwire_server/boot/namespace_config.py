@@ -9,17 +9,14 @@ from typing import NamedTuple
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.masking import Secrets
+from dagwire_server.base.text import decode_text
 from dagwire_server.boot.config import Config
 from dagwire_server.boot.confinement import make_workspace, withhold_credentials
 from dagwire_server.boot.secrets import read_secrets
 from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.services import Services, read_services, variable_prefix
-from dagwire_server.store.database import DEFAULT_NAMESPACE
+from dagwire_server.store.database import DEFAULT_NAMESPACE, NAMESPACE, NAMESPACE_RULE
 from dagwire_server.store.opening import files_of_store, store_passwords, variables_holding
-
-# With no "-" at an end or doubled, "__" can end the name within a variable's.
-NAMESPACE = re.compile(r"(?=.{1,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
-NAMESPACE_RULE = 'up to 40 lower-case letters and digits, with single "-" between them'
 
 _VARIABLE = re.compile(r"DAGWIRE_NAMESPACE_([A-Z0-9_]+?)__(.+)")
 
@@ -118,7 +115,7 @@ def _read_namespace(
     present = {path.name: path for path in folder.iterdir()} if folder else {}
     if file := present.get("services.toml"):
         try:
-            toml = file.read_text("utf-8-sig")
+            toml = decode_text(file.read_bytes())
             services = Services(toml, file.absolute().parent, variables, name)
         except ValueError as error:
             prefix = variable_prefix(name)

@@ -7,7 +7,7 @@ append lands only if its replica still has its lease and owns the run, or is mak
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 MAIL = "mail"
 """The hint that a replica gets when letters were sent to it."""

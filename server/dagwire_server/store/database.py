@@ -1,10 +1,15 @@
 """A database as a whole: a separate store for each namespace, and the tokens that lead to them."""
 
+import re
 from typing import NamedTuple, Protocol
 
-from dagwire_server.store.log import IdempotencyRecord, Store
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Store
 
 DEFAULT_NAMESPACE = "default"
+# A "-" is never doubled or at an end, so "__" can end the name in an environment variable.
+NAMESPACE = re.compile(r"(?=.{1,40}\Z)[a-z0-9]+(-[a-z0-9]+)*")
+NAMESPACE_RULE = 'up to 40 lower-case letters and digits, with single "-" between them'
 
 
 class TokenRecord(NamedTuple):

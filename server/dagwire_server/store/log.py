@@ -1,25 +1,20 @@
 """What the runtime asks of a database."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
 from dagwire.v1.engine_pb2 import RunStatus
 from dagwire.v1.events_pb2 import WorkflowEvent
-
-if TYPE_CHECKING:
-    from dagwire_server.store.cluster import Cluster
-    from dagwire_server.store.limiter import LimitGrant, LimitRequest
-    from dagwire_server.store.metadata import MetadataStore
-
+from dagwire_server.store.cluster import Cluster
+from dagwire_server.store.errors import StoreError as StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord as IdempotencyRecord
+from dagwire_server.store.limiter import LimitGrant, LimitRequest
+from dagwire_server.store.metadata import MetadataStore
 
 RUN_FORMAT = 2
 """The format in which this server writes a run's log. Each stored run records its own."""
-
-
-class StoreError(Exception):
-    """The database failed. If it was writing, the write may or may not have landed."""
 
 
 def run_id_prefix(time: int) -> str:
@@ -39,15 +34,6 @@ class RunRecord(msgspec.Struct, gc=False):
     end_time: int
     wake_time: int | None
     """When the run next needs to be in memory: 0 for now, None for not until it is asked for."""
-
-
-class IdempotencyRecord(NamedTuple):
-    """Remembers a request, so that sending it again changes nothing."""
-
-    request_id: str
-    fingerprint: bytes
-    subject: str = ""
-    """The run that it is about, and is deleted with, or else its result."""
 
 
 class LogEntry(msgspec.Struct, gc=False):
@@ -127,10 +113,10 @@ class Store(Protocol):
     """
 
     @property
-    def metadata_store(self) -> "MetadataStore": ...
+    def metadata_store(self) -> MetadataStore: ...
 
     @property
-    def cluster(self) -> "Cluster | None":
+    def cluster(self) -> Cluster | None:
         """None if this server has the store to itself."""
 
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
@@ -139,7 +125,7 @@ class Store(Protocol):
         With `resend`, the same appends failed before, and any that landed are not added again.
         """
 
-    async def admit(self, tickets: Sequence["LimitRequest"], now: int) -> list["LimitGrant"]:
+    async def admit(self, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
         """Apply `gates.judge` to the tickets' keys and save what it decides, as one step.
 
         Each admitted node holds its concurrency key until an append is `releasing` it. A store that

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from dagwire_server.base.errors import NotFoundError
 from dagwire_server.base.values import quote
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 
 
 class TemplateRef(NamedTuple):

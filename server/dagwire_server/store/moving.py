@@ -8,7 +8,7 @@ from typing import Any
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.opening import is_postgres_url, without_password
 from dagwire_server.store.postgres.database import while_opening
 from dagwire_server.store.postgres.pool import Connection, as_store_errors, connect

@@ -4,7 +4,7 @@ import pytest
 
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from tests.postgres import query
 from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, ticket
 

@@ -4,7 +4,7 @@ import asyncpg
 import pytest
 
 from dagwire_server.store.cluster import MAIL, LeaseLostError
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.pool import SETTINGS, as_store_errors
 from tests.postgres import query
 from tests.store.appends import LONG_LEASE_MS, append, bare, commit, ended

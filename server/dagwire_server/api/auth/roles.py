@@ -55,7 +55,15 @@ _ALLOWED = {
     "ListTokens": _ADMINS,
     "DeleteToken": _ADMINS,
 }
-_FOR_OWN_RUNS = {"SubmitGraph", "WatchEvents", "GetRun", "GetNode", "ReadOutput", "ListApprovals", "CancelRun"}
+_FOR_OWN_RUNS = {
+    "SubmitGraph",
+    "WatchEvents",
+    "GetRun",
+    "GetNode",
+    "ReadOutput",
+    "ListApprovals",
+    "CancelRun",
+}
 """The role `start` may call these, within the bounds of starters.py."""
 
 

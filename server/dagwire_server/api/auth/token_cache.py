@@ -13,7 +13,7 @@ from dagwire_server.api.auth.secrets import NAMED_SECRET, hash_of
 from dagwire_server.base.errors import UnauthenticatedError, UnavailableError
 from dagwire_server.runtime.clock import nap
 from dagwire_server.store.database import DEFAULT_NAMESPACE, TokenRecord, TokenStore
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 

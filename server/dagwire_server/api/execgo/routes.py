@@ -10,9 +10,9 @@ from http import HTTPStatus
 from importlib.metadata import version
 
 from dagwire.v1 import access_pb2, engine_pb2
+from dagwire_server.api.asgi import JSON_HEADERS, Request, Response, json_response
 from dagwire_server.api.execgo import tasks
 from dagwire_server.api.execgo.index import TaskIndex
-from dagwire_server.api.http.asgi import JSON_HEADERS, Request, Response, json_response
 from dagwire_server.api.rpc.service import Service
 from dagwire_server.base.errors import NotFoundError, NotPermittedError, WrongStateError
 from dagwire_server.base.limits import INLINE_PARSE_BYTES, KIB, Limits

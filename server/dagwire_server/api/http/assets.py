@@ -5,7 +5,7 @@ import mimetypes
 from http import HTTPStatus
 from pathlib import Path
 
-from dagwire_server.api.http.asgi import Request, Response
+from dagwire_server.api.asgi import Request, Response
 
 _FOLDER = Path(__file__).with_name("page")
 # Python's own table: the machine's may call a script plain text, which browsers refuse.

@@ -4,21 +4,21 @@ import contextlib
 import socket
 
 from dagwire_server.api.listening import bind, uses_tls
+from dagwire_server.api.options import ApiOptions
 from dagwire_server.base.errors import StartupError
-from dagwire_server.boot.config import Config
 
 _PORT_OFFSET = 1000
 """Not 1: the next port is the one that a person picks for a second server."""
 
 
-def open_socket(config: Config, grpc_address: str) -> socket.socket:
+def open_socket(options: ApiOptions, grpc_address: str) -> socket.socket:
     """Raises StartupError."""
-    if not config.http:
+    if not options.http:
         return _beside(grpc_address)
-    if config.http.startswith("unix:"):
-        raise StartupError(f"cannot serve HTTP on {config.http}: write HOST:PORT")
-    uses_tls(config, config.http)
-    bound = bind(config.http)
+    if options.http.startswith("unix:"):
+        raise StartupError(f"cannot serve HTTP on {options.http}: write HOST:PORT")
+    uses_tls(options, options.http)
+    bound = bind(options.http)
     bound.listen()
     return bound
 

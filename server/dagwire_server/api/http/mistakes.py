@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from dagwire_server.api.http.asgi import Request, Send, json_response
+from dagwire_server.api.asgi import Request, Send, json_response
 from dagwire_server.base.values import quote
 
 _CODES = {

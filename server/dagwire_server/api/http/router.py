@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 import grpc
 
+from dagwire_server.api.asgi import HttpError, Receive, Request, Response, Scope, Send
 from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.execgo.routes import TASK_PREFIX, ExecGoRoutes
-from dagwire_server.api.http.asgi import HttpError, Receive, Request, Response, Scope, Send
 from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.connect import ENGINE, ConnectApplication
 from dagwire_server.api.http.mistakes import explaining

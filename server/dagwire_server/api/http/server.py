@@ -14,8 +14,8 @@ from dagwire_server.api import tls
 from dagwire_server.api.auth.secrets import resolve_token
 from dagwire_server.api.http.listener import open_socket
 from dagwire_server.api.http.router import Router
+from dagwire_server.api.options import ApiOptions
 from dagwire_server.api.rpc.service import Service
-from dagwire_server.boot.config import Config
 
 _CLOSING_SECONDS = 1
 _CANCELLING_SECONDS = 3
@@ -32,21 +32,21 @@ class _Uvicorn(uvicorn.Server):
 
 
 class HttpServer:
-    def __init__(self, config: Config, grpc_address: str) -> None:
+    def __init__(self, options: ApiOptions, grpc_address: str) -> None:
         """Takes the port, so that a clash is found before any run is resumed."""
-        self._config = config
-        self._tls = tls.http_context(config) if config.tls_cert else None
-        self._socket = open_socket(config, grpc_address)
+        self._options = options
+        self._tls = tls.http_context(options) if options.tls_cert else None
+        self._socket = open_socket(options, grpc_address)
         self._running: tuple[_Uvicorn, asyncio.Task[None]] | None = None
         bound, port, *_ = self._socket.getsockname()
-        host = config.http.rpartition(":")[0] if config.http else bound
+        host = options.http.rpartition(":")[0] if options.http else bound
         host = "localhost" if ipaddress.ip_address(bound).is_unspecified else host
         self.link = f"{'https' if self._tls else 'http'}://{host}:{port}/"
 
     async def start(self, service: Service) -> None:
         context = self._tls
         settings = uvicorn.Config(
-            Router(service, self._config.limits),
+            Router(service, self._options.limits),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -62,7 +62,7 @@ class HttpServer:
         server = _Uvicorn(settings)
         self._running = server, asyncio.create_task(server.serve([self._socket]))
         # Never in the log, which is collected; and an operator who sets a token has it already.
-        if sys.stderr.isatty() and not self._config.token:
+        if sys.stderr.isatty() and not self._options.token:
             print(f"Open {self.link}#token={quote(resolve_token(''), safe='')}", file=sys.stderr)
 
     async def stop(self) -> None:

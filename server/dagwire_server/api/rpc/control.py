@@ -5,9 +5,8 @@ from typing import Protocol
 import msgspec
 
 from dagwire.v1 import engine_pb2 as pb
-from dagwire_server.api.auth import starters
 from dagwire_server.api.auth.caller import Caller
-from dagwire_server.api.rpc import fields
+from dagwire_server.api.rpc import fields, starters
 from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import INLINE_VALUE_BYTES, MESSAGE_CHARS
 from dagwire_server.base.values import quote

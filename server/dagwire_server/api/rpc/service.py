@@ -10,18 +10,18 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from dagwire.v1 import engine_pb2, worker_pb2
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.auth.roles import check_role, only_starts
-from dagwire_server.api.auth.starters import confine, starter_of
 from dagwire_server.api.auth.token_cache import CachedToken, TokenCache
+from dagwire_server.api.namespaces import EngineProvider
 from dagwire_server.api.rpc.control import ControlCalls
 from dagwire_server.api.rpc.reading import ReadingCalls
+from dagwire_server.api.rpc.starters import confine, starter_of
 from dagwire_server.api.rpc.submission import StartingCalls
 from dagwire_server.api.rpc.templates import TemplateCalls
 from dagwire_server.api.rpc.tokens import TokenCalls
 from dagwire_server.api.rpc.workers import WorkerCalls
 from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError, UnavailableError
-from dagwire_server.boot.namespaces import Namespaces
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 SERVICES = (
     engine_pb2.DESCRIPTOR.services_by_name["EngineService"],
@@ -33,7 +33,7 @@ _GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls
 
 
 class Service:
-    def __init__(self, namespaces: Namespaces, grants: TokenCache) -> None:
+    def __init__(self, namespaces: EngineProvider, grants: TokenCache) -> None:
         self.namespaces = namespaces
         self._grants = grants
 

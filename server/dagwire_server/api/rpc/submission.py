@@ -4,9 +4,8 @@ import logging
 from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
-from dagwire_server.api.auth import starters
 from dagwire_server.api.auth.caller import TRACEPARENT, Caller
-from dagwire_server.api.rpc import fields, messages
+from dagwire_server.api.rpc import fields, messages, starters
 from dagwire_server.api.rpc.paging import as_many_as_fit, fill_page
 from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import EXTENSION_BYTES

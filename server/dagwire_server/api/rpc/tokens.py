@@ -7,6 +7,7 @@ from dagwire.v1 import access_pb2 as pb
 from dagwire_server.api.auth.roles import ROLES, role_name
 from dagwire_server.api.auth.secrets import derive_secret, hash_of, new_token
 from dagwire_server.api.auth.token_cache import TokenCache, describe
+from dagwire_server.api.namespaces import EngineProvider
 from dagwire_server.api.rpc import fields
 from dagwire_server.api.rpc.paging import append_to, fill_page
 from dagwire_server.base.errors import (
@@ -17,12 +18,10 @@ from dagwire_server.base.errors import (
 )
 from dagwire_server.base.limits import PAGE_ITEMS
 from dagwire_server.base.values import quote
-from dagwire_server.boot.namespace_config import NAMESPACE, NAMESPACE_RULE
-from dagwire_server.boot.namespaces import Namespaces
 from dagwire_server.runtime import clock
 from dagwire_server.runtime.runs.idempotency import check_same, fingerprint, receipt_for
-from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.database import NAMESPACE, NAMESPACE_RULE, TokenRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ _TOKENS_PER_NAMESPACE = 1000
 
 class TokenCalls:
     def __init__(
-        self, grants: TokenCache, namespaces: Namespaces, caller: pb.Token, secret: str
+        self, grants: TokenCache, namespaces: EngineProvider, caller: pb.Token, secret: str
     ) -> None:
         self._grants = grants
         self._namespaces = namespaces

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from dagwire_server.base.limits import MIB
-from dagwire_server.store.log import Append, IdempotencyRecord, Outcome, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.postgres.cluster import lease_lost
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.pool import RejectedError

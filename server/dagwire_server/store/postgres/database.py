@@ -9,7 +9,8 @@ import asyncpg
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
-from dagwire_server.store.log import Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import Store
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Listener

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from dagwire_server.store.cluster import MAIL
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.pool import (
     APPLICATION,
     CONNECT_SECONDS,

@@ -9,7 +9,7 @@ import msgspec
 from nacl.public import PrivateKey, PublicKey, SealedBox
 
 from dagwire_server.store.cluster import MAIL, PeerMessage
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import CHANNEL, Hint
 

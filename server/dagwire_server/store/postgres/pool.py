@@ -8,7 +8,7 @@ from typing import TypeAlias
 import asyncpg
 
 from dagwire_server.base.errors import RefusedError
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 

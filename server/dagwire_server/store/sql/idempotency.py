@@ -1,6 +1,6 @@
 """Request ids, claimed in the transaction of the change that they stand for."""
 
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 
 FIND_RECEIPT = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"

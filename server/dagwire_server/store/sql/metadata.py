@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.values import quote
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRecord, TemplateRef
 from dagwire_server.store.sql.dialect import Dialect, Row, Steps, change, select
 from dagwire_server.store.sql.idempotency import once

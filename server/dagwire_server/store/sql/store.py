@@ -7,8 +7,8 @@ from dagwire.v1.engine_pb2 import RUN_STATUS_COMPLETED
 from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WorkflowEvent
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.values import decode
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import (
-    IdempotencyRecord,
     LogEntry,
     Page,
     RunFilter,

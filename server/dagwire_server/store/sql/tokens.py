@@ -3,7 +3,7 @@
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.values import quote
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change
 from dagwire_server.store.sql.idempotency import once
 

@@ -5,7 +5,9 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from dagwire_server.store.log import RUN_FORMAT, Append, IdempotencyRecord, Outcome, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import RUN_FORMAT, Append, Outcome
 from dagwire_server.store.sql.idempotency import FIND_RECEIPT
 from dagwire_server.store.sql.rows import (
     FIND_POSITION,

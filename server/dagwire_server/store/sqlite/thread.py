@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 _Result = TypeVar("_Result")
 _Job: TypeAlias = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
