@@ -21,7 +21,7 @@ def effect(node_id, node_type, value=0, *, retry=None, params=None, **fields):
     if retry is None:
         fields["idempotent"] = True
     else:
-        fields["retry"] = {"count": retry, "delay": 20}
+        fields["retry"] = {"count": retry, "delay": "20ms"}
     allowed = 0 if retry is None else retry + 1
     return node(
         node_id, node_type, {"value": value, "allowed": allowed, **(params or {})}, **fields

@@ -1,8 +1,11 @@
 """What must hold of every run's events. It shares no code with the engine."""
 
+import json
 from collections import defaultdict
+from functools import partial
 
-from tests.stored import stored_runs
+from dagwire.v1 import events_pb2 as pb
+from tests.stored import query, stored_runs
 
 _ENDINGS = {"workflow_completed", "workflow_failed", "workflow_cancelled"}
 _SETTLING = {"node_completed", "node_failed", "node_skipped", "node_cancelled"}
@@ -26,15 +29,51 @@ _MAY_FOLLOW = {
 }
 
 
-def check_stream(graph, events):
+_LEAVES = {
+    "node_completed": "NODE_STATUS_COMPLETED",
+    "node_failed": "NODE_STATUS_FAILED",
+    "node_skipped": "NODE_STATUS_SKIPPED",
+    "node_cancelled": "NODE_STATUS_CANCELLED",
+    "node_reset": "NODE_STATUS_PENDING",
+    "node_retrying": "NODE_STATUS_WAITING",
+    "human_approval_request": "NODE_STATUS_WAITING",
+    "workflow_completed": "RUN_STATUS_COMPLETED",
+    "workflow_failed": "RUN_STATUS_FAILED",
+    "workflow_cancelled": "RUN_STATUS_CANCELLED",
+}
+
+
+def _check_status(kind, event):
+    assert event.WhichOneof("status") == ("node_status" if event.node_id else "run_status"), event
+    if kind in _LEAVES:
+        assert (event.node_status or event.run_status) == getattr(pb, _LEAVES[kind]), event
+    assert bool(event.wait.kind) == (event.node_status == pb.NODE_STATUS_WAITING), event
+
+
+def _check_edge_states(kind, event, edges, ended_as):
+    """Of a pending node's event. `ended_as` gives a source's last event."""
+    if kind == "node_started":
+        assert len(event.edge_states) == len(edges), f"its edges are not all decided: {event}"
+    for edge, state in zip(edges, event.edge_states, strict=bool(event.edge_states)):
+        source = ended_as(edge["source"])
+        assert not state or source in _SETTLING, f"{edge} was decided early: {event}"
+        if "kind" in edge:
+            continue
+        if state == pb.EDGE_STATE_TAKEN:
+            allowed = {"node_failed"} if "on" in edge else _SETTLING - {"node_skipped"}
+            assert source in allowed, f"{edge} was taken after {source}: {event}"
+
+
+def check_stream(graph, events, read_value=None):
     """`graph` is in the canonical spelling. The run need not have ended."""
     nodes = {node["id"]: node for node in graph.get("nodes", [])}
-    upstream = defaultdict(list)
+    declared = {(edge["source"], edge["target"]) for edge in graph.get("edges", [])}
     for node_id, node in nodes.items():
-        depends_on = node.get("depends_on", [])
-        upstream[node_id] += [depends_on] if isinstance(depends_on, str) else depends_on
-    for edge in graph.get("edges", []):
-        upstream[edge["target"]].append(edge["source"])
+        sources = node.get("depends_on", [])
+        declared.update(
+            (up, node_id) for up in ([sources] if isinstance(sources, str) else sources)
+        )
+    edges_into = defaultdict(list)
 
     last, attempts, retries_used, idempotent = {}, defaultdict(int), defaultdict(int), {}
     children = defaultdict(list)
@@ -51,6 +90,15 @@ def check_stream(graph, events):
         if ended := kind in _ENDINGS:
             unsettled = [name for name in nodes if last.get(name) not in _SETTLING]
             assert not unsettled, f"the run ended before {unsettled[:5]}"
+        _check_status(kind, event)
+        if kind in ("workflow_started", "graph_extended"):
+            listed = getattr(event, kind)
+            value_id = listed.stored_edges.value_id
+            edges = json.loads(read_value(value_id) if value_id else listed.edges_json or "[]")
+            for edge in edges:
+                edges_into[edge["target"]].append(edge)
+            if not index:
+                assert declared == {(e["source"], e["target"]) for e in edges if "kind" not in e}
         for new in event.graph_extended.nodes:
             assert new.id not in nodes and new.id.rpartition("/")[0] == node_id, (
                 f"misplaced: {event}"
@@ -71,8 +119,11 @@ def check_stream(graph, events):
 
         assert last.get(node_id) in _MAY_FOLLOW[kind], f"{event} after {last.get(node_id)}"
         if kind in ("node_started", "node_skipped") and node_id not in last:
-            early = [name for name in upstream[node_id] if last.get(name) not in _SETTLING]
+            sources = (edge["source"] for edge in edges_into[node_id])
+            early = [name for name in sources if last.get(name) not in _SETTLING]
             assert not early, f"{event} before {early[:5]} settled"
+        if node_id not in last:
+            _check_edge_states(kind, event, edges_into[node_id], last.get)
         if kind in _SETTLING and node_id in last:
             assert all(last.get(child) in _SETTLING for child in children[node_id]), (
                 f"early: {event}"
@@ -99,11 +150,16 @@ def check_stream(graph, events):
             retries_used[node_id] = 0
         if event.node_reset.drops_children:
             for name in [name for name in nodes if name.startswith(f"{node_id}/")]:
-                for table in (nodes, last, attempts, retries_used, children):
+                for table in (nodes, last, attempts, retries_used, children, edges_into):
                     table.pop(name, None)
             children[node_id] = []
 
 
 def check_store(store):
-    for graph, events in stored_runs(store).values():
-        check_stream(graph, events)
+    for run_id, (graph, events) in stored_runs(store).items():
+        check_stream(graph, events, partial(_read_value, store, run_id))
+
+
+def _read_value(store, run_id, value_id):
+    sql = "SELECT body FROM large_values WHERE run_id = ? AND value_id = ?"
+    return query(store, sql, run_id, value_id)[0][0]

@@ -219,7 +219,7 @@ work:
     - run:
         graph:
           nodes:
-            - {id: mends, type: <language>.fail, params: {times: 1}, retry: {count: 2, delay: 1}}
+            - {id: mends, type: <language>.fail, params: {times: 1}, retry: {count: 2, delay: 1ms}}
             - {id: lost, type: <language>.fail, params: {times: 1, permanent: true}, retry: 2}
             - {id: bug, type: <language>.crash}
       as: run

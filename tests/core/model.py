@@ -12,10 +12,14 @@ def random_graph(random):
         node = {
             "id": f"n{index}",
             "type": random.choice(["work", "work", "work", "pure", "timer", "human"]),
-            "params": {"flag": random.random() < 0.7, "failures": random.choice([0, 0, 0, 1, 9]), "duration_ms": 5},
+            "params": {
+                "flag": random.random() < 0.7,
+                "failures": random.choice([0, 0, 0, 1, 9]),
+                "duration_ms": 5,
+            },
             "join": random.choice(["all", "all", "any", "always"]),
             "finally": random.random() < 0.1,
-            "retry": {"count": random.choice([0, 0, 2]), "delay": 1},
+            "retry": {"count": random.choice([0, 0, 2]), "delay": "1ms"},
             "allow_failure": random.random() < 0.25,
             "idempotent": random.random() < 0.3,
             "if": random.choice([None] * 9 + ["false"]),

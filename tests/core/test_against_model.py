@@ -55,9 +55,10 @@ def test_a_log_with_a_gap_or_an_illegal_step_is_refused():
     started, node_started, node_completed, _ = simulator.log
     with pytest.raises(IllegalTransitionError, match="no event 2"):
         fold(simulator.spec, [started, node_completed])
-    node_completed.sequence = node_started.sequence
-    with pytest.raises(IllegalTransitionError, match="node_completed cannot follow pending"):
-        fold(simulator.spec, [started, node_completed])
+    node_completed.CopyFrom(node_started)
+    node_completed.sequence += 1
+    with pytest.raises(IllegalTransitionError, match="node_started cannot follow running"):
+        fold(simulator.spec, [started, node_started, node_completed])
 
 
 def test_an_answer_after_the_deadline_is_refused_although_no_timer_has_rung():

@@ -18,7 +18,7 @@ NAME = "heavy-0"
 async def evidence(server, client):
     load = Load([client], seed=0)
     shape = Shape(
-        graph(node("a", "fail", {"times": 1}, retry={"count": 1, "delay": 1}), output=1), 1
+        graph(node("a", "fail", {"times": 1}, retry={"count": 1, "delay": "1ms"}), output=1), 1
     )
     run_id = (await load.see_through(client, NAME, shape)).run_id
     marks = [Mark(begins, (run_id, "a", n), 2, True) for n in (1, 2) for begins in (True, False)]

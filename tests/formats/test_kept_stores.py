@@ -52,6 +52,7 @@ async def test_a_kept_store_is_opened_and_all_its_runs_finish(kept, start_server
             assert endings == {name: run["ending"] for name, run in runs.items()}
             assert await client.output(runs["large"]["id"], "big") == "x" * LARGE
             await check_library(client, runs)
+        await check_upgraded_logs(server, runs)
         roles = [message["role"] for message in model.requests[-1].body["messages"]]
         assert roles == ["user", "assistant", "tool", "assistant", "tool"]
 
@@ -60,6 +61,21 @@ async def test_a_kept_store_is_opened_and_all_its_runs_finish(kept, start_server
         await client.approve(second["run_id"], "ask")
         assert [run.id async for run in client.list()] == [second["run_id"]]
         assert (await ending(client, second["run_id"]))[1]["ask"]["by"] == "ada"
+
+
+async def check_upgraded_logs(server, runs):
+    """The stream checker then holds every event to its status, and every start to its edges."""
+    async with server.raw() as raw:
+        details = [await raw.GetRun(run_id=run["id"], include_edges=True) for run in runs.values()]
+        edges = [edge for each in details for edge in each.edges]
+        assert {edge.kind for edge in edges} >= {
+            events_pb2.EDGE_KIND_DECLARED,
+            events_pb2.EDGE_KIND_SEQUENCE,
+        }
+        for each in details:
+            started = {node.id for node in each.nodes if node.start_unix_micros}
+            assert all(edge.state for edge in each.edges if edge.target in started)
+    assert not [entry for entry in server.log() if entry["event"] == "cannot upgrade a run"]
 
 
 async def check_what_stood_still(client, runs):

@@ -12,7 +12,7 @@ def of_kind(events, kind, node_id):
 
 
 async def test_retries_back_off_and_stop_at_the_first_success(client):
-    retry = {"count": 9, "delay": 8, "max_delay": 20}
+    retry = {"count": 9, "delay": "8ms", "max_delay": "20ms"}
     run = await client.run(graph(node("a", "fail", {"times": 3}, retry=retry)))
     assert run.output == {"a": {"attempt": 4}}
     events = await events_of(client, run.id)

@@ -78,6 +78,8 @@ def test_a_value_is_written_as_plain_json(given, plain):
         (pd.Series({"b": 1}), "output: a Series would lose its labels"),
         ({"a": {(1, 2): 3}}, "output.a: a key must be"),
         ({"a": {np.True_: 3}}, "output.a: a key must be"),
+        ({"a": [{1: "a", "1": "b"}]}, 'output.a[0]: two keys are both written as "1"'),
+        ({"-0.5": None, -0.5: 1}, 'output: two keys are both written as "-0.5"'),
         ({"a": [1j]}, "output.a[0]: a value of type complex"),
         ({"a": "\ud800"}, "output.a: "),
     ],

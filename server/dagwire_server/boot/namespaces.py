@@ -11,10 +11,10 @@ from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError, UnavailableError
 from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
-from dagwire_server.nodes.registry import Registry, build_registry
 from dagwire_server.graph.compiler import Compiler
-from dagwire_server.runtime.services.upgrade import upgrade_runs
+from dagwire_server.nodes.registry import Registry, build_registry
 from dagwire_server.runtime.engine import Engine, EngineOptions
+from dagwire_server.runtime.services.upgrade import upgrade_runs
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
 from dagwire_server.store.log import Store, StoreError
 from dagwire_server.telemetry.process import Telemetry

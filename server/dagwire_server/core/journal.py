@@ -392,6 +392,8 @@ class Journal:
         if node.status == PENDING and (states := self.edge_states.pop(node.id, None)):
             event.edge_states.extend(states)
             self._size += len(states)
+            if status == PENDING:  # It only queues, and the event that moves it says them again.
+                self.edge_states[node.id] = states
         if wait:
             write_wait(event.wait, wait)
         self._state.apply_to_node(kind, node, self.now, event, status, wait)

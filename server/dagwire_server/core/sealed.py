@@ -12,8 +12,8 @@ from dagwire_server.core.records import NodeState, Result, Stored, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.graph.tools import types_named
 from dagwire_server.graph.spec import GraphSpec, RunSpec, decode_run_spec
+from dagwire_server.graph.tools import types_named
 
 
 def seal_result(result: Result, secrets: Secrets) -> bytes:

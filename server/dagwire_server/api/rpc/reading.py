@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from functools import cached_property, partial
 
 from dagwire.v1 import engine_pb2 as pb
+from dagwire.v1.events_pb2 import StoredValue
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.rpc import fields, messages, watching
 from dagwire_server.api.rpc.paging import append_to, fill_page, page_size
@@ -13,13 +14,11 @@ from dagwire_server.base.values import quote
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.retry_fork.retry import find_node
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_ENDED, RUN_STATUS_NAMES, SETTLED
-from dagwire.v1.events_pb2 import StoredValue
-from dagwire_server.runtime.services.inspection import Inspection, edge_message
 from dagwire_server.runtime.engine import Engine
 from dagwire_server.runtime.runs.history import GRAPH_VALUE_ID
+from dagwire_server.runtime.services.inspection import Inspection, edge_message
 from dagwire_server.runtime.watch.bus import unknown_run
 from dagwire_server.store.log import RunFilter
-
 
 _EDGES = "edges "
 """Starts the token of each page that follows a run's nodes."""
@@ -45,7 +44,9 @@ class ReadingCalls:
         if on_edges or (request.include_edges and not response.next_page_token):
             edges = await self._inspection.edges(run_id)
             token = fill_page(
-                edges, lambda edge: append_to(response.edges, edge_message(*edge)), on_edges and token
+                edges,
+                lambda edge: append_to(response.edges, edge_message(*edge)),
+                on_edges and token,
             )
             response.next_page_token = token and f"{_EDGES}{token}"
         if request.include_graph and not request.page_token:

@@ -84,7 +84,9 @@ def edge_message(edge: LoggedEdge, state: events_pb2.EdgeState.ValueType) -> eve
         source=edge.source,
         target=edge.target,
         kind=events_pb2.EdgeKind.Value(f"EDGE_KIND_{edge.kind.upper()}"),
-        on=graph_pb2.Outcome.Value(f"OUTCOME_{edge.on.upper()}") if edge.kind == "declared" else None,
+        on=graph_pb2.Outcome.Value(f"OUTCOME_{edge.on.upper()}")
+        if edge.kind == "declared"
+        else graph_pb2.OUTCOME_UNSPECIFIED,
         condition=edge.condition,
         state=state,
     )

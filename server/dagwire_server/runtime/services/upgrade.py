@@ -41,7 +41,9 @@ async def _upgrade(store: Store, run_id: str, compiler: Compiler) -> UpgradedRun
         bodies |= {entry.last_sequence: entry.events for entry in entries}
     try:
         spec = decode_run_spec(await store.read_plan(run_id) or b"")
-        events = [e for body in bodies.values() for e in events_pb2.EventBatch.FromString(body).events]
+        events = [
+            e for body in bodies.values() for e in events_pb2.EventBatch.FromString(body).events
+        ]
         if any(event.WhichOneof("status") for event in events[:1]):
             return UpgradedRun(run_id, {}, {}, {})  # Another replica was quicker.
         sent = [event.graph_extended.stored_definition.value_id for event in events]
@@ -49,7 +51,9 @@ async def _upgrade(store: Store, run_id: str, compiler: Compiler) -> UpgradedRun
         compiler = compiler.for_run(dry=spec.is_dry).lenient()
         plan = compiler.plan(spec.extended([*map(decode_run_spec, definitions)]))
         # Outputs decide only conditions and children.
-        reads_outputs = any(node.links or node.condition or node.grows for node in plan.nodes.values())
+        reads_outputs = any(
+            node.links or node.condition or node.grows for node in plan.nodes.values()
+        )
         values = await _outputs(store, run_id, events) if reads_outputs else {}
         upgrade = Upgrade(plan, RunState(run_id, spec), values, compiler)
         bodies = {last: upgrade.batch(body) for last, body in bodies.items()}
