@@ -4,7 +4,7 @@ Each description doubles as the hint for a value that does not fit.
 """
 
 import re
-from operator import attrgetter
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
@@ -168,14 +168,24 @@ class NodeSpec(_Spec):
     @property
     def is_plain(self) -> bool:
         """Whether all of its options have their defaults, so that none needs planning."""
-        return _options_of(self) == _DEFAULT_OPTIONS
+        return _has_default_options(self)
+
+
+def _defaults_test(names: Iterable[str]) -> Callable[[NodeSpec], bool]:
+    """The test is compiled, as a dataclass's methods are, because it runs for every node."""
+    defaults = {name: getattr(NodeSpec(), name) for name in sorted(names)}
+    tests = (
+        f"node.{name} {'is' if default is None or default is False else '=='} {default!r}"
+        for name, default in defaults.items()
+    )
+    test: Callable[[NodeSpec], bool] = eval(f"lambda node: {' and '.join(tests)}")
+    return test
 
 
 # Every other field is an option, so a new one reaches the planner without being listed anywhere.
-_BASIC_FIELDS = {"id", "type", "label", "params", "depends_on", "if_", "join", "finally_"}
-_UNPLANNED_FIELDS = {"timeout", "idempotent", "priority"}
-_options_of = attrgetter(*set(NodeSpec.__struct_fields__) - _BASIC_FIELDS - _UNPLANNED_FIELDS)
-_DEFAULT_OPTIONS: tuple[object, ...] = _options_of(NodeSpec())
+_BASIC = {"id", "type", "label", "params", "depends_on", "if_", "join", "finally_"}
+_UNPLANNED = {"timeout", "idempotent", "priority"}
+_has_default_options = _defaults_test(set(NodeSpec.__struct_fields__) - _BASIC - _UNPLANNED)
 
 
 class EdgeSpec(_Spec):
