@@ -5,7 +5,7 @@ from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.limiter import LimitRequest
 from dagwire_server.store.log import Append, LogEntry, RunRecord
 
-NO_RECEIPT = IdempotencyRecord("", b"")
+NO_REQUEST_ID = IdempotencyRecord("", b"")
 LONG_LEASE_MS = 600_000
 AWKWARD = "\0\1\1\2'\"\\ é\U0001f600 ns.$1\n"
 
@@ -35,7 +35,7 @@ def timer(node_id, due):
     return WorkflowEvent(node_id=node_id, wait={"kind": WAIT_KIND_TIMER, "due_unix_micros": due})
 
 
-def ticket(run_id, *node_ids, limit=0, interval=0, priority=0):
+def limit_request(run_id, *node_ids, limit=0, interval=0, priority=0):
     keys = b"held" if limit else b"", limit, b"paced" if interval else b"", interval
     return LimitRequest(run_id, node_ids, priority, *keys)
 

@@ -14,13 +14,13 @@ from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database
 from tests.store.appends import (
     AWKWARD,
-    NO_RECEIPT,
+    NO_REQUEST_ID,
     append,
     commit,
     ended,
     joined,
+    limit_request,
     question,
-    ticket,
 )
 from tests.stored import query
 
@@ -32,17 +32,17 @@ async def source(tmp_path):
     """A store with something in every table, and all that can be read from it."""
     path = tmp_path / "store.db"
     database = await open_database(str(path))
-    await database.token_store.save_token(TokenRecord("a-team", "ci", 2, b"hash", 1), NO_RECEIPT)
+    await database.token_store.save_token(TokenRecord("a-team", "ci", 2, b"hash", 1), NO_REQUEST_ID)
     for namespace in NAMESPACES:
         store = await joined(database, namespace)
         first = append("a", request_id=AWKWARD, name=namespace, team=AWKWARD)
         first.values, first.waits = {"v": b"\0"}, {"x": question("x", "ann")}
         await commit(store, first, ended("b"), ended("expired"))
-        await store.delete_runs(["expired"], NO_RECEIPT, expired=True)
-        await store.admit([ticket("a", "x", limit=1, interval=1)], 1)
+        await store.delete_runs(["expired"], NO_REQUEST_ID, expired=True)
+        await store.admit([limit_request("a", "x", limit=1, interval=1)], 1)
         await store.metadata_store.save_template("t", AWKWARD, 1, IdempotencyRecord("saved", b""))
         await store.metadata_store.save_schedule(
-            ScheduleRecord("s", "t", 0, "", "", True, 5), NO_RECEIPT
+            ScheduleRecord("s", "t", 0, "", "", True, 5), NO_REQUEST_ID
         )
         await store.metadata_store.save_node_types({"type": b"definition"})
         await store.metadata_store.write_cached(b"key", b"output", b"", 1, 9)
@@ -89,7 +89,7 @@ async def test_a_store_is_moved_whole_and_goes_on(source, postgres_url, connect,
     await store.cluster.claim("a")
     await commit(store, later)
     assert later.entries[0].position == 7
-    assert (await store.admit([ticket("a", "y", limit=1)], 0))[0].admitted == 0
+    assert (await store.admit([limit_request("a", "y", limit=1)], 0))[0].admitted == 0
 
 
 async def test_a_move_that_fails_leaves_nothing(source, postgres_url):

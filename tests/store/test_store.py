@@ -10,14 +10,14 @@ from dagwire_server.store.log import RunFilter, run_id_prefix
 from dagwire_server.store.opening import open_database
 from tests.store.appends import (
     AWKWARD,
-    NO_RECEIPT,
+    NO_REQUEST_ID,
     append,
     bare,
     commit,
     ended,
     joined,
+    limit_request,
     question,
-    ticket,
     timer,
 )
 
@@ -125,7 +125,7 @@ async def test_many_small_entries_are_all_reached_page_by_page(store):
     assert [int(entry.run_id) for entry in found] == [*range(1500)]
 
 
-async def test_the_inbox_is_listed_by_run_and_by_approver(store):
+async def test_approvals_are_listed_by_run_and_by_approver(store):
     first, second = append("a", name="A"), append("b", name="B")
     first.waits = {"x": question("x", "ann", "bob"), "y": question("y"), "z": question("z")}
     second.waits = {"w": question("w", "bob"), "t": timer("t", 5)}
@@ -149,7 +149,7 @@ async def test_the_positions_of_deleted_runs_are_never_used_again(location, conn
     store = await joined(database)
     await commit(store, ended("a", request_id="r"))
     head = await store.head()
-    await store.delete_runs(["a"], NO_RECEIPT, expired=False)
+    await store.delete_runs(["a"], NO_REQUEST_ID, expired=False)
     await database.close()
     store = await joined(await connect(location))
     assert (await store.head(), await store.horizon()) == (head, 0)
@@ -166,32 +166,35 @@ async def test_a_run_that_was_retried_is_spared_from_deletion(store):
         await store.delete_runs([retried], IdempotencyRecord("r", b""), expired=False)
     assert await store.find_receipt("r") is None
     for run_ids in ([old, retried], []):
-        await store.delete_runs(run_ids, NO_RECEIPT, expired=True)
+        await store.delete_runs(run_ids, NO_REQUEST_ID, expired=True)
     assert [await store.read_plan(each) for each in (old, retried)] == [None, b"plan"]
     assert await store.horizon() == last.position
 
 
 async def test_a_key_is_held_until_an_append_releases_it(store):
-    async def admitted(*tickets):
-        return [verdict.admitted for verdict in await store.admit(tickets, 1)]
+    async def admitted(*requests):
+        return [grant.admitted for grant in await store.admit(requests, 1)]
 
     await commit(store, append("a"), append("b"))
     long = secrets.token_hex(4000)
-    assert await admitted(ticket("a", AWKWARD, long, "z", limit=2)) == [2]
+    assert await admitted(limit_request("a", AWKWARD, long, "z", limit=2)) == [2]
     await commit(store, bare("b", releasing=[AWKWARD]))
-    assert await admitted(ticket("b", "x", limit=2)) == [0]
+    assert await admitted(limit_request("b", "x", limit=2)) == [0]
     await commit(store, bare("a", releasing=[long, "z"]))
-    assert await admitted(ticket("b", "x", limit=2), ticket("a", "z", limit=2)) == [1, 0]
+    assert await admitted(limit_request("b", "x", limit=2), limit_request("a", "z", limit=2)) == [
+        1,
+        0,
+    ]
     await commit(store, bare("a", releasing=[AWKWARD]), bare("b", releasing=["x"]))
-    assert await admitted(ticket("a", "p", "q", limit=2)) == [2]
+    assert await admitted(limit_request("a", "p", "q", limit=2)) == [2]
 
 
 async def test_a_rate_is_remembered_from_one_call_to_the_next(store):
     hour = 3_600_000_000
     await commit(store, append("a"))
-    verdicts = [(await store.admit([ticket("a", node, interval=hour)], 1))[0] for node in "xy"]
-    assert [verdict[:2] for verdict in verdicts] == [(1, b""), (0, b"paced")]
-    assert hour / 2 < verdicts[1].wait <= hour
+    grants = [(await store.admit([limit_request("a", node, interval=hour)], 1))[0] for node in "xy"]
+    assert [grant[:2] for grant in grants] == [(1, b""), (0, b"paced")]
+    assert hour / 2 < grants[1].wait <= hour
 
 
 async def test_namespaces_share_nothing(database):

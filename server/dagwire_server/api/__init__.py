@@ -1,1 +1,1 @@
-"""The gRPC face of the engine: translation only."""
+"""The engine's gRPC and HTTP APIs. They translate requests, and hold no run's state."""

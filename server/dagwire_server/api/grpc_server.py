@@ -26,7 +26,7 @@ class GrpcServer:
     def __init__(self, options: ApiOptions, service: Service, health: Health) -> None:
         """Takes the port, so that a clash is found before any run is resumed."""
         self._server = grpc.aio.server(
-            interceptors=[_Router(service)],
+            interceptors=[_AuthInterceptor(service)],
             options=[
                 EXCLUSIVE_PORT,
                 # Nothing reads these statistics, and keeping them costs every call.
@@ -51,7 +51,7 @@ class GrpcServer:
         await self._server.stop(_CLOSING_SECONDS)
 
 
-class _Router(grpc.aio.ServerInterceptor):
+class _AuthInterceptor(grpc.aio.ServerInterceptor):
     """As an interceptor, it refuses a call before its request has been read."""
 
     def __init__(self, service: Service) -> None:

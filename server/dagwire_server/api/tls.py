@@ -64,7 +64,7 @@ class _Files:
                 # TLS 1.3 can be kept from resuming. gRPC forgets its sessions with each reload.
                 context.minimum_version = ssl.TLSVersion.TLSv1_3
                 context.num_tickets = 0
-            # `ssl` takes only paths, so it may have judged other contents than these.
+            # `ssl` takes only paths, so the files may have changed before it read them.
             if contents != self._read():
                 raise OSError(0, "they are being written")
         except OSError as error:

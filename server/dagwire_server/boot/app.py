@@ -31,11 +31,11 @@ logger = logging.getLogger(__name__)
 
 
 class Loops:
-    """The tasks that never end by themselves. Without one, a server would only look well."""
+    """The server's background tasks. If one ends, the server is broken and must stop."""
 
     def __init__(self) -> None:
         self.ended: asyncio.Future[asyncio.Task[None]] = asyncio.Future()
-        """The first that did."""
+        """The first task that ended."""
 
     def watch(self, tasks: Iterable[asyncio.Task[None]]) -> None:
         for task in tasks:
@@ -62,7 +62,7 @@ class Server:
     namespaces: Namespaces
     loops: Loops
     link: str
-    """Of the web page, if HTTP is served."""
+    """The web page's URL, if HTTP is served."""
 
 
 def serve(config: Config) -> None:
@@ -103,10 +103,10 @@ async def running(config: Config, namespace_configs: NamespaceConfigs) -> AsyncI
         namespaces = Namespaces(database, namespace_configs, config)
         namespaces.on_open = lambda engine: loops.watch(engine.loops)
         stack.push_async_callback(namespaces.close)
-        grants = TokenCache(database.token_store, token)
-        await stack.enter_async_context(loops.running(grants.follow_forever()))
+        token_cache = TokenCache(database.token_store, token)
+        await stack.enter_async_context(loops.running(token_cache.follow_forever()))
 
-        service = Service(namespaces, grants)
+        service = Service(namespaces, token_cache)
         grpc_server = GrpcServer(config, service, health)
         stack.push_async_callback(grpc_server.stop)
         http_server = None

@@ -34,7 +34,9 @@ class NamespaceConfigs:
         self._config = config
         self._workspaces: dict[str, Path] = {}
         passwords = store_passwords(config.store)
-        default = _provision(config.secrets_folder, config.secrets, read_services(config.services))
+        default = _namespace_config(
+            config.secrets_folder, config.secrets, read_services(config.services)
+        )
         self._withheld = default.services.variables | variables_holding(passwords)
         self._given = {DEFAULT_NAMESPACE: default, **_read_namespaces(config.namespaces_folder)}
         withhold_credentials(shared=self._withheld)
@@ -47,11 +49,11 @@ class NamespaceConfigs:
             self.all_secrets = Secrets({}, hidden=passwords)
 
     def of(self, namespace: str) -> NamespaceConfig:
-        provision = self._given.get(namespace) or NamespaceConfig(
+        config = self._given.get(namespace) or NamespaceConfig(
             Secrets({}), Services(namespace=namespace)
         )
-        provision.services.variables |= self._withheld
-        return provision
+        config.services.variables |= self._withheld
+        return config
 
     def prepare_workspace(self, namespace: str) -> Policy:
         """Raises StartupError."""
@@ -73,7 +75,7 @@ class NamespaceConfigs:
         return policy
 
 
-def _provision(
+def _namespace_config(
     folder: Path | None, variables: Mapping[str, str], services: Services
 ) -> NamespaceConfig:
     return NamespaceConfig(Secrets(read_secrets(folder, variables), hidden=services.keys), services)
@@ -128,7 +130,7 @@ def _read_namespace(
         for variable, value in variables.items()
         if variable.startswith("SECRET_")
     }
-    return _provision(present.get("secrets"), secrets, services)
+    return _namespace_config(present.get("secrets"), secrets, services)
 
 
 def _own_files(config: Config) -> list[Path | None]:

@@ -25,7 +25,7 @@ class _Saved:
 
 
 def save_policy(store: Path, policy: Policy, run_id: str = _ANY_RUN) -> None:
-    """Without a run it is a server's, and holds for all runs that have none of their own.
+    """A policy without a run is the server's, and holds for runs that have none of their own.
 
     Only the holder of the store's lock may call this. Raises StartupError.
     """

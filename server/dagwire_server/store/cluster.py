@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from dagwire_server.store.errors import StoreError
 
 MAIL = "mail"
-"""The hint that a replica gets when letters were sent to it."""
+"""The hint that a replica gets when messages were sent to it."""
 
 
 class LeaseLostError(StoreError):
@@ -36,7 +36,7 @@ class Cluster(Protocol):
         """Take a new lease, under which the store writes from now on. Gives its number."""
 
     async def renew(self, notice: bytes) -> dict[int, bytes]:
-        """Extend the lease and post a notice. Gives the other replicas' notices, by number.
+        """Extend the lease and publish a notice. Gives the other replicas' notices, by number.
 
         It also ends the leases that have run out, though none until the database has answered this
         replica for a whole lease, so that its restart or stall costs nobody theirs. Raises
@@ -57,14 +57,14 @@ class Cluster(Protocol):
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
         """The log's head, and the runs with entries between the position and it."""
 
-    async def send(self, letters: Sequence[PeerMessage]) -> None:
+    async def send(self, messages: Sequence[PeerMessage]) -> None:
         """Each arrives at most once, in order, and only if this replica still has its lease.
 
-        Letters may hold secrets, so what is stored can be read by the addressee alone.
+        Messages may hold secrets, so what is stored can be read by the addressee alone.
         """
 
     async def receive(self) -> list[PeerMessage]:
-        """Take this replica's letters, oldest first."""
+        """Take this replica's messages, oldest first."""
 
     def hint(self, topic: str) -> None:
         """Tell the other replicas soon. It never waits or fails, and repeats are merged."""

@@ -22,13 +22,15 @@ class TokenRecord(NamedTuple):
 
 
 class TokenStore(Protocol):
-    """Changes take and give receipts as a Library's do."""
+    """Changes take and give idempotency records as a MetadataStore's do."""
 
-    async def save_token(self, token: TokenRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
+    async def save_token(
+        self, token: TokenRecord, idempotency: IdempotencyRecord
+    ) -> IdempotencyRecord:
         """Its namespace exists from then on. Raises WrongStateError if its name is taken."""
 
     async def delete_token(
-        self, namespace: str, name: str, receipt: IdempotencyRecord
+        self, namespace: str, name: str, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         """Raises NotFoundError."""
 

@@ -77,7 +77,7 @@ class Append(msgspec.Struct, gc=False):
 
 
 Outcome: TypeAlias = IdempotencyRecord | StoreError | None
-"""None if the append landed. A new run whose request id was taken gets the earlier receipt, and an
+"""None if the append landed. A new run whose request id was taken gets the earlier record, and an
 append that can never land, as when another writer has its sequence or its run, gets an error of
 its own.
 """
@@ -125,8 +125,8 @@ class Store(Protocol):
         With `resend`, the same appends failed before, and any that landed are not added again.
         """
 
-    async def admit(self, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
-        """Apply `gates.judge` to the tickets' keys and save what it decides, as one step.
+    async def admit(self, requests: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
+        """Apply `limiter.acquire` to the requests' keys and save what it decides, as one step.
 
         Each admitted node holds its concurrency key until an append is `releasing` it. A store that
         has a cluster goes by its own clock, and admits nothing for another replica's run.
@@ -173,9 +173,9 @@ class Store(Protocol):
         """Oldest first."""
 
     async def delete_runs(
-        self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
+        self, run_ids: Sequence[str], idempotency: IdempotencyRecord, *, expired: bool
     ) -> IdempotencyRecord:
-        """Unless the receipt's request id is taken. Gives the receipt that holds it.
+        """Unless the request id is taken. Gives the record that holds it.
 
         A run that another replica has just retried is spared; unless `expired`, by WrongStateError.
         """

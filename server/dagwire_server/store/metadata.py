@@ -1,7 +1,7 @@
 """What the runtime asks of a database beside runs: templates, schedules, types and cached results.
 
-A change takes a receipt and gives the one that holds its request id: its own, with the result as
-its subject, or else an earlier one, in which case nothing has changed.
+A change takes an idempotency record and gives the one that holds its request id: its own, with the
+result as its subject, or else an earlier one, in which case nothing has changed.
 """
 
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ class MetadataStore(Protocol):
     """A missing template, schedule or node type raises NotFoundError."""
 
     async def save_template(
-        self, name: str, document: str, time: int, receipt: IdempotencyRecord
+        self, name: str, document: str, time: int, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         """The result is the version: the latest if it has this document, or else a new one."""
 
@@ -60,12 +60,12 @@ class MetadataStore(Protocol):
     async def list_versions(self, name: str, after: int, limit: int) -> list[TemplateRecord]: ...
 
     async def delete_template(
-        self, unwanted: TemplateRef, receipt: IdempotencyRecord
+        self, unwanted: TemplateRef, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         """Raises WrongStateError if a schedule would be left without its template."""
 
     async def save_schedule(
-        self, schedule: ScheduleRecord, receipt: IdempotencyRecord
+        self, schedule: ScheduleRecord, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         """One that it replaces keeps its last run and, if its times are the same, its next one."""
 
@@ -77,7 +77,9 @@ class MetadataStore(Protocol):
     async def note_firing(self, fired: ScheduleRecord, due_time: int) -> None:
         """Save its next time, last run and last problem, if it is still due at `due_time`."""
 
-    async def delete_schedule(self, name: str, receipt: IdempotencyRecord) -> IdempotencyRecord: ...
+    async def delete_schedule(
+        self, name: str, idempotency: IdempotencyRecord
+    ) -> IdempotencyRecord: ...
 
     async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
         """By name: what workers say of their types, in place of what was said before."""
@@ -85,7 +87,7 @@ class MetadataStore(Protocol):
     async def read_node_types(self) -> dict[str, bytes]: ...
 
     async def delete_node_type(
-        self, name: str, receipt: IdempotencyRecord
+        self, name: str, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord: ...
 
     async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:

@@ -1,4 +1,4 @@
-"""Turns tallies and censuses into Prometheus' metrics, at the time of a scrape."""
+"""Turns counters and gauges into Prometheus' metrics, at the time of a scrape."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -42,7 +42,7 @@ _Number: TypeAlias = tuple[str, _Labels, float]
 
 
 class EngineCollector(Collector):
-    """It is scraped on the event loop, so nothing moves while it reads."""
+    """It is scraped on the event loop, so no number changes while it reads."""
 
     def __init__(
         self, tallies: Mapping[str, Counters], observers: Mapping[str, Mapping[str, Observer]]
@@ -59,8 +59,8 @@ class EngineCollector(Collector):
         numbers: defaultdict[str, dict[_Labels, float]] = defaultdict(dict)
         histograms: defaultdict[str, dict[_Labels, Histogram]] = defaultdict(dict)
         for namespace, counters in self._tallies.items():
-            censuses = [each.read_gauges() for each in self._observers[namespace].values()]
-            for name, labels, value in (*_gauges(censuses, counters), *_counters(counters)):
+            readings = [each.read_gauges() for each in self._observers[namespace].values()]
+            for name, labels, value in (*_gauges(readings, counters), *_counters(counters)):
                 series = namespace, *labels
                 numbers[name][series] = numbers[name].get(series, 0) + value
             histograms["run_duration_seconds"][namespace,] = counters.runs.durations
@@ -95,9 +95,9 @@ def _counters(counters: Counters) -> Iterator[_Number]:
             yield "node_errors", (node_type, reason), count
 
 
-def _gauges(censuses: list[Gauges], counters: Counters) -> Iterator[_Number]:
-    yield "watcher_lag_seconds", (), max(gauges.watcher_lag for gauges in censuses)
-    for gauges in censuses:
+def _gauges(readings: list[Gauges], counters: Counters) -> Iterator[_Number]:
+    yield "watcher_lag_seconds", (), max(gauges.watcher_lag for gauges in readings)
+    for gauges in readings:
         for name in ("slots", "workers", "worker_capacity", "resident_runs", "watchers"):
             yield name, (), getattr(gauges, name)
         for node_type, count in gauges.running.items():

@@ -182,10 +182,10 @@ async def test_tasks_and_deletions_outlive_a_crash(start_server):
 async def test_a_replica_sees_at_once_what_another_has_accepted(start_server, postgres_url):
     one, other = (Http(start_server(*HTTP, store=postgres_url)) for _ in range(2))
 
-    for turn, (writer, reader) in enumerate([(one, other), (other, one)] * 2):
-        task = {"id": "a", "type": "value", "params": turn}
+    for lock, (writer, reader) in enumerate([(one, other), (other, one)] * 2):
+        task = {"id": "a", "type": "value", "params": lock}
         await writer.request("POST", "/tasks", json={"tasks": [task]})
-        assert (await reader.get("/tasks/a")).json["params"] == turn
+        assert (await reader.get("/tasks/a")).json["params"] == lock
     assert (await one.request("DELETE", "/tasks/a")).status == 204
     assert (await other.get("/tasks/a")).status == 404
 

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from dagwire_server.base.limits import Limits
 from dagwire_server.nodes.builtin import NotAllowedError
-from dagwire_server.nodes.network import pool
+from dagwire_server.nodes.network import client as http_client
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import Request
 from tests import stored
@@ -209,14 +209,14 @@ async def test_only_allowed_hosts_are_reached_whatever_leads_to_them(start_serve
     assert (len(allowed.requests), forbidden.requests) == (len(hosts), [])
 
 
-async def test_a_name_is_judged_by_the_address_it_resolves_to(serve, monkeypatch):
-    monkeypatch.setattr(pool, "addresses_of", AsyncMock(return_value=["127.0.0.1"]))
+async def test_a_name_is_checked_by_the_address_it_resolves_to(serve, monkeypatch):
+    monkeypatch.setattr(http_client, "addresses_of", AsyncMock(return_value=["127.0.0.1"]))
     site = await serve()
     allowed, other = (
         Request.from_params({"url": f"http://{name}:{site.server.port}"})
         for name in ("allowed.test", "other.test")
     )
-    connections = pool.Pool(AddressRules(["allowed.test"]), None, Limits())
+    connections = http_client.HttpClient(AddressRules(["allowed.test"]), None, Limits())
     assert (await connections.exchange(allowed)).status == 200
     with pytest.raises(NotAllowedError, match="--allow-host other"):
         await connections.exchange(other)

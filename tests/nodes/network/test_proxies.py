@@ -35,7 +35,7 @@ async def test_a_proxy_carries_only_what_the_address_rules_allow(
         "SSL_CERT_FILE": str(tmp_path / "ca.pem"),
     }
     async with start_server(env=env).client() as client:
-        # The proxy gets the address that was judged, unless the name itself is allowed.
+        # The proxy gets the address that was checked, unless the name itself is allowed.
         for site, scheme, first_line in [
             (plain, "http", "GET http://127.0.0.1:"),
             (secure, "https", "CONNECT 127.0.0.1:"),

@@ -6,7 +6,7 @@ from dagwire_server.base.errors import UnavailableError
 from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
 from dagwire_server.store.errors import StoreError
 from tests.postgres import query
-from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, ticket
+from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, limit_request
 
 
 def hints_of(store):
@@ -27,7 +27,7 @@ async def test_replicas_read_each_others_notices_until_a_lease_runs_out(replica)
             await call
     outcomes = await brief.append([append("a", 3), append("new")], resend=False)
     assert [type(outcome) for outcome in outcomes] == [LeaseLostError] * 2
-    assert await brief.admit([ticket("a", "x", limit=1)], 0) == [(0, b"", 0)]
+    assert await brief.admit([limit_request("a", "x", limit=1)], 0) == [(0, b"", 0)]
     assert await brief.cluster.join(LONG_LEASE_MS) == 4
     assert (await brief.due_runs(0, ()), await brief.cluster.claim("a")) == (["a"], 4)
     await commit(brief, append("a", 3))
@@ -112,9 +112,11 @@ async def test_a_key_holds_across_replicas(replica):
     stores = [await replica() for _ in range(3)]
     for number, store in enumerate(stores):
         await commit(store, append(str(number)))
-    asks = [store.admit([ticket(str(n), "x", "y", limit=3)], 0) for n, store in enumerate(stores)]
-    assert sorted(verdict.admitted for (verdict,) in await asyncio.gather(*asks)) == [0, 1, 2]
-    foreign, own = await stores[0].admit([ticket(run, "z", limit=9) for run in "10"], 0)
+    asks = [
+        store.admit([limit_request(str(n), "x", "y", limit=3)], 0) for n, store in enumerate(stores)
+    ]
+    assert sorted(grant.admitted for (grant,) in await asyncio.gather(*asks)) == [0, 1, 2]
+    foreign, own = await stores[0].admit([limit_request(run, "z", limit=9) for run in "10"], 0)
     assert (foreign.admitted, own.admitted) == (0, 1)
 
 
@@ -122,15 +124,15 @@ async def test_the_replica_that_was_turned_away_is_next_in_line(replica, postgre
     first, second = await replica(), await replica()
     await commit(first, append("a"))
     await commit(second, append("b"))
-    await first.admit([ticket("a", "x", limit=1)], 0)
-    await second.admit([ticket("b", "x", limit=1)], 0)
-    query(postgres_url, "UPDATE gates SET waiter_until = waiter_until * 2")  # However slow we are.
+    await first.admit([limit_request("a", "x", limit=1)], 0)
+    await second.admit([limit_request("b", "x", limit=1)], 0)
+    query(postgres_url, "UPDATE limit_keys SET waiter_until = waiter_until * 2")  # However slow we are.
     await commit(first, bare("a", releasing=["x"]))
-    assert await first.admit([ticket("a", "y", limit=1)], 0) == [(0, b"held", 0)]
-    assert await second.admit([ticket("b", "x", limit=1)], 0) == [(1, b"", 0)]
+    assert await first.admit([limit_request("a", "y", limit=1)], 0) == [(0, b"held", 0)]
+    assert await second.admit([limit_request("b", "x", limit=1)], 0) == [(1, b"", 0)]
 
 
-async def test_letters_arrive_once_in_order_and_are_stored_sealed(replica, postgres_url):
+async def test_messages_arrive_once_in_order_and_are_stored_sealed(replica, postgres_url):
     first, second, third = await replica(), await replica(), await replica()
     hints = hints_of(second)
     await first.cluster.send(
@@ -138,13 +140,15 @@ async def test_letters_arrive_once_in_order_and_are_stored_sealed(replica, postg
     )
     await third.cluster.send([PeerMessage(2, b"last"), PeerMessage(9, b"to nobody")])
     assert await hints.get() == MAIL
-    assert not any(b"secret" in row for (row,) in query(postgres_url, "SELECT sealed FROM letters"))
+    assert not any(
+        b"secret" in row for (row,) in query(postgres_url, "SELECT sealed FROM peer_messages")
+    )
     assert await second.cluster.receive() == [(1, b"secret"), (1, b""), (3, b"last")]
     await third.cluster.leave()
     with pytest.raises(LeaseLostError):
         await third.cluster.send([PeerMessage(2, b"too late")])
     await first.cluster.renew(b"")
-    assert query(postgres_url, "SELECT * FROM letters") == []
+    assert query(postgres_url, "SELECT * FROM peer_messages") == []
 
 
 async def test_a_hint_reaches_the_other_replicas_of_its_namespace_alone(replica):

@@ -57,7 +57,7 @@ class Revocation:
             raise
 
     async def _until_revoked(self, requests: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        """A client that has stopped reading its responses must not go on being heard."""
+        """A revoked client's requests are refused even if it has stopped reading responses."""
         async for request in requests:
             if self._revoked:
                 return

@@ -35,7 +35,7 @@ def resolve_token(given: str) -> str:
     try:
         if not given and not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Owner-only from its first moment, and whole before another server can see it.
+            # The file is private from the start, and is complete before another server sees it.
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
                 draft.write(new_token())
                 draft.flush()

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 1
 """How long a token that another replica has revoked may go on working."""
 _PAUSE_SECONDS = 0.05
-"""Between two readings, however many unknown tokens arrive."""
+"""The least time between two reads of the database, however many unknown tokens arrive."""
 _READ_SECONDS = 5
 
 
@@ -30,7 +30,7 @@ class CachedToken:
     revocation: Revocation | None
     """The server's own token cannot be revoked."""
     methods: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
-    """By RPC, those that it has been found to be allowed."""
+    """The methods that this token has been allowed to call, by RPC."""
 
 
 class TokenCache:
@@ -38,7 +38,7 @@ class TokenCache:
         self.token_store = token_store
         self.records: list[TokenRecord] = []
         own = CachedToken(Token(namespace=DEFAULT_NAMESPACE, roles=[ROLE_ADMIN]), None)
-        # Found by hash, so the time that a look-up takes says nothing about a secret.
+        # Tokens are found by hash, so a look-up's duration says nothing about a secret.
         self._by_hash = {hash_of(own_secret): own}
         self._wanted = asyncio.Event()
         self._next_reading: asyncio.Future[bool] = asyncio.Future()
@@ -48,8 +48,8 @@ class TokenCache:
         digest = hash_of(secret)
         if digest not in self._by_hash and NAMED_SECRET.fullmatch(secret):
             await self.refresh()  # Another replica may have made it a moment ago.
-        if grant := self._by_hash.get(digest):
-            return grant
+        if cached := self._by_hash.get(digest):
+            return cached
         raise UnauthenticatedError(
             "the token is missing, wrong or revoked: send `authorization: Bearer TOKEN`"
         )

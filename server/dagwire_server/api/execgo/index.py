@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 from itertools import groupby
 
 from dagwire_server.api.execgo import tasks
-from dagwire_server.api.execgo.ledger import Ledger
+from dagwire_server.api.execgo.task_cache import TaskCache
 from dagwire_server.api.execgo.tasks import Task
 from dagwire_server.base.errors import NotFoundError
 from dagwire_server.core.state import RunState
 from dagwire_server.runtime.engine import Engine
 
 _MOST_ENTRIES_BEHIND = 100_000
-"""A ledger that is further behind the log is quicker to begin again than to bring up to date."""
+"""A cache that is further behind the log is quicker to begin again than to bring up to date."""
 
 
 class TaskIndex:
@@ -23,19 +23,19 @@ class TaskIndex:
     def __init__(self, engine: Engine) -> None:
         self.history = engine.history
         self._store = engine.store
-        self._ledger: Ledger | None = None
+        self._cache: TaskCache | None = None
 
     async def find(self, task_id: str) -> Task | None:
         while True:
-            ledger = await self._current()
-            while (found := ledger.latest.get(task_id, ("", 0)))[0] < ledger.floor:
-                await ledger.read_older()
+            cache = await self._current()
+            while (found := cache.latest.get(task_id, ("", 0)))[0] < cache.floor:
+                await cache.read_older()
             run_id, place = found
             if not run_id:
                 return None
             if run := await self._view(run_id):
                 return tasks.task_at(run, place)
-            await ledger.forget(run_id)
+            await cache.forget(run_id)
 
     async def find_all(self) -> AsyncIterator[Task]:
         """In the order in which they were sent."""
@@ -43,37 +43,37 @@ class TaskIndex:
 
     async def count(self) -> tasks.Counts:
         """Only the runs that have changed since the last count are read."""
-        ledger = await self._whole()
-        for run_id in [*ledger.uncounted]:
-            async with ledger.turn:
+        cache = await self._whole()
+        for run_id in [*cache.uncounted]:
+            async with cache.lock:
                 if run := await self._view(run_id):
-                    ledger.set_counts(run_id, tasks.count(run))
+                    cache.set_counts(run_id, tasks.count(run))
             if not run:
-                await ledger.forget(run_id)
-        return +ledger.total
+                await cache.forget(run_id)
+        return +cache.total
 
-    async def _current(self) -> Ledger:
-        head, ledger = await self._store.head(), self._ledger
-        if ledger and ledger.position >= head:
-            return ledger
-        # Once all that it began with has expired, it holds much that would never be let go.
+    async def _current(self) -> TaskCache:
+        head, cache = await self._store.head(), self._cache
+        if cache and cache.position >= head:
+            return cache
+        # A cache whose first runs have expired is replaced, since nothing else would free them.
         if (
-            ledger is None
-            or head - ledger.position > _MOST_ENTRIES_BEHIND
-            or await self._store.horizon() > ledger.begun
+            cache is None
+            or head - cache.position > _MOST_ENTRIES_BEHIND
+            or await self._store.horizon() > cache.begun
         ):
-            ledger = self._ledger = Ledger(self._store, head)
-        await ledger.read_newer(head)
-        return ledger
+            cache = self._cache = TaskCache(self._store, head)
+        await cache.read_newer(head)
+        return cache
 
-    async def _whole(self) -> Ledger:
-        ledger = await self._current()
-        while ledger.floor:
-            await ledger.read_older()
-        return ledger
+    async def _whole(self) -> TaskCache:
+        cache = await self._current()
+        while cache.floor:
+            await cache.read_older()
+        return cache
 
-    async def _tasks_of(self, ledger: Ledger) -> AsyncIterator[Task]:
-        places = sorted((*place, task_id) for task_id, place in ledger.latest.items())
+    async def _tasks_of(self, cache: TaskCache) -> AsyncIterator[Task]:
+        places = sorted((*place, task_id) for task_id, place in cache.latest.items())
         for run_id, of_run in groupby(places, key=lambda place: place[0]):
             run = await self._view(run_id)
             for _, place, task_id in of_run:
@@ -81,7 +81,7 @@ class TaskIndex:
                     yield task
 
     async def _view(self, run_id: str) -> RunState | None:
-        """None if it has been deleted, of which the log does not tell."""
+        """None if the run has been deleted. The log has no event for a deletion."""
         try:
             return await self.history.view(run_id)
         except NotFoundError:

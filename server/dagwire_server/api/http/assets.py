@@ -41,7 +41,7 @@ def _read(file: Path) -> Response:
         "content-security-policy": _POLICY,
         "cross-origin-opener-policy": "same-origin",
         "referrer-policy": "no-referrer",
-        # Kept, but asked about at each load, so that an upgrade never mixes old files with new.
+        # Browsers revalidate at each load, so that an upgrade never mixes old and new files.
         "cache-control": "no-cache",
         "etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"',
     }

@@ -8,7 +8,7 @@ from dagwire_server.api.options import ApiOptions
 from dagwire_server.base.errors import StartupError
 
 _PORT_OFFSET = 1000
-"""Not 1: the next port is the one that a person picks for a second server."""
+"""The offset is not 1, because people pick the next port for a second server."""
 
 
 def open_socket(options: ApiOptions, grpc_address: str) -> socket.socket:
@@ -24,7 +24,7 @@ def open_socket(options: ApiOptions, grpc_address: str) -> socket.socket:
 
 
 def _beside(grpc_address: str) -> socket.socket:
-    """A port that can be foreseen if it is free, and any other if it is not."""
+    """Listens on the gRPC port plus the offset if that is free, and otherwise on any port."""
     if not grpc_address.startswith("unix:"):
         port = int(grpc_address.rpartition(":")[2]) + _PORT_OFFSET
         with contextlib.suppress(OSError, OverflowError):

@@ -17,7 +17,7 @@ from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.connect import ENGINE, ConnectApplication
-from dagwire_server.api.http.mistakes import explaining
+from dagwire_server.api.http.error_hints import explaining
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import Service
 from dagwire_server.base.errors import UnauthenticatedError
@@ -36,7 +36,7 @@ _STATUSES = {
 """Any other refusal is a bad request."""
 
 
-class Router:
+class HttpRouter:
     def __init__(self, service: Service, limits: Limits) -> None:
         self._connect = ConnectApplication(service, limits)
         execgo = ExecGoRoutes(service, limits)

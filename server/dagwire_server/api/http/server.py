@@ -13,21 +13,21 @@ import uvicorn
 from dagwire_server.api import tls
 from dagwire_server.api.auth.secrets import resolve_token
 from dagwire_server.api.http.listener import open_socket
-from dagwire_server.api.http.router import Router
+from dagwire_server.api.http.router import HttpRouter
 from dagwire_server.api.options import ApiOptions
 from dagwire_server.api.rpc.service import Service
 
 _CLOSING_SECONDS = 1
 _CANCELLING_SECONDS = 3
-"""For a handler that goes on after its connection was closed."""
+"""How long a handler may go on after its connection was closed."""
 _IDLE_SECONDS = 75
-"""Longer than the minute for which proxies keep a connection, lest they reuse one as it closes."""
+"""Proxies keep a connection for a minute. This is longer, so they never reuse a closing one."""
 
 
 class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        """They belong to the application, which drains the engines before it closes the ports."""
+        """The application handles signals, since it drains the engines before closing ports."""
         yield
 
 
@@ -46,7 +46,7 @@ class HttpServer:
     async def start(self, service: Service) -> None:
         context = self._tls
         settings = uvicorn.Config(
-            Router(service, self._options.limits),
+            HttpRouter(service, self._options.limits),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -61,7 +61,7 @@ class HttpServer:
         )
         server = _Uvicorn(settings)
         self._running = server, asyncio.create_task(server.serve([self._socket]))
-        # Never in the log, which is collected; and an operator who sets a token has it already.
+        # The token goes only to a terminal, because logs are collected.
         if sys.stderr.isatty() and not self._options.token:
             print(f"Open {self.link}#token={quote(resolve_token(''), safe='')}", file=sys.stderr)
 

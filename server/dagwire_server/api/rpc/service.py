@@ -33,9 +33,9 @@ _GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls
 
 
 class Service:
-    def __init__(self, namespaces: EngineProvider, grants: TokenCache) -> None:
+    def __init__(self, namespaces: EngineProvider, token_cache: TokenCache) -> None:
         self.namespaces = namespaces
-        self._grants = grants
+        self._token_cache = token_cache
 
     async def bind(self, authorization: str, rpc: str) -> Callable[[Any], Any]:
         """The method that serves an RPC for the caller with this header. Raises RefusedError.
@@ -44,24 +44,26 @@ class Service:
         asynchronous generator. WatchEvents gives its responses serialised.
         """
         scheme, _, secret = authorization.partition(" ")
-        grant = await self._grants.find(secret if scheme.lower() == "bearer" else "")
-        logs.NAMESPACE.set(grant.token.namespace)
-        if rpc not in grant.methods:
-            check_role(grant.token, rpc)
-            grant.methods[rpc] = await self._method(grant, secret, rpc)
-        return grant.methods[rpc]
+        cached = await self._token_cache.find(secret if scheme.lower() == "bearer" else "")
+        logs.NAMESPACE.set(cached.token.namespace)
+        if rpc not in cached.methods:
+            check_role(cached.token, rpc)
+            cached.methods[rpc] = await self._method(cached, secret, rpc)
+        return cached.methods[rpc]
 
-    async def _method(self, grant: CachedToken, secret: str, rpc: str) -> Any:
+    async def _method(self, cached: CachedToken, secret: str, rpc: str) -> Any:
         """Each RPC is served by the method of its name, in snake case, of one of the groups."""
         name = re.sub(r"\B(?=[A-Z])", "_", rpc).lower()
         if hasattr(TokenCalls, name):
             # These need no engine, and a token that revokes itself still gets its answer.
-            method = getattr(TokenCalls(self._grants, self.namespaces, grant.token, secret), name)
-            return grant.revocation.admit(method) if grant.revocation else method
+            method = getattr(
+                TokenCalls(self._token_cache, self.namespaces, cached.token, secret), name
+            )
+            return cached.revocation.admit(method) if cached.revocation else method
         if rpc == "ServerReflectionInfo":
             method = _reflect
         else:
-            token = grant.token
+            token = cached.token
             caller = Caller(token.name, token.namespace, starter_of(token), only_starts(token, rpc))
             try:
                 engine = await self.namespaces.engine(caller.namespace)
@@ -72,7 +74,7 @@ class Service:
             method = getattr(group(engine, caller), name)
             if caller.only_starts:
                 method = confine(RPCS[rpc], method, engine, caller)
-        return grant.revocation.guard(RPCS[rpc], method) if grant.revocation else method
+        return cached.revocation.guard(RPCS[rpc], method) if cached.revocation else method
 
 
 def _reflect(requests: AsyncIterator[Any]) -> Any:

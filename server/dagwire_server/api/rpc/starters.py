@@ -43,7 +43,7 @@ def confine(
                 "the role start reaches only the runs that its token started: give a run_id"
             )
         else:
-            # The server's own labels, since a graph can have any label.
+            # Only the server's own labels are trusted, since a graph can set any label.
             origin = (await engine.history.view(request.run_id)).spec.origin
             if origin.get(STARTER) != caller.starter:
                 raise unknown_run(request.run_id)

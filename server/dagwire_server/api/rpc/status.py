@@ -100,7 +100,7 @@ def translate(error: Exception) -> Status:
 
 
 def _code_of(error: errors.RefusedError) -> grpc.StatusCode:
-    """That of its nearest base class that has one."""
+    """An error has the code of its nearest base class that has one."""
     codes = (_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
     return next(codes, grpc.StatusCode.UNKNOWN)
 

@@ -26,14 +26,14 @@ from dagwire_server.store.idempotency import IdempotencyRecord
 logger = logging.getLogger(__name__)
 
 _TOKENS_PER_NAMESPACE = 1000
-"""Every replica reads all tokens again and again."""
+"""The number is limited because every replica polls all tokens."""
 
 
 class TokenCalls:
     def __init__(
-        self, grants: TokenCache, namespaces: EngineProvider, caller: pb.Token, secret: str
+        self, token_cache: TokenCache, namespaces: EngineProvider, caller: pb.Token, secret: str
     ) -> None:
-        self._grants = grants
+        self._token_cache = token_cache
         self._namespaces = namespaces
         self._caller = caller
         self._secret = secret
@@ -44,12 +44,12 @@ class TokenCalls:
     async def create_token(self, request: pb.CreateTokenRequest) -> pb.CreateTokenResponse:
         namespace, name = self._namespace(request.token.namespace), _name(request.token.name)
         roles = _roles(request.token)
-        receipt = self._receipt(request, ("create", namespace, name, roles))
-        others = (each for each in self._grants.records if each.name != name)
+        idempotency = self._idempotency(request, ("create", namespace, name, roles))
+        others = (each for each in self._token_cache.records if each.name != name)
         if sum(each.namespace == namespace for each in others) >= _TOKENS_PER_NAMESPACE:
             raise WrongStateError(f"a namespace has at most {_TOKENS_PER_NAMESPACE:,} tokens")
         try:
-            # First, since a namespace that is stored but cannot be opened would stop a restart.
+            # It is opened first, since a stored namespace that cannot open would stop a restart.
             await self._namespaces.engine(namespace)
         except StartupError as error:
             raise WrongStateError(str(error)) from None
@@ -57,14 +57,16 @@ class TokenCalls:
         seed = request.request_id or new_token()
 
         def secret_at(time: int) -> str:
-            """The same caller can work it out again for a resend, and the database cannot."""
+            """A resend derives the same secret, which the database alone cannot give."""
             return derive_secret(self._secret, fingerprint(("secret", seed, namespace, name, time)))
 
         now = clock.now()
         draft = TokenRecord(namespace, name, roles, hash_of(secret_at(now)), now)
-        _check_same(await self._grants.token_store.save_token(draft, receipt), receipt, request)
-        await self._grants.refresh()
-        for record in self._grants.records:
+        _check_same(
+            await self._token_cache.token_store.save_token(draft, idempotency), idempotency, request
+        )
+        await self._token_cache.refresh()
+        for record in self._token_cache.records:
             if record[:2] == draft[:2] and record.hash == hash_of(secret := secret_at(record.time)):
                 token = describe(record)
                 if record == draft:
@@ -73,10 +75,12 @@ class TokenCalls:
         raise WrongStateError(f"the token {quote(name)} was made, and has since been revoked")
 
     async def list_tokens(self, request: pb.ListTokensRequest) -> pb.ListTokensResponse:
-        await self._grants.refresh()
+        await self._token_cache.refresh()
         after = tuple(request.page_token.split("/", 1))
         records = sorted(
-            each for each in self._grants.records if each[:2] > after and self._manages(each[0])
+            each
+            for each in self._token_cache.records
+            if each[:2] > after and self._manages(each[0])
         )
         response = pb.ListTokensResponse()
         if fill_page(map(describe, records), partial(append_to, response.tokens), "", PAGE_ITEMS):
@@ -86,11 +90,11 @@ class TokenCalls:
 
     async def delete_token(self, request: pb.DeleteTokenRequest) -> pb.DeleteTokenResponse:
         namespace, name = self._namespace(request.namespace), _name(request.name)
-        receipt = self._receipt(request, ("delete", namespace, name))
-        holder = await self._grants.token_store.delete_token(namespace, name, receipt)
-        _check_same(holder, receipt, request)
+        idempotency = self._idempotency(request, ("delete", namespace, name))
+        holder = await self._token_cache.token_store.delete_token(namespace, name, idempotency)
+        _check_same(holder, idempotency, request)
         self._log("revoked a token", namespace, name)
-        await self._grants.refresh()
+        await self._token_cache.refresh()
         return pb.DeleteTokenResponse()
 
     def _manages(self, namespace: str) -> bool:
@@ -104,8 +108,8 @@ class TokenCalls:
             raise NotPermittedError("only the server's own token manages other namespaces")
         return namespace
 
-    def _receipt(self, request: fields.Mutation, content: object) -> IdempotencyRecord:
-        """All namespaces share the keyring's receipts, so each caller's ids are made its own."""
+    def _idempotency(self, request: fields.Mutation, content: object) -> IdempotencyRecord:
+        """All namespaces share the token store's request ids, so each id is tied to its caller."""
         given = fields.request_id(request)
         private = given and derive_secret(self._secret, fingerprint(("receipt", given)))
         return receipt_for(private, content)
@@ -116,13 +120,13 @@ class TokenCalls:
 
 
 def _check_same(
-    holder: IdempotencyRecord, receipt: IdempotencyRecord, request: fields.Mutation
+    holder: IdempotencyRecord, idempotency: IdempotencyRecord, request: fields.Mutation
 ) -> None:
-    check_same(holder, receipt._replace(request_id=request.request_id))
+    check_same(holder, idempotency._replace(request_id=request.request_id))
 
 
 def _name(name: str) -> str:
-    """The empty name is that of the server's own token, which may answer in anybody's."""
+    """The empty name is refused: it is that of the server's token, which may answer for anyone."""
     if name != name.strip():
         raise InvalidRequestError("name cannot begin or end with a space")
     return fields.name(fields.required(name, "name"), "name")

@@ -1,4 +1,4 @@
-"""WatchEvents. A stored batch is already a response on the wire, and two joined are one more."""
+"""WatchEvents. Stored batches are sent as they are: joined, they are a serialised response."""
 
 import contextlib
 import time
@@ -13,7 +13,7 @@ from dagwire_server.store.log import LogEntry
 
 _KINDS = [field.name for field in events_pb2.WorkflowEvent.DESCRIPTOR.oneofs_by_name["kind"].fields]
 _TOKEN_SECONDS = 20
-"""A watch whose filters pass nothing gets a newer token, lest its own expire, but not oftener."""
+"""How often a watch with no matching events gets a newer token, so that its own never expires."""
 _ALL_RUNS_FIELDS = ("resume_token", "from_start", "name", "labels")
 
 

@@ -87,7 +87,7 @@ def _open(folder: int, name: str, flags: int) -> int:
 
 @contextmanager
 def _open_regular(folder: int, name: str, mode: str) -> Iterator[IO[Any]]:
-    _regular_mode(folder, name)  # Merely to open a device can set it going.
+    _regular_mode(folder, name)  # Opening a device can have side effects.
     with open(name, mode, opener=partial(_open, folder)) as file:
         yield file
 
@@ -104,7 +104,7 @@ def _regular_mode(folder: int, name: str) -> int | None:
 
 
 def _write_through(file: IO[bytes], data: bytes) -> None:
-    """The log is about to say, durably, that this has happened."""
+    """The change must be on disk before the log records that it happened."""
     file.write(data)
     file.flush()
     os.fsync(file.fileno())

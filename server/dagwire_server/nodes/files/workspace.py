@@ -22,7 +22,7 @@ _OWN_PROCESS = Path("/proc")  # The server's environment, token included, can be
 
 class Workspace:
     def __init__(self, policy: Policy, programs: Iterable[Path]) -> None:
-        """`programs` are hidden too: to replace an allowed command is to run any other."""
+        """`programs` are hidden too, or a plan could replace an allowed command with any other."""
         self.root = _resolve(policy.workspace)
         self._hidden = {
             _resolve(path, follow=follow)

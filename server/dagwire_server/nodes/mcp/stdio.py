@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 class StdioServer:
     def __init__(self, name: str, server: McpServer, limits: Limits) -> None:
         self.gone = False
-        """Nothing more will be heard from it."""
+        """The process has ended, or its output has."""
         self.overflow = ""
         """If it is gone because it sent too much: the message for that."""
         self.last_words: deque[str] = deque(maxlen=STDERR_TAIL_LINES)
@@ -94,7 +94,7 @@ class StdioServer:
                 )
             finally:
                 self.gone = True
-            # The calls that are about to fail want to quote its last words.
+            # The calls that are about to fail quote the end of its stderr.
             await asyncio.wait([logging_stderr], timeout=LINGER_SECONDS)
 
     def _parse(self, line: bytes) -> SessionMessage | None:

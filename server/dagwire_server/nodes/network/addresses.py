@@ -15,7 +15,7 @@ from dagwire_server.nodes.builtin import NotAllowedError
 
 Address: TypeAlias = IPv4Address | IPv6Address
 
-# Spelt out because `is_global` differs between Python's patch releases, and passes multicast.
+# These are listed because `is_global` differs between patch releases, and passes multicast.
 _NOT_PUBLIC = [
     ip_network(network)
     for network in (
@@ -49,7 +49,7 @@ _ENDPOINT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+))(?::(?P<port>
 
 
 def parse_host(text: str) -> Address | str:
-    """An address in any spelling that a resolver takes, or else a name in lower-case ASCII."""
+    """An address in any form that a resolver takes, or else a name in lower-case ASCII."""
     with suppress(ValueError):
         return _unmapped(IPv6Address(text))
     name = text.encode("idna").decode().lower()
@@ -129,7 +129,7 @@ class AddressRules:
         raise _refusal(param, host, port)
 
     def check(self, param: str, host: Address | str, port: int) -> None:
-        """Refuse a host that needs no look-up to be judged."""
+        """Refuse a host that needs no look-up to be checked."""
         if not isinstance(host, str):
             if not self._permits(host, port, host):
                 raise _refusal(param, host, port)

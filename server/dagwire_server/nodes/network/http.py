@@ -90,13 +90,13 @@ def http_type(
     proxy_url = _parse_proxy(proxy) if proxy else None
 
     @cache
-    def open_pool() -> Exchange:
+    def open_client() -> Exchange:
         # Imported on first use, which spares every start of the server the time.
-        from dagwire_server.nodes.network.pool import Pool
+        from dagwire_server.nodes.network.client import HttpClient
 
-        pool = Pool(rules, proxy_url, limits)
-        resources.push_async_callback(pool.close)
-        return pool.exchange
+        client = HttpClient(rules, proxy_url, limits)
+        resources.push_async_callback(client.close)
+        return client.exchange
 
     def check(params: Json) -> None:
         if "body" in params and "json" in params:
@@ -107,7 +107,7 @@ def http_type(
             check_origin(url_param(text).origin, rules)
 
     async def run(ctx: NodeContext) -> Json:
-        output = await _call(ctx, open_pool())
+        output = await _call(ctx, open_client())
         check_size_with_json(output, "the body", limits)
         return output
 

@@ -21,7 +21,7 @@ from dagwire_server.nodes.network.addresses import (
 TOKEN_PATTERN = "^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 """A method or a header's name."""
 
-# Many URLs share few origins, so each origin is parsed and judged once.
+# Many URLs share few origins, so each origin is parsed and checked once.
 _CACHED_ORIGINS = 1024
 _PORTS = {"http": 80, "https": 443}
 _URL = re.compile(r"(https?)://([^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE | re.ASCII)
@@ -58,7 +58,7 @@ class Origin:
 
 
 class Url(NamedTuple):
-    """Sent as these parts, so that the host that is judged is the host that is called."""
+    """Sent as these parts, so that the host that is checked is the host that is called."""
 
     origin: Origin
     path: str

@@ -57,9 +57,9 @@ class LogWriter:
             ((entry.position,),) = rows
         if append.entries:
             return True
-        # One without entries is harmless to repeat, but is refused if it let go of its run.
+        # An append without entries is safe to repeat, but is refused if it gave up its run.
         if append.hands_over or (append.record and append.record.wake_time != 0):
-            requests = [*{receipt.request_id for receipt in append.receipts}]
+            requests = [*{idempotency.request_id for idempotency in append.receipts}]
             return bool(await self._sql.rows(_WAS_GIVEN_UP, append.run_id, self.replica, requests))
         return False
 

@@ -10,7 +10,7 @@ from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
 from dagwire_server.store.log import RUN_FORMAT
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Hint
-from dagwire_server.store.postgres.messages import Post
+from dagwire_server.store.postgres.messages import PeerTransport
 
 _NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"
 _LEAVE = "DELETE FROM ns.leases WHERE replica = $1"
@@ -37,8 +37,8 @@ _RENEW = f"""
         RETURNING replica
     ),
     undeliverable AS (
-        DELETE FROM ns.letters WHERE ctid = ANY(ARRAY(
-            SELECT ctid FROM ns.letters
+        DELETE FROM ns.peer_messages WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM ns.peer_messages
             WHERE addressee NOT IN (SELECT replica FROM ns.leases EXCEPT TABLE ended)
             FOR UPDATE SKIP LOCKED))
     )
@@ -75,12 +75,12 @@ class PostgresCluster:
         self.replica: int = 0
         """The number of its latest lease."""
         self._sql = sql
-        self._post = Post(sql, schema)
+        self._transport = PeerTransport(sql, schema)
 
     async def join(self, lease_ms: int) -> int:
         duration, key = timedelta(milliseconds=lease_ms), PrivateKey.generate()
         rows = await self._sql.rows(_JOIN, self.replica, duration, bytes(key.public_key))
-        self.replica, self._post.private_key = int(rows[0][0]), key
+        self.replica, self._transport.private_key = int(rows[0][0]), key
         return self.replica
 
     async def renew(self, notice: bytes) -> dict[int, bytes]:
@@ -88,7 +88,7 @@ class PostgresCluster:
         leases = await self._sql.rows(_RENEW, mine, notice)
         if not leases:
             raise lease_lost()
-        self._post.public_keys = {replica: key for replica, _, key in leases}
+        self._transport.public_keys = {replica: key for replica, _, key in leases}
         return {replica: theirs for replica, theirs, _ in leases if replica != mine}
 
     async def leave(self) -> None:
@@ -111,22 +111,22 @@ class PostgresCluster:
         ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)
         return head, set(run_ids)
 
-    async def send(self, letters: Sequence[PeerMessage]) -> None:
-        if not await self._post.send(self.replica, letters):
+    async def send(self, messages: Sequence[PeerMessage]) -> None:
+        if not await self._transport.send(self.replica, messages):
             raise lease_lost()
 
     async def receive(self) -> list[PeerMessage]:
-        letters, more = await self._post.receive(self.replica)
+        messages, more = await self._transport.receive(self.replica)
         if more:
             self.on_hint(MAIL)
-        return letters
+        return messages
 
     def hint(self, topic: str) -> None:
-        self._post.hint(self.replica, topic)
+        self._transport.hint(self.replica, topic)
 
     def take_hint(self, hint: Hint) -> None:
         if hint.addressee == self.replica if hint.addressee else hint.sender != self.replica:
             self.on_hint(hint.topic)
 
     async def close(self) -> None:
-        await self._post.close()
+        await self._transport.close()

@@ -14,7 +14,7 @@ from dagwire_server.store.log import Store
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Listener
-from dagwire_server.store.postgres.pool import Pool
+from dagwire_server.store.postgres.pool import ConnectionPool
 from dagwire_server.store.postgres.schemas import check_server, prepare_schema, schema_of
 from dagwire_server.store.postgres.store import PostgresStore
 from dagwire_server.store.sql.tokens import SqlTokenStore
@@ -23,7 +23,7 @@ from dagwire_server.store.sql.tokens import SqlTokenStore
 class PostgresDatabase:
     def __init__(self, url: str, name: str) -> None:
         self._name = name
-        self._pool = Pool(url)
+        self._pool = ConnectionPool(url)
         self._listener = Listener(url)
         self._resources = contextlib.AsyncExitStack()
         self.token_store = SqlTokenStore(PostgresDialect(self._pool, schema_of(DEFAULT_NAMESPACE)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from dagwire_server.base.errors import RefusedError
 from dagwire_server.base.limits import PAGE_BYTES
-from dagwire_server.store.postgres.pool import Connection, Pool
+from dagwire_server.store.postgres.pool import Connection, ConnectionPool
 from dagwire_server.store.postgres.text import escape, unescape
 from dagwire_server.store.sql.dialect import Result, Row, Statement, Steps
 
@@ -23,7 +23,7 @@ class PostgresDialect:
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
-    def __init__(self, pool: Pool, schema: str) -> None:
+    def __init__(self, pool: ConnectionPool, schema: str) -> None:
         self._pool = pool
         self._prefix = f" {schema}."
         # If they queued in the database, each of a frozen replica's would hold the lock in turn.

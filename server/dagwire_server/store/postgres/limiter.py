@@ -7,8 +7,8 @@ from dagwire_server.store.limiter import (
     KeyState,
     LimitGrant,
     LimitRequest,
+    acquire,
     holders_of,
-    judge,
     keys_of,
 )
 from dagwire_server.store.sql.dialect import Steps, select
@@ -16,8 +16,8 @@ from dagwire_server.store.sql.dialect import Steps, select
 _DROPPED_AT_ONCE = 16
 
 _LOCK = """
-    INSERT INTO ns.gates (key) SELECT unnest($1::bytea[])
-    ON CONFLICT (key) DO UPDATE SET waiter = gates.waiter
+    INSERT INTO ns.limit_keys (key) SELECT unnest($1::bytea[])
+    ON CONFLICT (key) DO UPDATE SET waiter = limit_keys.waiter
     RETURNING key, last_time, next_time, waiter, waiter_priority, waiter_until
 """
 # A statement of its own, so that it sees the holders of whoever had the locks before.
@@ -31,7 +31,7 @@ _READ = """
 """
 _SAVE = f"""
     WITH saved AS (
-        INSERT INTO ns.gates (key, last_time, next_time, waiter, waiter_priority, waiter_until)
+        INSERT INTO ns.limit_keys (key, last_time, next_time, waiter, waiter_priority, waiter_until)
         SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[],
             $6::bigint[])
         ON CONFLICT (key) DO UPDATE SET last_time = excluded.last_time,
@@ -39,8 +39,9 @@ _SAVE = f"""
             waiter_priority = excluded.waiter_priority, waiter_until = excluded.waiter_until
     ),
     dropped AS (
-        DELETE FROM ns.gates WHERE key = ANY(ARRAY(
-            SELECT key FROM ns.gates WHERE greatest(next_time, waiter_until) < $7 AND key != ALL($1)
+        DELETE FROM ns.limit_keys WHERE key = ANY(ARRAY(
+            SELECT key FROM ns.limit_keys
+            WHERE greatest(next_time, waiter_until) < $7 AND key != ALL($1)
             LIMIT {_DROPPED_AT_ONCE} FOR UPDATE SKIP LOCKED))
     )
     INSERT INTO ns.holders (run_id, node_id, key)
@@ -49,21 +50,21 @@ _SAVE = f"""
 """
 
 
-def admit(tickets: Sequence[LimitRequest], replica: int) -> Steps[list[LimitGrant]]:
-    locked = yield from select(_LOCK, keys_of(tickets))
-    keys, run_ids = [row[0] for row in locked], [ticket.run_id for ticket in tickets]
+def admit(requests: Sequence[LimitRequest], replica: int) -> Steps[list[LimitGrant]]:
+    locked = yield from select(_LOCK, keys_of(requests))
+    keys, run_ids = [row[0] for row in locked], [request.run_id for request in requests]
     ((now, counts, owned),) = yield from select(_READ, keys, run_ids, replica)
-    gates = {
+    states = {
         key: KeyState(count, *rest) for (key, *rest), count in zip(locked, counts, strict=True)
     }
     owned = set(owned)
-    judged = [ticket for ticket in tickets if ticket.run_id in owned]
-    verdicts = judge(judged, gates, now, replica)
-    states = [
-        [getattr(gate, field) for gate in gates.values()]
+    allowed = [request for request in requests if request.run_id in owned]
+    grants = acquire(allowed, states, now, replica)
+    columns = [
+        [getattr(state, field) for state in states.values()]
         for field in ("last_time", "next_time", "waiter", "waiter_priority", "waiter_until")
     ]
-    holders = [*zip(*holders_of(judged, verdicts), strict=True)] or [(), (), ()]
-    yield from select(_SAVE, keys, *states, now - KEPT_MICROS, *holders)
-    in_order = iter(verdicts)
-    return [next(in_order) if ticket.run_id in owned else LimitGrant(0) for ticket in tickets]
+    holders = [*zip(*holders_of(allowed, grants), strict=True)] or [(), (), ()]
+    yield from select(_SAVE, keys, *columns, now - KEPT_MICROS, *holders)
+    in_order = iter(grants)
+    return [next(in_order) if request.run_id in owned else LimitGrant(0) for request in requests]

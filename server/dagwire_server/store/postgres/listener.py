@@ -19,7 +19,7 @@ from dagwire_server.store.postgres.pool import (
 )
 
 CHANNEL = "dagwire"
-_PATROL_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 # PostgreSQL's own timeout does not run between preparing a statement and executing it, nor while
 # a result waits to be read.
 _CUT_OFF_FROZEN = f"""
@@ -52,7 +52,7 @@ class Listener:
         """Raises StoreError. Once it has started, it reconnects by itself."""
         with as_store_errors():
             await self._connect()
-        self._task = asyncio.create_task(self._patrol_forever())
+        self._task = asyncio.create_task(self._check_forever())
 
     async def stop(self) -> None:
         self._task.cancel()
@@ -64,9 +64,9 @@ class Listener:
             self._connection = await connect(self._url, SETTINGS)
             await self._connection.add_listener(CHANNEL, self._deliver)
 
-    async def _patrol_forever(self) -> None:
+    async def _check_forever(self) -> None:
         while True:
-            await asyncio.sleep(_PATROL_SECONDS)
+            await asyncio.sleep(_CHECK_SECONDS)
             try:
                 with as_store_errors():
                     if self._connection.is_closed():

@@ -1,4 +1,4 @@
-"""Letters and hints between replicas. Neither waits for a disk, and a crash loses both."""
+"""Messages and hints between replicas. Neither waits for a disk, and a crash loses both."""
 
 import asyncio
 import contextlib
@@ -13,23 +13,23 @@ from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import CHANNEL, Hint
 
-_PARCELS_PER_RECEIVE = 256
+_BATCHES_PER_RECEIVE = 256
 _HINT_PAUSE_SECONDS = 0.005
 """Hints that follow each other more closely than this are sent together."""
 
 _SEND = f"""
     WITH lease AS (SELECT FROM ns.leases WHERE replica = $1),
     sent AS (
-        INSERT INTO ns.letters (sender, addressee, sealed)
+        INSERT INTO ns.peer_messages (sender, addressee, sealed)
         SELECT $1, * FROM unnest($2::bigint[], $3::bytea[]) WHERE EXISTS (TABLE lease)
     )
     SELECT (SELECT count(pg_notify('{CHANNEL}', hint)) FROM unnest($4::text[]) AS hint) FROM lease
 """
 _RECEIVE = f"""
     WITH taken AS (
-        DELETE FROM ns.letters WHERE addressee = $1 AND number = ANY(ARRAY(
-            SELECT number FROM ns.letters WHERE addressee = $1
-            ORDER BY number LIMIT {_PARCELS_PER_RECEIVE}))
+        DELETE FROM ns.peer_messages WHERE addressee = $1 AND number = ANY(ARRAY(
+            SELECT number FROM ns.peer_messages WHERE addressee = $1
+            ORDER BY number LIMIT {_BATCHES_PER_RECEIVE}))
         RETURNING number, sender, sealed
     )
     SELECT sender, sealed FROM taken ORDER BY number
@@ -37,7 +37,7 @@ _RECEIVE = f"""
 _NOTIFY = f"SELECT count(pg_notify('{CHANNEL}', hint)) FROM unnest($1::text[]) AS hint"
 
 
-class Post:
+class PeerTransport:
     def __init__(self, sql: PostgresDialect, schema: str) -> None:
         self.public_keys: dict[int, bytes] = {}
         self._sql = sql
@@ -48,18 +48,18 @@ class Post:
         self._hints: set[Hint] = set()
         self._hinting: asyncio.Task[None] | None = None
 
-    async def send(self, sender: int, letters: Sequence[PeerMessage]) -> bool:
+    async def send(self, sender: int, messages: Sequence[PeerMessage]) -> bool:
         """Whether the sender has its lease."""
-        parcels = defaultdict(list)
-        for letter in letters:
-            parcels[letter.replica].append(letter.body)
+        batches = defaultdict(list)
+        for message in messages:
+            batches[message.replica].append(message.body)
         async with self._sending:
-            if not parcels.keys() <= self.public_keys.keys():
+            if not batches.keys() <= self.public_keys.keys():
                 rows = await self._sql.rows("SELECT replica, public_key FROM ns.leases")
                 self.public_keys = dict(rows)
             sealed = {
                 addressee: SealedBox(PublicKey(key)).encrypt(msgspec.msgpack.encode(bodies))
-                for addressee, bodies in parcels.items()
+                for addressee, bodies in batches.items()
                 if (key := self.public_keys.get(addressee))
             }
             hints = [Hint(self._schema, MAIL, sender, addressee).payload() for addressee in sealed]
@@ -69,13 +69,13 @@ class Post:
         """With whether more may be waiting."""
         box = SealedBox(self.private_key)
         async with self._receiving:
-            parcels = await self._sql.rows(_RECEIVE, addressee)
-        letters = [
+            batches = await self._sql.rows(_RECEIVE, addressee)
+        messages = [
             PeerMessage(sender, body)
-            for sender, sealed in parcels
+            for sender, sealed in batches
             for body in msgspec.msgpack.decode(box.decrypt(sealed))
         ]
-        return letters, len(parcels) == _PARCELS_PER_RECEIVE
+        return messages, len(batches) == _BATCHES_PER_RECEIVE
 
     def hint(self, sender: int, topic: str) -> None:
         self._hints.add(Hint(self._schema, topic, sender))

@@ -72,7 +72,7 @@ async def connect(url: str, settings: dict[str, str]) -> Connection:
     )
 
 
-class Pool:
+class ConnectionPool:
     """Connections are made when they are needed, so it recovers from a restart by itself.
 
     asyncpg's pool would do, but it starts a task for each call, which slows every commit.
@@ -80,7 +80,7 @@ class Pool:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._room = asyncio.Semaphore(_CONNECTIONS)
+        self._slots = asyncio.Semaphore(_CONNECTIONS)
         self._idle: list[Connection] = []
         self._is_closed = False
 
@@ -88,7 +88,7 @@ class Pool:
     async def connection(self, turn: asyncio.Lock | None = None) -> AsyncIterator[Connection]:
         """For one call, whose time includes the wait for its turn. Raises StoreError."""
         with as_store_errors():
-            async with asyncio.timeout(CALL_SECONDS), turn or contextlib.nullcontext(), self._room:
+            async with asyncio.timeout(CALL_SECONDS), turn or contextlib.nullcontext(), self._slots:
                 connection, is_sound = await self._take(), False
                 try:
                     yield connection

@@ -129,7 +129,8 @@ def type_lines(types: Collection[str]) -> list[str]:
 
 class AppendStatement:
     """Its one row has: whether the lease holds, the position from which `places` count, the runs
-    that it refused, and the receipts that beat theirs. It has only the parts that it needs.
+    that it refused, and the records that already held their request ids. The statement has only the
+    parts that these appends need.
     """
 
     def __init__(self, appends: Sequence[Append], replica: int, fence: int) -> None:
@@ -150,8 +151,8 @@ class AppendStatement:
 
     def _add_log(self, append: Append) -> None:
         run_id, log = append.run_id, self._rows["entries"]
-        for index, receipt in enumerate(append.receipts):
-            self._rows["requests"].append((run_id, bool(append.plan) and not index, *receipt))
+        for index, idempotency in enumerate(append.receipts):
+            self._rows["requests"].append((run_id, bool(append.plan) and not index, *idempotency))
         if append.plan:
             log.append((len(log) + 1, run_id, 0, 0, False, append.plan))
             self._rows["tagged"] += tag_rows(append)

@@ -41,8 +41,8 @@ class PostgresStore(SqlStore):
             self._log = LogWriter(self._postgres, self.cluster.replica)
         return await self._log.append(appends, resend)
 
-    async def admit(self, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
-        return await self._postgres.transact(admit(tickets, self.cluster.replica))
+    async def admit(self, requests: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
+        return await self._postgres.transact(admit(requests, self.cluster.replica))
 
     async def head(self) -> int:
         return int((await self._sql.rows("SELECT position FROM ns.head"))[0][0])

@@ -15,7 +15,7 @@ class Statement(NamedTuple):
     text: str
     arguments: Sequence[Any]
     gives_rows: bool
-    """Or else, how many it changed."""
+    """If not, the statement gives the number of rows that it changed."""
 
 
 Steps: TypeAlias = Generator[Statement, Any, Result]
@@ -38,10 +38,10 @@ class Dialect(Protocol):
     """The same, but leaves out the rows that others hold."""
 
     async def rows(self, text: str, *arguments: Any) -> list[Row]:
-        """Of a query that changes nothing."""
+        """Runs a query that changes nothing."""
 
     async def page(self, text: str, *arguments: Any) -> tuple[list[Row], bool]:
         """Rows until their first column, `body`, fills a page; and whether more may follow."""
 
     async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
-        """An exception rolls it back. A namespace's that ask to be `alone` go one at a time."""
+        """An exception rolls it back. In a namespace, those that are `alone` run one at a time."""

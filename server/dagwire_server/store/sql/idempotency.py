@@ -3,7 +3,7 @@
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 
-FIND_RECEIPT = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"
+FIND_IDEMPOTENCY = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"
 _CLAIM = """
     INSERT INTO ns.receipts (request_id, fingerprint, subject) VALUES ($1, $2, '')
     ON CONFLICT DO NOTHING
@@ -12,18 +12,18 @@ _NOTE_RESULT = "UPDATE ns.receipts SET subject = $2 WHERE request_id = $1"
 
 
 async def once(
-    sql: Dialect, receipt: IdempotencyRecord, steps: Steps[str | None]
+    sql: Dialect, idempotency: IdempotencyRecord, steps: Steps[str | None]
 ) -> IdempotencyRecord:
     """Take the steps, unless the request id is taken."""
 
     def transaction() -> Steps[IdempotencyRecord]:
-        request_id = receipt.request_id
-        if request_id and not (yield from change(_CLAIM, request_id, receipt.fingerprint)):
-            (earlier,) = yield from select(FIND_RECEIPT, request_id)
+        request_id = idempotency.request_id
+        if request_id and not (yield from change(_CLAIM, request_id, idempotency.fingerprint)):
+            (earlier,) = yield from select(FIND_IDEMPOTENCY, request_id)
             return IdempotencyRecord(*earlier)
         result = yield from steps
         if request_id and result:
             yield from change(_NOTE_RESULT, request_id, result)
-        return receipt._replace(subject=result or "")
+        return idempotency._replace(subject=result or "")
 
     return await sql.transact(transaction(), alone=True)

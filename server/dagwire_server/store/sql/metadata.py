@@ -73,7 +73,7 @@ class SqlMetadataStore:
         self._sql = sql
 
     async def save_template(
-        self, name: str, document: str, time: int, receipt: IdempotencyRecord
+        self, name: str, document: str, time: int, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         def save() -> Steps[str]:
             for _, version, _, latest in (yield from select(_FIND_TEMPLATE, name, 0)):
@@ -83,7 +83,7 @@ class SqlMetadataStore:
             yield from change(_ADD_VERSION, name, version, time, document)
             return str(version)
 
-        return await once(self._sql, receipt, save())
+        return await once(self._sql, idempotency, save())
 
     async def read_template(self, wanted: TemplateRef) -> TemplateRecord:
         return _template(wanted, await self._sql.rows(_FIND_TEMPLATE, *wanted))
@@ -97,7 +97,7 @@ class SqlMetadataStore:
         return [TemplateRecord(*row) for row in rows]
 
     async def delete_template(
-        self, unwanted: TemplateRef, receipt: IdempotencyRecord
+        self, unwanted: TemplateRef, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
             if not (yield from change(_DELETE_VERSIONS, *unwanted)):
@@ -105,17 +105,17 @@ class SqlMetadataStore:
             for (schedule,) in (yield from select(_ORPHANED_SCHEDULE, unwanted.name)):
                 raise WrongStateError(f"the schedule {quote(schedule)} needs this template")
 
-        return await once(self._sql, receipt, delete())
+        return await once(self._sql, idempotency, delete())
 
     async def save_schedule(
-        self, schedule: ScheduleRecord, receipt: IdempotencyRecord
+        self, schedule: ScheduleRecord, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         def save() -> Steps[None]:
             needed = TemplateRef(schedule.template, schedule.version)
             _template(needed, (yield from select(_FIND_TEMPLATE, *needed)))
             yield from change(_SAVE_SCHEDULE, *schedule)
 
-        return await once(self._sql, receipt, save())
+        return await once(self._sql, idempotency, save())
 
     async def list_schedules(self, from_name: str, limit: int) -> list[ScheduleRecord]:
         query = f"{_SCHEDULES} WHERE name >= $1 ORDER BY name LIMIT $2"
@@ -129,8 +129,8 @@ class SqlMetadataStore:
         outcome = fired.next_time, fired.last_run_id, fired.last_problem
         await self._sql.transact(change(_NOTE_FIRING, due_time, *outcome, fired.name))
 
-    async def delete_schedule(self, name: str, receipt: IdempotencyRecord) -> IdempotencyRecord:
-        return await once(self._sql, receipt, _delete("schedules", "schedule", name))
+    async def delete_schedule(self, name: str, idempotency: IdempotencyRecord) -> IdempotencyRecord:
+        return await once(self._sql, idempotency, _delete("schedules", "schedule", name))
 
     async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
         def save() -> Steps[None]:
@@ -143,8 +143,10 @@ class SqlMetadataStore:
     async def read_node_types(self) -> dict[str, bytes]:
         return dict(await self._sql.rows("SELECT name, definition FROM ns.node_types"))
 
-    async def delete_node_type(self, name: str, receipt: IdempotencyRecord) -> IdempotencyRecord:
-        return await once(self._sql, receipt, _delete("node_types", "node type", name))
+    async def delete_node_type(
+        self, name: str, idempotency: IdempotencyRecord
+    ) -> IdempotencyRecord:
+        return await once(self._sql, idempotency, _delete("node_types", "node type", name))
 
     async def read_cached(self, key: bytes, since: int, now: int) -> tuple[bytes, bytes] | None:
         return next(iter(await self._sql.rows(_READ_CACHED, key, since, now)), None)

@@ -10,7 +10,7 @@ def read_migrations(folder: Path) -> list[str]:
 
 
 def missing_migrations(migrations: list[str], version: int, store: object) -> list[tuple[int, str]]:
-    """With their numbers. Raises StartupError."""
+    """The migrations after `version`, with their numbers. Raises StartupError."""
     if version > len(migrations):
         raise StartupError(
             f"the store {store} has format {version}, and this Dagwire reads up to "

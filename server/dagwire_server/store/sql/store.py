@@ -17,7 +17,7 @@ from dagwire_server.store.log import (
     run_id_prefix,
 )
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
-from dagwire_server.store.sql.idempotency import FIND_RECEIPT, once
+from dagwire_server.store.sql.idempotency import FIND_IDEMPOTENCY, once
 from dagwire_server.store.sql.metadata import SqlMetadataStore
 from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, parameters, run_record, tags_of
 from dagwire_server.store.sql.upgrade import OUTDATED_RUNS, upgrade
@@ -135,7 +135,7 @@ class SqlStore:
         return [run_id for (run_id,) in await self._sql.rows(_ENDED_RUNS, *bounds, limit)]
 
     async def delete_runs(
-        self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
+        self, run_ids: Sequence[str], idempotency: IdempotencyRecord, *, expired: bool
     ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
             query = f"SELECT run_id, end_time FROM ns.runs WHERE run_id IN {parameters(run_ids)}"
@@ -145,7 +145,7 @@ class SqlStore:
                 raise WrongStateError("the run was just retried: cancel it, or let it end, first")
             yield from _erase(ended, expired)
 
-        return await once(self._sql, receipt, delete())
+        return await once(self._sql, idempotency, delete())
 
     async def outdated_runs(self, limit: int) -> list[str]:
         return [run_id for (run_id,) in await self._sql.rows(OUTDATED_RUNS, limit)]
@@ -154,7 +154,7 @@ class SqlStore:
         await self._sql.transact(upgrade(runs))
 
     async def find_receipt(self, request_id: str) -> IdempotencyRecord | None:
-        rows = await self._sql.rows(FIND_RECEIPT, request_id)
+        rows = await self._sql.rows(FIND_IDEMPOTENCY, request_id)
         return IdempotencyRecord(*rows[0]) if rows else None
 
     async def _blob(self, source: str, *arguments: Any) -> bytes | None:

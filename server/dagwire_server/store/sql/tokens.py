@@ -20,22 +20,24 @@ class SqlTokenStore:
     def __init__(self, sql: Dialect) -> None:
         self._sql = sql
 
-    async def save_token(self, token: TokenRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
+    async def save_token(
+        self, token: TokenRecord, idempotency: IdempotencyRecord
+    ) -> IdempotencyRecord:
         def save() -> Steps[None]:
             yield from change(_ADD_NAMESPACE, token.namespace)
             if not (yield from change(_ADD_TOKEN, *token)):
                 raise WrongStateError(f"there is already a token {quote(token.name)}")
 
-        return await once(self._sql, receipt, save())
+        return await once(self._sql, idempotency, save())
 
     async def delete_token(
-        self, namespace: str, name: str, receipt: IdempotencyRecord
+        self, namespace: str, name: str, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
             if not (yield from change(_DELETE_TOKEN, namespace, name)):
                 raise NotFoundError(f"there is no token {quote(name)}")
 
-        return await once(self._sql, receipt, delete())
+        return await once(self._sql, idempotency, delete())
 
     async def list_tokens(self) -> list[TokenRecord]:
         return [TokenRecord(*row) for row in await self._sql.rows(_TOKENS)]

@@ -8,7 +8,7 @@ from typing import Any
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import RUN_FORMAT, Append, Outcome
-from dagwire_server.store.sql.idempotency import FIND_RECEIPT
+from dagwire_server.store.sql.idempotency import FIND_IDEMPOTENCY
 from dagwire_server.store.sql.rows import (
     FIND_POSITION,
     LOG_COLUMNS,
@@ -28,7 +28,7 @@ _SAVE_RUN = f"""
 _ADD_ENTRY = f"INSERT INTO log ({LOG_COLUMNS}) VALUES {{}}"
 _ADD_TAG = "INSERT INTO tags (tag, run_id) VALUES {}"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values (run_id, value_id, body) VALUES {}"
-_ADD_RECEIPT = "INSERT OR IGNORE INTO receipts (request_id, fingerprint, subject) VALUES {}"
+_ADD_IDEMPOTENCY = "INSERT OR IGNORE INTO receipts (request_id, fingerprint, subject) VALUES {}"
 _RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64
 
@@ -90,14 +90,14 @@ def _change_waits(db: sqlite3.Connection, append: Append) -> None:
 
 
 def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[Outcome]:
-    receipts = [receipt for append in appends for receipt in append.receipts]
+    receipts = [idempotency for append in appends for idempotency in append.receipts]
     outcomes: list[Outcome] = [None] * len(appends)
-    if _insert(db, _ADD_RECEIPT, receipts) < len(receipts):
+    if _insert(db, _ADD_IDEMPOTENCY, receipts) < len(receipts):
         for index, append in enumerate(appends):
             if append.plan and append.receipts:
                 request_id = append.receipts[0].request_id
                 holder = IdempotencyRecord(
-                    *db.execute(translate(FIND_RECEIPT), (request_id,)).fetchall()[0]
+                    *db.execute(translate(FIND_IDEMPOTENCY), (request_id,)).fetchall()[0]
                 )
                 if holder.subject != append.run_id:
                     outcomes[index] = holder

@@ -8,31 +8,35 @@ from dagwire_server.store.limiter import (
     KeyState,
     LimitGrant,
     LimitRequest,
+    acquire,
     holders_of,
-    judge,
     keys_of,
 )
 
-_READ_GATE = """
+_READ_STATE = """
     SELECT (SELECT count(*) FROM holders WHERE key = ?1), coalesce(max(last_time), 0),
         coalesce(max(next_time), 0)
-    FROM gates WHERE key = ?1
+    FROM limit_keys WHERE key = ?1
 """
 _SAVE_HOLDER = "INSERT OR REPLACE INTO holders (run_id, node_id, key) VALUES (?, ?, ?)"
-_SAVE_TIMES = "INSERT OR REPLACE INTO gates (key, last_time, next_time) VALUES (?, ?, ?)"
+_SAVE_TIMES = "INSERT OR REPLACE INTO limit_keys (key, last_time, next_time) VALUES (?, ?, ?)"
 
 
-def admit(db: Connection, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
+def admit(db: Connection, requests: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
     with db:
         db.execute("BEGIN IMMEDIATE")
-        gates = {
-            key: KeyState(*db.execute(_READ_GATE, (key,)).fetchone()) for key in keys_of(tickets)
+        states = {
+            key: KeyState(*db.execute(_READ_STATE, (key,)).fetchone()) for key in keys_of(requests)
         }
-        verdicts = judge(tickets, gates, now)
-        if any(verdict.admitted for verdict in verdicts):
-            holders = holders_of(tickets, verdicts)
+        grants = acquire(requests, states, now)
+        if any(grant.admitted for grant in grants):
+            holders = holders_of(requests, grants)
             db.executemany(_SAVE_HOLDER, holders)
-            times = [(key, g.last_time, g.next_time) for key, g in gates.items() if g.next_time]
+            times = [
+                (key, state.last_time, state.next_time)
+                for key, state in states.items()
+                if state.next_time
+            ]
             db.executemany(_SAVE_TIMES, times)
-            db.execute("DELETE FROM gates WHERE next_time < ?", (now - KEPT_MICROS,))
-    return verdicts
+            db.execute("DELETE FROM limit_keys WHERE next_time < ?", (now - KEPT_MICROS,))
+    return grants

@@ -33,8 +33,8 @@ class SqliteStore(SqlStore):
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
         return await self._writer.run(lambda db: self._log.append(db, appends, resend))
 
-    async def admit(self, tickets: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
-        return await self._writer.run(lambda db: admit(db, tickets, now))
+    async def admit(self, requests: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
+        return await self._writer.run(lambda db: admit(db, requests, now))
 
     async def head(self) -> int:
         return int((await self._sql.rows(HEAD))[0][0])

@@ -28,3 +28,6 @@ CREATE INDEX waits_by_kind ON waits (kind, run_id, node_id);
 INSERT INTO waits (run_id, node_id, kind, key, due, event)
 SELECT run_id, node_id, 3, '', 0, event FROM approvals;
 DROP TABLE approvals;
+
+ALTER TABLE gates RENAME TO limit_keys;
+ALTER TABLE letters RENAME TO peer_messages;

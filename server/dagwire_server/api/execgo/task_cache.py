@@ -12,8 +12,8 @@ _AFTER_EVERY_ID = "~"
 _RUNS_PER_STEP = 100
 
 
-class Ledger:
-    """It grows both ways from where it was begun. Run ids grow with time, so the highest wins."""
+class TaskCache:
+    """It reads newer and older runs on demand. A task id belongs to the newest run that has it."""
 
     def __init__(self, store: Store, position: int) -> None:
         self._store = store
@@ -29,11 +29,11 @@ class Ledger:
         self.uncounted: set[str] = set()
         self.total: tasks.Counts = Counter()
         self._counts: dict[str, tasks.Counts] = {}
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
 
     async def read_newer(self, head: int) -> None:
         """Follow the log, which is in the order of commits, whichever replica made them."""
-        async with self.turn:
+        async with self.lock:
             while self.position < head:
                 entries, more = await self._store.read_all(self.position)
                 for entry in entries:
@@ -46,8 +46,8 @@ class Ledger:
                     self.position = max(self.position, head)
 
     async def read_older(self) -> None:
-        """One step back, so that a long search does not hold up the short ones."""
-        async with self.turn:
+        """Reads one page of older runs, so that a long search does not hold up short ones."""
+        async with self.lock:
             if not self.floor:
                 return
             run_ids, floor = await self._runs_before(self.floor)
@@ -58,7 +58,7 @@ class Ledger:
 
     async def forget(self, run_id: str) -> None:
         """A deleted run gives each of its ids back to the run that had it before."""
-        async with self.turn:
+        async with self.lock:
             earlier = await self._find_before(run_id, self._ids[run_id] & self._repeated)
             for task_id in self._ids.pop(run_id):
                 del self.latest[task_id]
@@ -87,7 +87,7 @@ class Ledger:
             self.latest[task_id] = run_id, place
 
     async def _find_before(self, before: str, wanted: set[str]) -> dict[str, tuple[str, int]]:
-        """What lies below the floor is left to `read_older`."""
+        """Runs with ids below `floor` are left to `read_older`."""
         found: dict[str, tuple[str, int]] = {}
         while wanted and before > self.floor:
             run_ids, before = await self._runs_before(before)
@@ -99,7 +99,7 @@ class Ledger:
         return found
 
     async def _runs_before(self, before: str) -> tuple[list[str], str]:
-        """One step of them, newest first, and where the next begins: empty after the last."""
+        """A page of run ids, newest first, and the next page's cursor, or "" after the last."""
         matching = RunFilter(labels=tasks.LABELS)
         records = await self._store.list_runs(matching, before, _RUNS_PER_STEP)
         run_ids = [record.run_id for record in records if tasks.was_sent_as_tasks(record.labels)]

@@ -16,13 +16,13 @@ from dagwire_server.nodes.network.request import Request, Url, check_origin
 from dagwire_server.nodes.network.response import NoResponseError, Response
 
 
-class Pool:
+class HttpClient:
     def __init__(self, rules: AddressRules, proxy: Url | None, limits: Limits) -> None:
         self._rules = rules
         self._proxy = proxy
         self._limits = limits
         # With a proxy, aiohttp looks up only the proxy's own name, which the operator has chosen.
-        resolver = None if proxy else _JudgingResolver(rules)
+        resolver = None if proxy else _CheckingResolver(rules)
         self._session = aiohttp.ClientSession(
             # The engine's slots already bound the connections, and a node has its own timeout.
             connector=aiohttp.TCPConnector(limit=0, resolver=resolver),
@@ -104,7 +104,7 @@ class Pool:
         return b"".join(chunks)
 
 
-class _JudgingResolver(AbstractResolver):
+class _CheckingResolver(AbstractResolver):
     """aiohttp connects to what this returns, so no second look-up can give another answer."""
 
     def __init__(self, rules: AddressRules) -> None:
