@@ -66,7 +66,7 @@ async def test_nodes_and_runs_are_counted_by_outcome(space, client):
     plan = graph(
         node("nap", "sleep", {"duration_ms": 30}),
         node("own", "fail", {"error": {"reason": "MY_OWN"}}),
-        node("flaky", "fail", {"times": 1}, retry={"count": 1, "delay": 1}),
+        node("flaky", "fail", {"times": 1}, retry={"count": 1, "delay": "1ms"}),
         node("after", depends_on="own"),
     )
     await client.wait((await client.submit(plan)).id)

@@ -46,7 +46,7 @@ def in_a_trace(flags="01"):
 
 async def test_spans_nest_from_the_caller_down_to_each_attempt(client, collector):
     plan = graph(
-        node("each", "fail", {"times": 1}, for_each=[1, 2], retry={"count": 1, "delay": 1}),
+        node("each", "fail", {"times": 1}, for_each=[1, 2], retry={"count": 1, "delay": "1ms"}),
         node("never", if_="false"),
         name="nesting",
     )

@@ -82,7 +82,7 @@ async def test_only_a_failure_that_is_safe_and_may_improve_is_retried(
     local, serve, method, answers, fields, attempts
 ):
     site = await serve(*answers)
-    retry = {"count": 1, "delay": 1}
+    retry = {"count": 1, "delay": "1ms"}
     node = await run_node(local, "http", {"url": site.url, "method": method}, retry=retry, **fields)
     assert (node.status, node.attempts) == ("failed", attempts)
     if method == "POST":
@@ -104,14 +104,14 @@ async def test_a_timed_out_post_is_sent_again_only_if_idempotent(
 @pytest.mark.parametrize("param", ["json", "body"])
 async def test_a_body_without_a_method_is_posted_once(local, serve, param):
     site = await serve({"status": 504})
-    await run_node(local, "http", {"url": site.url, param: [1]}, retry={"count": 1, "delay": 1})
+    await run_node(local, "http", {"url": site.url, param: [1]}, retry={"count": 1, "delay": "1ms"})
     assert [request.method for request in site.requests] == ["POST"]
     assert site.bodies[0] == b"[1]"
 
 
 async def test_a_post_that_never_left_is_retried(local, closed_port):
     params = {"url": f"http://127.0.0.1:{closed_port}", "method": "POST"}
-    node = await run_node(local, "http", params, retry={"count": 1, "delay": 1})
+    node = await run_node(local, "http", params, retry={"count": 1, "delay": "1ms"})
     assert node.attempts == 2
     assert "Connection refused" in node.error.message
 
