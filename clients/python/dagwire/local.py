@@ -3,6 +3,7 @@
 import getpass
 import ipaddress
 import os
+import sys
 from pathlib import Path
 
 import platformdirs
@@ -23,8 +24,8 @@ def user_name() -> str:
     """Who answers a request, unless the caller names somebody."""
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container may run as a user who has no name.
-        return f"uid {os.getuid()}"
+    except (ImportError, KeyError, OSError):  # A container may run as a user who has no name.
+        return "unknown" if sys.platform == "win32" else f"uid {os.getuid()}"
 
 
 def is_local(address: str) -> bool:

@@ -1,25 +1,26 @@
-"""Every limit, in one place. `Limits` are the operator's to set; the rest are fixed."""
+"""Every limit, with those that workers share. The operator sets `Limits`; the rest are fixed."""
 
 from dataclasses import dataclass
 
-KIB = 1024
-MIB = 1024 * KIB
+from dagwire.execution.limits import CHUNK_CHARS as CHUNK_CHARS
+from dagwire.execution.limits import ID_CHARS as ID_CHARS
+from dagwire.execution.limits import KIB as KIB
+from dagwire.execution.limits import MESSAGE_CHARS as MESSAGE_CHARS
+from dagwire.execution.limits import METADATA_BYTES as METADATA_BYTES
+from dagwire.execution.limits import MIB as MIB
+from dagwire.execution.limits import THREADS_PER_SLOT as THREADS_PER_SLOT
+from dagwire.execution.limits import WORKER_CAPACITY as WORKER_CAPACITY
+from dagwire.execution.limits import AttemptLimits
+from dagwire.execution.limits import over_limit as over_limit
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(AttemptLimits):
     document_bytes: int = 64 * MIB
     nodes_per_run: int = 250_000
-    value_bytes: int = 32 * MIB
-    """Any one params, input or output, as JSON."""
     run_bytes: int = 1024 * MIB
     """All the outputs of one run, which it holds in memory while it has work."""
-    json_depth: int = 200
     expression_bytes: int = 8 * KIB
-    stream_bytes: int = 32 * MIB
-    """What one attempt may stream."""
-    running_nodes: int = 256
-    """The slots that all runs share. Pure and waiting nodes take none."""
     unfinished_nodes: int = 1_000_000
     """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
     worker_lease_ms: int = 15_000
@@ -33,20 +34,10 @@ class Limits:
         return min(self.document_bytes + self.value_bytes + MIB, 2**31 - 1)
 
 
-def over_limit(what: str, size: int, limit: int, name: str) -> str:
-    """The sentence that every refusal by a limit uses. `name` is the field of `Limits`."""
-    return f"{what} is {size:,}, over the limit of {limit:,} ({name})"
-
-
-ID_CHARS = 200
-"""Node ids, type names, graph names, request ids, label keys and label values."""
 LABEL_COUNT = 64
 KEY_CHARS = 2 * KIB
 """A concurrency key or a rate key, once its templates are filled in."""
-MESSAGE_CHARS = 4 * KIB
-"""Error, progress and fault messages are cut to this."""
 SHORTEST_SECRET_CHARS = 4
-METADATA_BYTES = 64 * KIB
 QUESTION_BYTES = 64 * KIB
 """A `human` node's prompt, and its schema."""
 SCHEMA_PARTS = 10_000
@@ -105,7 +96,6 @@ LONGEST_RETRY_AFTER_SECONDS = 3600
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""
-CHUNK_CHARS = 64 * KIB
 BATCH_BYTES = 512 * KIB
 """A batch of events is closed once it passes this."""
 PAGE_BYTES = 1 * MIB
@@ -116,7 +106,6 @@ STATUS_MESSAGE_BYTES = 1 * KIB
 DEFAULT_PAGE_ITEMS = 100
 PAGE_ITEMS = 1000
 
-WORKER_CAPACITY = 100_000
 WORKER_TYPES = 1000
 TYPE_BYTES = 256 * KIB
 """What a worker says of one type, with its schemas."""
@@ -130,8 +119,6 @@ STEP_NODES = 200
 INLINE_PARSE_BYTES = 16 * KIB
 """A larger submission is read in a thread."""
 DELETIONS_PER_COMMIT = 100
-THREADS_PER_SLOT = 4
-"""Blocking handlers that ignore a cancel keep their threads, though not their slots."""
 LINGERING_NODES = 100
 """A larger run, or an open one, is slow to load, and so stays in memory for a while first."""
 CACHED_VIEWS = 8

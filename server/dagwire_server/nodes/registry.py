@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
 from dagwire.authoring import NodeDefinition
+from dagwire.execution.errors import SetupError
+from dagwire.execution.plugins import load_plugins
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import quote
@@ -20,7 +22,6 @@ from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.dns import DNS
 from dagwire_server.nodes.network.http import http_type
 from dagwire_server.nodes.network.tcp import tcp_type
-from dagwire_server.nodes.plugins import load_plugins
 from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.shell import process_types
@@ -53,20 +54,8 @@ def build_registry(
     delegated: Sequence[str] = (),
 ) -> Registry:
     """Raises `StartupError`. Nothing is opened or started until a node needs it."""
-    registry = Registry(plugins=plugins)
-    for builtin in _builtins(policy, limits, services or Services(), registry.resources):
-        info = registry.catalogue[builtin.info.name] = builtin.info
-        if builtin.call:
-            registry.handlers[info.name] = NodeDefinition(
-                name=info.name,
-                description=info.description,
-                call=builtin.call,
-                blocking=info.blocking,
-                idempotent=info.idempotent,
-                params_schema=info.params_schema,
-                output_schema=info.output_schema,
-            )
-
+    registry = builtin_registry(policy, limits, services)
+    registry.plugins = plugins
     for name in delegated:
         if name not in DELEGABLE:
             raise StartupError(f"workers can serve {', '.join(DELEGABLE)}, but not {quote(name)}")
@@ -75,14 +64,12 @@ def build_registry(
         registry.catalogue[name] = kind
         registry.handlers.pop(name, None)
 
-    owners = dict.fromkeys(registry.catalogue, "a built-in type")
-    for origin, definition in load_plugins(plugins):
+    try:
+        definitions = load_plugins(plugins, builtins=registry.catalogue)
+    except SetupError as error:
+        raise StartupError(error.message) from error
+    for definition in definitions:
         name = definition.name
-        if registry.handlers.get(name) is definition:
-            continue  # One plugin has imported it from another.
-        if name in owners:
-            raise StartupError(f"{origin}: the type name {quote(name)} is taken by {owners[name]}")
-        owners[name] = origin
         registry.handlers[name] = definition
         registry.catalogue[name] = TypeInfo(
             name=name,
@@ -95,6 +82,23 @@ def build_registry(
             blocking=definition.blocking,
             idempotent=definition.idempotent,
         )
+    return registry
+
+
+def builtin_registry(policy: Policy, limits: Limits, services: Services | None = None) -> Registry:
+    registry = Registry()
+    for builtin in _builtins(policy, limits, services or Services(), registry.resources):
+        info = registry.catalogue[builtin.info.name] = builtin.info
+        if builtin.call:
+            registry.handlers[info.name] = NodeDefinition(
+                name=info.name,
+                description=info.description,
+                call=builtin.call,
+                blocking=info.blocking,
+                idempotent=info.idempotent,
+                params_schema=info.params_schema,
+                output_schema=info.output_schema,
+            )
     return registry
 
 

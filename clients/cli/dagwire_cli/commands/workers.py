@@ -1,17 +1,15 @@
 """Commands that run a worker, and list those that a server has."""
 
-import socket
 from typing import Annotated
 
 import typer
 
+from dagwire.execution.limits import WORKER_CAPACITY
 from dagwire_cli import terminal
 from dagwire_cli.engine import LimitFlags, Remote, Workspace, listed, parse_limits
 from dagwire_cli.hosting import AllowShell, Grace, operator_policy
 from dagwire_cli.options import Json, Plugins, setting
 from dagwire_cli.views import operations
-
-_MOST_CAPACITY = 100_000
 
 
 def worker(
@@ -20,7 +18,7 @@ def worker(
     remote: Remote,
     plugin: Plugins = None,
     capacity: Annotated[
-        int, setting("capacity", "N", "How many nodes run at once.", min=1, max=_MOST_CAPACITY)
+        int, setting("capacity", "N", "How many nodes run at once.", min=1, max=WORKER_CAPACITY)
     ] = 256,
     name: Annotated[
         str, setting("name", "NAME", "For `dagwire workers`; by default, the host's name.")
@@ -38,23 +36,15 @@ def worker(
     It outlasts the server's restarts. A signal lets running nodes finish, and a second one
     interrupts them. The token is in DAGWIRE_TOKEN.
     """
-    from dagwire_server.worker.app import WorkerConfig, work
-    from dagwire_server.worker.wire import HostSettings
+    from dagwire.worker.lifecycle import WorkerConfig
+    from dagwire_server.boot.worker import work
 
-    host = HostSettings(
+    work(
+        WorkerConfig(endpoint=remote.endpoint(), name=name, capacity=capacity, grace_seconds=grace),
         plugins=listed(context, "plugin"),
-        builtins=tuple(serve.replace(",", " ").split()),
+        builtins=serve.replace(",", " ").split(),
         policy=operator_policy(workspace, allow_shell),
         limits=parse_limits(listed(context, "limit")),
-    )
-    work(
-        WorkerConfig(
-            endpoint=remote.endpoint(),
-            name=name or socket.gethostname(),
-            capacity=capacity,
-            grace_seconds=grace,
-            host=host,
-        )
     )
 
 

@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from dagwire.authoring import NodeContext, NodeError, NodeInput
+from dagwire.execution.limits import CHUNK_CHARS, ID_CHARS, AttemptLimits, over_limit
+from dagwire.execution.masking import StreamMask
 from dagwire.execution.reports import (
     AttemptProgressed,
     AttemptSpent,
     AttemptStreamed,
+    Job,
     Report,
     Usage,
 )
-from dagwire_server.base.limits import CHUNK_CHARS, ID_CHARS, Limits, over_limit
-from dagwire_server.base.masking import StreamMask
-from dagwire_server.base.values import decode, shorten
-from dagwire_server.core.commands import Launch
+from dagwire.execution.values import decode, shorten
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
 _REPORT_BYTES = 16
@@ -29,9 +29,9 @@ class LocalContext(NodeContext):
     def __init__(
         self,
         run_id: str,
-        launch: Launch,
+        launch: Job,
         report: Callable[[Report], None],
-        limits: Limits,
+        limits: AttemptLimits,
     ) -> None:
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
         self.idempotent, self.has_cost_budget = launch.idempotent, launch.has_cost_budget
@@ -39,7 +39,7 @@ class LocalContext(NodeContext):
         self.metadata: dict[str, Any] = {}
         self.cancelled = False
         self.closed = False
-        """The attempt is over, and whatever the handler left running is heard only to spend."""
+        """The attempt is over, so only usage is still reported."""
         self.inputs_unread = True
         self._launch = launch
         self.report = report
@@ -65,7 +65,7 @@ class LocalContext(NodeContext):
         if fraction is not None and not 0 <= (fraction := float(fraction)) <= 1:
             raise ValueError(f"progress is a fraction from 0 to 1, not {fraction}")
         progressed = AttemptProgressed(self.node_id, self.attempt, fraction, self._count(message))
-        self._on_loop(self._tell, progressed)
+        self._on_loop(self._emit, progressed)
 
     def stream(self, text: str, channel: str = "output") -> None:
         channel = shorten(str(channel), 2 * ID_CHARS) or "output"
@@ -75,13 +75,15 @@ class LocalContext(NodeContext):
         usage = Usage(int(input_tokens), int(output_tokens), float(cost))
         if not all(0 <= amount <= _MOST_SPENT for amount in usage):
             raise ValueError(f"what is spent must be from 0 to {_MOST_SPENT:,}, not {usage}")
-        self._on_loop(self._tell_spent, AttemptSpent(self.node_id, self.attempt, usage))
+        self._on_loop(self._emit_spent, AttemptSpent(self.node_id, self.attempt, usage))
 
     def send_masked(self, channel: str, text: str) -> None:
         """Stream text that has already been counted against the limit."""
-        if channel not in self._masks:
-            self._masks[channel] = StreamMask(self._launch.secrets)
-        self._send(channel, self._masks[channel].feed(text))
+        if secrets := self._launch.secrets:
+            if channel not in self._masks:
+                self._masks[channel] = StreamMask(secrets)
+            text = self._masks[channel].feed(text)
+        self._send(channel, text)
 
     def end_streams(self) -> None:
         """Send what was held back in case it began a secret."""
@@ -102,19 +104,19 @@ class LocalContext(NodeContext):
         if threading.get_ident() == self._loop_thread:
             function(*arguments)
         else:
-            with contextlib.suppress(RuntimeError):  # The thread has outlived the server's loop.
+            with contextlib.suppress(RuntimeError):  # The thread has outlived the loop.
                 self.loop.call_soon_threadsafe(function, *arguments)
 
-    def _tell(self, report: Report) -> None:
+    def _emit(self, report: Report) -> None:
         if not self.closed:
             self.report(report)
 
-    def _tell_spent(self, spent: AttemptSpent) -> None:
+    def _emit_spent(self, spent: AttemptSpent) -> None:
         self.report(spent)
 
     def _send(self, channel: str, text: str) -> None:
-        """In even chunks: the server would count a worker's tiny last one as more than it is."""
+        """The chunks are of even size, since the server counts a tiny one as `_REPORT_BYTES`."""
         count = -(-len(text) // CHUNK_CHARS)
         for at in range(count):
             chunk = text[at * len(text) // count : (at + 1) * len(text) // count]
-            self._tell(AttemptStreamed(self.node_id, self.attempt, channel, chunk))
+            self._emit(AttemptStreamed(self.node_id, self.attempt, channel, chunk))

@@ -2,26 +2,24 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.execution.context import LocalContext
-from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Report, timed_out
+from dagwire.execution.failures import describe_error, handler_traceback
+from dagwire.execution.limits import METADATA_BYTES, THREADS_PER_SLOT, AttemptLimits
+from dagwire.execution.registry import HandlerType, Registry
+from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Job, Report, timed_out
 from dagwire.execution.threads import HandlerThreads
-from dagwire_server.base.limits import METADATA_BYTES, THREADS_PER_SLOT, Limits
-from dagwire_server.base.values import (
+from dagwire.execution.tracing import make_current
+from dagwire.execution.values import (
     InvalidValueError,
     ValueTooLargeError,
     decode,
     encode_checked,
 )
-from dagwire_server.core.commands import Launch
-from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.nodes.registry import Registry
-from dagwire_server.telemetry.propagation import make_current
 
 logger = logging.getLogger(__name__)
 
@@ -37,19 +35,22 @@ class Execution(Protocol):
 
 
 class Executor(Protocol):
-    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
-        """Start an attempt. Unless it is aborted or detached, it reports one AttemptEnded."""
+    def launch(self, run_id: str, launch: Any, report: Callable[[Report], None]) -> Execution:
+        """Start an attempt. Unless it is aborted or detached, it reports one AttemptEnded.
+
+        `launch` is a `Job`. The server's own executors need its subclass of that.
+        """
 
 
 class LocalExecutor:
-    def __init__(self, registry: Registry, limits: Limits) -> None:
+    def __init__(self, registry: Registry, limits: AttemptLimits) -> None:
         self.registry = registry
         self.limits = limits
         self.threads = HandlerThreads(THREADS_PER_SLOT * limits.running_nodes)
         self.tasks: set[asyncio.Task[None]] = set()
         """Those of aborted attempts too, until they have unwound."""
 
-    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+    def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
         if launch.isolated and not self.registry.catalogue[launch.type].is_builtin:
             return self._isolating.launch(run_id, launch, report)
         return _LocalExecution(self, run_id, launch, report)
@@ -65,7 +66,7 @@ class _LocalExecution:
     """Its task lasts as long as its handler does, in a thread too."""
 
     def __init__(
-        self, executor: LocalExecutor, run_id: str, launch: Launch, report: Callable[[Report], None]
+        self, executor: LocalExecutor, run_id: str, launch: Job, report: Callable[[Report], None]
     ) -> None:
         self._executor = executor
         self._launch = launch
@@ -106,11 +107,13 @@ class _LocalExecution:
         except NodeError as error:
             output = error.output
             failure = Failure(error.reason, str(error), error.retryable, error.retry_after * 1000)
-        except BaseException as error:  # Not even sys.exit() in a handler may stop the server.
+            if not self._kind.is_builtin:  # A built-in type's message says all that is of use.
+                failure.traceback = handler_traceback(error)
+        except BaseException as error:  # Not even sys.exit() in a handler may stop the process.
             if not context.cancelled:
                 where = {"run_id": context.run_id, "node_id": context.node_id}
                 logger.warning("a handler raised", exc_info=error, extra=where)
-            failure = Failure("FAILED", _describe(error))
+            failure = Failure("FAILED", describe_error(error), traceback=handler_traceback(error))
         self._executor.tasks.discard(self._task)
         if not context.closed:
             context.report(self._ending(output, failure))
@@ -158,8 +161,8 @@ def ignore(_report: Report) -> None:
 
 def ending_of(
     context: NodeContext,
-    kind: TypeInfo | None,
-    limits: Limits,
+    kind: HandlerType | None,
+    limits: AttemptLimits,
     output: Any,
     failure: Failure | None,
 ) -> AttemptEnded:
@@ -174,19 +177,19 @@ def ending_of(
             failure = _schema_failure(kind, output_json)
     except Exception as error:  # Writing a value can run its own code.
         if not isinstance(error, InvalidValueError):
-            error = InvalidValueError(f"the output cannot be written: {_describe(error)}")
+            error = InvalidValueError(f"the output cannot be written: {describe_error(error)}")
         failure = failure or Failure(error.reason, str(error), retryable=False)
     return AttemptEnded(context.node_id, context.attempt, output_json, metadata_json, failure)
 
 
-def _schema_failure(kind: TypeInfo, output_json: bytes) -> Failure | None:
+def _schema_failure(kind: HandlerType, output_json: bytes) -> Failure | None:
     if kind.checks_output and (check := kind.output_check):
         for mismatch in check.mismatches(decode(output_json)):
             return Failure("INVALID_OUTPUT", mismatch.describe("output"))
     return None
 
 
-def _encode_metadata(metadata: Any, limits: Limits) -> bytes:
+def _encode_metadata(metadata: Any, limits: AttemptLimits) -> bytes:
     if not isinstance(metadata, dict):
         raise InvalidValueError("the metadata must be an object")
     text = encode_checked(metadata, "the metadata", limits)
@@ -195,8 +198,3 @@ def _encode_metadata(metadata: Any, limits: Limits) -> bytes:
             f"the size of the metadata is {len(text):,}, over the limit of {METADATA_BYTES:,}"
         )
     return text
-
-
-def _describe(error: BaseException) -> str:
-    """Even if the error's own `__str__` raises."""
-    return traceback.format_exception_only(error)[0].strip()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 _LENGTH = struct.Struct("=Q")
-_LAST_WORDS_SECONDS = 1
+_CLOSE_SECONDS = 1
 
 
 def frame(content: bytes) -> bytes:
@@ -44,10 +44,10 @@ class FrameReader(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self.closed.set()
 
-    async def hear_out(self) -> None:
-        """Once the child has ended. A process that it has forked can keep the socket open."""
+    async def wait_for_rest(self) -> None:
+        """Read what an ended child sent. The wait is short, as its children may hold the socket."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.closed.wait(), _LAST_WORDS_SECONDS)
+            await asyncio.wait_for(self.closed.wait(), _CLOSE_SECONDS)
 
 
 def describe_exit(code: int) -> str:

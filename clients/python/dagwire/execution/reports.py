@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
+from dagwire.execution.masking import Secrets
 from dagwire.v1 import events_pb2
 
 Inputs: TypeAlias = dict[str, tuple[str | bytes, str]]
@@ -60,6 +61,8 @@ class Job(_Message):
     traceparent: str = ""
     isolated: bool = False
     """It is suspected of having crashed a process, so its handler gets one of its own."""
+    secrets: Secrets | None = None
+    """These are masked in what it streams. A worker has none, and leaves that to the server."""
 
 
 class Failure(_Message):
@@ -69,6 +72,7 @@ class Failure(_Message):
     retry_after_ms: float = 0
     error_kind: ErrorKind = ErrorKind.FAILED
     traceback: str = ""
+    """Where the handler raised. Like the message, it may hold a secret."""
 
 
 def timed_out(timeout_ms: float) -> Failure:

@@ -1,17 +1,14 @@
-"""A failure as the protocol writes it. A reason is the handler's word, and a cause the worker's."""
+"""Reads a failure that a worker reports. The handler chose its reason, and the worker its cause."""
 
 import math
 
+from dagwire.execution.failures import CAUSES
+from dagwire.execution.limits import TRACEBACK_CHARS
 from dagwire.execution.reports import ErrorKind, Failure
 from dagwire.v1 import worker_pb2 as pb
+from dagwire_server.base.values import shorten
 
-_KINDS = {
-    pb.FAILURE_CAUSE_TIMEOUT: ErrorKind.TIMED_OUT,
-    pb.FAILURE_CAUSE_SHUTDOWN: ErrorKind.INTERRUPTED,
-    pb.FAILURE_CAUSE_PROCESS_LOST: ErrorKind.WORKER_LOST,
-    pb.FAILURE_CAUSE_CRASH: ErrorKind.CRASHED,
-}
-_CAUSES = {kind: cause for cause, kind in _KINDS.items()}
+_KINDS = {cause: kind for kind, cause in CAUSES.items()}
 _KINDS_BY_REASON = {"TIMEOUT": ErrorKind.TIMED_OUT, "INTERRUPTED": ErrorKind.INTERRUPTED}
 """For workers that predate causes."""
 
@@ -22,8 +19,7 @@ def read_failure(given: pb.Failure) -> Failure:
         kind = _KINDS.get(given.cause, ErrorKind.FAILED)
     else:
         kind = _KINDS_BY_REASON.get(given.reason, ErrorKind.FAILED)
-    return Failure(given.reason or "FAILED", given.message, not given.permanent, wait_ms, kind)
-
-
-def cause_of(failure: Failure) -> pb.FailureCause.ValueType:
-    return _CAUSES.get(failure.error_kind, pb.FAILURE_CAUSE_HANDLER)
+    # The margin leaves whole a traceback that the worker has already shortened.
+    traceback = shorten(given.traceback, 2 * TRACEBACK_CHARS)
+    reason = given.reason or "FAILED"
+    return Failure(reason, given.message, not given.permanent, wait_ms, kind, traceback)

@@ -1,53 +1,62 @@
-"""The fork server. Its arguments are the descriptors of two sockets: for requests, and for news."""
+"""The fork server. Its arguments are the descriptors of its request and reply sockets."""
 
 import contextlib
+import gc
+import logging
 import os
 import pickle
 import selectors
 import signal
 import socket
 import sys
-from pathlib import Path
+from collections.abc import Callable
 
+from dagwire.execution.errors import SetupError
 from dagwire.execution.frames import kill_group
-from dagwire.execution.handlers import checking_params
 from dagwire.execution.isolation.child import flush_output, run_job
-from dagwire.execution.isolation.messages import Exited, Forked, NotForked, Setup, framed
-from dagwire_server.base import logs
-from dagwire_server.base.errors import StartupError
-from dagwire_server.base.limits import Limits
-from dagwire_server.boot import tuning
-from dagwire_server.boot.confinement import withhold_credentials
-from dagwire_server.nodes.policy import Policy
-from dagwire_server.nodes.registry import Registry, build_registry
+from dagwire.execution.isolation.logs import forward_logs
+from dagwire.execution.isolation.messages import Exited, Forked, NotForked, Setup, sender
+from dagwire.execution.plugins import load_plugins
+from dagwire.execution.registry import HandlerRegistry, Registry
 
 
 def main() -> None:
-    requests, news = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    requests, replies = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
     requests.set_inheritable(False)
-    news.set_inheritable(False)
+    replies.set_inheritable(False)
     setup: Setup = pickle.load(sys.stdin.buffer)
     sys.path[:] = setup.path
     uninherited = setup.variables.keys() - os.environ.keys()
     os.environ.update(setup.variables)
-    withhold_credentials(shared=uninherited)
-    logs.log_as_json(None)
+    for name in uninherited:  # As in the parent, a plugin sees these, and its children do not.
+        os.unsetenv(name)
+    send = sender(replies)
+    forward_logs(send)
+    logging.root.setLevel(logging.INFO)
+    registry = HandlerRegistry()
     try:
-        registry = build_registry(Policy(workspace=Path()), Limits(), setup.plugins)
-    except StartupError as error:
-        news.sendall(framed(NotForked(str(error))))
+        registry.add(load_plugins(setup.plugins))
+    except SetupError as error:
+        send(NotForked(str(error)))
         return
-    tuning.tune_interpreter()
-    _Forker(checking_params(registry), requests, news).serve()
+    gc.freeze()  # A collection in a child would otherwise copy the pages that it shares.
+    _Forker(registry, requests, replies, send).serve()
 
 
 class _Forker:
     """It runs no handler and starts no thread, so it is safe to fork and sees its parent die."""
 
-    def __init__(self, registry: Registry, requests: socket.socket, news: socket.socket) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        requests: socket.socket,
+        replies: socket.socket,
+        send: Callable[[object], None],
+    ) -> None:
+        self._send = send
         self._registry = registry
         self._requests = requests
-        self._news = news
+        self._replies = replies
         self._signalled, self._signals = socket.socketpair()
         self._children: set[int] = set()
 
@@ -74,29 +83,29 @@ class _Forker:
         _, numbers, _, _ = socket.recv_fds(self._requests, 1, 1)
         if not numbers:
             raise EOFError
-        with socket.socket(fileno=numbers[0]) as line:
+        with socket.socket(fileno=numbers[0]) as channel:
             flush_output()
             try:
                 pid = os.fork()
             except OSError as error:
-                self._news.sendall(framed(NotForked(str(error))))
+                self._send(NotForked(str(error)))
                 return
             if not pid:
-                self._become_child(line)
+                self._become_child(channel)
         self._children.add(pid)
         # The child is sent its job only after this, so no handler runs outside the group.
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
-        self._news.sendall(framed(Forked(pid)))
+        self._send(Forked(pid))
 
-    def _become_child(self, line: socket.socket) -> None:
+    def _become_child(self, channel: socket.socket) -> None:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for inherited in (self._requests, self._news, self._signalled, self._signals):
+            for inherited in (self._requests, self._replies, self._signalled, self._signals):
                 inherited.close()
-            line.set_inheritable(False)
-            run_job(self._registry, line)
+            channel.set_inheritable(False)
+            run_job(self._registry, channel)
         finally:
             os._exit(1)
 
@@ -106,7 +115,7 @@ class _Forker:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 self._children.remove(pid)
-                self._news.sendall(framed(Exited(pid, os.waitstatus_to_exitcode(status))))
+                self._send(Exited(pid, os.waitstatus_to_exitcode(status)))
 
 
 if __name__ == "__main__":

@@ -3,34 +3,32 @@
 import asyncio
 import contextlib
 import faulthandler
-import logging
 import os
 import pickle
 import socket
 import sys
 import threading
 
-import uvloop
 from msgspec.structs import replace
 
 from dagwire.execution.executor import LocalExecutor
 from dagwire.execution.frames import kill_group, leave_signals_to_the_parent, read_frame
-from dagwire.execution.handlers import log_stray_error
-from dagwire.execution.isolation.logs import ForwardingHandler
-from dagwire.execution.isolation.messages import Job, framed
+from dagwire.execution.isolation.logs import forward_logs
+from dagwire.execution.isolation.messages import JobRequest, sender
+from dagwire.execution.loops import run_handler_loop
+from dagwire.execution.registry import Registry
 from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Report
-from dagwire_server.base.values import quote
-from dagwire_server.nodes.registry import Registry
+from dagwire.execution.values import quote
 
 
-def run_job(registry: Registry, line: socket.socket) -> None:
+def run_job(registry: Registry, channel: socket.socket) -> None:
     leave_signals_to_the_parent()
     faulthandler.enable()
-    line.setblocking(True)
-    with line.makefile("rb") as stream:
+    channel.setblocking(True)
+    with channel.makefile("rb") as stream:
         content = read_frame(stream)
     if content:
-        uvloop.run(_run(registry, pickle.loads(content), line))
+        run_handler_loop(_run(registry, pickle.loads(content), channel))
 
 
 def flush_output() -> None:
@@ -39,29 +37,24 @@ def flush_output() -> None:
             stream.flush()
 
 
-async def _run(registry: Registry, job: Job, line: socket.socket) -> None:
+async def _run(registry: Registry, job: JobRequest, channel: socket.socket) -> None:
     launch = replace(job.launch, inputs=lambda: job.inputs)
     kind = registry.catalogue.get(launch.type)
+    send = sender(channel)
 
-    sending = threading.RLock()
-
-    def send(news: Report | logging.LogRecord) -> None:
-        with sending, contextlib.suppress(OSError):
-            line.sendall(framed(news))
-
-    def report(news: Report) -> None:
-        if isinstance(news, AttemptEnded) and kind:
-            news.code_version = kind.code_version  # The plugin may have changed on disk.
-        send(news)
-        if isinstance(news, (AttemptEnded, AttemptStopped)):
+    def report(message: Report) -> None:
+        if isinstance(message, AttemptEnded) and kind:  # The plugin may have changed on disk.
+            message.code_version = registry.handlers[launch.type].code_version
+        send(message)
+        if isinstance(message, (AttemptEnded, AttemptStopped)):
             flush_output()
-            if isinstance(news, AttemptEnded) and news.lingers:
+            if isinstance(message, AttemptEnded) and message.lingers:
                 kill_group(os.getpid())
             os._exit(0)
 
     def wait_for_hang_up() -> None:
         with contextlib.suppress(OSError):
-            line.recv(1)
+            channel.recv(1)
         loop.call_soon_threadsafe(hung_up.set)
 
     if not kind:
@@ -69,8 +62,7 @@ async def _run(registry: Registry, job: Job, line: socket.socket) -> None:
         report(AttemptEnded(launch.node_id, launch.attempt, failure=failure))
         return
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
-    logging.root.handlers = [ForwardingHandler(send)]
-    loop.set_exception_handler(log_stray_error)
+    forward_logs(send)
     execution = LocalExecutor(registry, job.limits).launch(job.run_id, launch, report)
     # In a thread, since the loop would make the socket non-blocking, and reports must block.
     threading.Thread(target=wait_for_hang_up, name="dagwire-lifeline", daemon=True).start()

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from dagwire.execution.context import LocalContext
+from dagwire.execution.errors import SetupError
 from dagwire.execution.executor import Execution, LocalExecutor, ignore
 from dagwire.execution.frames import FrameReader, describe_exit, kill_group
 from dagwire.execution.isolation.forkserver import ForkServer, Process
-from dagwire.execution.isolation.messages import Job, framed
+from dagwire.execution.isolation.logs import log_forwarded
+from dagwire.execution.isolation.messages import JobRequest, framed
 from dagwire.execution.reports import (
     AttemptEnded,
     AttemptSpent,
@@ -20,13 +22,11 @@ from dagwire.execution.reports import (
     AttemptStreamed,
     ErrorKind,
     Failure,
+    Job,
     Report,
     interrupted,
     timed_out,
 )
-from dagwire_server.base.errors import StartupError
-from dagwire_server.base.masking import NO_SECRETS
-from dagwire_server.core.commands import Launch
 
 _TRANSIT_SECONDS = 1
 """The process times itself out. It gets this long to say so, unless its handler blocks it."""
@@ -37,7 +37,7 @@ class IsolatingExecutor:
         self._local = local
         self._server: ForkServer | None = None
 
-    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+    def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
         if not self._server or self._server.has_ended:
             self._server = ForkServer(self._local.registry.plugins)
         return _IsolatedExecution(self._local, self._server, run_id, launch, report)
@@ -51,15 +51,15 @@ class _IsolatedExecution:
         local: LocalExecutor,
         server: ForkServer,
         run_id: str,
-        launch: Launch,
+        launch: Job,
         report: Callable[[Report], None],
     ) -> None:
         self._launch = launch
         self._limits = local.limits
         self._unwind_seconds = local.registry.catalogue[launch.type].unwind_seconds
         self._context = LocalContext(run_id, launch, report, local.limits)
-        self._reader = FrameReader(self._hear)
-        self._line: asyncio.Transport | None = None
+        self._reader = FrameReader(self._receive)
+        self._channel: asyncio.Transport | None = None
         self._process: Process | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._last: AttemptEnded | AttemptStopped | None = None
@@ -76,8 +76,8 @@ class _IsolatedExecution:
         self._task.add_done_callback(lambda _: self._context.report(stopped))
         if not self._process:
             self._task.cancel()
-        elif self._line and not self._line.is_closing():
-            self._line.write_eof()
+        elif self._channel and not self._channel.is_closing():
+            self._channel.write_eof()
             self._kill_after(self._unwind_seconds)
 
     def detach(self) -> None:
@@ -87,11 +87,11 @@ class _IsolatedExecution:
     async def _run(self, server: ForkServer) -> None:
         try:
             failure = await self._supervise(server)
-        except (StartupError, OSError) as error:
+        except (SetupError, OSError) as error:
             failure = interrupted(f"it could not be given a process: {error}", ErrorKind.CRASHED)
         finally:
-            if self._line:
-                self._line.abort()
+            if self._channel:
+                self._channel.abort()
             if self._timer:
                 self._timer.cancel()
         context = self._context
@@ -106,17 +106,20 @@ class _IsolatedExecution:
         launch, loop = self._launch, self._context.loop
         ours, theirs = socket.socketpair()
         with theirs:
-            self._line, _ = await loop.create_connection(lambda: self._reader, sock=ours)
+            self._channel, _ = await loop.create_connection(lambda: self._reader, sock=ours)
             self._process = process = await server.fork(theirs)
         # Secrets are masked here, so the process knows only those in its params.
-        bare = replace(launch, inputs=dict, secrets=NO_SECRETS, isolated=False, caching=None)
-        if not self._line.is_closing():
-            self._line.write(framed(Job(self._context.run_id, bare, launch.inputs(), self._limits)))
+        job = Job(**{name: getattr(launch, name) for name in Job.__struct_fields__})
+        bare = replace(job, inputs=dict, secrets=None, isolated=False)
+        if not self._channel.is_closing():
+            self._channel.write(
+                framed(JobRequest(self._context.run_id, bare, launch.inputs(), self._limits))
+            )
         if launch.timeout_ms:
             self._kill_after(launch.timeout_ms / 1000 + self._unwind_seconds + _TRANSIT_SECONDS)
         code = await asyncio.shield(process.exit_code)
         if not self._last:
-            await self._reader.hear_out()
+            await self._reader.wait_for_rest()
         if not self._last:
             kill_group(process.pid)  # Nobody is left to end what the handler has started.
         if self._was_killed:
@@ -133,11 +136,10 @@ class _IsolatedExecution:
             self._was_killed = True
             kill_group(self._process.pid)
 
-    def _hear(self, content: bytes) -> None:
+    def _receive(self, content: bytes) -> None:
         report: Report | logging.LogRecord = pickle.loads(content)
         if isinstance(report, logging.LogRecord):
-            if (logger := logging.getLogger(report.name)).isEnabledFor(report.levelno):
-                logger.handle(report)
+            log_forwarded(report)
         elif isinstance(report, (AttemptEnded, AttemptStopped)):
             self._last = report
         elif isinstance(report, AttemptStreamed):

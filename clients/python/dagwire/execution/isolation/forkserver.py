@@ -1,7 +1,8 @@
-"""The executor's hold on the fork server, which it starts when it first needs a process."""
+"""The executor's client of the fork server, which it starts when it first needs a process."""
 
 import asyncio
 import contextlib
+import logging
 import os
 import pickle
 import signal
@@ -12,9 +13,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dagwire.execution.errors import SetupError
 from dagwire.execution.frames import FrameReader, describe_exit, kill_group
+from dagwire.execution.isolation.logs import log_forwarded
 from dagwire.execution.isolation.messages import Exited, Forked, NotForked, Setup
-from dagwire_server.base.errors import StartupError
 
 _REQUESTS_IN_FLIGHT = 16
 """Few enough never to fill the socket."""
@@ -41,13 +43,13 @@ class ForkServer:
     def has_ended(self) -> bool:
         return self._task.done()
 
-    async def fork(self, line: socket.socket) -> Process:
-        """The new process gets `line`. Raises `StartupError` or `OSError`."""
+    async def fork(self, channel: socket.socket) -> Process:
+        """The new process gets `channel`. Raises `SetupError` or `OSError`."""
         async with self._turns:
             if self.has_ended:
-                raise StartupError(self._problem)
+                raise SetupError(self._problem)
             with contextlib.suppress(ConnectionError):  # It has died, and `_run` will say why.
-                socket.send_fds(self._requests, [b"+"], [line.fileno()])
+                socket.send_fds(self._requests, [b"+"], [channel.fileno()])
             answer: asyncio.Future[Process] = asyncio.Future()
             self._asked.append(answer)
             return await answer
@@ -67,21 +69,21 @@ class ForkServer:
                 process.exit_code.set_result(-signal.SIGKILL)
 
     async def _serve(self) -> int:
-        news, its_news = socket.socketpair()
-        with self._its_requests, its_news:
-            numbers = self._its_requests.fileno(), its_news.fileno()
+        replies, its_replies = socket.socketpair()
+        with self._its_requests, its_replies:
+            numbers = self._its_requests.fileno(), its_replies.fileno()
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", str(__package__), *map(str, numbers)],
                 stdin=subprocess.PIPE,
                 pass_fds=numbers,
                 start_new_session=True,
             )
-        reader = FrameReader(self._hear)
+        reader = FrameReader(self._receive)
         try:
             assert process.stdin
             with process.stdin as stdin:
                 await asyncio.to_thread(stdin.write, pickle.dumps(self._setup))
-            await asyncio.get_running_loop().create_connection(lambda: reader, sock=news)
+            await asyncio.get_running_loop().create_connection(lambda: reader, sock=replies)
             await reader.closed.wait()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 await asyncio.to_thread(process.wait, 1)
@@ -89,21 +91,23 @@ class ForkServer:
             process.kill()
         return await asyncio.to_thread(process.wait)
 
-    def _hear(self, content: bytes) -> None:
-        news: Forked | NotForked | Exited = pickle.loads(content)
-        if isinstance(news, Exited):
-            self._running.pop(news.pid).exit_code.set_result(news.code)
+    def _receive(self, content: bytes) -> None:
+        reply: Forked | NotForked | Exited | logging.LogRecord = pickle.loads(content)
+        if isinstance(reply, logging.LogRecord):
+            log_forwarded(reply)
+        elif isinstance(reply, Exited):
+            self._running.pop(reply.pid).exit_code.set_result(reply.code)
         else:
-            self._problem = news.why if isinstance(news, NotForked) else ""
-            self._answer(news)
+            self._problem = reply.why if isinstance(reply, NotForked) else ""
+            self._answer(reply)
 
-    def _answer(self, news: Forked | NotForked) -> None:
-        if isinstance(news, Forked):
-            self._running[news.pid] = Process(news.pid, asyncio.Future())
-        # Whoever has stopped waiting has closed its line, on which the process ends by itself.
+    def _answer(self, reply: Forked | NotForked) -> None:
+        if isinstance(reply, Forked):
+            self._running[reply.pid] = Process(reply.pid, asyncio.Future())
+        # Whoever has stopped waiting has closed its channel, on which the process ends by itself.
         if not self._asked or (answer := self._asked.popleft()).cancelled():
             return
-        if isinstance(news, Forked):
-            answer.set_result(self._running[news.pid])
+        if isinstance(reply, Forked):
+            answer.set_result(self._running[reply.pid])
         else:
-            answer.set_exception(StartupError(news.why))
+            answer.set_exception(SetupError(reply.why))

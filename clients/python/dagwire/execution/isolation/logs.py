@@ -6,7 +6,17 @@ import traceback
 from collections.abc import Callable
 
 
-class ForwardingHandler(logging.Handler):
+def forward_logs(send: Callable[[logging.LogRecord], None]) -> None:
+    logging.root.handlers = [_ForwardingHandler(send)]
+    logging.captureWarnings(True)
+
+
+def log_forwarded(record: logging.LogRecord) -> None:
+    if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+        logger.handle(record)
+
+
+class _ForwardingHandler(logging.Handler):
     def __init__(self, send: Callable[[logging.LogRecord], None]) -> None:
         super().__init__()
         self._send = send

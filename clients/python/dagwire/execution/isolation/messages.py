@@ -1,12 +1,15 @@
 """What passes between the executor, the fork server and an attempt's process. All is pickled."""
 
+import contextlib
 import pickle
+import socket
+import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dagwire.execution.frames import frame
-from dagwire.execution.reports import Inputs
-from dagwire_server.base.limits import Limits
-from dagwire_server.core.commands import Launch
+from dagwire.execution.limits import AttemptLimits
+from dagwire.execution.reports import Inputs, Job
 
 
 class Setup(NamedTuple):
@@ -31,14 +34,25 @@ class Exited(NamedTuple):
     code: int
 
 
-class Job(NamedTuple):
+class JobRequest(NamedTuple):
     """All that an attempt's process is sent. It sends Reports and LogRecords, until EOF."""
 
     run_id: str
-    launch: Launch
+    launch: Job
     inputs: Inputs
-    limits: Limits
+    limits: AttemptLimits
 
 
 def framed(message: object) -> bytes:
     return frame(pickle.dumps(message))
+
+
+def sender(channel: socket.socket) -> Callable[[object], None]:
+    """Any thread may call it. It ignores a closed socket, which the caller's reader will notice."""
+    lock = threading.RLock()
+
+    def send(message: object) -> None:
+        with lock, contextlib.suppress(OSError):
+            channel.sendall(framed(message))
+
+    return send

@@ -4,23 +4,44 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
 from dagwire.authoring import NodeDefinition, definitions_in
-from dagwire_server.base.errors import StartupError
-from dagwire_server.base.limits import ID_CHARS
-from dagwire_server.base.values import quote
-from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
+from dagwire.execution.errors import SetupError
+from dagwire.execution.limits import ID_CHARS
+from dagwire.execution.schema import InvalidSchemaError, Schema
+from dagwire.execution.values import quote
 
 ENTRY_POINT_GROUP = "dagwire.nodes"
 
 
-def load_plugins(plugins: Sequence[str]) -> Iterator[tuple[str, NodeDefinition]]:
-    """The types of the installed entry points and of `plugins`, each after where it came from."""
+def load_plugins(plugins: Sequence[str], builtins: Iterable[str] = ()) -> list[NodeDefinition]:
+    """The types of the installed entry points and of `plugins`. Raises `SetupError`."""
+    return check_definitions(_find(plugins), builtins)
+
+
+def check_definitions(
+    found: Iterable[tuple[str, NodeDefinition]], builtins: Iterable[str] = ()
+) -> list[NodeDefinition]:
+    """Each comes with its origin, for the message of a `SetupError`. Repeats are dropped."""
+    owners = dict.fromkeys(builtins, "a built-in type")
+    definitions: dict[str, NodeDefinition] = {}
+    for origin, definition in found:
+        name = definition.name
+        if definitions.get(name) is definition:
+            continue  # One plugin has imported it from another.
+        _check(origin, definition)
+        if name in owners:
+            raise SetupError(f"{origin}: the type name {quote(name)} is taken by {owners[name]}")
+        owners[name], definitions[name] = origin, definition
+    return list(definitions.values())
+
+
+def _find(plugins: Sequence[str]) -> Iterator[tuple[str, NodeDefinition]]:
     sources: list[tuple[str, Callable[[], object]]] = [
         *(
             (f"entry point {quote(f'{point.name} = {point.value}')}", point.load)
@@ -33,11 +54,10 @@ def load_plugins(plugins: Sequence[str]) -> Iterator[tuple[str, NodeDefinition]]
             definitions = definitions_in(load())
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {_first_line(error)}{_place(error)}"
-            raise StartupError(f"{origin} cannot be loaded: {cause}") from error
+            raise SetupError(f"{origin} cannot be loaded: {cause}") from error
         if not definitions:
-            raise StartupError(f'{origin} defines no node type: use @dagwire.node("name")')
+            raise SetupError(f'{origin} defines no node type: use @dagwire.node("name")')
         for definition in definitions:
-            _check(origin, definition)
             yield origin, definition
 
 
@@ -76,14 +96,14 @@ def _search_last(folder: Path) -> None:
 def _check(origin: str, definition: NodeDefinition) -> None:
     subject = f"{origin}: type {quote(definition.name)}"
     if len(definition.name) > ID_CHARS:
-        raise StartupError(f"{subject} has a name of more than {ID_CHARS} characters")
+        raise SetupError(f"{subject} has a name of more than {ID_CHARS} characters")
     for what, schema in ("params", definition.params_schema), ("output", definition.output_schema):
         if schema is None:
             continue
         try:
             Schema(schema)
         except InvalidSchemaError as error:
-            raise StartupError(f"{subject} has an invalid {what} schema: {error}") from error
+            raise SetupError(f"{subject} has an invalid {what} schema: {error}") from error
 
 
 def _place(error: BaseException) -> str:

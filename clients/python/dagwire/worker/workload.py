@@ -4,11 +4,10 @@ import asyncio
 import logging
 from typing import NamedTuple
 
+from dagwire.execution.errors import SetupError
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.base.errors import StartupError
-from dagwire_server.worker.child import Host
-from dagwire_server.worker.outbox import Outbox
-from dagwire_server.worker.wire import SHUT_DOWN, HostSettings, key_of
+from dagwire.worker.host import SHUT_DOWN, HostFactory, key_of
+from dagwire.worker.outbox import Outbox
 
 logger = logging.getLogger(__name__)
 
@@ -19,23 +18,24 @@ class _Running(NamedTuple):
 
 
 class Workload:
-    def __init__(self, settings: HostSettings) -> None:
+    def __init__(self, make_host: HostFactory) -> None:
         self.outbox = Outbox()
-        self._settings = settings
-        self._host = Host(self._record)
+        self._make_host = make_host
+        self._host = make_host(self._record)
+        self.isolates = self._host.isolates
         self._types: list[pb.ServedType] = []
-        self._terms = pb.WorkResponse()
+        self._welcome = pb.WorkResponse()
         self._running: dict[bytes, _Running] = {}
         self._has_new_host = False
         """It has replaced one that died, and has been given nothing yet."""
         self._has_given_up = False
 
     async def start(self) -> list[pb.ServedType]:
-        """Give the types that it serves. Raises `StartupError`."""
-        self._types = await self._host.start(self._settings)
+        """Give the types that it serves. Raises `SetupError`."""
+        self._types = await self._host.start()
         return self._types
 
-    async def replace_hosts(self) -> StartupError:
+    async def replace_hosts(self) -> SetupError:
         """Start a host whenever the last has died. Returns why another would be of no use."""
         while True:
             death = await asyncio.shield(self._host.ended)
@@ -43,11 +43,11 @@ class Workload:
                 return death
             logger.warning("restarting the handlers", extra={"why": str(death)})
             self._fail_running(str(death), pb.FAILURE_CAUSE_PROCESS_LOST)
-            self._host, self._has_new_host = Host(self._record), True
-            self._host.send(self._terms)
+            self._host, self._has_new_host = self._make_host(self._record), True
+            self._host.send(self._welcome)
             try:
-                await self._host.start(self._settings, announced=self._types)
-            except StartupError as error:
+                await self._host.start(announced=self._types)
+            except SetupError as error:
                 return error
 
     def held(self) -> list[pb.AttemptId]:
@@ -56,10 +56,11 @@ class Workload:
 
     def take(self, message: pb.WorkResponse) -> None:
         if is_welcome := message.HasField("welcome"):
-            self._terms = pb.WorkResponse(welcome=message.welcome)
+            self._welcome = pb.WorkResponse(welcome=message.welcome)
         for acknowledgement in message.acknowledgements:
             self.outbox.results.pop(key_of(acknowledgement.id), None)
         for assignment in message.assignments:
+            assignment.isolate &= self.isolates
             # A copy, since a part of a message keeps all of it in memory.
             key = key_of(assignment.id)
             self._running[key] = _Running(pb.AttemptId.FromString(key), assignment.isolate)

@@ -15,7 +15,7 @@ from dagwire.errors import DagwireError
 from dagwire.status import read_status
 from dagwire.v1 import worker_pb2 as pb
 from dagwire.v1.worker_pb2_grpc import WorkerServiceStub
-from dagwire_server.worker.workload import Workload
+from dagwire.worker.workload import Workload
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _FIRST_DELAY_SECONDS = 0.05
 _LONGEST_DELAY_SECONDS = 1.0
 
 
-class Link:
+class WorkStream:
     def __init__(self, endpoint: Endpoint, hello: pb.Hello, workload: Workload) -> None:
         self._endpoint = endpoint
         self._hello = hello
@@ -66,7 +66,7 @@ class Link:
                 ("grpc.max_receive_message_length", -1)
             ) as channel:
                 try:
-                    await self._converse(channel)
+                    await self._run_stream(channel)
                 except grpc.aio.AioRpcError as failure:
                     if failure.code() == grpc.StatusCode.INTERNAL:
                         await self._check_token(channel)
@@ -82,11 +82,11 @@ class Link:
             return str(error)
         return "the server ended the stream"
 
-    async def _converse(self, channel: grpc.aio.Channel) -> None:
+    async def _run_stream(self, channel: grpc.aio.Channel) -> None:
         async with asyncio.timeout(_WELCOME_SECONDS):
             await reach(channel)
             call = WorkerServiceStub(channel).Work(metadata=self._endpoint.read_credentials())
-            first = await self._greet(call)
+            first = await self._send_hello(call)
         if not isinstance(first, pb.WorkResponse):
             return
         self._heard, self._delay, self._problem = time.monotonic(), _FIRST_DELAY_SECONDS, ""
@@ -95,7 +95,12 @@ class Link:
         self._workload.take(first)
 
         heartbeat = first.welcome.heartbeat_ms / 1000
-        jobs = self._read(call), self._write(call), self._beat(heartbeat), self._watch(heartbeat)
+        jobs = (
+            self._read(call),
+            self._write(call),
+            self._send_heartbeats(heartbeat),
+            self._detect_silence(heartbeat),
+        )
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -112,7 +117,7 @@ class Link:
         if await call.code() in _TOKEN_REFUSALS:
             await call.read()  # Raises it.
 
-    async def _greet(self, call: _Call) -> object:
+    async def _send_hello(self, call: _Call) -> object:
         hello = pb.Hello(held=self._workload.held())
         hello.MergeFrom(self._hello)
         with contextlib.suppress(*_WRITE_FAILURES):
@@ -128,14 +133,14 @@ class Link:
         with contextlib.suppress(*_WRITE_FAILURES):
             while True:
                 await call.write(await self._outbox.next_message())
-        await asyncio.Future()  # The reader has the last word.
+        await asyncio.Future()  # The reader reports why the stream ended.
 
-    async def _beat(self, heartbeat: float) -> None:
+    async def _send_heartbeats(self, heartbeat: float) -> None:
         while True:
             await asyncio.sleep(heartbeat)
-            self._outbox.add_heartbeat()
+            self._outbox.add_receivetbeat()
 
-    async def _watch(self, heartbeat: float) -> None:
+    async def _detect_silence(self, heartbeat: float) -> None:
         while (left := self._heard + _SILENT_HEARTBEATS * heartbeat - time.monotonic()) > 0:
             await asyncio.sleep(left)
         raise TimeoutError

@@ -1,9 +1,11 @@
-"""One assignment, run by the server's own executor, and told in the protocol's messages."""
+"""Runs one assignment on the executor, and turns its reports into the protocol's messages."""
 
 import operator
 from collections.abc import Callable
 
 from dagwire.execution.executor import Execution, LocalExecutor
+from dagwire.execution.failures import CAUSES
+from dagwire.execution.limits import CHUNK_CHARS
 from dagwire.execution.reports import (
     AttemptEnded,
     AttemptProgressed,
@@ -11,50 +13,48 @@ from dagwire.execution.reports import (
     AttemptStopped,
     AttemptStreamed,
     Failure,
+    Job,
     Report,
     Usage,
 )
+from dagwire.execution.values import quote, shorten
 from dagwire.v1 import events_pb2
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.base.limits import CHUNK_CHARS
-from dagwire_server.base.values import quote, shorten
-from dagwire_server.core.commands import Launch
-from dagwire_server.runtime.workers.failures import cause_of
 
 CANCELLED = Failure("CANCELLED", "the server cancelled the attempt")
 
-Tell = Callable[[pb.Update | pb.Result], object]
+Emit = Callable[[pb.Update | pb.Result], object]
 
 
 class Attempt:
-    """Tells one Result, once the executor has ended the attempt and the handler has returned.
+    """Emits one Result, once the executor has ended the attempt and the handler has returned.
 
-    After a cancel or a timeout the two can be far apart, and the server must not refill a place
+    After a cancel or a timeout the two can be far apart, and the server must not refill a slot
     that is still in use.
     """
 
-    def __init__(self, assignment: pb.Assignment, tell: Tell) -> None:
+    def __init__(self, assignment: pb.Assignment, emit: Emit) -> None:
         self._id = assignment.id
         self._assignment = assignment
-        self._tell = tell
+        self._emit = emit
         self._usage = Usage()
         self._execution: Execution | None = None
         self._ending: AttemptEnded | None = None
 
     def start(self, executor: LocalExecutor) -> None:
-        launch = _launch(self._assignment)
+        launch = _job_of(self._assignment)
         if launch.type in executor.registry.handlers:
-            self._execution = executor.launch(self._id.run_id, launch, self._hear)
+            self._execution = executor.launch(self._id.run_id, launch, self._receive)
         else:
             message = f"the worker does not serve {quote(launch.type)}"
-            self._hear(self._failed(Failure("NOT_ALLOWED", message)))
+            self._receive(self._failed(Failure("NOT_ALLOWED", message)))
 
     def stop(self, why: Failure) -> None:
         if self._execution and not self._ending:
             self._ending = self._failed(why)
             self._execution.abort()
 
-    def _hear(self, report: Report) -> None:
+    def _receive(self, report: Report) -> None:
         match report:
             case AttemptEnded(lingers=lingers):
                 self._ending = report
@@ -64,13 +64,13 @@ class Attempt:
                 self._conclude()
             case AttemptStreamed(channel=channel, text=text):
                 chunk = events_pb2.NodeOutput(channel=_sendable(channel), text=text)
-                self._tell(pb.Update(id=self._id, output=chunk))
+                self._emit(pb.Update(id=self._id, output=chunk))
             case AttemptProgressed(fraction=fraction, message=message):
                 progress = events_pb2.NodeProgress(fraction=fraction, message=_sendable(message))
-                self._tell(pb.Update(id=self._id, progress=progress))
+                self._emit(pb.Update(id=self._id, progress=progress))
             case AttemptSpent(usage=usage) if any(usage):
                 self._usage = Usage(*map(operator.add, self._usage, usage))
-                self._tell(pb.Update(id=self._id, usage=self._total()))
+                self._emit(pb.Update(id=self._id, usage=self._total()))
 
     def _failed(self, failure: Failure) -> AttemptEnded:
         return AttemptEnded(self._id.node_id, self._id.attempt, failure=failure)
@@ -91,11 +91,11 @@ class Attempt:
             inputs_unread=ending.inputs_unread,
             code_version=ending.code_version,
         )
-        self._tell(result)
+        self._emit(result)
 
 
-def _launch(assignment: pb.Assignment) -> Launch:
-    return Launch(
+def _job_of(assignment: pb.Assignment) -> Job:
+    return Job(
         node_id=assignment.id.node_id,
         attempt=assignment.id.attempt,
         type=assignment.type,
@@ -119,7 +119,8 @@ def write_failure(failure: Failure) -> pb.Failure:
         message=_sendable(failure.message),
         permanent=not failure.retryable,
         retry_after_ms=failure.retry_after_ms,
-        cause=cause_of(failure),
+        cause=CAUSES.get(failure.error_kind, pb.FAILURE_CAUSE_HANDLER),
+        traceback=failure.traceback,
     )
 
 

@@ -1,12 +1,12 @@
-"""What a worker has yet to say, and the results that it may have to say again."""
+"""What a worker has yet to send, and the results that it may have to send again."""
 
 import asyncio
 import logging
 from collections import deque
 
+from dagwire.execution.limits import MIB
 from dagwire.v1 import worker_pb2 as pb
-from dagwire_server.base.limits import MIB
-from dagwire_server.worker.wire import key_of
+from dagwire.worker.host import key_of
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Outbox:
         self._unsent_usages: dict[bytes, pb.Update] = {}
         self._update_bytes = 0
         self._is_dropping = False
-        self._owes_heartbeat = False
+        self._owes_receivetbeat = False
         self._owes_draining = False
         self._changed = asyncio.Event()
 
@@ -52,11 +52,11 @@ class Outbox:
         self.results[key := key_of(result.id)] = result
         if latest := self._usages.pop(key, None):
             self._unsent_usages.pop(key, None)
-            result.usage.CopyFrom(latest.usage)  # A host that died could not say it.
+            result.usage.CopyFrom(latest.usage)  # A host that died could not report it.
         self._enqueue(result)
 
-    def add_heartbeat(self) -> None:
-        self._owes_heartbeat = True
+    def add_receivetbeat(self) -> None:
+        self._owes_receivetbeat = True
         self._changed.set()
 
     def drain(self) -> None:
@@ -72,15 +72,15 @@ class Outbox:
         return pb.WorkRequest(hello=hello, draining=self.draining)
 
     async def next_message(self) -> pb.WorkRequest:
-        """All that there is to say and that fits, as soon as there is anything."""
+        """Wait until there is something to send, and give all of it that fits in one message."""
         while not (
-            self._queue or self._unsent_usages or self._owes_heartbeat or self._owes_draining
+            self._queue or self._unsent_usages or self._owes_receivetbeat or self._owes_draining
         ):
             self._changed.clear()
             await self._changed.wait()
         message = pb.WorkRequest()
-        if self._owes_heartbeat:  # Only an empty message is sure of an answer.
-            self._owes_heartbeat = False
+        if self._owes_receivetbeat:  # Only an empty message is sure of an answer.
+            self._owes_receivetbeat = False
             return message
         message.draining, self._owes_draining = self._owes_draining, False
         self._fill(message)

@@ -1,1 +1,0 @@
-"""The child process of a worker, in which its handlers run."""
