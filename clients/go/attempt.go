@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"dagwire.invalid/dagwire/dagwirev1"
@@ -28,15 +29,22 @@ func attempt(handler Handler, task *Task, log *slog.Logger, report func(*dagwire
 			if value != nil {
 				err = fmt.Errorf("panic: %v", value)
 			}
+			stack := string(debug.Stack())
 			// The value may hold a secret, which only the server can mask.
-			log.Error("a handler crashed", "run_id", task.RunID, "node_id", task.NodeID, "type", fmt.Sprintf("%T", value), "stack", string(debug.Stack()))
+			log.Error("a handler crashed", "run_id", task.RunID, "node_id", task.NodeID, "type", fmt.Sprintf("%T", value), "stack", stack)
 			result = task.failure(err)
+			result.Failure.Traceback = clip(fromPanic(stack), messageBytes)
 		}
 		task.flush()
 		report(result)
 	}()
 	// Writing the result runs the user's code too: its Error and MarshalJSON methods.
 	result = task.result(handler(task.ctx, task))
+}
+
+// fromPanic leaves out the frames that recovered, so that a stack starts where the panic did.
+func fromPanic(stack string) string {
+	return stack[strings.Index(stack, "\npanic(")+1:]
 }
 
 func withTimeout(ctx context.Context, milliseconds float64) (context.Context, context.CancelFunc) {

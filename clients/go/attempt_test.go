@@ -137,6 +137,8 @@ func TestAPanicsValueGoesToTheServerAndNotToTheLog(t *testing.T) {
 	stream.assign("a")
 	result, _ := stream.result()
 	equal(t, result.Failure.Message, "panic: hunter2")
+	traceback := result.Failure.Traceback
+	equal(t, strings.HasPrefix(traceback, "panic(") && strings.Contains(traceback, "attempt_test.go"), true)
 	line := <-lines
 	equal(t, strings.Contains(line, "type=string") && strings.Contains(line, "attempt_test.go"), true)
 	equal(t, strings.Contains(line, "hunter2"), false)

@@ -53,7 +53,7 @@ export class Attempt {
       this.#end(await handler(this.#context as NodeContext as NodeContext<never>));
     } catch (thrown) {
       const error = asNodeError(thrown);
-      this.#end(error.output, error);
+      this.#end(error.output, error, thrown instanceof Error ? String(thrown.stack ?? "") : "");
       if (error !== thrown && !this.#stoppedBy) {
         const { nodeId, runId } = this.#context;
         onError(withoutMessage(`the handler of "${nodeId}" in run ${runId} threw`, thrown));
@@ -71,7 +71,7 @@ export class Attempt {
     this.#stop(FailureCause.SHUTDOWN, "INTERRUPTED", "the worker shut down");
   }
 
-  /** The result waits for the handler, lest the server refill a place that is still in use. */
+  /** The result waits for the handler, so that the server does not refill a slot that is still in use. */
   #stop(cause: FailureCause, reason: string, message: string): void {
     if (this.#stoppedBy) return;
     this.#cause = cause;
@@ -80,7 +80,7 @@ export class Attempt {
     this.#context.controller.abort(this.#stoppedBy);
   }
 
-  #end(output: unknown, thrown?: NodeError): void {
+  #end(output: unknown, thrown?: NodeError, stack = ""): void {
     if (this.#ended) return;
     this.#ended = true;
     clearTimeout(this.#timer);
@@ -97,7 +97,7 @@ export class Attempt {
       error ??= asNodeError(unwritable);
     }
     const { id } = this.#assignment;
-    const failure = error && failureOf(error, this.#cause);
+    const failure = error && failureOf(error, this.#cause, this.#stoppedBy ? "" : stack);
     const result = { id, outputJson, metadataJson, failure, usage, inputsUnread, codeVersion: "" };
     this.#send({ kind: "result", result });
   }
@@ -118,6 +118,7 @@ function encode(what: string, value: unknown, limit: number): Uint8Array<ArrayBu
 function failureOf(
   { reason, message, retryable, retryAfterMs }: NodeError,
   cause: FailureCause,
+  stack: string,
 ): Failure {
   return {
     reason: clipName(reason),
@@ -125,6 +126,7 @@ function failureOf(
     permanent: !retryable,
     retryAfterMs,
     cause,
+    traceback: clipMessage(stack),
   };
 }
 
