@@ -1,4 +1,4 @@
-"""The event loop of a process that only runs handlers."""
+"""The event loops that the SDK makes for itself."""
 
 import asyncio
 import logging
@@ -8,11 +8,18 @@ from typing import Any
 logger = logging.getLogger(__name__)
 
 
-def run_handler_loop(main: Coroutine[Any, Any, None]) -> None:
-    """It uses uvloop, which comes with the `dagwire` command, the only program that calls this."""
-    import uvloop
+def new_event_loop() -> asyncio.AbstractEventLoop:
+    """uvloop is faster, and comes with the server, but the SDK does not depend on it."""
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
 
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+
+def run_handler_loop(main: Coroutine[Any, Any, None]) -> None:
+    """This is for a process that only runs handlers."""
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.get_loop().set_exception_handler(_log_stray_error)
         runner.run(main)
 

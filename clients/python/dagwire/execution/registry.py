@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeDefinition, NodeError
-from dagwire.execution.schema import Mismatch, Schema
+from dagwire.execution.schema import Schema
 from dagwire.execution.values import Json
 
 
 class _Check(Protocol):
-    def mismatches(self, value: Json) -> Iterable[Mismatch | Any]: ...
+    def mismatches(self, value: Json) -> Iterable[Any]: ...
 
 
 class HandlerType(Protocol):

@@ -13,6 +13,7 @@ from dagwire.authoring import NodeDefinition, definitions_in
 from dagwire.endpoint import Endpoint, File
 from dagwire.execution.errors import SetupError
 from dagwire.execution.limits import WORKER_CAPACITY, AttemptLimits
+from dagwire.execution.loops import new_event_loop
 from dagwire.execution.plugins import check_definitions
 from dagwire.execution.registry import HandlerRegistry
 from dagwire.v1 import worker_pb2 as pb
@@ -51,7 +52,7 @@ async def run_worker(
     make_host = partial(_LoopHost, asyncio.get_running_loop(), registry, limits)
 
     stops: asyncio.Queue[None] = asyncio.Queue()
-    worker_loop = asyncio.new_event_loop()
+    worker_loop = new_event_loop()
     ended = _run_in_thread(worker_loop, serve(config, make_host, stops))
     cancel: asyncio.CancelledError | None = None
     while not ended.done():
