@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from dagwire.execution.limits import TRACEBACK_CHARS
 from dagwire.execution.reports import Usage
 from dagwire.v1 import events_pb2
 from dagwire.v1.graph_pb2 import Budget
@@ -15,7 +16,6 @@ from dagwire_server.base.limits import (
     ID_CHARS,
     INLINE_VALUE_BYTES,
     QUESTION_BYTES,
-    TRACEBACK_CHARS,
 )
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import shorten
