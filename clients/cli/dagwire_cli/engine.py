@@ -13,7 +13,7 @@ import dagwire
 from dagwire_cli import terminal
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import Plan, Plugins, parse_pairs, setting
-from dagwire_cli.scratch import ScratchStore
+from dagwire_cli.temporary_store import TemporaryStore
 from dagwire_server.base.limits import Limits
 from dagwire_server.boot.config import Config
 from dagwire_server.nodes.policy import Policy
@@ -134,10 +134,10 @@ class Target:
         remote: Remote,
         store: Path | None,
         options: EngineOptions,
-        scratch: ScratchStore,
+        temporary: TemporaryStore,
     ) -> Self:
         """A file needs no server, while a template is never in a new store."""
-        default = scratch.path if plan.template is None else None
+        default = temporary.path if plan.template is None else None
         return cls(remote=remote, store=store or default, options=options)
 
     @property

@@ -40,15 +40,15 @@ class Interrupts:
         if self._canceller is not None:
             self._canceller.cancel()
 
-    def aim_at(self, run_id: str) -> None:
+    def set_run(self, run_id: str) -> None:
         """An interrupt that came while the graph was being submitted takes effect now."""
         self._canceller = asyncio.create_task(self._cancel(run_id))
 
     def _interrupt(self, reason: str) -> None:
         self._count += 1
         self._reasons.put_nowait(reason)
-        patience = 1 if self._canceller is None else 2
-        if self._count > patience and self._command is not None:
+        tolerated = 1 if self._canceller is None else 2
+        if self._count > tolerated and self._command is not None:
             self._command.cancel()
 
     async def _cancel(self, run_id: str) -> None:

@@ -12,9 +12,9 @@ import dagwire
 from dagwire import Approval, Event, RunDetails
 from dagwire.local import user_name
 from dagwire_cli import keyboard, terminal
-from dagwire_cli.racing import first_of
+from dagwire_cli.first_of import first_of
 from dagwire_cli.views import approvals, node_types
-from dagwire_cli.views.text import indented, verdict, why
+from dagwire_cli.views.text import answer_text, indented, why
 
 _DECISION = re.compile(r"(?:(?P<yes>y|yes)|n|no)\s*(?::\s*(?P<comment>.*))?", re.IGNORECASE)
 _OPENINGS = ("human_approval_request", "workflow_paused")
@@ -23,25 +23,25 @@ _CLOSINGS = ("human_approval_response", "node_failed", "node_cancelled")
 
 
 class Questions:
-    """`alone` says that nobody else can reach the engine. `screen` makes way for a question."""
+    """Nobody else can reach an engine that `is_private`. `screen` makes way for a question."""
 
     def __init__(
         self,
         client: "dagwire.AsyncClient",
         run_id: str,
         *,
-        alone: bool,
+        is_private: bool,
         screen: Callable[[], AbstractAsyncContextManager[None]],
     ) -> None:
         self._client = client
         self._run_id = run_id
-        self._alone = alone
+        self._is_private = is_private
         self._screen = screen
 
     async def ask_all(self) -> None:
         """Return when there can be nothing more to ask, or input has ended."""
         approver = ""
-        if not self._alone:
+        if not self._is_private:
             token = await self._client.whoami()
             if {"approve", "admin"}.isdisjoint(token.roles):
                 return
@@ -61,7 +61,7 @@ class Questions:
 
     async def _is_over(self, run: RunDetails) -> bool:
         if run.status != "waiting":
-            return run.ended_at is not None or (self._alone and run.status == "paused")
+            return run.ended_at is not None or (self._is_private and run.status == "paused")
         async with aclosing(self._client.approvals(run.id)) as requests:
             if await anext(requests, None) is not None:
                 return False
@@ -94,7 +94,7 @@ class Questions:
                     request.node_id,
                     approval_id=request.approval_id,
                     comment=decision["comment"] or "",
-                    by=await _ask_name(request.approvers) if self._alone else None,
+                    by=await _ask_name(request.approvers) if self._is_private else None,
                     data=await _ask_data(request.schema) if decision["yes"] else None,
                 )
             except (dagwire.InvalidRequestError, dagwire.PermissionDeniedError) as refusal:
@@ -117,7 +117,7 @@ class Questions:
 
 def _how_it_closed(event: Event) -> str:
     if event.kind == "human_approval_response":
-        return verdict(event)
+        return answer_text(event)
     return f"no longer asked: {why(event.error) or event.message}"
 
 

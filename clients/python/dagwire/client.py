@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from contextlib import aclosing
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from dagwire import decoding, encoding, extending, library, operating, reading, steering, submitting
+from dagwire import admin, control, decoding, encoding, open_runs, runs, submission, templates
 from dagwire.connection import Connection
 from dagwire.encoding import Addition, DryRun, Graph, Input, plan_fields
 from dagwire.endpoint import Endpoint, File
@@ -26,7 +26,7 @@ from dagwire.results import (
 from dagwire.tools import ToolCalls, ToolTypes
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.values import read_output, value_of
-from dagwire.watching import event_batches, watch_request
+from dagwire.watch import event_batches, watch_request
 
 RETRY_FOR_SECONDS = 60.0
 
@@ -100,7 +100,7 @@ class AsyncClient:
         outputs that it gives by node id, or with None.
         """
         plan = plan_fields(graph, input, template)
-        return await submitting.submit(self._connection, plan, request_id, dry_run, wait=True)
+        return await submission.submit(self._connection, plan, request_id, dry_run, wait=True)
 
     async def submit(
         self,
@@ -113,7 +113,7 @@ class AsyncClient:
     ) -> Run:
         """Start a run, and return once it is on disk. The same `request_id` gives the same run."""
         plan = plan_fields(graph, input, template)
-        return await submitting.submit(self._connection, plan, request_id, dry_run, wait=False)
+        return await submission.submit(self._connection, plan, request_id, dry_run, wait=False)
 
     async def extend(
         self,
@@ -130,7 +130,7 @@ class AsyncClient:
         The wait ends sooner if the run is paused or needs a person. With `close` the run takes no
         more nodes, and the wait is for its end.
         """
-        return await extending.extend(
+        return await open_runs.extend(
             self._connection,
             run_id,
             graph,
@@ -149,12 +149,12 @@ class AsyncClient:
         server refuses is answered with the faults, while the others run. A call that the run has
         had before gets its earlier result, unless `prefix` differs.
         """
-        return await extending.call_tools(self._connection, run_id, calls, types, prefix)
+        return await open_runs.call_tools(self._connection, run_id, calls, types, prefix)
 
     async def close_run(self, run_id: str) -> Run:
         """Let an open run take no more nodes, and give it at the same points as `run`."""
         await self.extend(run_id, close=True)
-        return decoding.brief(await reading.details(self._connection, run_id))
+        return decoding.without_details(await runs.details(self._connection, run_id))
 
     async def validate(
         self, graph: Graph | None = None, input: Input = None, *, template: str | None = None
@@ -164,11 +164,11 @@ class AsyncClient:
             plan = plan_fields(graph, input, template)
         except InvalidGraphError as error:
             return Validation(valid=False, faults=error.faults, layers=[])
-        return await submitting.validate(self._connection, plan)
+        return await submission.validate(self._connection, plan)
 
     async def wait(self, run_id: str) -> Run:
         """Give a run once it has ended, is waiting or is paused."""
-        return await reading.standstill(self._connection, run_id)
+        return await runs.wait_while_running(self._connection, run_id)
 
     async def watch(
         self,
@@ -215,7 +215,7 @@ class AsyncClient:
 
         Without `outputs`, the run's and the nodes' are None, and large ones are not downloaded.
         """
-        return await reading.details(
+        return await runs.details(
             self._connection, run_id, nodes=nodes, graph=graph, outputs=outputs
         )
 
@@ -244,27 +244,27 @@ class AsyncClient:
                 context = await value_of(connection, message.run_id, message.request, "context")
                 yield decoding.approval(message, context)
 
-    cancel = _method(steering.cancel)
-    approve = _method(steering.approve)
-    reject = _method(steering.reject)
-    pause = _method(steering.pause)
-    resume = _method(steering.resume)
-    retry = _method(steering.retry)
-    fork = _method(steering.fork)
-    delete = _method(steering.delete)
+    cancel = _method(control.cancel)
+    approve = _method(control.approve)
+    reject = _method(control.reject)
+    pause = _method(control.pause)
+    resume = _method(control.resume)
+    retry = _method(control.retry)
+    fork = _method(control.fork)
+    delete = _method(control.delete)
 
-    save_template = _method(library.save_template)
-    get_template = _method(library.get_template)
-    list_templates = _method(library.list_templates)
-    delete_template = _method(library.delete_template)
-    save_schedule = _method(library.save_schedule)
-    list_schedules = _method(library.list_schedules)
-    delete_schedule = _method(library.delete_schedule)
+    save_template = _method(templates.save_template)
+    get_template = _method(templates.get_template)
+    list_templates = _method(templates.list_templates)
+    delete_template = _method(templates.delete_template)
+    save_schedule = _method(templates.save_schedule)
+    list_schedules = _method(templates.list_schedules)
+    delete_schedule = _method(templates.delete_schedule)
 
-    types = _method(operating.types)
-    delete_type = _method(operating.delete_type)
-    workers = _method(operating.workers)
-    create_token = _method(operating.create_token)
-    list_tokens = _method(operating.list_tokens)
-    delete_token = _method(operating.delete_token)
-    whoami = _method(operating.whoami)
+    types = _method(admin.types)
+    delete_type = _method(admin.delete_type)
+    workers = _method(admin.workers)
+    create_token = _method(admin.create_token)
+    list_tokens = _method(admin.list_tokens)
+    delete_token = _method(admin.delete_token)
+    whoami = _method(admin.whoami)

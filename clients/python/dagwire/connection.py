@@ -34,9 +34,9 @@ _RECOVERED_SECONDS = 10.0
 class _Backoff:
     """The pauses between the attempts of one call, during one outage."""
 
-    def __init__(self, patience: float) -> None:
+    def __init__(self, retry_for: float) -> None:
         self._resumed = time.monotonic()
-        self._deadline = self._resumed + patience
+        self._deadline = self._resumed + retry_for
         self._delay = _FIRST_DELAY_SECONDS
 
     @property

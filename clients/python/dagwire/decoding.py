@@ -56,7 +56,7 @@ def run(response: pb.SubmitGraphResponse, output: Any) -> Run:
     )
 
 
-def brief(details: RunDetails) -> Run:
+def without_details(details: RunDetails) -> Run:
     return Run(*(getattr(details, field) for field in Run.__struct_fields__))
 
 

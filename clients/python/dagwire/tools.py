@@ -54,7 +54,7 @@ def tool_nodes(calls: ToolCalls, types: ToolTypes, *, prefix: str = "") -> list[
     return list(nodes.values())
 
 
-def identified(calls: ToolCalls, nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def with_hashed_ids(calls: ToolCalls, nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """End each node's id with a hash of its call, so that only the same call has the same id."""
     found = []
     for call, node in zip(_read(calls), nodes, strict=True):

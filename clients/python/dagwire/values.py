@@ -7,17 +7,17 @@ from dagwire.fields import read_json
 from dagwire.v1 import engine_pb2 as pb
 
 
-async def value_of(connection: Connection, run_id: str, holder: Any, name: str = "output") -> Any:
+async def value_of(connection: Connection, run_id: str, message: Any, name: str = "output") -> Any:
     """The value that a message holds as `NAME_json`, or names as `stored_NAME`."""
-    stored = await stored_text(connection, run_id, holder, f"stored_{name}")
-    return read_json(stored or getattr(holder, f"{name}_json"))
+    stored = await stored_text(connection, run_id, message, f"stored_{name}")
+    return read_json(stored or getattr(message, f"{name}_json"))
 
 
-async def stored_text(connection: Connection, run_id: str, holder: Any, field: str) -> bytes:
+async def stored_text(connection: Connection, run_id: str, message: Any, field: str) -> bytes:
     """Empty if the field is not set."""
-    if not holder.HasField(field):
+    if not message.HasField(field):
         return b""
-    return await read_output(connection, run_id, value_id=getattr(holder, field).value_id)
+    return await read_output(connection, run_id, value_id=getattr(message, field).value_id)
 
 
 async def read_output(

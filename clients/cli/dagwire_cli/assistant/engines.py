@@ -11,7 +11,7 @@ from pathlib import Path
 import dagwire
 from dagwire_cli.assistant.outputs import LastOutput
 from dagwire_cli.engine import EngineOptions, Target
-from dagwire_cli.scratch import ScratchStore
+from dagwire_cli.temporary_store import TemporaryStore
 from dagwire_server.nodes.policy import Policy
 
 _GRACE_SECONDS = 1
@@ -58,11 +58,11 @@ async def embedded(
         if store
         else "Runs are cancelled and forgotten when this session ends."
     )
-    with ScratchStore() as scratch:
+    with TemporaryStore() as temporary:
         config = options.config(
-            store or scratch.path,
+            store or temporary.path,
             policy,
-            listen=f"unix:{scratch.path.with_name('socket')}",
+            listen=f"unix:{temporary.path.with_name('socket')}",
             token=os.environ.get("DAGWIRE_TOKEN", "").strip(),
             grace_seconds=_GRACE_SECONDS,
         )

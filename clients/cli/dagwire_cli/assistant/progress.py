@@ -6,8 +6,8 @@ from contextlib import aclosing
 from typing import TypeAlias
 
 import dagwire
-from dagwire_cli.assistant.cutting import cut
-from dagwire_cli.racing import first_of
+from dagwire_cli.assistant.truncation import cut
+from dagwire_cli.first_of import first_of
 
 Notify: TypeAlias = Callable[[float, float, str], Awaitable[None]]
 """Takes the progress, the total and a message."""
@@ -26,14 +26,14 @@ async def wait(
     seconds: float,
     notify: Notify | None,
 ) -> None:
-    contenders = [until, asyncio.sleep(seconds)]
+    awaitables = [until, asyncio.sleep(seconds)]
     if notify:
-        tally = _Tally()
-        contenders += [tally.count(client, run_id), tally.tell(notify)]
-    await first_of(*contenders)
+        counter = _ProgressCounter()
+        awaitables += [counter.count(client, run_id), counter.report(notify)]
+    await first_of(*awaitables)
 
 
-class _Tally:
+class _ProgressCounter:
     def __init__(self) -> None:
         self._declared = 0
         self._added: set[str] = set()
@@ -47,7 +47,7 @@ class _Tally:
             async for event in events:
                 self._apply(event)
 
-    async def tell(self, notify: Notify) -> None:
+    async def report(self, notify: Notify) -> None:
         told, notices = -1.0, 0
         while await self._changed.wait():
             self._changed.clear()

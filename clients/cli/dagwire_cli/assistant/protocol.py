@@ -13,9 +13,9 @@ from mcp.server.stdio import stdio_server
 
 import dagwire
 from dagwire_cli.assistant import guide, reports
-from dagwire_cli.assistant.cutting import to_text
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.tools import LONGEST_WAIT_SECONDS, TOOLS, Tool
+from dagwire_cli.assistant.truncation import to_text
 
 _CALL_SECONDS = LONGEST_WAIT_SECONDS + 10
 """Many hosts give up on a call after a minute, and their model then learns nothing."""

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 from msgspec import structs
 
 from dagwire import Fault, Node, NotFoundError, RunDetails
-from dagwire_cli.assistant.cutting import cut, fair_share, size
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.outputs import output_of, with_outputs
+from dagwire_cli.assistant.truncation import cut, fair_share, size
 from dagwire_cli.views.approvals import how_to_go_on
 
 Report: TypeAlias = dict[str, Any]
@@ -44,7 +44,7 @@ async def summary(engine: Engine, run_id: str, nodes: Sequence[Node] | None = No
     if nodes is None:
         ended_well = run.status == "completed"
         nodes = [n for n in run.nodes.values() if not (ended_well and n.status == "completed")]
-    chosen = _most_telling(nodes, run.failed_node)
+    chosen = _most_relevant(nodes, run.failed_node)
     report = await with_nodes(engine, run, [node for node in nodes if node.id in chosen])
     if left_out := len(nodes) - len(chosen):
         report["nodes_cut"] = f"{left_out:,} more; get_run lists them"
@@ -68,7 +68,7 @@ async def with_nodes(
         "nodes": {node.id: _node(engine, node, output_room, why_room) for node in nodes},
     }
     report |= {name: value for name, value in details.items() if value}
-    return report if run.ended_at else report | await _way_forward(engine, run)
+    return report if run.ended_at else report | await _next_step(engine, run)
 
 
 async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:
@@ -79,7 +79,7 @@ async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:
         raise NotFoundError(f"the node has no output, and is {node.status}: {why}", "NO_OUTPUT")
 
 
-def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
+def _most_relevant(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
     """A few children stand for their like, so that one fan-out cannot hide all else."""
 
     def rank(node: Node) -> tuple[bool, int, float]:
@@ -88,13 +88,13 @@ def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
         return node.id != failed_node, _URGENCY.index(node.status), age
 
     alike: Counter[tuple[str, str]] = Counter()
-    telling = []
+    relevant = []
     for node in sorted(nodes, key=rank):
         parent = node.id.rpartition("/")[0]
         alike[parent, node.status] += 1
         if not parent or alike[parent, node.status] <= _LIKE_CHILDREN_SHOWN:
-            telling.append(node.id)
-    return set(telling[:NODES_SHOWN])
+            relevant.append(node.id)
+    return set(relevant[:NODES_SHOWN])
 
 
 def _node(engine: Engine, node: Node, output_room: int, why_room: int) -> Report:
@@ -118,7 +118,7 @@ def _output(value: Any, room: int) -> Report:
     return {"output": shown, "output_cut": f"read_output has all {size(value):,} characters"}
 
 
-async def _way_forward(engine: Engine, run: RunDetails) -> Report:
+async def _next_step(engine: Engine, run: RunDetails) -> Report:
     requests = [request async for request in engine.client.approvals(run.id)]
     if not requests and run.status == "running":
         return {"next": "Call wait_for_run."}

@@ -12,10 +12,10 @@ from msgspec import Meta, Struct, field, structs
 import dagwire
 from dagwire.encoding import new_request_id
 from dagwire_cli.assistant import guide, progress, reports
-from dagwire_cli.assistant.cutting import cut, to_text
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.progress import Notify
 from dagwire_cli.assistant.reports import Report
+from dagwire_cli.assistant.truncation import cut, to_text
 from dagwire_cli.views.text import first_line
 
 LONGEST_WAIT_SECONDS = 45

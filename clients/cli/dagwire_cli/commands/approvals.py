@@ -7,9 +7,9 @@ import typer
 
 import dagwire
 from dagwire_cli import terminal
-from dagwire_cli.conducting import Conductor
 from dagwire_cli.engine import Target
 from dagwire_cli.exits import ExitCode, UsageError
+from dagwire_cli.follower import RunFollower
 from dagwire_cli.options import Count, Json, RunId, first, parse_json
 from dagwire_cli.views import approvals
 
@@ -38,7 +38,7 @@ class Answer:
         str, typer.Option(metavar="ID", help="Answer this request, and never a later one.")
     ] = ""
 
-    async def give(self, conductor: Conductor, *, approved: bool) -> ExitCode:
+    async def give(self, follower: RunFollower, *, approved: bool) -> ExitCode:
         data = None if self.data is None else parse_json("--data", self.data)
 
         async def respond(client: "dagwire.AsyncClient") -> str:
@@ -55,17 +55,17 @@ class Answer:
                 approval_id=approval_id,
             )
 
-        return await conductor.act(self.run_id, respond)
+        return await follower.act(self.run_id, respond)
 
 
-async def approve(*, answer: Answer, conductor: Conductor) -> ExitCode:
+async def approve(*, answer: Answer, follower: RunFollower) -> ExitCode:
     """Approve what a run asks."""
-    return await answer.give(conductor, approved=True)
+    return await answer.give(follower, approved=True)
 
 
-async def reject(*, answer: Answer, conductor: Conductor) -> ExitCode:
+async def reject(*, answer: Answer, follower: RunFollower) -> ExitCode:
     """Reject what a run asks."""
-    return await answer.give(conductor, approved=False)
+    return await answer.give(follower, approved=False)
 
 
 async def list_approvals(

@@ -8,7 +8,7 @@ from dagwire_cli import terminal
 from dagwire_cli.engine import EngineOptions, Remote, Target, listed, personal_policy
 from dagwire_cli.exits import UsageError
 from dagwire_cli.options import Json, Plugins
-from dagwire_cli.scratch import ScratchStore
+from dagwire_cli.temporary_store import TemporaryStore
 from dagwire_cli.views import node_types
 from dagwire_server.base.limits import Limits
 
@@ -26,8 +26,8 @@ async def types(
 
     With no server named, these are the types of an embedded engine.
     """
-    with ScratchStore() as scratch:
-        target = Target(remote=remote, store=scratch.path, options=options)
+    with TemporaryStore() as temporary:
+        target = Target(remote=remote, store=temporary.path, options=options)
         async with target.connect() as client:
             known = {node_type.name: node_type for node_type in await client.types()}
     if name is not None and name not in known:

@@ -7,9 +7,9 @@ import typer
 import dagwire
 from dagwire import Extension
 from dagwire_cli import terminal
-from dagwire_cli.conducting import Conductor
 from dagwire_cli.engine import Target
 from dagwire_cli.exits import ExitCode, UsageError, faults_as_json
+from dagwire_cli.follower import RunFollower
 from dagwire_cli.interrupts import Interrupts
 from dagwire_cli.options import Json, OptionalGraphFile, RunId, read_file
 from dagwire_cli.views import approvals, reports
@@ -50,14 +50,14 @@ async def extend(
         return (await add(client, wait=False)).status
 
     if close or no_wait:
-        return await Conductor(watch=not no_wait, json=json, target=target).act(run_id, hand_over)
+        return await RunFollower(watch=not no_wait, json=json, target=target).act(run_id, hand_over)
 
     embedded = target.is_embedded
     async with (
         target.connect() as client,
         Interrupts(client, owns_run=embedded, owns_engine=embedded) as interrupts,
     ):
-        interrupts.aim_at(run_id)
+        interrupts.set_run(run_id)
         added = await add(client, wait=True)
         if embedded:  # Earlier nodes that are still running would end with this process.
             await client.wait(run_id)
@@ -83,5 +83,5 @@ def _report(run_id: str, added: Extension, json: bool) -> None:
         by_id = {node.id: node.to_dict() for node in nodes}
         terminal.write_json({"run_id": run_id, "status": added.status, "nodes": by_id})
     else:
-        terminal.write_errors(reports.shortfall(list(nodes)))
+        terminal.write_errors(reports.incomplete_nodes(list(nodes)))
         terminal.write_json({node.id: node.output for node in nodes if node.status == "completed"})

@@ -9,8 +9,8 @@ from dagwire_cli import terminal
 from dagwire_cli.engine import EngineOptions, Remote, StoreFlag, Target
 from dagwire_cli.exits import UsageError, faults_as_json
 from dagwire_cli.options import Json, Plan, RequestId
-from dagwire_cli.scratch import ScratchStore
-from dagwire_cli.views import drawings
+from dagwire_cli.temporary_store import TemporaryStore
+from dagwire_cli.views import diagrams
 
 
 async def validate(
@@ -29,8 +29,8 @@ async def validate(
     if mermaid and json:
         raise UsageError("--mermaid and --json exclude each other")
     source = plan.read()
-    with ScratchStore() as scratch:
-        async with Target.of_plan(plan, remote, store, options, scratch).connect() as client:
+    with TemporaryStore() as temporary:
+        async with Target.of_plan(plan, remote, store, options, temporary).connect() as client:
             validation = await client.validate(**source)
     with faults_as_json(json):
         if not validation.valid:
@@ -38,7 +38,7 @@ async def validate(
     if json:
         terminal.write_json(validation)
     else:
-        terminal.write_lines((drawings.mermaid if mermaid else drawings.outline)(validation.layers))
+        terminal.write_lines((diagrams.mermaid if mermaid else diagrams.outline)(validation.layers))
 
 
 async def submit(

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from dagwire_cli.conducting import Conductor
 from dagwire_cli.engine import EngineOptions, Remote, Target
 from dagwire_cli.exits import ExitCode, UsageError
+from dagwire_cli.follower import RunFollower
 from dagwire_cli.options import Json, Plan, RequestId, parse_by_node, setting
-from dagwire_cli.scratch import ScratchStore
+from dagwire_cli.temporary_store import TemporaryStore
 
 
 async def run(
@@ -44,9 +44,9 @@ async def run(
     source = plan.read()
     if dry_run:
         source["dry_run"] = parse_by_node("--output", output or [])
-    with ScratchStore() as scratch:
-        target = Target.of_plan(plan, remote, store, options, scratch)
-        conductor = Conductor(watch=True, json=json, target=target)
-        return await conductor.start(
-            lambda client: client.submit(**source, request_id=request_id), scratch
+    with TemporaryStore() as temporary:
+        target = Target.of_plan(plan, remote, store, options, temporary)
+        follower = RunFollower(watch=True, json=json, target=target)
+        return await follower.start(
+            lambda client: client.submit(**source, request_id=request_id), temporary
         )

@@ -8,7 +8,7 @@ from dagwire_cli import terminal
 from dagwire_cli.engine import Remote
 from dagwire_cli.exits import faults_as_json
 from dagwire_cli.options import Input, Json, parse_input
-from dagwire_cli.views import saved
+from dagwire_cli.views import templates as tables
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
 
@@ -36,7 +36,7 @@ async def save(
     if json:
         terminal.write_json(schedule)
     else:
-        terminal.write_lines(saved.schedules([schedule]))
+        terminal.write_lines(tables.schedules([schedule]))
 
 
 async def list_schedules(*, json: Json = False, remote: Remote) -> None:
@@ -46,7 +46,7 @@ async def list_schedules(*, json: Json = False, remote: Remote) -> None:
     if json:
         terminal.write_json(schedules)
     else:
-        terminal.write_lines(saved.schedules(schedules))
+        terminal.write_lines(tables.schedules(schedules))
 
 
 async def delete(*, name: Name, remote: Remote) -> None:

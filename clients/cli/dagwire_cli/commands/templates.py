@@ -8,7 +8,7 @@ from dagwire_cli import terminal
 from dagwire_cli.engine import Target
 from dagwire_cli.exits import faults_as_json
 from dagwire_cli.options import GraphFile, Json, read_file
-from dagwire_cli.views import saved
+from dagwire_cli.views import templates as tables
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The template's name.")]
 Reference = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="The template.")]
@@ -50,7 +50,7 @@ async def list_templates(
     if json:
         terminal.write_json(templates)
     else:
-        terminal.write_lines(saved.templates(templates))
+        terminal.write_lines(tables.templates(templates))
 
 
 async def delete(*, reference: Reference, target: Target) -> None:

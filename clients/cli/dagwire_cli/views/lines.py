@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from dagwire import Event
-from dagwire_cli.views.text import counted, duration, spent, verdict, why
+from dagwire_cli.views.text import answer_text, counted, duration, spent, why
 
 _LONGEST_HELD_CHARS = 64 * 1024
 _NODES_NAMED = 5
@@ -81,11 +81,11 @@ def _sentence(event: Event) -> str:
         case "human_approval_request":
             verb, detail = "asks", event.prompt
         case "human_approval_response":
-            verb = verdict(event)
+            verb = answer_text(event)
         case "workflow_paused" if not event.requested:
             verb = "waiting"
         case "graph_extended":
-            verb, detail = _growth(event)
+            verb, detail = _added_nodes(event)
         case "node_usage" if event.usage:
             detail = spent(event.usage)
         case "node_reset" if event.drops_children:
@@ -95,7 +95,7 @@ def _sentence(event: Event) -> str:
     return f"{verb}: {detail}" if detail else verb
 
 
-def _growth(event: Event) -> tuple[str, str]:
+def _added_nodes(event: Event) -> tuple[str, str]:
     nodes = event.raw.graph_extended.nodes
     if event.closes and not nodes:
         return "closed", ""

@@ -1,4 +1,4 @@
-"""The live view: a board, redrawn in place to fit the terminal."""
+"""The live view: a run, redrawn in place to fit the terminal."""
 
 import asyncio
 import time
@@ -12,15 +12,15 @@ from rich.live import Live
 from rich.text import Text
 
 from dagwire_cli.terminal import plain
-from dagwire_cli.views.board import STATUSES, Board, Row
 from dagwire_cli.views.text import duration, spent
 from dagwire_cli.views.tree import SETTLED
+from dagwire_cli.views.view_model import STATUSES, Row, RunViewModel
 
 _FRAME_SECONDS = 0.1
 _BAR_CELLS = 12
 _SHORTEST_NAME = 6
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_LOOKS = {
+_STYLES = {
     "pending": ("·", "dim"),
     "running": ("", "cyan"),
     "stopping": ("", "yellow"),
@@ -35,10 +35,10 @@ _LOOKS = {
 
 
 class LiveView:
-    """Draws a board until the block ends, and leaves its last state on the screen."""
+    """Draws a run until the block ends, and leaves its last state on the screen."""
 
-    def __init__(self, board: Board, screen: TextIO) -> None:
-        self._board = board
+    def __init__(self, model: RunViewModel, screen: TextIO) -> None:
+        self._model = model
         self._console = Console(file=screen, markup=False, highlight=False, emoji=False)
 
     async def __aenter__(self) -> Self:
@@ -50,7 +50,7 @@ class LiveView:
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        """Make way for other text. The board comes back below it."""
+        """Make way for other text. The view comes back below it."""
         self._stop(erase=True)
         try:
             yield
@@ -61,8 +61,8 @@ class LiveView:
         console = self._console
         self._live = Live(
             console=console,
-            auto_refresh=False,  # Its thread would read the board while the loop changes it.
-            get_renderable=lambda: _frame(self._board, console.width, console.height),
+            auto_refresh=False,  # Its thread would read the model while the loop changes it.
+            get_renderable=lambda: _frame(self._model, console.width, console.height),
         )
         self._live.start()
         self._drawing = asyncio.create_task(self._redraw())
@@ -78,10 +78,10 @@ class LiveView:
             await asyncio.sleep(_FRAME_SECONDS)
 
 
-def _frame(board: Board, width: int, height: int) -> Text:
-    usage = [Text(f"  {spent(board.usage)}", "dim")] if board.usage else []
+def _frame(model: RunViewModel, width: int, height: int) -> Text:
+    usage = [Text(f"  {spent(model.usage)}", "dim")] if model.usage else []
     # Besides the rows: the heading, the footer, the usage, and the line that the cursor ends on.
-    rows = board.most_telling(max(1, height - 3 - len(usage)))
+    rows = model.most_relevant(max(1, height - 3 - len(usage)))
     name_cells = min(
         max((_indent(row, width) + cell_len(plain(row.name)) for row in rows), default=0),
         max(8, width // 3),
@@ -89,8 +89,8 @@ def _frame(board: Board, width: int, height: int) -> Text:
     type_cells = min(
         max((cell_len(plain(row.type)) for row in rows), default=0), max(4, width // 6)
     )
-    lines = [_heading(board, width), *(_line(row, name_cells, type_cells, width) for row in rows)]
-    lines += [_footer(board, hidden=len(board.rows) - len(rows)), *usage]
+    lines = [_heading(model, width), *(_line(row, name_cells, type_cells, width) for row in rows)]
+    lines += [_footer(model, hidden=len(model.rows) - len(rows)), *usage]
     for line in lines:
         line.expand_tabs(4)
         line.rstrip()
@@ -99,22 +99,22 @@ def _frame(board: Board, width: int, height: int) -> Text:
     return Text("\n", no_wrap=True).join(lines)
 
 
-def _heading(board: Board, width: int) -> Text:
-    settled = sum(len(board.by_status[status]) for status in SETTLED)
-    style = _LOOKS[board.status][1]
-    title = plain(board.title)
+def _heading(model: RunViewModel, width: int) -> Text:
+    settled = sum(len(model.by_status[status]) for status in SETTLED)
+    style = _STYLES[model.status][1]
+    title = plain(model.title)
     return Text.assemble(
-        _mark(board.status),
+        _mark(model.status),
         _cell(title, min(cell_len(title), width // 2), "bold"),
-        (f"  {board.status}  ", style),
-        *_bar(settled / (len(board.rows) or 1), style),
-        f" {settled:,}/{len(board.rows):,}",
-        (f"  {duration(board.started_at, board.ended_at):>6}  {board.run_id}", "dim"),
+        (f"  {model.status}  ", style),
+        *_bar(settled / (len(model.rows) or 1), style),
+        f" {settled:,}/{len(model.rows):,}",
+        (f"  {duration(model.started_at, model.ended_at):>6}  {model.run_id}", "dim"),
     )
 
 
 def _line(row: Row, name_cells: int, type_cells: int, width: int) -> Text:
-    style = _LOOKS[row.status][1]
+    style = _STYLES[row.status][1]
     indent = _indent(row, name_cells)
     line = Text.assemble(
         " " * (2 + indent),
@@ -151,19 +151,19 @@ def _end(text: str, cells: int) -> str:
     return f"…{set_cell_size(text[::-1], max(0, cells - 1))[::-1]}"
 
 
-def _footer(board: Board, hidden: int) -> Text:
-    if board.status == "stopping":
-        if board.draining:
+def _footer(model: RunViewModel, hidden: int) -> Text:
+    if model.status == "stopping":
+        if model.draining:
             return Text("  Nothing more starts; waiting for the nodes that are running.", "yellow")
         return Text("  Waiting for `finally` nodes; Ctrl-C again cancels them too.", "yellow")
-    counts = ((len(board.by_status[status]), status) for status in STATUSES)
-    tally = ", ".join(f"{count:,} {status}" for count, status in counts if count)
+    counts = ((len(model.by_status[status]), status) for status in STATUSES)
+    summary = ", ".join(f"{count:,} {status}" for count, status in counts if count)
     unseen = f" ({hidden:,} not shown)" if hidden else ""
-    return Text(f"  {tally or 'no nodes'}{unseen}", "dim")
+    return Text(f"  {summary or 'no nodes'}{unseen}", "dim")
 
 
 def _mark(status: str) -> tuple[str, str]:
-    mark, style = _LOOKS[status]
+    mark, style = _STYLES[status]
     return f"{mark or _SPINNER[int(time.monotonic() / _FRAME_SECONDS) % len(_SPINNER)]} ", style
 
 

@@ -9,7 +9,7 @@ from dagwire_cli.views.text import first_line, indented, table
 
 
 def overview(types: Iterable[NodeType]) -> Iterator[str]:
-    rows = [(each.name, _standing(each) + first_line(each.description)) for each in types]
+    rows = [(each.name, _status_cells(each) + first_line(each.description)) for each in types]
     return table([("TYPE", "DESCRIPTION"), *rows])
 
 
@@ -30,7 +30,7 @@ def summary(schema: Any, required: bool) -> str:
     return f"{_kind(schema)} {_notes(schema, required)}".strip()
 
 
-def _standing(node_type: NodeType) -> str:
+def _status_cells(node_type: NodeType) -> str:
     if node_type.disabled_reason:
         return "(disabled) "
     return "(on workers) " if node_type.remote else ""

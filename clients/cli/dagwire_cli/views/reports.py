@@ -14,7 +14,7 @@ from dagwire_cli.views.text import (
     table,
     why,
 )
-from dagwire_cli.views.tree import Branch, branches, tally
+from dagwire_cli.views.tree import Branch, branches, status_counts
 
 _MASKED = "a secret in it is shown as ***"
 _FAILURES_SHOWN = 10
@@ -57,7 +57,7 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
         "error": first_line(why(run.error)),
         "started": local_time(run.started_at),
         "time": duration(run.started_at, run.ended_at),
-        "nodes": tally(run.nodes.values()),
+        "nodes": status_counts(run.nodes.values()),
         "usage": spent(run.usage),
         "output": _MASKED * run.masked,
     }
@@ -67,7 +67,7 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
     def cells(branch: Branch) -> tuple[str, ...]:
         node = branch.node
         return (
-            *_standing(branch),
+            *_status_cells(branch),
             str(node.attempts),
             duration(node.started_at, node.ended_at),
             *(_usage_cells(node.usage) if run.usage else ()),
@@ -81,29 +81,29 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
 
 def path(run: RunDetails) -> Iterator[str]:
     """The way that a dry run took."""
-    yield f"the path of this dry run: {tally(run.nodes.values())}"
+    yield f"the path of this dry run: {status_counts(run.nodes.values())}"
     rows = (
-        row if isinstance(row, str) else (*_standing(row), first_line(_cause(row.node)))
+        row if isinstance(row, str) else (*_status_cells(row), first_line(_cause(row.node)))
         for row in branches(run.nodes.values())
     )
     yield from (f"  {line}" for line in table(rows))
 
 
-def account(run: RunDetails) -> Iterator[str]:
+def failure_report(run: RunDetails) -> Iterator[str]:
     """What went wrong in a run that did not complete, beginning with the node that failed it."""
     failed = [node for node in run.nodes.values() if node.status == "failed"]
     failed.sort(key=lambda node: node.id != run.failed_node)
-    yield f"run {run.id} {run.status}: {tally(run.nodes.values())}"
+    yield f"run {run.id} {run.status}: {status_counts(run.nodes.values())}"
     if run.error and not (failed and failed[0].id == run.failed_node):
         yield from indented(why(run.error))
     yield from _failures(failed)
 
 
-def shortfall(nodes: Sequence[Node]) -> Iterator[str]:
+def incomplete_nodes(nodes: Sequence[Node]) -> Iterator[str]:
     """Why some of these nodes have no output; nothing if all have completed."""
     if all(node.status == "completed" for node in nodes):
         return
-    yield f"added {counted(len(nodes), 'node')}: {tally(nodes)}"
+    yield f"added {counted(len(nodes), 'node')}: {status_counts(nodes)}"
     yield from _failures([node for node in nodes if node.status == "failed"])
     left_out = [node for node in nodes if node.status in ("skipped", "cancelled")]
     for node in left_out[:_FAILURES_SHOWN]:
@@ -128,7 +128,7 @@ def _failure(node: Node) -> Iterator[str]:
         yield from indented(stdout.rstrip()[-_STDOUT_CHARS:], "    | ")[-_STDOUT_LINES:]
 
 
-def _standing(branch: Branch) -> tuple[str, str, str]:
+def _status_cells(branch: Branch) -> tuple[str, str, str]:
     indent, node, progress = branch
     return f"{indent}{node.id}", node.type, f"{node.status} {progress}".rstrip()
 

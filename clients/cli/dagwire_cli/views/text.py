@@ -57,7 +57,7 @@ def why(error: Failure | None) -> str:
     return error.message if error.reason in ("FAILED", "CANCELLED") else str(error)
 
 
-def verdict(answer: Event) -> str:
+def answer_text(answer: Event) -> str:
     who = "automatically" if answer.automatic else f"by {answer.responder}"
     comment = f": {answer.comment}" if answer.comment else ""
     return f"{'approved' if answer.approved else 'rejected'} {who}{comment}"

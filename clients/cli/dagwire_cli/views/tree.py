@@ -21,31 +21,31 @@ class Branch(NamedTuple):
 
 def branches(nodes: Iterable[Node]) -> Iterator[Branch | str]:
     """Depth first. A string is a line that stands for the children that are left out."""
-    families: dict[str, list[Node]] = defaultdict(list)
+    children_by_parent: dict[str, list[Node]] = defaultdict(list)
     for node in nodes:
-        families[node.id.rpartition("/")[0]].append(node)
-    roots = families.pop("", [])
-    in_full = sum(map(len, families.values())) <= _CHILDREN_IN_FULL
+        children_by_parent[node.id.rpartition("/")[0]].append(node)
+    roots = children_by_parent.pop("", [])
+    in_full = sum(map(len, children_by_parent.values())) <= _CHILDREN_IN_FULL
 
     def walk(siblings: Sequence[Node], indent: str) -> Iterator[Branch | str]:
         for node in siblings:
-            children = families.get(node.id, [])
+            children = children_by_parent.get(node.id, [])
             settled = sum(child.status in SETTLED for child in children)
             yield Branch(indent, node, f"{settled:,}/{len(children):,}" if children else "")
-            shown, hidden = (children, []) if in_full else _most_telling(children)
+            shown, hidden = (children, []) if in_full else _most_relevant(children)
             yield from walk(shown, f"{indent}  ")
             if hidden:
-                yield f"{indent}  and {len(hidden):,} more: {tally(hidden)}"
+                yield f"{indent}  and {len(hidden):,} more: {status_counts(hidden)}"
 
     return walk(roots, "")
 
 
-def tally(nodes: Iterable[Node]) -> str:
+def status_counts(nodes: Iterable[Node]) -> str:
     counts = Counter(node.status for node in nodes)
     return ", ".join(f"{count:,} {status}" for status, count in counts.items())
 
 
-def _most_telling(children: list[Node]) -> tuple[list[Node], list[Node]]:
+def _most_relevant(children: list[Node]) -> tuple[list[Node], list[Node]]:
     """Those to show and the rest, both in order. Failures and work under way go first."""
     ranked = sorted(children, key=lambda child: _URGENCY.get(child.status, len(_URGENCY)))
     chosen = {child.id for child in ranked[:_CHILDREN_PER_PARENT]}

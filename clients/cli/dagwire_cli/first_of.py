@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable
 
 
-async def first_of(*contenders: Awaitable[object]) -> None:
+async def first_of(*awaitables: Awaitable[object]) -> None:
     """The others are cancelled. Unlike a TaskGroup, this raises an error as it is."""
-    tasks = [asyncio.ensure_future(contender) for contender in contenders]
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

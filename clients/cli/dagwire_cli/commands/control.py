@@ -6,9 +6,9 @@ import typer
 
 import dagwire
 from dagwire_cli import terminal
-from dagwire_cli.conducting import Conductor, write_status
 from dagwire_cli.engine import Target
 from dagwire_cli.exits import ExitCode
+from dagwire_cli.follower import RunFollower, write_status
 from dagwire_cli.options import Input, Json, RequestId, RunId, parse_by_node, parse_input
 
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; it goes into the events.")]
@@ -46,15 +46,15 @@ async def pause(*, run_id: RunId, reason: Reason = "", json: Json = False, targe
         write_status(run_id, await client.pause(run_id, reason), json)
 
 
-async def resume(*, run_id: RunId, conductor: Conductor) -> ExitCode:
+async def resume(*, run_id: RunId, follower: RunFollower) -> ExitCode:
     """Let a paused run go on; with --store, any run that has not ended."""
 
     async def act(client: "dagwire.AsyncClient") -> str:
-        if conductor.target.is_embedded:  # Without an engine, it was as good as paused.
+        if follower.target.is_embedded:  # Without an engine, it was as good as paused.
             await client.pause(run_id, "its engine had stopped")
         return await client.resume(run_id)
 
-    return await conductor.act(run_id, act)
+    return await follower.act(run_id, act)
 
 
 async def retry(
@@ -71,12 +71,12 @@ async def retry(
             metavar="PART=NUMBER", help="A new budget: tokens, cost or nodes. Repeatable."
         ),
     ] = None,
-    conductor: Conductor,
+    follower: RunFollower,
 ) -> ExitCode:
     """Run again what failed in a run, and keep what completed."""
     outputs = parse_by_node("--output", output or [])
     limits = parse_by_node("--budget", budget) if budget else None
-    return await conductor.act(run_id, lambda client: client.retry(run_id, from_, outputs, limits))
+    return await follower.act(run_id, lambda client: client.retry(run_id, from_, outputs, limits))
 
 
 async def fork(
@@ -89,11 +89,11 @@ async def fork(
     ] = None,
     input: Input = None,
     request_id: RequestId = None,
-    conductor: Conductor,
+    follower: RunFollower,
 ) -> ExitCode:
     """Start a new run that reuses an earlier one's results."""
     changes = parse_by_node("--params", params or []), parse_input(input)
-    return await conductor.start(lambda client: client.fork(run_id, from_, *changes, request_id))
+    return await follower.start(lambda client: client.fork(run_id, from_, *changes, request_id))
 
 
 async def delete(*, run_id: RunId, json: Json = False, target: Target) -> None:

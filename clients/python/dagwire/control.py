@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from dagwire import decoding, encoding, reading
+from dagwire import decoding, encoding, runs
 from dagwire.connection import Connection, Unary
 from dagwire.encoding import Input
 from dagwire.errors import InvalidRequestError
@@ -125,7 +125,7 @@ async def fork(
         **encoding.input_fields(input),
     )
     response = await connection.change((await connection.engine()).ForkRun, request)
-    return decoding.brief(await reading.details(connection, response.run_id))
+    return decoding.without_details(await runs.details(connection, response.run_id))
 
 
 async def delete(connection: Connection, run_id: str) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from dagwire_cli.assistant.cutting import cut, size, to_text
+from dagwire_cli.assistant.truncation import cut, size, to_text
 
 
 def nested(depth):

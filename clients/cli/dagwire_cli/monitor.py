@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import dagwire
 from dagwire import Event, RunDetails
 from dagwire_cli import keyboard, terminal
+from dagwire_cli.first_of import first_of
 from dagwire_cli.questions import Questions
-from dagwire_cli.racing import first_of
 from dagwire_cli.views.lines import EventLines
 
 if TYPE_CHECKING:
@@ -20,18 +20,20 @@ if TYPE_CHECKING:
 _Show: TypeAlias = Callable[[list[Event]], None]
 
 
-class Follower:
-    """`alone` says that nobody else can reach the engine. A log leaves out events up to `after`."""
+class RunMonitor:
+    """Nobody else can reach an engine that `is_private`. A log starts after `after`."""
 
     def __init__(
-        self, client: "dagwire.AsyncClient", run_id: str, *, after: int, alone: bool
+        self, client: "dagwire.AsyncClient", run_id: str, *, after: int, is_private: bool
     ) -> None:
         self._client = client
         self._run_id = run_id
         self._shown = after
         self._live: LiveView | None = None
         self._screen = asyncio.Lock()
-        self._questions = Questions(client, run_id, alone=alone, screen=self._lend_screen)
+        self._questions = Questions(
+            client, run_id, is_private=is_private, screen=self._yield_screen
+        )
 
     async def follow(self, json: bool) -> RunDetails:
         """Give the run once it has ended, or stands still with nobody here to wait or answer.
@@ -42,12 +44,12 @@ class Follower:
         on_stdout = terminal.claim_stdout().isatty() and not json
         screen = terminal.claim_stdout() if on_stdout else sys.stderr
         if terminal.is_interactive(screen):
-            from dagwire_cli.views.board import Board
             from dagwire_cli.views.live import LiveView
+            from dagwire_cli.views.view_model import RunViewModel
 
-            board, self._shown = Board(await self._client.get(self._run_id)), 0
-            async with LiveView(board, screen) as self._live:
-                return await self._follow(board.apply, nodes=json)
+            model, self._shown = RunViewModel(await self._client.get(self._run_id)), 0
+            async with LiveView(model, screen) as self._live:
+                return await self._follow(model.apply, nodes=json)
         if json:
             return await self._follow(None, nodes=True)
         lines = EventLines(with_run_id=False)
@@ -56,14 +58,18 @@ class Follower:
 
     async def _follow(self, show: _Show | None, *, nodes: bool) -> RunDetails:
         while True:
-            await (first_of(self._attend(), self._show(show)) if show else self._attend())
+            await (
+                first_of(self._prompt_and_wait(), self._show(show))
+                if show
+                else self._prompt_and_wait()
+            )
             run = await self._client.get(self._run_id, nodes=nodes)
             if show and self._shown < run.last_sequence:
                 await self._show(show, until=run.last_sequence)
             if run.status != "running":  # Somebody else may have moved it on just now.
                 return run
 
-    async def _attend(self) -> None:
+    async def _prompt_and_wait(self) -> None:
         if keyboard.is_attended():
             await self._questions.ask_all()
         await self._client.wait(self._run_id)
@@ -78,7 +84,7 @@ class Follower:
                     return
 
     @asynccontextmanager
-    async def _lend_screen(self) -> AsyncIterator[None]:
+    async def _yield_screen(self) -> AsyncIterator[None]:
         """Meanwhile the watch falls behind, which loses nothing and slows no node."""
         async with self._screen:
             with self._live.hidden() if self._live else nullcontext():

@@ -12,10 +12,10 @@ from dagwire import Approval, RunDetails
 from dagwire_cli import terminal
 from dagwire_cli.engine import Target
 from dagwire_cli.exits import ExitCode, faults_as_json
-from dagwire_cli.following import Follower
 from dagwire_cli.interrupts import Interrupts
+from dagwire_cli.monitor import RunMonitor
 from dagwire_cli.options import Json
-from dagwire_cli.scratch import ScratchStore
+from dagwire_cli.temporary_store import TemporaryStore
 from dagwire_cli.views import approvals, reports
 from dagwire_cli.views.text import for_shell, spent
 
@@ -32,7 +32,7 @@ def write_status(run_id: str, status: str, json: bool) -> None:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Conductor:
+class RunFollower:
     """The options of a command that sets a run in motion, and what it does with them."""
 
     watch: Annotated[bool, typer.Option("--watch", help="Follow the run, as `run` does.")] = False
@@ -42,30 +42,30 @@ class Conductor:
     async def start(
         self,
         start: Callable[["dagwire.AsyncClient"], Awaitable[dagwire.Run]],
-        scratch: ScratchStore | None = None,
+        temporary: TemporaryStore | None = None,
     ) -> ExitCode:
-        """Make a new run. One that comes with a `scratch` store needs no earlier store."""
+        """Make a new run. One that comes with a `temporary` store needs no earlier store."""
         async with (
-            self.target.connect(create=scratch is not None) as client,
+            self.target.connect(create=temporary is not None) as client,
             self._interrupts(client, owns_run=self._follows) as interrupts,
         ):
             with faults_as_json(self.json):
                 started = await start(client)
-            if scratch is None or self.target.store != scratch.path:
+            if temporary is None or self.target.store != temporary.path:
                 self.target.save_policy(started.id)
             if not self._follows:
                 write_status(started.id, started.status, self.json)
                 return ExitCode.OK
-            interrupts.aim_at(started.id)
+            interrupts.set_run(started.id)
             run, requests = await self._follow(client, started.id, after=0)
 
         target = self.target
-        if scratch is not None and target.store == scratch.path and not run.ended_at:
+        if temporary is not None and target.store == temporary.path and not run.ended_at:
             # Only now that the engine has stopped can nothing happen that the copy would miss.
-            target = dataclasses.replace(target, store=scratch.keep(run.id))
+            target = dataclasses.replace(target, store=temporary.keep(run.id))
             target.save_policy(run.id)
         return self._report(
-            run, requests, target, stays=not scratch or target.store != scratch.path
+            run, requests, target, stays=not temporary or target.store != temporary.path
         )
 
     async def act(
@@ -91,7 +91,7 @@ class Conductor:
                     raise
                 terminal.write_errors([f"dagwire: {refusal}"])
                 refused = True
-            interrupts.aim_at(run_id)
+            interrupts.set_run(run_id)
             run, requests = await self._follow(client, run_id, after=before.last_sequence)
         code = self._report(run, requests, self.target)
         return ExitCode.FAILED if refused else code
@@ -110,7 +110,9 @@ class Conductor:
         """Give all that `_report` needs: the run where it stopped, and its open requests."""
         embedded = self.target.is_embedded
         try:
-            run = await Follower(client, run_id, after=after, alone=embedded).follow(self.json)
+            run = await RunMonitor(client, run_id, after=after, is_private=embedded).follow(
+                self.json
+            )
         except OSError:  # The pipe or the terminal has closed.
             if embedded:  # The run cannot outlive this process, so let it clean up.
                 with suppress(dagwire.ConflictError):
@@ -142,7 +144,7 @@ def _write_outcome(run: RunDetails) -> None:
     if run.status == "completed":
         terminal.write_json(run.output)
     elif run.ended_at:
-        terminal.write_errors(reports.account(run))
+        terminal.write_errors(reports.failure_report(run))
     if run.ended_at and _DRY_RUN in run.labels:
         terminal.write_errors(reports.path(run))
     if run.usage:

@@ -24,7 +24,7 @@ async def submit(
         wait=wait, request_id=request_id or "", dry_run=encoding.dry_run(dry_run), **plan
     )
     # Validation only misses absent input if it is told that there is none.
-    async with every_fault(connection, {"input_json": "{}", **plan}):
+    async with with_all_faults(connection, {"input_json": "{}", **plan}):
         response = await connection.change((await connection.engine()).SubmitGraph, request)
     return decoding.run(response, await value_of(connection, response.run_id, response))
 
@@ -36,7 +36,7 @@ async def validate(connection: Connection, plan: dict[str, Any]) -> Validation:
 
 
 @asynccontextmanager
-async def every_fault(connection: Connection, plan: dict[str, Any]) -> AsyncIterator[None]:
+async def with_all_faults(connection: Connection, plan: dict[str, Any]) -> AsyncIterator[None]:
     """Fetch the faults of `plan` that a refusal's status had no room for."""
     try:
         yield

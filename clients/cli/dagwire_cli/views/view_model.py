@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import chain, count, islice
 
 from dagwire import Event, NewNode, Node, RunDetails, Usage
-from dagwire_cli.views.text import counted, first_line, verdict
+from dagwire_cli.views.text import answer_text, counted, first_line
 from dagwire_cli.views.tree import SETTLED
 
 _TAIL_CHARS = 1000
@@ -48,7 +48,7 @@ class Row:
     fraction: float | None = None
     note: str = ""
     """Its progress message, its question or its answer, or why it is queued or did not complete."""
-    verdict: str = ""
+    answer_text: str = ""
     """A person's answer, until the event that settles the node makes it the note."""
     tail: str = ""
     """The end of what it has streamed."""
@@ -56,7 +56,7 @@ class Row:
     """Whether that is a model's text, whose lines are long and grow at their end."""
 
     @property
-    def lineage(self) -> Iterator["Row"]:
+    def with_ancestors(self) -> Iterator["Row"]:
         """The row itself and its ancestors."""
         row: Row | None = self
         while row is not None:
@@ -68,7 +68,7 @@ class Row:
         return self.tail.rstrip().replace("\r", "\n").rpartition("\n")[2]
 
 
-class Board:
+class RunViewModel:
     """Takes only the names from `run`; what happened comes from its events, from the first on."""
 
     def __init__(self, run: RunDetails) -> None:
@@ -83,7 +83,7 @@ class Board:
         self.by_status: dict[str, dict[Row, None]] = {status: {} for status in STATUSES}
         """Ordered sets, in order of arrival."""
         self._roots: list[Row] = []
-        self._places = count()
+        self._positions = count()
         for node in run.nodes.values():
             if "/" not in node.id:  # Children come and go, so only events add them.
                 self._add(node, parent=None)
@@ -92,7 +92,7 @@ class Board:
         for event in events:
             self._apply(event)
 
-    def most_telling(self, room: int) -> list[Row]:
+    def most_relevant(self, room: int) -> list[Row]:
         """At most `room` rows in the graph's order, each with its ancestors."""
         chosen = set(self.rows.values()) if len(self.rows) <= room else self._choose(room)
         return sorted(chosen, key=lambda row: row.position)
@@ -117,7 +117,7 @@ class Board:
         for row in chain.from_iterable(islice(rows, share) for rows, share in shares):
             # Once a parent has settled, its own row says all that matters but for failures.
             folded = row.parent and row.parent.status in SETTLED and row.status != "failed"
-            if not folded and len(wider := chosen.union(row.lineage)) <= room:
+            if not folded and len(wider := chosen.union(row.with_ancestors)) <= room:
                 chosen = wider
         return chosen
 
@@ -142,13 +142,13 @@ class Board:
         elif event.kind == "node_progress":
             row.fraction, row.note = event.fraction, first_line(event.message or "")
         elif event.kind == "human_approval_response":
-            row.verdict = first_line(verdict(event))
+            row.answer_text = first_line(answer_text(event))
         elif event.kind == "node_output":
             row.tail = f"{row.tail}{event.text}"[-_TAIL_CHARS:]
             row.is_prose = event.channel == "text"
         elif usage := event.usage:
             self.usage += usage
-            for spender in row.lineage:
+            for spender in row.with_ancestors:
                 spender.usage += usage
 
     def _extend(self, event: Event) -> None:
@@ -160,7 +160,7 @@ class Board:
             self._move(parent, "waiting", event)
 
     def _add(self, node: Node | NewNode, parent: Row | None) -> None:
-        position = (*(parent.position if parent else ()), next(self._places))
+        position = (*(parent.position if parent else ()), next(self._positions))
         # Items that all bear their parent's label are told apart by their index.
         labelled = node.label and not (parent and parent.name == node.label)
         name = node.label if labelled else node.id.rpartition("/")[2]
@@ -180,7 +180,7 @@ class Board:
         if row.parent is not None:
             row.parent.settled_children += (status in SETTLED) - (row.status in SETTLED)
         row.status, row.attempt, row.fraction, row.tail = status, event.attempt, None, ""
-        row.note, row.verdict = row.verdict or _note(event), ""
+        row.note, row.answer_text = row.answer_text or _note(event), ""
         if status == "pending":
             row.attempt, row.started_at, row.ended_at = 0, None, None
         elif event.kind in ("node_started", "human_approval_request", "graph_extended"):

@@ -8,7 +8,7 @@ from dagwire.connection import Connection
 from dagwire.results import Node, Run, RunDetails
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.values import value_of
-from dagwire.watching import event_batches
+from dagwire.watch import event_batches
 
 
 async def details(
@@ -52,7 +52,7 @@ async def nodes_of(
     }
 
 
-async def standstill(connection: Connection, run_id: str) -> Run:
+async def wait_while_running(connection: Connection, run_id: str) -> Run:
     """The run once it is no longer running.
 
     Events only say when to look again: after a resume or a retry, an earlier one is out of date.
@@ -63,4 +63,4 @@ async def standstill(connection: Connection, run_id: str) -> Run:
         )
         async with aclosing(event_batches(connection, request)) as pauses:
             await anext(pauses, None)
-    return decoding.brief(run)
+    return decoding.without_details(run)

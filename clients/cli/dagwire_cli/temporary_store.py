@@ -9,7 +9,7 @@ from dagwire.local import data_folder
 from dagwire_server.base.errors import StartupError
 
 
-class ScratchStore:
+class TemporaryStore:
     """A store that is deleted as the block ends, unless it is kept."""
 
     def __enter__(self) -> Self:

@@ -6,17 +6,17 @@ from contextlib import aclosing
 from itertools import dropwhile, islice
 from typing import Any
 
-from dagwire import decoding, encoding, reading, tools
+from dagwire import decoding, encoding, runs, tools
 from dagwire.connection import Connection
 from dagwire.errors import Fault, InvalidGraphError
 from dagwire.results import Extension, Failure, Node
 from dagwire.to_json import encode
 from dagwire.v1 import engine_pb2 as pb
-from dagwire.watching import event_batches
+from dagwire.watch import event_batches
 
 _IN_NODE = re.compile(r"nodes\[(\d+)\]\.(id|params)\b")
 _SETTLED = ("completed", "failed", "skipped", "cancelled")
-_WORTH_A_LOOK = [*(f"node_{status}" for status in _SETTLED), "workflow_paused"]
+_WAKING_KINDS = [*(f"node_{status}" for status in _SETTLED), "workflow_paused"]
 
 
 async def extend(
@@ -41,11 +41,11 @@ async def extend(
     if 0 < len(states) < count:
         # They were added at once, so the rest follow the last one that had room.
         last = states[-1].id
-        listed = (state for page in await reading.pages(connection, run_id) for state in page.nodes)
+        listed = (state for page in await runs.pages(connection, run_id) for state in page.nodes)
         states += islice(
             dropwhile(lambda state: state.id != last, listed), 1, count - len(states) + 1
         )
-    nodes = await reading.nodes_of(connection, run_id, states, outputs=outputs)
+    nodes = await runs.nodes_of(connection, run_id, states, outputs=outputs)
     return Extension(decoding.RUN_STATUSES[response.status], nodes, count)
 
 
@@ -58,7 +58,7 @@ async def call_tools(
 ) -> list[dict[str, Any]]:
     """The server takes all nodes or none, so those that it refuses are mended, and all resent."""
     calls = list(calls or ())
-    nodes = tools.identified(calls, tools.tool_nodes(calls, types, prefix=prefix))
+    nodes = tools.with_hashed_ids(calls, tools.tool_nodes(calls, types, prefix=prefix))
     ids = [node["id"] for node in nodes]
     results: dict[str, Node] = {}
     while nodes:
@@ -68,43 +68,43 @@ async def call_tools(
             results = (await extend(connection, run_id, nodes, request_id=request_id)).nodes
             break
         except InvalidGraphError as error:
-            if (mended := _mend(nodes, error.faults)) == nodes:
+            if (repaired := _repair(nodes, error.faults)) == nodes:
                 raise
-            nodes = mended
+            nodes = repaired
     if earlier := set(ids) - results.keys():
         results |= await _settled(connection, run_id, earlier)
     return tools.tool_messages(calls, {node_id: results[node_id] for node_id in ids})
 
 
-def _mend(nodes: list[dict[str, Any]], faults: list[Fault]) -> list[dict[str, Any]]:
+def _repair(nodes: list[dict[str, Any]], faults: list[Fault]) -> list[dict[str, Any]]:
     """Leave out the calls that the run has already, and answer those with wrong arguments."""
-    mended = dict(enumerate(nodes))
-    objections: dict[int, list[Fault]] = {}
+    repaired = dict(enumerate(nodes))
+    param_faults: dict[int, list[Fault]] = {}
     for fault in faults:
         if not (place := _IN_NODE.match(fault.field)):
             continue
         at = int(place[1])
         if fault.reason == "DUPLICATE_ID":
-            mended.pop(at, None)
+            repaired.pop(at, None)
         elif place[2] == "params":
-            objections.setdefault(at, []).append(fault)
-    for at in objections.keys() & mended.keys():
-        message = "; ".join(f"{fault.message} ({fault.hint})" for fault in objections[at])
-        mended[at] = tools.refusal(nodes[at]["id"], Failure(objections[at][0].reason, message))
-    return list(mended.values())
+            param_faults.setdefault(at, []).append(fault)
+    for at in param_faults.keys() & repaired.keys():
+        message = "; ".join(f"{fault.message} ({fault.hint})" for fault in param_faults[at])
+        repaired[at] = tools.refusal(nodes[at]["id"], Failure(param_faults[at][0].reason, message))
+    return list(repaired.values())
 
 
 async def _settled(connection: Connection, run_id: str, ids: set[str]) -> dict[str, Node]:
     """These nodes once they have settled, or the run stands still."""
     while True:
-        pages = await reading.pages(connection, run_id)
+        pages = await runs.pages(connection, run_id)
         states = [state for page in pages for state in page.nodes if state.id in ids]
         run = decoding.run_details(pages[0], output=None, graph=None, nodes={})
-        nodes = await reading.nodes_of(connection, run_id, states)
+        nodes = await runs.nodes_of(connection, run_id, states)
         if run.status != "running" or all(node.status in _SETTLED for node in nodes.values()):
             return nodes
         request = pb.WatchEventsRequest(
-            run_id=run_id, after_sequence=run.last_sequence, kinds=_WORTH_A_LOOK
+            run_id=run_id, after_sequence=run.last_sequence, kinds=_WAKING_KINDS
         )
         async with aclosing(event_batches(connection, request)) as batches:
             await anext(batches, None)
