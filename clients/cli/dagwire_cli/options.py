@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import json
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
@@ -13,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import typer
 
+from dagwire.text import decode_text
 from dagwire_cli import terminal
 from dagwire_cli.exits import UsageError
 
@@ -56,7 +56,7 @@ class Plan:
     input: Input = None
 
     def read(self) -> dict[str, Any]:
-        """As the arguments of the SDK's `submit` and `validate`."""
+        """Give the arguments of the SDK's `submit` and `validate`."""
         if (self.file is None) == (self.template is None):
             raise UsageError("give either a FILE or --template")
         if self.file == "-" and self.input == "@-":
@@ -103,8 +103,7 @@ def parse_input(argument: str | None) -> dict[str, Any] | None:
 def parse_json(option: str, argument: str) -> Any:
     try:
         if argument.startswith("@"):
-            content = read_file(argument[1:])
-            argument = content.decode(json.detect_encoding(content))
+            argument = decode_text(read_file(argument[1:]))
         return msgspec.json.decode(argument)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{option} takes JSON, or @FILE with it: {error}") from None

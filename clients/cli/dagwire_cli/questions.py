@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 import dagwire
-from dagwire import Approval, Event, RunDetails
+from dagwire import Approval, Event, EventKind, RunDetails
 from dagwire.local import user_name
 from dagwire_cli import keyboard, terminal
 from dagwire_cli.first_of import first_of
@@ -17,9 +17,9 @@ from dagwire_cli.views import approvals, node_types
 from dagwire_cli.views.text import answer_text, indented, why
 
 _DECISION = re.compile(r"(?:(?P<yes>y|yes)|n|no)\s*(?::\s*(?P<comment>.*))?", re.IGNORECASE)
-_OPENINGS = ("human_approval_request", "workflow_paused")
+_WAKING_KINDS: tuple[EventKind, ...] = ("human_approval_request", "workflow_paused")
 """After these there may be something to ask, or nothing more to wait for."""
-_CLOSINGS = ("human_approval_response", "node_failed", "node_cancelled")
+_CLOSING_KINDS: tuple[EventKind, ...] = ("human_approval_response", "node_failed", "node_cancelled")
 
 
 class Questions:
@@ -57,7 +57,7 @@ class Questions:
                 elif await self._is_over(run):
                     return
                 else:
-                    await self._next_event(run.last_sequence, _OPENINGS)
+                    await self._next_event(run.last_sequence, _WAKING_KINDS)
 
     async def _is_over(self, run: RunDetails) -> bool:
         if run.status != "waiting":
@@ -71,7 +71,7 @@ class Questions:
     async def _ask_while_open(self, request: Approval, after: int) -> None:
         keyboard.discard_typed()
         terminal.write_errors(approvals.question(request))
-        closing = asyncio.create_task(self._next_event(after, _CLOSINGS, request.node_id))
+        closing = asyncio.create_task(self._next_event(after, _CLOSING_KINDS, request.node_id))
         try:
             await first_of(self._ask(request), asyncio.shield(closing))
             if event := await closing:
@@ -105,7 +105,7 @@ class Questions:
             return
 
     async def _next_event(
-        self, after: int, kinds: tuple[str, ...], node_id: str | None = None
+        self, after: int, kinds: tuple[EventKind, ...], node_id: str | None = None
     ) -> Event | None:
         """None if the run ends first."""
         async with aclosing(self._client.watch(self._run_id, after, kinds=kinds)) as events:

@@ -17,6 +17,8 @@ from dagwire.errors import (
     UnavailableError,
 )
 from dagwire.events import Event, EventBatch
+from dagwire.graph_types import EdgeDict, GraphDict, NodeDict
+from dagwire.literals import EventKind, NodeStatus, RunStatus
 from dagwire.results import (
     Approval,
     ConditionalEdge,
@@ -42,11 +44,16 @@ from dagwire.tools import tool_messages, tool_nodes
 if TYPE_CHECKING:
     from dagwire.blocking import Client
     from dagwire.client import AsyncClient
+    from dagwire.encoding import Graph
 else:
 
     def __getattr__(name):
-        # The clients bring gRPC with them, which a plugin has no use for.
-        module = {"AsyncClient": "dagwire.client", "Client": "dagwire.blocking"}.get(name)
+        # These import gRPC or protobuf, which a plugin has no use for.
+        module = {
+            "AsyncClient": "dagwire.client",
+            "Client": "dagwire.blocking",
+            "Graph": "dagwire.encoding",
+        }.get(name)
         if module is None:
             raise AttributeError(f"module 'dagwire' has no attribute {name!r}")
         return getattr(importlib.import_module(module), name)
@@ -60,11 +67,15 @@ __all__ = [
     "ConditionalEdge",
     "ConflictError",
     "DagwireError",
+    "EdgeDict",
     "Event",
     "EventBatch",
+    "EventKind",
     "Extension",
     "Failure",
     "Fault",
+    "Graph",
+    "GraphDict",
     "InvalidGraphError",
     "InvalidRequestError",
     "LayerNode",
@@ -72,14 +83,17 @@ __all__ = [
     "NewToken",
     "Node",
     "NodeContext",
+    "NodeDict",
     "NodeError",
     "NodeInput",
+    "NodeStatus",
     "NodeType",
     "NotFoundError",
     "OverloadedError",
     "PermissionDeniedError",
     "Run",
     "RunDetails",
+    "RunStatus",
     "RunSummary",
     "Schedule",
     "Template",

@@ -15,6 +15,7 @@ from dagwire.endpoint import Endpoint, File
 from dagwire.errors import InvalidGraphError
 from dagwire.events import Event, EventBatch
 from dagwire.fields import read_json
+from dagwire.literals import EventKind, RunStatus
 from dagwire.results import (
     Approval,
     Extension,
@@ -175,7 +176,7 @@ class AsyncClient:
         run_id: str | None = None,
         after: int = 0,
         *,
-        kinds: Iterable[str] = (),
+        kinds: EventKind | Iterable[EventKind] = (),
         name: str = "",
         labels: Mapping[str, str] | None = None,
         from_start: bool = False,
@@ -198,7 +199,7 @@ class AsyncClient:
         run_id: str | None = None,
         after: int = 0,
         *,
-        kinds: Iterable[str] = (),
+        kinds: EventKind | Iterable[EventKind] = (),
         name: str = "",
         labels: Mapping[str, str] | None = None,
         from_start: bool = False,
@@ -224,7 +225,11 @@ class AsyncClient:
         return read_json(await read_output(self._connection, run_id, node_id=node_id or ""))
 
     async def list(
-        self, *, status: str | None = None, name: str = "", labels: Mapping[str, str] | None = None
+        self,
+        *,
+        status: RunStatus | None = None,
+        name: str = "",
+        labels: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[RunSummary]:
         """Give the runs that match every filter, newest first, fetching pages as needed."""
         request = pb.ListRunsRequest(status=encoding.run_status(status), name=name, labels=labels)

@@ -9,6 +9,7 @@ from dagwire import decoding, encoding, runs
 from dagwire.connection import Connection, Unary
 from dagwire.encoding import Input
 from dagwire.errors import InvalidRequestError
+from dagwire.literals import RunStatus
 from dagwire.results import Run
 from dagwire.v1 import engine_pb2 as pb
 
@@ -21,7 +22,7 @@ async def cancel(
     node_id: str | None = None,
     force: bool = False,
     reason: str = "",
-) -> str:
+) -> RunStatus:
     """Cancel a run or one node, and give the run's status.
 
     The status stays "running" while `finally` nodes run; `force` cancels those too.
@@ -45,7 +46,7 @@ async def approve(
     data: Any = None,
     by: str | None = None,
     approval_id: str = "",
-) -> str:
+) -> RunStatus:
     """Approve a `human` node's request, and give the run's status.
 
     `data` must fit the request's schema, and `by` defaults to the OS user's name, while a
@@ -65,19 +66,19 @@ async def reject(
     data: Any = None,
     by: str | None = None,
     approval_id: str = "",
-) -> str:
+) -> RunStatus:
     """As `approve`, but the node fails with the reason REJECTED."""
     no = encoding.answer(pb.DECISION_REJECT, run_id, node_id, comment, data, by, approval_id)
     return await _act(connection, (await connection.engine()).RespondApproval, no)
 
 
-async def pause(connection: Connection, run_id: str, reason: str = "") -> str:
+async def pause(connection: Connection, run_id: str, reason: str = "") -> RunStatus:
     """Let running nodes finish and start no more, and give the run's status."""
     engine = await connection.engine()
     return await _act(connection, engine.PauseRun, pb.PauseRunRequest(run_id=run_id, reason=reason))
 
 
-async def resume(connection: Connection, run_id: str) -> str:
+async def resume(connection: Connection, run_id: str) -> RunStatus:
     """Let a paused run go on, and give its status."""
     engine = await connection.engine()
     return await _act(connection, engine.ResumeRun, pb.ResumeRunRequest(run_id=run_id))
@@ -89,7 +90,7 @@ async def retry(
     from_: str | Iterable[str] | None = None,
     outputs: Mapping[str, Any] | None = None,
     budget: Mapping[str, Any] | None = None,
-) -> str:
+) -> RunStatus:
     """Make a run that has ended go on, keeping its completed work, and give its status.
 
     The nodes in `from_` and all after them run again too. `outputs`, by node id, completes
@@ -134,5 +135,7 @@ async def delete(connection: Connection, run_id: str) -> None:
     await connection.change(engine.DeleteRun, pb.DeleteRunRequest(run_id=run_id))
 
 
-async def _act(connection: Connection, method: Unary[_Request, Any], request: _Request) -> str:
-    return decoding.RUN_STATUSES[(await connection.change(method, request)).status]
+async def _act(
+    connection: Connection, method: Unary[_Request, Any], request: _Request
+) -> RunStatus:
+    return decoding.run_status((await connection.change(method, request)).status)

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from dagwire.errors import Fault
 from dagwire.fields import read_failure, read_json, read_optional_time, read_time, read_usage
+from dagwire.literals import NODE_STATUSES, OUTCOMES, RUN_STATUSES, RunStatus
 from dagwire.results import (
     Approval,
     ConditionalEdge,
@@ -23,31 +24,23 @@ from dagwire.results import (
     Validation,
     Worker,
 )
-from dagwire.v1 import access_pb2, graph_pb2, templates_pb2, worker_pb2
+from dagwire.v1 import access_pb2, templates_pb2, worker_pb2
 from dagwire.v1 import engine_pb2 as pb
 
-
-class _Names(dict[int, str]):
-    """An enum's values as lower-case words. A newer server may send one that is not among them."""
-
-    def __init__(self, enum: Any, prefix: str) -> None:
-        super().__init__({n: name.removeprefix(prefix).lower() for name, n in enum.items() if n})
-
-    def __missing__(self, number: int) -> str:
-        return "unknown"
-
-
-RUN_STATUSES = _Names(pb.RunStatus, "RUN_STATUS_")
-ROLES = _Names(access_pb2.Role, "ROLE_")
-_NODE_STATUSES = _Names(pb.NodeStatus, "NODE_STATUS_")
-_OUTCOMES = _Names(graph_pb2.Outcome, "OUTCOME_")
+ROLES: dict[int, str] = {
+    n: name.removeprefix("ROLE_").lower() for name, n in access_pb2.Role.items() if n
+}
 _NO_USAGE = Usage()
+
+
+def run_status(number: int) -> RunStatus:
+    return RUN_STATUSES.get(number, "unknown")
 
 
 def run(response: pb.SubmitGraphResponse, output: Any) -> Run:
     return Run(
         id=response.run_id,
-        status=RUN_STATUSES[response.status],
+        status=run_status(response.status),
         output=output,
         error=read_failure(response.error),
         failed_node=response.failed_node or None,
@@ -83,7 +76,7 @@ def run_summary(summary: pb.RunSummary) -> RunSummary:
 def _summary_fields(summary: pb.RunSummary) -> dict[str, Any]:
     return {
         "id": summary.run_id,
-        "status": RUN_STATUSES[summary.status],
+        "status": run_status(summary.status),
         "name": summary.name,
         "labels": dict(summary.labels),
         "node_count": summary.node_count,
@@ -97,7 +90,7 @@ def node(state: pb.NodeState, output: Any) -> Node:
         id=state.id,
         type=state.type,
         label=state.label,
-        status=_NODE_STATUSES[state.status],
+        status=NODE_STATUSES.get(state.status, "unknown"),
         attempts=state.attempts,
         output=output,
         metadata=read_json(state.metadata_json) or {},
@@ -169,9 +162,7 @@ def _layer_node(member: pb.LayerNode) -> LayerNode:
         successors=list(member.successors),
         successor_count=member.successor_count,
         conditional_edges=[
-            ConditionalEdge(
-                edge.source, edge.condition or None, _OUTCOMES.get(edge.on, "completed")
-            )
+            ConditionalEdge(edge.source, edge.condition or None, OUTCOMES.get(edge.on, "completed"))
             for edge in member.conditional_edges
         ],
         conditional_edge_count=member.conditional_edge_count,
@@ -208,7 +199,7 @@ def token(message: access_pb2.Token) -> Token:
     return Token(
         name=message.name,
         namespace=message.namespace,
-        roles=[ROLES[role] for role in message.roles],
+        roles=[ROLES.get(role, "unknown") for role in message.roles],
         created_at=read_optional_time(message.create_unix_micros),
     )
 

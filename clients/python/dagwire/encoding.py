@@ -1,22 +1,37 @@
 """What a caller passes, as the fields of a request."""
 
-import json
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
-from dagwire.decoding import ROLES, RUN_STATUSES
+from dagwire.decoding import ROLES
 from dagwire.errors import Fault, InvalidGraphError, InvalidRequestError
+from dagwire.graph_types import GraphDict, GraphKey
+from dagwire.literals import RUN_STATUSES, RunStatus
 from dagwire.local import user_name
+from dagwire.text import decode_text
 from dagwire.to_json import NotJsonError, to_json
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1.access_pb2 import Role
 from dagwire.v1.graph_pb2 import Budget, TaskGraph
 from dagwire.v1.templates_pb2 import TemplateVersion
 
-Graph: TypeAlias = Mapping[str, Any] | str | bytes | os.PathLike[str] | TaskGraph
+
+class _GraphKeys(Protocol):
+    """Makes mypy check the keys of a dict literal."""
+
+    def __iter__(self) -> Iterator[GraphKey]: ...
+
+
+class _AnyMapping(Protocol):
+    """Admits a mapping that was built elsewhere. `Mapping` would admit a misspelt literal too."""
+
+    def items(self) -> object: ...
+
+
+Graph: TypeAlias = GraphDict | _GraphKeys | _AnyMapping | str | bytes | os.PathLike[str] | TaskGraph
 """A document as a dict, as JSON or YAML text, or in a file; or the same thing as a message."""
 Addition: TypeAlias = Graph | Sequence[Mapping[str, Any]]
 """A graph with only `nodes` and `edges`, or just its nodes."""
@@ -28,7 +43,7 @@ _TEMPLATE = re.compile(r"([^@]+)(?:@([1-9][0-9]{0,8}))?")
 
 
 def new_request_id() -> str:
-    """Ordered by time, so that the server appends to its index of them."""
+    """The ids are ordered by time, so that the server appends to its index of them."""
     return f"{time.time_ns():016x}{os.urandom(8).hex()}"
 
 
@@ -69,7 +84,7 @@ def run_filter(run_id: str | None) -> str:
     return run_id or ""
 
 
-def run_status(status: str | None) -> pb.RunStatus.ValueType:
+def run_status(status: RunStatus | None) -> pb.RunStatus.ValueType:
     if status is None:
         return pb.RUN_STATUS_UNSPECIFIED
     return pb.RunStatus.ValueType(_number(status, RUN_STATUSES, "run status"))
@@ -126,14 +141,14 @@ def _source(graph: object) -> dict[str, Any]:
 
 
 def _document(graph: object) -> bytes:
-    """As UTF-8, which protobuf takes for a string without converting it again."""
+    """The result is UTF-8, which protobuf takes for a string without converting it again."""
     if isinstance(graph, dict) or not isinstance(graph, (str, bytes, os.PathLike)):
         return _plan_json(graph, "graph", "INVALID_DOCUMENT")
     if isinstance(graph, os.PathLike):
         with open(graph, "rb") as file:
             graph = file.read()
     try:
-        text = graph if isinstance(graph, str) else graph.decode(json.detect_encoding(graph))
+        text = graph if isinstance(graph, str) else decode_text(graph)
         return text.encode()
     except (UnicodeDecodeError, UnicodeEncodeError) as error:
         message = f"the graph is not valid text: {_where(error)}"

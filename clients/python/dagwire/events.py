@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct, structs
 
 from dagwire.fields import read_failure, read_json, read_time, read_usage
+from dagwire.literals import EventKind
 from dagwire.results import Failure, NewNode, Usage
 
 if TYPE_CHECKING:
@@ -67,10 +68,10 @@ class Event:
     """Whether an open run takes no more nodes after these."""
 
     def __init__(
-        self, raw: WorkflowEvent, kind: str, stored: dict[str, bytes] | None = None
+        self, raw: WorkflowEvent, kind: EventKind, stored: dict[str, bytes] | None = None
     ) -> None:
         self.raw = raw
-        self.kind = kind
+        self.kind: EventKind = kind
         """Such as "node_started"; "unknown" if the server is newer than this SDK."""
         self._stored = stored
 

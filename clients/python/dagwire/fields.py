@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from dagwire.literals import ERROR_KINDS
 from dagwire.results import Failure, Usage
 
 if TYPE_CHECKING:
@@ -31,12 +32,7 @@ def read_optional_time(unix_micros: int) -> datetime | None:
 def read_failure(error: events_pb2.Error) -> Failure | None:
     if not error.reason:
         return None
-    # Imported only now, since the stubs would slow every start of the command.
-    from dagwire.v1.events_pb2 import ERROR_KIND_FAILED, ErrorKind
-
-    number = error.kind or ERROR_KIND_FAILED
-    name = ErrorKind.Name(number) if number in ErrorKind.values() else "unknown"
-    kind = name.removeprefix("ERROR_KIND_").lower()
+    kind = ERROR_KINDS.get(error.kind, "unknown") if error.kind else "failed"
     return Failure(error.reason, error.message, kind)
 
 

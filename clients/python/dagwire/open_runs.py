@@ -46,7 +46,7 @@ async def extend(
             dropwhile(lambda state: state.id != last, listed), 1, count - len(states) + 1
         )
     nodes = await runs.nodes_of(connection, run_id, states, outputs=outputs)
-    return Extension(decoding.RUN_STATUSES[response.status], nodes, count)
+    return Extension(decoding.run_status(response.status), nodes, count)
 
 
 async def call_tools(

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from dagwire.errors import Fault
+from dagwire.literals import ErrorKind, NodeStatus, Outcome, RunStatus
 
 
 class Failure(Struct, frozen=True):
@@ -13,10 +14,8 @@ class Failure(Struct, frozen=True):
 
     reason: str
     message: str
-    kind: str = "failed"
-    """What the engine goes by, since a handler can choose any reason. One of "failed", "rejected",
-    "unanswered", "timed_out", "interrupted", "worker_lost", "crashed", "not_started" and
-    "exhausted"."""
+    kind: ErrorKind = "failed"
+    """What the engine goes by, since a handler can choose any reason."""
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"
@@ -45,8 +44,7 @@ class Run(Struct, frozen=True):
     """A run as it stood when the server answered."""
 
     id: str
-    status: str
-    """One of "running", "waiting", "paused", "completed", "failed" and "cancelled"."""
+    status: RunStatus
     output: Any
     """None until the run has completed."""
     error: Failure | None
@@ -63,8 +61,7 @@ class Node(Struct, frozen=True):
     id: str
     type: str
     label: str
-    status: str
-    """One of "pending", "running", "waiting", "completed", "failed", "skipped" and "cancelled"."""
+    status: NodeStatus
     attempts: int
     output: Any
     """Its output, or what it left when it failed."""
@@ -108,7 +105,7 @@ class NewNode(Struct, frozen=True):
 class Extension(Struct, frozen=True):
     """Nodes that were added to an open run."""
 
-    status: str
+    status: RunStatus
     """The run's, which is "waiting" while it has nothing to do."""
     nodes: dict[str, Node]
     """By id, in the order given; empty unless the call waited."""
@@ -140,7 +137,7 @@ class RunSummary(Struct, frozen=True, rename={"id": "run_id"}):
     """A run in a listing."""
 
     id: str
-    status: str
+    status: RunStatus
     name: str
     labels: dict[str, str]
     node_count: int
@@ -202,7 +199,7 @@ class ConditionalEdge(Struct, frozen=True):
 
     source: str
     condition: str | None
-    on: str
+    on: Outcome
 
 
 class LayerNode(Struct, frozen=True):

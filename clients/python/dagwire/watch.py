@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dagwire.connection import Connection
 from dagwire.encoding import one_or_several, run_filter
 from dagwire.events import Event, EventBatch
+from dagwire.literals import EventKind
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1.events_pb2 import StoredValue, WorkflowEvent
 from dagwire.values import stored_text
@@ -50,7 +51,7 @@ async def event_batches(
         async for response in responses:
             events = []
             for raw in response.events:
-                kind = raw.WhichOneof("kind") or "unknown"
+                kind: EventKind = raw.WhichOneof("kind") or "unknown"
                 stored = {}
                 for field in _STORED_FIELDS.get(kind, ()):
                     if (payload := getattr(raw, kind)).HasField(field):

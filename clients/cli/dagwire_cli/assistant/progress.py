@@ -14,9 +14,19 @@ Notify: TypeAlias = Callable[[float, float, str], Awaitable[None]]
 
 _SECONDS_BETWEEN_NOTICES = 0.2
 _MESSAGE_CHARS = 200
-_SETTLING = ("node_completed", "node_failed", "node_skipped", "node_cancelled")
-_NEWS = (*_SETTLING, "node_started", "node_progress", "node_retrying")
-_KINDS = (*_NEWS, "workflow_started", "graph_extended", "node_reset")
+_SETTLING: tuple[dagwire.EventKind, ...] = (
+    "node_completed",
+    "node_failed",
+    "node_skipped",
+    "node_cancelled",
+)
+_NEWS: tuple[dagwire.EventKind, ...] = (
+    *_SETTLING,
+    "node_started",
+    "node_progress",
+    "node_retrying",
+)
+_KINDS: tuple[dagwire.EventKind, ...] = (*_NEWS, "workflow_started", "graph_extended", "node_reset")
 
 
 async def wait(

@@ -5,12 +5,13 @@ a single node.
 """
 
 from contextlib import aclosing
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field, structs
 
 import dagwire
 from dagwire.encoding import new_request_id
+from dagwire.literals import NODE_STATUSES, RUN_STATUSES
 from dagwire_cli.assistant import guide, progress, reports
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.progress import Notify
@@ -31,10 +32,13 @@ _Wait = Annotated[
     float,
     Meta(ge=0, description=f"Waits {LONGEST_WAIT_SECONDS} at most. The run goes on afterwards."),
 ]
-_RunStatus = Literal["all", "running", "waiting", "paused", "completed", "failed", "cancelled"]
-_NodeStatus = Literal[
-    "all", "pending", "running", "waiting", "completed", "failed", "skipped", "cancelled"
-]
+if TYPE_CHECKING:
+    _RunStatus = Literal["all"] | dagwire.RunStatus
+    _NodeStatus = Literal["all"] | dagwire.NodeStatus
+else:
+    # A model is offered one flat enum, without "unknown".
+    _RunStatus = Literal["all", *RUN_STATUSES.values()]
+    _NodeStatus = Literal["all", *NODE_STATUSES.values()]
 _TEXT = Meta(extra_json_schema={"type": "string"})
 """Some model providers refuse an enum that has no type."""
 

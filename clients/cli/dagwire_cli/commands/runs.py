@@ -1,10 +1,11 @@
 """Commands that look at runs."""
 
 from contextlib import aclosing
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
+from dagwire import EventKind, RunStatus
 from dagwire_cli import terminal
 from dagwire_cli.engine import Remote, Target
 from dagwire_cli.exits import UsageError
@@ -42,7 +43,7 @@ async def watch(
         batches = client.watch_batches(
             run_id,
             after,
-            kinds=kind or (),
+            kinds=cast(list[EventKind], kind or []),
             name=only.name,
             labels=only.labels,
             from_start=from_start and run_id is None,
@@ -91,7 +92,9 @@ async def list_runs(
 ) -> None:
     """List runs, newest first."""
     async with target.connect() as client:
-        matches = client.list(status=status, name=only.name, labels=only.labels)
+        matches = client.list(
+            status=cast(RunStatus | None, status), name=only.name, labels=only.labels
+        )
         runs = await first(count, matches, "newest")
     if json:
         terminal.write_json(runs)
