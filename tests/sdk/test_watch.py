@@ -43,6 +43,7 @@ async def test_an_event_gives_its_payload_as_properties_and_as_json(start_server
         "attempt": 2,
         "error": {"reason": "UNLUCKY", "message": "no luck", "kind": "failed"},
         "masked": False,
+        "traceback": "",
         "output": {"left": 1},
         "metadata": None,
     }

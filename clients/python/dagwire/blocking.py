@@ -116,6 +116,8 @@ class Client:
     watch_batches = _iterate(AsyncClient.watch_batches)
     watch = _flatten(watch_batches)
     get = _call(AsyncClient.get)
+    node = _call(AsyncClient.node)
+    params = _call(AsyncClient.params)
     output = _call(AsyncClient.output)
     list = _iterate(AsyncClient.list)
     cancel = _call(AsyncClient.cancel)

@@ -38,7 +38,7 @@ _T = TypeVar("_T")
 def _method(
     call: Callable[Concatenate[Connection, _P], Awaitable[_T]],
 ) -> Callable[Concatenate[AsyncClient, _P], Coroutine[Any, Any, _T]]:
-    """A call on a connection, as a method of the client that holds one."""
+    """Turn a function that takes a connection into a method of the client."""
 
     @functools.wraps(call)
     async def method(self: AsyncClient, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -210,14 +210,21 @@ class AsyncClient:
         return event_batches(self._connection, request)
 
     async def get(
-        self, run_id: str, *, nodes: bool = True, graph: bool = False, outputs: bool = True
+        self,
+        run_id: str,
+        *,
+        nodes: bool = True,
+        graph: bool = False,
+        outputs: bool = True,
+        edges: bool = False,
     ) -> RunDetails:
         """Give a run, by default with all of its nodes and their outputs and without its graph.
 
         Without `outputs`, the run's and the nodes' are None, and large ones are not downloaded.
+        A graph in which a secret is masked comes with a MaskedGraphWarning and `graph_masked`.
         """
         return await runs.details(
-            self._connection, run_id, nodes=nodes, graph=graph, outputs=outputs
+            self._connection, run_id, nodes=nodes, graph=graph, outputs=outputs, edges=edges
         )
 
     async def output(self, run_id: str, node_id: str | None = None) -> Any:
@@ -248,6 +255,9 @@ class AsyncClient:
             for message in page.approvals:
                 context = await value_of(connection, message.run_id, message.request, "context")
                 yield decoding.approval(message, context)
+
+    node = _method(runs.node)
+    params = _method(runs.params)
 
     cancel = _method(control.cancel)
     approve = _method(control.approve)

@@ -5,11 +5,21 @@ from typing import Any
 from msgspec import structs
 
 from dagwire.errors import Fault
-from dagwire.fields import read_failure, read_json, read_optional_time, read_time, read_usage
-from dagwire.literals import NODE_STATUSES, OUTCOMES, RUN_STATUSES, RunStatus
+from dagwire.fields import (
+    read_edge_state,
+    read_failure,
+    read_json,
+    read_optional_time,
+    read_time,
+    read_usage,
+    read_wait,
+)
+from dagwire.literals import EDGE_KINDS, NODE_STATUSES, OUTCOMES, RUN_STATUSES, RunStatus
 from dagwire.results import (
     Approval,
+    Attempt,
     ConditionalEdge,
+    Edge,
     LayerNode,
     NewToken,
     Node,
@@ -24,7 +34,7 @@ from dagwire.results import (
     Validation,
     Worker,
 )
-from dagwire.v1 import access_pb2, templates_pb2, worker_pb2
+from dagwire.v1 import access_pb2, events_pb2, templates_pb2, worker_pb2
 from dagwire.v1 import engine_pb2 as pb
 
 ROLES: dict[int, str] = {
@@ -102,6 +112,32 @@ def node(state: pb.NodeState, output: Any) -> Node:
         wait_reason=state.wait_reason or None,
         worker_id=state.worker_id or None,
         masked=state.masked,
+        wait=read_wait(state.wait) if state.HasField("wait") else None,
+        parent_id=state.parent_id or None,
+    )
+
+
+def attempt(message: pb.Attempt, output: Any) -> Attempt:
+    return Attempt(
+        number=message.number,
+        status=NODE_STATUSES.get(message.status, "unknown"),
+        started_at=read_optional_time(message.start_unix_micros),
+        ended_at=read_optional_time(message.end_unix_micros),
+        worker_id=message.worker_id or None,
+        output=output,
+        error=read_failure(message.error),
+        traceback=message.traceback or None,
+    )
+
+
+def edge(message: events_pb2.RunEdge) -> Edge:
+    return Edge(
+        source=message.source,
+        target=message.target,
+        kind=EDGE_KINDS.get(message.kind, "unknown"),
+        on=OUTCOMES.get(message.on, "unknown") if message.on else "completed",
+        condition=message.condition or None,
+        state=read_edge_state(message.state),
     )
 
 

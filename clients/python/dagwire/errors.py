@@ -67,3 +67,7 @@ class OverloadedError(DagwireError):
 
 class UnavailableError(DagwireError):
     """The server cannot be reached. A request that was under way may still take effect."""
+
+
+class MaskedGraphWarning(UserWarning):
+    """A run's graph has "***" in place of a secret, so it would not do the same again."""

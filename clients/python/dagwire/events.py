@@ -7,9 +7,25 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
-from dagwire.fields import read_failure, read_json, read_time, read_usage
-from dagwire.literals import EventKind
-from dagwire.results import Failure, NewNode, Usage
+from dagwire.fields import (
+    read_edge_state,
+    read_failure,
+    read_json,
+    read_time,
+    read_usage,
+    read_wait,
+)
+from dagwire.literals import (
+    EXPANSIONS,
+    NODE_STATUSES,
+    RUN_STATUSES,
+    EdgeState,
+    EventKind,
+    Expansion,
+    NodeStatus,
+    RunStatus,
+)
+from dagwire.results import Edge, Failure, NewNode, Usage, Wait
 
 if TYPE_CHECKING:
     from dagwire.v1.events_pb2 import WorkflowEvent
@@ -47,7 +63,11 @@ class Event:
     supplied = _Field[bool]()
     """Whether a completed node's output came from an operator or a fork, without its running."""
     masked = _Field[bool]()
-    """Whether a secret in a node's result, or in the run's output, is shown as "***"."""
+    """Whether a secret in the graph, a node's result or the run's output is shown as "***"."""
+    traceback = _Field[str]()
+    """Where a failed attempt's handler raised; empty if it did not."""
+    max_parallel = _Field[int]()
+    """How many of the added children may be under way at once; 0 is all."""
     approval_id = _Field[str]()
     """Names a request, in the request and in its answer."""
     prompt = _Field[str]()
@@ -97,6 +117,50 @@ class Event:
     def attempt(self) -> int:
         """From 1; 0 if the node never started."""
         return self.raw.attempt
+
+    @property
+    def status(self) -> NodeStatus | RunStatus | None:
+        """The status in which this event leaves its node or, without a `node_id`, the run."""
+        if number := self.raw.node_status:
+            return NODE_STATUSES.get(number, "unknown")
+        if run_number := self.raw.run_status:
+            return RUN_STATUSES.get(run_number, "unknown")
+        return None
+
+    @property
+    def wait(self) -> Wait | None:
+        """What the node waits for, if this event leaves it waiting."""
+        return read_wait(self.raw.wait)
+
+    @property
+    def edges(self) -> list[Edge] | None:
+        """The edges into the nodes that the run starts with, or that were added."""
+        if self._field("edges_json") is None:
+            return None
+        return [
+            Edge(
+                edge["source"],
+                edge["target"],
+                edge.get("kind", "declared"),
+                edge.get("on", "completed"),
+                edge.get("condition"),
+            )
+            for edge in self._value("edges") or ()
+        ]
+
+    @property
+    def edge_states(self) -> list[EdgeState | None]:
+        """What became of each edge into the node, in the order in which `edges` listed them.
+
+        It is empty except on the node's first event after its turn has come.
+        """
+        return list(map(read_edge_state, self.raw.edge_states))
+
+    @property
+    def expansion(self) -> Expansion | None:
+        """What kind of children were added."""
+        number = self._field("expansion")
+        return EXPANSIONS.get(number, "unknown") if number else None
 
     @property
     def output(self) -> Any:
@@ -185,6 +249,9 @@ class Event:
             "node_id": self.node_id,
             "attempt": self.attempt,
         }
+        for name in ("status", "wait", "edge_states"):
+            if value := getattr(self, name):
+                form[name] = _json_form(value)
         payload = getattr(self.raw, self.kind, None)
         for field in payload.DESCRIPTOR.fields if payload is not None else ():
             name = field.name.removesuffix("_json").removesuffix("_unix_micros")
@@ -201,7 +268,7 @@ class Event:
         return getattr(getattr(self.raw, self.kind, None), name, None)
 
     def _value(self, name: str) -> Any:
-        """A field that is left empty if its value is large."""
+        """Read a JSON field, whose value was downloaded separately if it is large."""
         stored = self._stored and self._stored.get(f"stored_{name}")
         return read_json(stored or self._field(f"{name}_json"))
 
@@ -218,7 +285,7 @@ def _json_form(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     if isinstance(value, Struct):
-        return structs.asdict(value)
-    if isinstance(value, list) and value and isinstance(value[0], NewNode):
+        return {name: _json_form(member) for name, member in structs.asdict(value).items()}
+    if isinstance(value, list) and value and isinstance(value[0], Struct):
         return list(map(structs.asdict, value))
     return dict(value) if hasattr(value, "items") else value

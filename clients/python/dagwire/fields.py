@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from dagwire.literals import ERROR_KINDS
-from dagwire.results import Failure, Usage
+from dagwire.literals import EDGE_STATES, ERROR_KINDS, WAIT_KINDS, EdgeState
+from dagwire.results import Failure, Usage, Wait
 
 if TYPE_CHECKING:
     from dagwire.v1 import events_pb2
@@ -34,6 +34,17 @@ def read_failure(error: events_pb2.Error) -> Failure | None:
         return None
     kind = ERROR_KINDS.get(error.kind, "unknown") if error.kind else "failed"
     return Failure(error.reason, error.message, kind)
+
+
+def read_wait(wait: events_pb2.Wait) -> Wait | None:
+    if not wait.kind:
+        return None
+    due = read_optional_time(wait.due_unix_micros)
+    return Wait(WAIT_KINDS.get(wait.kind, "unknown"), wait.key or None, due)
+
+
+def read_edge_state(state: int) -> EdgeState | None:
+    return EDGE_STATES.get(state, "unknown") if state else None
 
 
 def read_usage(usage: events_pb2.Usage) -> Usage:

@@ -3,10 +3,18 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 from dagwire.errors import Fault
-from dagwire.literals import ErrorKind, NodeStatus, Outcome, RunStatus
+from dagwire.literals import (
+    EdgeKind,
+    EdgeState,
+    ErrorKind,
+    NodeStatus,
+    Outcome,
+    RunStatus,
+    WaitKind,
+)
 
 
 class Failure(Struct, frozen=True):
@@ -55,6 +63,29 @@ class Run(Struct, frozen=True):
     """Whether a secret in the output is shown as "***"."""
 
 
+class Wait(Struct, frozen=True):
+    """What a waiting node waits for."""
+
+    kind: WaitKind
+    key: str | None
+    """What a call must name in order to end it, such as an `approval_id`."""
+    due: datetime | None
+    """When it ends by itself."""
+
+
+class Edge(Struct, frozen=True):
+    """An edge between two nodes of a run, at any depth."""
+
+    source: str
+    target: str
+    kind: EdgeKind
+    on: Outcome
+    """How the source of a declared edge must end."""
+    condition: str | None
+    state: EdgeState | None = None
+    """None until it has been decided, and in the event that lists it."""
+
+
 class Node(Struct, frozen=True):
     """One node of a run."""
 
@@ -78,6 +109,9 @@ class Node(Struct, frozen=True):
     """The worker that was given its latest attempt; None if the server ran it."""
     masked: bool = False
     """Whether a secret in its output, metadata or error is shown as "***"."""
+    wait: Wait | None = None
+    """What it waits for, while its status is "waiting"."""
+    parent_id: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
@@ -86,11 +120,55 @@ class Node(Struct, frozen=True):
             "skip_reason": self.skip_reason,
             "wait_reason": self.wait_reason,
             "worker_id": self.worker_id,
+            "wait": self.wait and to_builtins(self.wait),
+            "parent_id": self.parent_id,
         }
         return {
             **_outcome(self),
             "attempts": self.attempts,
             **{name: value for name, value in extras.items() if value},
+        }
+
+
+class Attempt(Struct, frozen=True):
+    """One attempt of a node."""
+
+    number: int
+    status: NodeStatus
+    started_at: datetime | None
+    ended_at: datetime | None
+    worker_id: str | None
+    output: Any
+    """Its output, or what it left when it failed."""
+    error: Failure | None
+    traceback: str | None
+    """Where its handler raised, if it did."""
+
+
+class NodeDetails(Struct, frozen=True):
+    """A node with what it was given, and each of its attempts."""
+
+    node: Node
+    params: Any
+    """Its params with their templates filled in, and with "***" for secrets."""
+    params_problem: str | None
+    """Why it got no params, if it got none."""
+    item: Any
+    has_item: bool
+    """Whether it is an item of `for_each` or is inside one, since an item may be None."""
+    attempts: list[Attempt]
+    """Oldest first, including those before a retry."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form: the node's, with a list as its `attempts`."""
+        return {
+            "node_id": self.node.id,
+            "type": self.node.type,
+            **self.node.to_dict(),
+            "params": self.params,
+            **({"params_problem": self.params_problem} if self.params_problem else {}),
+            **({"item": self.item} if self.has_item else {}),
+            "attempts": to_builtins(self.attempts),
         }
 
 
@@ -126,11 +204,16 @@ class RunDetails(Run, frozen=True, kw_only=True):
     graph: dict[str, Any] | None
     """If it was asked for: a document that does the same again, with the run's input."""
     usage: Usage
+    graph_masked: bool = False
+    """Whether `graph` has "***" in place of a secret, and so would not do the same again."""
+    edges: list[Edge] | None = None
+    """If they were asked for: every edge, with those into one node together."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
         nodes = {node.id: node.to_dict() for node in self.nodes.values()}
-        return {"run_id": self.id, **_outcome(self), "nodes": nodes}
+        edges = {} if self.edges is None else {"edges": to_builtins(self.edges)}
+        return {"run_id": self.id, **_outcome(self), "nodes": nodes, **edges}
 
 
 class RunSummary(Struct, frozen=True, rename={"id": "run_id"}):

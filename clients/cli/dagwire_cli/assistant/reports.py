@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from dagwire import Fault, Node, NotFoundError, RunDetails
+from dagwire import Fault, Node, NodeDetails, NotFoundError, RunDetails
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.outputs import output_of, with_outputs
 from dagwire_cli.assistant.truncation import cut, fair_share, size
@@ -20,6 +20,9 @@ _OUTPUT_CHARS = 8_000
 """For a run's output, and again for the outputs of all the nodes that are shown."""
 _ERROR_CHARS = 4_000
 """For the errors of all the nodes that are shown."""
+_ATTEMPTS_SHOWN = 5
+_PARAMS_CHARS = 4_000
+"""For a node's params, and again for its item."""
 _QUESTIONS_SHOWN = 10
 _LINE_CHARS = 600
 _FAULTS_SHOWN = 100
@@ -69,6 +72,35 @@ async def with_nodes(
     }
     report |= {name: value for name, value in details.items() if value}
     return report if run.ended_at else report | await _next_step(engine, run)
+
+
+def node_details(engine: Engine, details: NodeDetails) -> Report:
+    node, attempts = details.node, details.attempts[-_ATTEMPTS_SHOWN:]
+    report: Report = {"node_id": node.id, "type": node.type, "status": node.status}
+    if why := _why(node):
+        report["why"] = cut(engine.reword(why), _LINE_CHARS)
+    if details.params_problem:
+        report["params_problem"] = cut(details.params_problem, _LINE_CHARS)
+    else:
+        report["params"] = cut(details.params, _PARAMS_CHARS)
+    if details.has_item:
+        report["item"] = cut(details.item, _PARAMS_CHARS)
+    output_room = fair_share((attempt.output for attempt in attempts), _OUTPUT_CHARS)
+    error_room = fair_share((str(attempt.error) for attempt in attempts), _ERROR_CHARS)
+    traceback_room = fair_share((attempt.traceback for attempt in attempts), _ERROR_CHARS)
+    report["attempts"] = []
+    for attempt in attempts:
+        facts = {
+            "number": attempt.number,
+            "status": attempt.status,
+            "output": cut(attempt.output, output_room),
+            "error": attempt.error and cut(engine.reword(str(attempt.error)), error_room),
+            "traceback": cut(attempt.traceback, traceback_room),
+        }
+        report["attempts"].append({name: fact for name, fact in facts.items() if fact is not None})
+    if left_out := len(details.attempts) - len(attempts):
+        report["attempts_cut"] = f"{left_out:,} earlier ones are not shown"
+    return report
 
 
 async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:

@@ -149,6 +149,17 @@ class GetRun(Tool):
         return report | ({"next_offset": end} if end < len(nodes) else {})
 
 
+class GetNode(Tool):
+    """Give the params that one node really got, with its templates filled in, and its latest
+    attempts with their outputs, errors and tracebacks. Use it to learn why a node failed."""
+
+    run_id: str
+    node_id: str
+
+    async def call(self, engine: Engine, notify: Notify | None) -> Report:
+        return reports.node_details(engine, await engine.client.node(self.run_id, self.node_id))
+
+
 class ReadOutput(Tool):
     """Read all or part of an output, page by page. The first line is JSON: {characters (in all),
     next_offset (if there is more)}. The page follows: a text as it is, anything else as JSON."""
@@ -248,6 +259,7 @@ TOOLS: dict[str, type[Tool]] = {
     "run_template": RunTemplate,
     "wait_for_run": WaitForRun,
     "get_run": GetRun,
+    "get_node": GetNode,
     "read_output": ReadOutput,
     "list_runs": ListRuns,
     "extend_run": ExtendRun,

@@ -1,16 +1,18 @@
 """Commands that look at runs."""
 
+import warnings
 from contextlib import aclosing
 from typing import Annotated, cast
 
 import typer
 
-from dagwire import EventKind, RunStatus
+import dagwire
+from dagwire import EventKind, MaskedGraphWarning, RunStatus
 from dagwire_cli import terminal
 from dagwire_cli.engine import Remote, Target
-from dagwire_cli.exits import UsageError
+from dagwire_cli.exits import ExitCode, UsageError
 from dagwire_cli.options import Count, Json, RunFilter, RunId, first
-from dagwire_cli.views import reports
+from dagwire_cli.views import node_details, reports
 from dagwire_cli.views.lines import EventLines
 
 
@@ -60,19 +62,52 @@ async def watch(
 async def get(
     *,
     run_id: RunId,
+    node: Annotated[
+        str | None,
+        typer.Option("--node", metavar="NODE", help="Show this node's params and attempts."),
+    ] = None,
     graph: Annotated[
         bool, typer.Option("--graph", help="Print only its graph, as JSON that `run` takes.")
     ] = False,
     json: Json = False,
     target: Target,
-) -> None:
-    """Show a run, its nodes and its output."""
+) -> ExitCode:
+    """Show a run, its nodes and its output; or one node; or its graph."""
+    if graph and node is not None:
+        raise UsageError("give either --graph or --node")
     async with target.connect() as client:
-        run = await client.get(run_id, nodes=not graph, graph=graph)
-        if graph or json:
-            terminal.write_json(run.graph if graph else run.to_dict())
-            return
-        requests = [] if run.ended_at else [request async for request in client.approvals(run_id)]
+        if graph:
+            return await _write_graph(client, run_id)
+        if node is None:
+            await _write_run(client, run_id, json)
+        elif json:
+            terminal.write_json({"run_id": run_id, **(await client.node(run_id, node)).to_dict()})
+        else:
+            terminal.write_lines(node_details.describe(await client.node(run_id, node)))
+    return ExitCode.OK
+
+
+async def _write_graph(client: "dagwire.AsyncClient", run_id: str) -> ExitCode:
+    with warnings.catch_warnings(action="ignore", category=MaskedGraphWarning):
+        run = await client.get(run_id, nodes=False, graph=True, outputs=False)
+    terminal.write_json(run.graph)
+    if not run.graph_masked:
+        return ExitCode.OK
+    terminal.write_errors(
+        [
+            "dagwire: this graph has *** in place of a secret, so it would not do the same again",
+            "  write ${{ secrets.NAME }} there, or use `dagwire fork`, which keeps the secret",
+        ]
+    )
+    return ExitCode.FAILED
+
+
+async def _write_run(client: "dagwire.AsyncClient", run_id: str, json: bool) -> None:
+    run = await client.get(run_id)
+    if json:
+        terminal.write_json(run.to_dict())
+        return
+    requests = [] if run.ended_at else [request async for request in client.approvals(run_id)]
     terminal.write_lines(reports.details(run, requests))
     if run.status == "completed":
         terminal.write_lines(["", "output:"])
