@@ -15,7 +15,7 @@ async def test_an_event_gives_its_payload_as_properties_and_as_json(start_server
         "name": "mixed",
         "nodes": [
             node("a", "report", {"chunks": ["hi"]}),
-            node("b", "fail", unlucky, depends_on="a", retry={"count": 1, "delay": 1}),
+            node("b", "fail", unlucky, depends_on="a", retry={"count": 1, "delay": "1ms"}),
             node("c", depends_on="b"),
         ],
     }
