@@ -11,21 +11,27 @@ from dagwire.errors import (
     Fault,
     InvalidGraphError,
     InvalidRequestError,
+    MaskedGraphWarning,
     NotFoundError,
     OverloadedError,
     PermissionDeniedError,
     UnavailableError,
 )
 from dagwire.events import Event, EventBatch
+from dagwire.graph_types import EdgeDict, GraphDict, NodeDict
+from dagwire.literals import EventKind, NodeStatus, RunStatus
 from dagwire.results import (
     Approval,
+    Attempt,
     ConditionalEdge,
+    Edge,
     Extension,
     Failure,
     LayerNode,
     NewNode,
     NewToken,
     Node,
+    NodeDetails,
     NodeType,
     Run,
     RunDetails,
@@ -35,6 +41,7 @@ from dagwire.results import (
     Token,
     Usage,
     Validation,
+    Wait,
     Worker,
 )
 from dagwire.tools import tool_messages, tool_nodes
@@ -42,11 +49,16 @@ from dagwire.tools import tool_messages, tool_nodes
 if TYPE_CHECKING:
     from dagwire.blocking import Client
     from dagwire.client import AsyncClient
+    from dagwire.encoding import Graph
 else:
 
     def __getattr__(name):
-        # The clients bring gRPC with them, which a plugin has no use for.
-        module = {"AsyncClient": "dagwire.client", "Client": "dagwire.blocking"}.get(name)
+        # These import gRPC or protobuf, which a plugin has no use for.
+        module = {
+            "AsyncClient": "dagwire.client",
+            "Client": "dagwire.blocking",
+            "Graph": "dagwire.encoding",
+        }.get(name)
         if module is None:
             raise AttributeError(f"module 'dagwire' has no attribute {name!r}")
         return getattr(importlib.import_module(module), name)
@@ -55,31 +67,42 @@ else:
 __all__ = [
     "Approval",
     "AsyncClient",
+    "Attempt",
     "AuthenticationError",
     "Client",
     "ConditionalEdge",
     "ConflictError",
     "DagwireError",
+    "Edge",
+    "EdgeDict",
     "Event",
     "EventBatch",
+    "EventKind",
     "Extension",
     "Failure",
     "Fault",
+    "Graph",
+    "GraphDict",
     "InvalidGraphError",
     "InvalidRequestError",
     "LayerNode",
+    "MaskedGraphWarning",
     "NewNode",
     "NewToken",
     "Node",
     "NodeContext",
+    "NodeDetails",
+    "NodeDict",
     "NodeError",
     "NodeInput",
+    "NodeStatus",
     "NodeType",
     "NotFoundError",
     "OverloadedError",
     "PermissionDeniedError",
     "Run",
     "RunDetails",
+    "RunStatus",
     "RunSummary",
     "Schedule",
     "Template",
@@ -87,6 +110,7 @@ __all__ = [
     "UnavailableError",
     "Usage",
     "Validation",
+    "Wait",
     "Worker",
     "node",
     "tool_messages",

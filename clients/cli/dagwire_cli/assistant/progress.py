@@ -6,17 +6,27 @@ from contextlib import aclosing
 from typing import TypeAlias
 
 import dagwire
-from dagwire_cli.assistant.cutting import cut
-from dagwire_cli.racing import first_of
+from dagwire_cli.assistant.truncation import cut
+from dagwire_cli.first_of import first_of
 
 Notify: TypeAlias = Callable[[float, float, str], Awaitable[None]]
 """Takes the progress, the total and a message."""
 
 _SECONDS_BETWEEN_NOTICES = 0.2
 _MESSAGE_CHARS = 200
-_SETTLING = ("node_completed", "node_failed", "node_skipped", "node_cancelled")
-_NEWS = (*_SETTLING, "node_started", "node_progress", "node_retrying")
-_KINDS = (*_NEWS, "workflow_started", "graph_extended", "node_reset")
+_SETTLING: tuple[dagwire.EventKind, ...] = (
+    "node_completed",
+    "node_failed",
+    "node_skipped",
+    "node_cancelled",
+)
+_NEWS: tuple[dagwire.EventKind, ...] = (
+    *_SETTLING,
+    "node_started",
+    "node_progress",
+    "node_retrying",
+)
+_KINDS: tuple[dagwire.EventKind, ...] = (*_NEWS, "workflow_started", "graph_extended", "node_reset")
 
 
 async def wait(
@@ -26,14 +36,14 @@ async def wait(
     seconds: float,
     notify: Notify | None,
 ) -> None:
-    contenders = [until, asyncio.sleep(seconds)]
+    awaitables = [until, asyncio.sleep(seconds)]
     if notify:
-        tally = _Tally()
-        contenders += [tally.count(client, run_id), tally.tell(notify)]
-    await first_of(*contenders)
+        counter = _ProgressCounter()
+        awaitables += [counter.count(client, run_id), counter.report(notify)]
+    await first_of(*awaitables)
 
 
-class _Tally:
+class _ProgressCounter:
     def __init__(self) -> None:
         self._declared = 0
         self._added: set[str] = set()
@@ -47,7 +57,7 @@ class _Tally:
             async for event in events:
                 self._apply(event)
 
-    async def tell(self, notify: Notify) -> None:
+    async def report(self, notify: Notify) -> None:
         told, notices = -1.0, 0
         while await self._changed.wait():
             self._changed.clear()

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from dagwire import Fault, Node, NotFoundError, RunDetails
-from dagwire_cli.assistant.cutting import cut, fair_share, size
+from dagwire import Fault, Node, NodeDetails, NotFoundError, RunDetails
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.outputs import output_of, with_outputs
+from dagwire_cli.assistant.truncation import cut, fair_share, size
 from dagwire_cli.views.approvals import how_to_go_on
 
 Report: TypeAlias = dict[str, Any]
@@ -20,6 +20,9 @@ _OUTPUT_CHARS = 8_000
 """For a run's output, and again for the outputs of all the nodes that are shown."""
 _ERROR_CHARS = 4_000
 """For the errors of all the nodes that are shown."""
+_ATTEMPTS_SHOWN = 5
+_PARAMS_CHARS = 4_000
+"""For a node's params, and again for its item."""
 _QUESTIONS_SHOWN = 10
 _LINE_CHARS = 600
 _FAULTS_SHOWN = 100
@@ -44,7 +47,7 @@ async def summary(engine: Engine, run_id: str, nodes: Sequence[Node] | None = No
     if nodes is None:
         ended_well = run.status == "completed"
         nodes = [n for n in run.nodes.values() if not (ended_well and n.status == "completed")]
-    chosen = _most_telling(nodes, run.failed_node)
+    chosen = _most_relevant(nodes, run.failed_node)
     report = await with_nodes(engine, run, [node for node in nodes if node.id in chosen])
     if left_out := len(nodes) - len(chosen):
         report["nodes_cut"] = f"{left_out:,} more; get_run lists them"
@@ -68,7 +71,36 @@ async def with_nodes(
         "nodes": {node.id: _node(engine, node, output_room, why_room) for node in nodes},
     }
     report |= {name: value for name, value in details.items() if value}
-    return report if run.ended_at else report | await _way_forward(engine, run)
+    return report if run.ended_at else report | await _next_step(engine, run)
+
+
+def node_details(engine: Engine, details: NodeDetails) -> Report:
+    node, attempts = details.node, details.attempts[-_ATTEMPTS_SHOWN:]
+    report: Report = {"node_id": node.id, "type": node.type, "status": node.status}
+    if why := _why(node):
+        report["why"] = cut(engine.reword(why), _LINE_CHARS)
+    if details.params_problem:
+        report["params_problem"] = cut(details.params_problem, _LINE_CHARS)
+    else:
+        report["params"] = cut(details.params, _PARAMS_CHARS)
+    if details.has_item:
+        report["item"] = cut(details.item, _PARAMS_CHARS)
+    output_room = fair_share((attempt.output for attempt in attempts), _OUTPUT_CHARS)
+    error_room = fair_share((str(attempt.error) for attempt in attempts), _ERROR_CHARS)
+    traceback_room = fair_share((attempt.traceback for attempt in attempts), _ERROR_CHARS)
+    report["attempts"] = []
+    for attempt in attempts:
+        facts = {
+            "number": attempt.number,
+            "status": attempt.status,
+            "output": cut(attempt.output, output_room),
+            "error": attempt.error and cut(engine.reword(str(attempt.error)), error_room),
+            "traceback": cut(attempt.traceback, traceback_room),
+        }
+        report["attempts"].append({name: fact for name, fact in facts.items() if fact is not None})
+    if left_out := len(details.attempts) - len(attempts):
+        report["attempts_cut"] = f"{left_out:,} earlier ones are not shown"
+    return report
 
 
 async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:
@@ -79,7 +111,7 @@ async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:
         raise NotFoundError(f"the node has no output, and is {node.status}: {why}", "NO_OUTPUT")
 
 
-def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
+def _most_relevant(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
     """A few children stand for their like, so that one fan-out cannot hide all else."""
 
     def rank(node: Node) -> tuple[bool, int, float]:
@@ -88,13 +120,13 @@ def _most_telling(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
         return node.id != failed_node, _URGENCY.index(node.status), age
 
     alike: Counter[tuple[str, str]] = Counter()
-    telling = []
+    relevant = []
     for node in sorted(nodes, key=rank):
         parent = node.id.rpartition("/")[0]
         alike[parent, node.status] += 1
         if not parent or alike[parent, node.status] <= _LIKE_CHILDREN_SHOWN:
-            telling.append(node.id)
-    return set(telling[:NODES_SHOWN])
+            relevant.append(node.id)
+    return set(relevant[:NODES_SHOWN])
 
 
 def _node(engine: Engine, node: Node, output_room: int, why_room: int) -> Report:
@@ -118,7 +150,7 @@ def _output(value: Any, room: int) -> Report:
     return {"output": shown, "output_cut": f"read_output has all {size(value):,} characters"}
 
 
-async def _way_forward(engine: Engine, run: RunDetails) -> Report:
+async def _next_step(engine: Engine, run: RunDetails) -> Report:
     requests = [request async for request in engine.client.approvals(run.id)]
     if not requests and run.status == "running":
         return {"next": "Call wait_for_run."}

@@ -5,17 +5,18 @@ a single node.
 """
 
 from contextlib import aclosing
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field, structs
 
 import dagwire
 from dagwire.encoding import new_request_id
+from dagwire.literals import NODE_STATUSES, RUN_STATUSES
 from dagwire_cli.assistant import guide, progress, reports
-from dagwire_cli.assistant.cutting import cut, to_text
 from dagwire_cli.assistant.engines import Engine
 from dagwire_cli.assistant.progress import Notify
 from dagwire_cli.assistant.reports import Report
+from dagwire_cli.assistant.truncation import cut, to_text
 from dagwire_cli.views.text import first_line
 
 LONGEST_WAIT_SECONDS = 45
@@ -31,10 +32,13 @@ _Wait = Annotated[
     float,
     Meta(ge=0, description=f"Waits {LONGEST_WAIT_SECONDS} at most. The run goes on afterwards."),
 ]
-_RunStatus = Literal["all", "running", "waiting", "paused", "completed", "failed", "cancelled"]
-_NodeStatus = Literal[
-    "all", "pending", "running", "waiting", "completed", "failed", "skipped", "cancelled"
-]
+if TYPE_CHECKING:
+    _RunStatus = Literal["all"] | dagwire.RunStatus
+    _NodeStatus = Literal["all"] | dagwire.NodeStatus
+else:
+    # A model is offered one flat enum, without "unknown".
+    _RunStatus = Literal["all", *RUN_STATUSES.values()]
+    _NodeStatus = Literal["all", *NODE_STATUSES.values()]
 _TEXT = Meta(extra_json_schema={"type": "string"})
 """Some model providers refuse an enum that has no type."""
 
@@ -145,6 +149,17 @@ class GetRun(Tool):
         return report | ({"next_offset": end} if end < len(nodes) else {})
 
 
+class GetNode(Tool):
+    """Give the params that one node really got, with its templates filled in, and its latest
+    attempts with their outputs, errors and tracebacks. Use it to learn why a node failed."""
+
+    run_id: str
+    node_id: str
+
+    async def call(self, engine: Engine, notify: Notify | None) -> Report:
+        return reports.node_details(engine, await engine.client.node(self.run_id, self.node_id))
+
+
 class ReadOutput(Tool):
     """Read all or part of an output, page by page. The first line is JSON: {characters (in all),
     next_offset (if there is more)}. The page follows: a text as it is, anything else as JSON."""
@@ -244,6 +259,7 @@ TOOLS: dict[str, type[Tool]] = {
     "run_template": RunTemplate,
     "wait_for_run": WaitForRun,
     "get_run": GetRun,
+    "get_node": GetNode,
     "read_output": ReadOutput,
     "list_runs": ListRuns,
     "extend_run": ExtendRun,
