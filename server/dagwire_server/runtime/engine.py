@@ -23,9 +23,9 @@ from dagwire_server.nodes.registry import Registry
 from dagwire_server.runtime.cluster.membership import Membership
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.runtime.cluster.transport import PeerTransport
+from dagwire_server.runtime.committer import Committer, DirtySet
 from dagwire_server.runtime.gauges import read_gauges
 from dagwire_server.runtime.runs.command_router import CommandRouter
-from dagwire_server.runtime.runs.committer import Committer, DirtySet
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import receipt_for
 from dagwire_server.runtime.runs.run_cache import RunCache
@@ -37,8 +37,8 @@ from dagwire_server.runtime.scheduling.result_cache import ResultCache
 from dagwire_server.runtime.services.retention import Retention
 from dagwire_server.runtime.services.submission import SubmissionService
 from dagwire_server.runtime.services.templates import Templates
+from dagwire_server.runtime.services.waiter import RunWaiter
 from dagwire_server.runtime.watch.bus import Bus
-from dagwire_server.runtime.watch.waiter import RunWaiter
 from dagwire_server.runtime.workers.connections import WorkerConnections
 from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.session import Session

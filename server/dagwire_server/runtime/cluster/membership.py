@@ -7,8 +7,8 @@ from typing import NoReturn
 import msgspec
 
 from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.committer import Committer
 from dagwire_server.runtime.runs.command_router import CommandRouter
-from dagwire_server.runtime.runs.committer import Committer
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus
 from dagwire_server.runtime.workers.connections import WorkerConnections

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
+from dagwire_server.runtime.cluster.credits import Demand
 from dagwire_server.runtime.cluster.transport import HERE, PeerTransport
 from dagwire_server.runtime.scheduling.pools import Slot
 from dagwire_server.runtime.scheduling.queues import Queues
 from dagwire_server.runtime.workers.connections import WorkerConnections
-from dagwire_server.runtime.workers.credits import Demand
 from dagwire_server.runtime.workers.messages import GiveBack, Lend, Presence, Stream, Want
 
 

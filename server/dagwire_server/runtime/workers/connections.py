@@ -15,9 +15,9 @@ from dagwire_server.base.limits import Limits
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.transitions import RUNNING, IllegalTransitionError
 from dagwire_server.runtime.clock import nap
+from dagwire_server.runtime.cluster.credits import CreditGranter
 from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.runs.history import History
-from dagwire_server.runtime.workers.credits import CreditGranter
 from dagwire_server.runtime.workers.messages import (
     CLAIM_MS,
     PATIENCE_MS,
