@@ -169,14 +169,14 @@ async def test_slow_expressions_leave_the_loop_its_turns(engine):
     assert sum(map(len, pages)) > 5
 
 
-async def test_a_store_that_cannot_judge_a_key_is_asked_again_only_after_a_pause(engine):
+async def test_a_store_that_cannot_grant_a_key_is_asked_again_only_after_a_pause(engine):
     admit, times = engine.store.admit, []
 
-    async def fail_at_first(tickets, now):
+    async def fail_at_first(requests, now):
         times.append(now)
         if len(times) < 3:
             raise StoreError("no answer")
-        return await admit(tickets, now)
+        return await admit(requests, now)
 
     engine.store.admit = fail_at_first
     assert (await submit(engine, graph(node("a", "echo", concurrency={}))))[1] == RUN_COMPLETED

@@ -1,11 +1,24 @@
-"""The wall clock, the ids that follow it, and a sleep that can be cut short."""
+"""The runtime's only source of time and randomness. Its timers are the event loop's."""
 
 import asyncio
 import contextlib
-import secrets
 import time
+from collections.abc import Callable
+from random import Random, SystemRandom
+from typing import NamedTuple
 
 from dagwire_server.store.log import run_id_prefix
+
+
+class Clock(NamedTuple):
+    now: Callable[[], int]
+    """Unix microseconds."""
+    monotonic: Callable[[], float]
+    """Seconds, for measuring intervals."""
+    random: Random
+
+    def new_run_id(self) -> str:
+        return run_id_prefix(self.now()) + self.random.randbytes(6).hex()
 
 
 def now() -> int:
@@ -13,11 +26,12 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def new_run_id() -> str:
-    return run_id_prefix(now()) + secrets.token_hex(6)
+SYSTEM_CLOCK = Clock(now, time.monotonic, SystemRandom())
+new_run_id = SYSTEM_CLOCK.new_run_id
 
 
 async def nap(woken: asyncio.Event, seconds: float) -> None:
+    """Sleep until the event is set or the time is up."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await woken.wait()

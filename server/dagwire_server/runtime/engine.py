@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self
 
 from dagwire.execution.executor import LocalExecutor
 from dagwire.v1.worker_pb2 import Hello
@@ -20,15 +19,14 @@ from dagwire_server.core.transitions import RUN_RUNNING, SETTLED, RunStatus
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import GraphSpec, RunSpec
 from dagwire_server.nodes.registry import Registry
-from dagwire_server.runtime.cluster.membership import Membership
-from dagwire_server.runtime.cluster.replica import Replica
-from dagwire_server.runtime.cluster.transport import PeerTransport
-from dagwire_server.runtime.committer import Committer, DirtySet
+from dagwire_server.runtime.availability import SHUTTING_DOWN
+from dagwire_server.runtime.clock import SYSTEM_CLOCK, Clock
+from dagwire_server.runtime.cluster.membership import ClusterMember
+from dagwire_server.runtime.committer import Committer
 from dagwire_server.runtime.gauges import read_gauges
-from dagwire_server.runtime.runs.command_router import CommandRouter
+from dagwire_server.runtime.runs.dirty_set import DirtySet
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import receipt_for
-from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.scheduling.pools import ServerSlots
@@ -38,7 +36,7 @@ from dagwire_server.runtime.services.retention import Retention
 from dagwire_server.runtime.services.submission import SubmissionService
 from dagwire_server.runtime.services.templates import Templates
 from dagwire_server.runtime.services.waiter import RunWaiter
-from dagwire_server.runtime.watch.bus import Bus
+from dagwire_server.runtime.topology import CommonParts, Loop, SingleServer, Topology
 from dagwire_server.runtime.workers.connections import WorkerConnections
 from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.session import Session
@@ -46,7 +44,6 @@ from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.log import Store
 from dagwire_server.telemetry.observer import Observer
 
-_SHUTTING_DOWN = "the server is shutting down"
 _UNWIND_SECONDS = 1
 
 
@@ -55,6 +52,7 @@ class EngineOptions(NamedTuple):
     resume: bool = True
     """Whether to go on with the store's unfinished runs without being asked."""
     retention_ms: float = 0
+    clock: Clock = SYSTEM_CLOCK
 
 
 class Engine:
@@ -69,8 +67,8 @@ class Engine:
     ) -> Self:
         engine = cls(store, await store.head(), registry, secrets, options, observer)
         await engine.worker_types.refresh()
-        await engine._replica.join()
-        engine.loops = [asyncio.create_task(loop) for loop in engine._loops(options)]
+        loops = await engine._topology.join(engine._committer, engine.leases, engine.worker_types)
+        engine.loops = [asyncio.create_task(loop) for loop in (*engine._loops(options), *loops)]
         return engine
 
     def __init__(
@@ -85,54 +83,59 @@ class Engine:
         self.loops: list[asyncio.Task[NoReturn]] = []
         """None of them ends before a shutdown, except by a bug."""
         self.on_readiness: Callable[[bool], None] = lambda _: None
-        self._store_works = True
-        self._draining = False
 
-        limits, catalogue = options.limits, dict(registry.catalogue)
+        limits, clock, catalogue = options.limits, options.clock, dict(registry.catalogue)
+        self.clock = clock
         self.store = store
         self.secrets = secrets
         self.history = history = History(store)
         self.compiler = compiler = Compiler(catalogue, secrets.values.keys(), limits)
         self._dirty = dirty = DirtySet()
-        self._replica = replica = Replica(store.cluster, limits.replica_lease_ms)
-        self._transport = transport = PeerTransport(replica)
-        self.bus = bus = Bus(store, head, replica)
-        self.run_cache = run_cache = RunCache(
-            store, replica, history, compiler, secrets, dirty.note_change, self._check_available
+        queues = Queues(dirty.wake)
+
+        parts = CommonParts(
+            store, head, history, compiler, secrets, dirty, queues, clock, self._tell_readiness
         )
+        topology = ClusterMember(store.cluster, parts) if store.cluster else SingleServer(parts)
+        self._topology: Topology = topology
+        self._availability = topology.availability
+        self._command_router = topology.router
+        self.bus = bus = topology.bus
+        self.run_cache = run_cache = topology.run_cache
+        peers, directory = topology.peers, topology.directory
+
         self.worker_types = WorkerTypes(
-            store.metadata_store, replica, catalogue, run_cache.reload_for_new_types
+            store.metadata_store, peers, catalogue, run_cache.reload_for_new_types
         )
         self.waiting = RunWaiter(run_cache, history, bus)
         self.submissions = SubmissionService(
             store, history, run_cache, self.worker_types, compiler, secrets, observer
         )
-        self.templates = Templates(store, self.submissions, compiler, secrets)
-        self.retention = Retention(store, bus, history, run_cache)
-        self._command_router = CommandRouter(store, run_cache, transport)
+        self.templates = Templates(
+            store, self.submissions, compiler, secrets, clock, topology.schedule_timing
+        )
+        self.retention = Retention(store, bus, history, run_cache, clock)
 
         self._executor = LocalExecutor(registry, limits)
-        self._queues = queues = Queues(dirty.wake)
-        self._slots = slots = ServerSlots(self._executor, limits.running_nodes, queues.note_room)
-        self.connections = connections = WorkerConnections(transport, history, limits)
-        self.leases = leases = WorkerLeases(
-            replica, transport, connections, queues, catalogue, limits
-        )
-        launcher = Launcher(leases, ResultCache(store.metadata_store, replica))
+        self._slots = ServerSlots(self._executor, limits.running_nodes, queues.note_capacity)
+        self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
+        self.connections = WorkerConnections(directory, leases, history, limits, clock)
+        launcher = Launcher(leases, ResultCache(store.metadata_store, peers, clock), catalogue)
         observer.read_gauges = partial(
-            read_gauges, run_cache, queues, launcher, connections, bus, catalogue, limits
+            read_gauges, run_cache, queues, launcher, directory, bus, catalogue, limits, clock
         )
         self._committer = Committer(
             dirty,
             store,
-            replica,
+            peers,
             run_cache,
-            Dispatcher(store, replica, slots, leases, queues, dirty.wake),
+            Dispatcher(store, peers, self._slots, leases, queues, launcher, clock, dirty.wake),
             launcher,
             bus,
             observer,
+            topology.availability,
+            clock,
             may_sleep=options.resume,
-            on_store_health=self._set_store_health,
         )
 
     async def send(self, run_id: str, command: Request, request_id: str) -> RunStatus:
@@ -173,9 +176,9 @@ class Engine:
         return await self.waiting.until(run_id, probe)
 
     async def greet(self, hello: Hello) -> Session:
-        self._check_available()
+        self._availability.check()
         await self.worker_types.announce(hello.types)
-        self._check_available()
+        self._availability.check()
         if hello.connection <= self.leases.latest_connection(hello.worker_id):
             raise UnavailableError("this worker_id has had a stream with a later connection number")
         return self.connections.open(hello)
@@ -185,76 +188,41 @@ class Engine:
 
         Workers' attempts are not waited for, since each run's next owner adopts them.
         """
-        self._draining, self._committer.starts_nodes = True, False
-        self.on_readiness(False)
-        for run in self.run_cache.runs.values() if self._replica.cluster else ():
-            run.leave()
-        ends = time.monotonic() + grace_seconds
+        self._availability.drain()
+        self._topology.drain()
+        ends = self.clock.monotonic() + grace_seconds
         if not any(loop.done() for loop in self.loops):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._slots.idle.wait(), grace_seconds)
             with contextlib.suppress(TimeoutError):
-                patience = max(ends - time.monotonic(), _UNWIND_SECONDS)
+                patience = max(ends - self.clock.monotonic(), _UNWIND_SECONDS)
                 await asyncio.wait_for(self._dirty.settled.wait(), patience)
         for loop in self.loops:
             loop.cancel()
-        self._committer.drop_all(_SHUTTING_DOWN)
-        self._command_router.give_up_on(None)
+        self._committer.drop_all(SHUTTING_DOWN)
+        self._topology.abandon_requests()
         self.bus.close()
-        for session in [*self.connections.sessions.values()]:
-            self.connections.close(session, UnavailableError(_SHUTTING_DOWN))
+        self.connections.close_all(UnavailableError(SHUTTING_DOWN))
         if self._executor.tasks:
             await asyncio.wait(self._executor.tasks, timeout=_UNWIND_SECONDS)
-        if cluster := self._replica.cluster:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._transport.flush(cluster), _UNWIND_SECONDS)
-            await self._replica.leave()
+        await self._topology.leave()
 
     def stop_waiting(self) -> None:
         """Cut short the grace period of a shutdown."""
-        self._slots.idle.set()
+        self._slots.stop_waiting()
 
-    def _loops(self, options: EngineOptions) -> list[Coroutine[Any, Any, NoReturn]]:
+    def _loops(self, options: EngineOptions) -> list[Loop]:
         loops = [
             self._committer.run_forever(),
-            self.leases.tick_forever(),
-            self.connections.vet_forever(),
+            self.connections.tick_forever(),
+            self.connections.check_unclaimed_forever(),
+            self.bus.feed.advance_idle_cursors_forever(),
         ]
-        loops.append(self.bus.feed.rouse_forever())
         if options.resume:
             loops += [self.run_cache.wake_due_runs(), self.templates.fire_forever()]
         if options.retention_ms:
             loops.append(self.retention.expire_forever(options.retention_ms))
-        if cluster := self._replica.cluster:
-            membership = Membership(
-                self._replica,
-                self._committer,
-                self.run_cache,
-                self._command_router,
-                self.leases,
-                self.connections,
-                self.bus,
-                self._tell_readiness,
-            )
-            loops += [
-                membership.keep_forever(cluster),
-                self._transport.send_forever(cluster),
-                self._transport.receive_forever(cluster),
-                self.bus.follow_others(cluster),
-                self._queues.poll_forever(),
-                self.worker_types.poll_forever(),
-            ]
         return loops
 
-    def _set_store_health(self, works: bool) -> None:
-        self._store_works = works
-        self._tell_readiness()
-
-    def _tell_readiness(self) -> None:
-        self.on_readiness(self._store_works and self._replica.is_in_touch and not self._draining)
-
-    def _check_available(self, *, while_draining: bool = False) -> None:
-        if self._draining and not while_draining:
-            raise UnavailableError(_SHUTTING_DOWN)
-        if not (self._store_works and self._replica.is_in_touch):
-            raise UnavailableError("the store is failing")
+    def _tell_readiness(self, is_ready: bool) -> None:
+        self.on_readiness(is_ready)

@@ -1,23 +1,39 @@
-"""What a replica tells the others, and what it does as they, or its own lease, come and go."""
+"""The topology of a replica: its parts, and what it does as peers and its lease come and go."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import asyncio
+import contextlib
+from functools import partial
 from typing import NoReturn
 
 import msgspec
 
-from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.availability import Availability
+from dagwire_server.runtime.clock import nap
+from dagwire_server.runtime.cluster.bus import LOG_HINT, ClusterBus
+from dagwire_server.runtime.cluster.command_router import Answered, ClusterCommandRouter, Forwarded
+from dagwire_server.runtime.cluster.directory import ClusterDirectory
+from dagwire_server.runtime.cluster.links import Finished, Updated
+from dagwire_server.runtime.cluster.replica import NOTICES_HINT, Replica
+from dagwire_server.runtime.cluster.run_cache import ClusterRunCache
+from dagwire_server.runtime.cluster.transport import Handlers, PeerTransport
 from dagwire_server.runtime.committer import Committer
-from dagwire_server.runtime.runs.command_router import CommandRouter
-from dagwire_server.runtime.runs.run_cache import RunCache
-from dagwire_server.runtime.watch.bus import Bus
-from dagwire_server.runtime.workers.connections import WorkerConnections
+from dagwire_server.runtime.peers import FREE_RUNS_HINT, NODE_TYPES_HINT, RELEASED_KEY_HINT
+from dagwire_server.runtime.services.templates import ScheduleTiming
+from dagwire_server.runtime.topology import CommonParts, Loop
 from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.messages import Presence
-from dagwire_server.store.cluster import Cluster
+from dagwire_server.runtime.workers.types import WorkerTypes
+from dagwire_server.store.cluster import MAIL, Cluster
+from dagwire_server.store.log import StoreError
+
+_KEY_POLL_SECONDS = 0.5
+_TYPE_POLL_SECONDS = 5
+_FLUSH_SECONDS = 1
 
 
 class _Notice(msgspec.Struct):
+    """What a replica tells the others each time that it renews its lease."""
+
     has_watchers: bool = False
     workers: list[Presence] = []
 
@@ -25,41 +41,114 @@ class _Notice(msgspec.Struct):
 _read_notice = msgspec.msgpack.Decoder(_Notice).decode
 
 
-@dataclass
-class Membership:
-    replica: Replica
-    committer: Committer
-    run_cache: RunCache
-    sender: CommandRouter
-    leases: WorkerLeases
-    connections: WorkerConnections
-    bus: Bus
-    on_touch: Callable[[], None]
-    """Called when the replica loses touch with the store, and when it is back."""
-    _was_in_touch: bool = True
-    _peers: set[int] = field(default_factory=set)
+class ClusterMember:
+    schedule_timing = ScheduleTiming(poll_seconds=1, refusal_grace_micros=3_000_000)
+    """Another replica may save a schedule and then die, or have a plugin that this one lacks."""
 
-    async def keep_forever(self, cluster: Cluster) -> NoReturn:
-        await self.replica.renew_forever(cluster, self._notice, self._on_renewal, self._start_anew)
+    def __init__(self, cluster: Cluster, parts: CommonParts) -> None:
+        store, clock = parts.store, parts.clock
+        self.peers = replica = Replica(cluster, parts.compiler.limits.replica_lease_ms, clock)
+        self._transport = transport = PeerTransport(cluster, replica)
+        self.availability = Availability(replica, parts.on_readiness)
+        self.bus = ClusterBus(replica, store, parts.head, clock)
+        self.run_cache = ClusterRunCache(
+            replica,
+            store,
+            parts.history,
+            parts.compiler,
+            parts.secrets,
+            parts.dirty.add,
+            self.availability,
+            clock,
+        )
+        self.router = ClusterCommandRouter(store, self.run_cache, transport)
+        self.directory = ClusterDirectory(replica, transport, parts.queues)
+        self._cluster = cluster
+        self._queues = parts.queues
+        self._types_changed = asyncio.Event()
+        self._was_in_touch = True
+        self._known_peers: set[int] = set()
+        self._wakers = {
+            MAIL: transport.wake_receiver,
+            LOG_HINT: self.bus.wake,
+            NOTICES_HINT: replica.renew_now,
+            FREE_RUNS_HINT: self.run_cache.look_for_runs,
+            NODE_TYPES_HINT: self._types_changed.set,
+        }
+        cluster.on_hint = self._on_hint
+
+    async def join(
+        self, committer: Committer, leases: WorkerLeases, worker_types: WorkerTypes
+    ) -> list[Loop]:
+        await self.peers.join()
+        handlers: Handlers = {
+            Forwarded: self.router.on_forwarded,
+            Answered: self.router.on_answered,
+            Updated: lambda _, each: leases.on_update(each.worker_id, each.key, each.update),
+            Finished: lambda _, each: leases.on_result(each.worker_id, each.key, each.result),
+            **self.directory.handlers(),
+        }
+        on_renewal, rejoin = partial(self._on_renewal, leases), partial(self._rejoin, committer)
+        return [
+            self.peers.renew_forever(self._notice, on_renewal, rejoin),
+            self._transport.send_forever(),
+            self._transport.receive_forever(handlers),
+            self.bus.follow_others(self._cluster),
+            self._poll_keys_forever(),
+            self._poll_types_forever(worker_types),
+        ]
+
+    def drain(self) -> None:
+        for run in self.run_cache.runs.values():
+            run.leave()
+
+    def abandon_requests(self) -> None:
+        self.router.give_up_on(None)
+
+    async def leave(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._transport.flush(), _FLUSH_SECONDS)
+        await self.peers.leave()
+
+    def _on_hint(self, hint: str) -> None:
+        topic, _, detail = hint.partition(":")
+        if topic == RELEASED_KEY_HINT:
+            self._queues.wake(bytes.fromhex(detail))
+        elif wake := self._wakers.get(topic):
+            wake()
 
     def _notice(self) -> bytes:
-        workers = [session.presence() for session in self.connections.sessions.values()]
+        workers = [session.presence() for session in self.directory.sessions.values()]
         return msgspec.msgpack.encode(_Notice(self.bus.was_watched(), workers))
 
-    def _on_renewal(self) -> None:
-        replica = self.replica
+    def _on_renewal(self, leases: WorkerLeases) -> None:
+        replica = self.peers
         if replica.is_in_touch != self._was_in_touch:
             self._was_in_touch = replica.is_in_touch
-            self.on_touch()
+            self.availability.report()
         notices = {peer: _read_notice(text) for peer, text in replica.peers.items() if text}
-        self.bus.has_far_watchers = any(notice.has_watchers for notice in notices.values())
-        self.leases.see_peers({peer: notice.workers for peer, notice in notices.items()})
-        before, self._peers = self._peers, {*replica.peers}
-        if gone := before - self._peers:
-            self.sender.give_up_on(gone)
+        self.bus.see_peers(have_watchers=any(notice.has_watchers for notice in notices.values()))
+        workers = {peer: notice.workers for peer, notice in notices.items()}
+        for presence in self.directory.see_peers(workers):
+            leases.on_arrival(presence)
+        before, self._known_peers = self._known_peers, {*replica.peers}
+        if gone := before - self._known_peers:
+            self.router.give_up_on(gone)
             self.run_cache.look_for_runs()
 
-    async def _start_anew(self) -> None:
-        async with self.committer.turn:
-            self.committer.drop_all("this replica has lost its lease")
-            await self.replica.join()
+    async def _rejoin(self, committer: Committer) -> None:
+        async with committer.turn:
+            committer.drop_all("this replica has lost its lease")
+            await self.peers.join()
+
+    async def _poll_keys_forever(self) -> NoReturn:
+        """Another replica's hint that it has released a key may be lost."""
+        while True:
+            await asyncio.sleep(_KEY_POLL_SECONDS)
+            self._queues.wake_keys()
+
+    async def _poll_types_forever(self, worker_types: WorkerTypes) -> NoReturn:
+        while True:
+            await nap(self._types_changed, _TYPE_POLL_SECONDS)
+            with contextlib.suppress(StoreError):
+                await worker_types.refresh()

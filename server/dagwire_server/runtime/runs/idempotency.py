@@ -32,7 +32,7 @@ def check_same(holder: IdempotencyRecord, receipt: IdempotencyRecord) -> Idempot
     return holder
 
 
-class Claims:
+class RequestLocks:
     """The request ids of commands that have no receipt in the store yet, but may soon."""
 
     def __init__(self) -> None:

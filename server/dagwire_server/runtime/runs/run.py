@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -14,25 +13,33 @@ from dagwire_server.base.errors import RefusedError, UnavailableError
 from dagwire_server.base.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
 from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.ready import Partition
 from dagwire_server.core.records import Ending, Error, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
-from dagwire_server.runtime import clock
+from dagwire_server.runtime.clock import Clock
 from dagwire_server.store.log import Append, IdempotencyRecord, LogEntry, RunRecord
-
-if TYPE_CHECKING:
-    from dagwire_server.runtime.scheduling.pools import Slot
-    from dagwire_server.runtime.scheduling.queues import QueueEntry
 
 logger = logging.getLogger(__name__)
 
 _Found = TypeVar("_Found")
-_Waiter = asyncio.Future[IdempotencyRecord | None]
+_Waiter: TypeAlias = asyncio.Future[IdempotencyRecord | None]
+
+
+class CommitResult(NamedTuple):
+    error: str = ""
+    """Why the commit has not landed."""
+    earlier: IdempotencyRecord | None = None
+    """Set if the commit was refused because another run has its request id."""
+    is_final: bool = True
+    """False while a failing store is being retried. The hook is then called again."""
+
+
+LANDED = CommitResult()
+CommitHook: TypeAlias = Callable[[CommitResult], None]
 
 
 class RunSummary(NamedTuple):
-    """Where a run stands. Unlike its state, this does not move on while it is being committed."""
+    """A snapshot of a run. Unlike its state, it does not change during a commit."""
 
     status: RunStatus
     output: Value
@@ -66,56 +73,52 @@ class Flush(msgspec.Struct):
     summary: RunSummary
     instructions: list[Instruction]
     released_keys: Collection[bytes]
-    waiters: list[_Waiter]
-    callbacks: list[Callable[[], None]]
-    on_landing: list[Callable[[], None]]
+    hooks: list[CommitHook]
     endings: list[Ending]
 
 
 class Run:
+    """Only its own methods write its attributes."""
+
     def __init__(
         self,
         machine: Machine,
+        clock: Clock,
         on_change: Callable[["Run"], None],
         plan: bytes | None,
         *,
-        is_shared: bool,
+        saves_types: bool = False,
+        leaving: bool = False,
     ) -> None:
-        """`plan` is given for a run that the store does not have yet."""
+        """`plan` is given for a run that the store does not have yet.
+
+        With `saves_types`, its commits say which node types another server needs to take it over.
+        """
         self.machine = machine
         self.id = machine.state.run_id
         self.summary = RunSummary.of(machine.state)
         """As of the last commit. The machine may be further."""
-        self.places: dict[Partition, QueueEntry] = {}
-        self.round = 0
-        """The last one in which it has a place."""
-        self.seats: deque[Slot] = deque()
-        """For the launches that are being committed, in their order."""
-        self.attempts = 0
-        self.busy_slots = 0
-        """How many of its seats and attempts are in this server."""
         self._keys: dict[str, bytes] = {}
         """By node: the concurrency key that the store may say it holds."""
         self._may_not_hold: list[str] = []
-        self.visitors = 0
+        """The nodes whose keys the next flush checks, and releases if they are not needed."""
+        self.pins = 0
+        """How many requests are using it, and so keep it in memory."""
         self.dormant = False
         """As of the last flush: it has ended or will be idle for long, and so may leave memory."""
-        self.leaving = False
+        self.leaving = leaving
         """It starts nothing, and is handed over once nothing of it runs in this server."""
         self.retired = False
         """It has left memory, and another object may by now stand for the same run."""
-        self.commit_waiters: list[_Waiter] = []
-        self.after_commit: list[Callable[[], None]] = []
-        """Called however the commit goes. Unlike waiters, they are not told of one that is late."""
-        self.on_landing: list[Callable[[], None]] = []
-        """Called only if it lands."""
+        self._hooks: list[CommitHook] = []
+        self._clock = clock
         self._probes: list[tuple[Callable[[RunState], Any], asyncio.Future[Any]]] = []
         self._on_change = on_change
         self._plan = plan
         self._plan_kib = len(plan or b"") // KIB
         self._receipts: list[IdempotencyRecord] = []
         self._saved: tuple[RunStatus, int, int | None, int] | None = None
-        self._saved_types = -1 if is_shared else None
+        self._saved_types = -1 if saves_types else None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
 
@@ -126,7 +129,7 @@ class Run:
 
     def send(self, command: Command) -> None:
         """Apply a command now, and have it committed with the next group."""
-        self.apply(command, clock.now())
+        self.apply(command, self._clock.now())
         if self._keys and isinstance(command, AttemptStopped):
             self._may_not_hold.append(command.node_id)
         self._on_change(self)
@@ -140,6 +143,10 @@ class Run:
             logger.exception("a bug ended a run", extra={"run_id": self.id})
             self.machine.handle(Abandon(f"internal error: {type(error).__name__}: {error}"), now)
 
+    def on_commit(self, hook: CommitHook) -> None:
+        """The hook is told the result of the run's next commit. It does not cause one."""
+        self._hooks.append(hook)
+
     def next_commit(self, receipt: IdempotencyRecord | None = None) -> _Waiter:
         """Resolves once all that has happened so far is on disk, the receipt with it."""
         if self.retired:
@@ -147,7 +154,7 @@ class Run:
         if receipt:
             self._receipts.append(receipt)
         waiter: _Waiter = asyncio.get_running_loop().create_future()
-        self.commit_waiters.append(waiter)
+        self.on_commit(partial(_tell_waiter, waiter))
         self._on_change(self)
         return waiter
 
@@ -165,9 +172,18 @@ class Run:
         finally:
             self._probes.remove((probe, answer))
 
-    def take_seat(self, seat: "Slot") -> None:
-        self.seats.append(seat)
-        self.busy_slots += not seat.worker_id
+    def pin(self) -> None:
+        self.pins += 1
+
+    def unpin(self) -> None:
+        self.pins -= 1
+
+    def note_committed(self, summary: RunSummary) -> None:
+        self.summary = summary
+
+    def note_delay(self, delay: CommitResult) -> None:
+        """The commit before its next one is being retried."""
+        call_hooks(self._hooks, delay)
 
     def note_keys(self, node_ids: Sequence[str], key: bytes) -> None:
         """The store has admitted them. The next flush gives back those that have not started."""
@@ -180,14 +196,15 @@ class Run:
 
     def retire(self, message: str) -> None:
         self.retired = True
-        self.set_timer(None, 0)
-        fail_waiters(self.commit_waiters, message)
+        self._set_timer(None, 0)
+        hooks, self._hooks = self._hooks, []
+        call_hooks(hooks, CommitResult(message))
         for _, answer in self._probes:
-            _resolve(answer, None)
-        while self.after_commit:
-            self.after_commit.pop()()
+            if not answer.done():
+                answer.set_result(None)
 
-    def flush(self, now: int, may_sleep: bool) -> Flush:
+    def flush(self, now: int, may_sleep: bool, may_hand_over: bool) -> Flush:
+        """Take all that has to be committed. The caller knows whether attempts hold the run."""
         machine, state = self.machine, self.machine.state
         step, graph, ended = machine.take(), state.spec.graph, state.status in RUN_ENDED
         entries = [
@@ -204,7 +221,7 @@ class Run:
         ]
 
         due = machine.next_due()
-        # Whoever has the run must give back the key of a handler that has yet to stop.
+        # The run stays in memory to release the key of a handler that has yet to stop.
         owes_key = bool(self._keys) and not self._keys.keys().isdisjoint(machine.lingering_nodes)
         may_sleep = may_sleep and not (ended or step.instructions) and self._can_sleep(due, now)
         self.dormant = (ended or may_sleep) and not owes_key
@@ -213,7 +230,7 @@ class Run:
         )
         if lingers and now < (leaves := state.last_time + int(DORMANT_SECONDS * 10**6)):
             self.dormant, due = False, leaves
-        self.set_timer(due, now)
+        self._set_timer(due, now)
         wake_time = due if self.dormant else 0
         record = None
         if self._saved != (saved := (state.status, state.end_time, wake_time, len(state.nodes))):
@@ -226,40 +243,27 @@ class Run:
         released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):
             append.types, self._saved_types = machine.types, len(state.added_types)
-        if self.leaving:
-            busy = self.busy_slots or self.visitors or step.instructions or machine.owes_work
-            append.hands_over = not busy
-        waiters, self.commit_waiters = self.commit_waiters, []
-        callbacks, self.after_commit = self.after_commit, []
-        on_landing, self.on_landing = self.on_landing, []
+        if may_hand_over:
+            append.hands_over = not (self.pins or step.instructions or machine.owes_work)
+        hooks, self._hooks = self._hooks, []
         for probe, answer in self._probes:
             try:
                 if not answer.done() and (found := probe(state)) is not None:
-                    on_landing.append(partial(_resolve, answer, found))
-            except Exception as error:  # It is one caller's trouble, not the commit loop's.
+                    hooks.append(partial(_answer_probe, answer, found))
+            except Exception as error:  # A faulty probe must not stop the commit loop.
                 answer.set_exception(error)
         self._plan, self._receipts = None, []
         summary, instructions = RunSummary.of(state), step.instructions
-        return Flush(
-            self,
-            append,
-            summary,
-            instructions,
-            released,
-            waiters,
-            callbacks,
-            on_landing,
-            step.endings,
-        )
+        return Flush(self, append, summary, instructions, released, hooks, step.endings)
 
-    def _release_keys(self, append: Append, endings: list[Ending]) -> set[bytes]:
-        suspects, self._may_not_hold = self._may_not_hold, []
-        suspects += (ending.node_id for ending in endings)
+    def _release_keys(self, append: Append, endings: list[Ending]) -> list[bytes]:
+        node_ids, self._may_not_hold = self._may_not_hold, []
+        node_ids += (ending.node_id for ending in endings)
         holds_key = self.machine.holds_key
-        append.releasing = {each for each in suspects if each in self._keys and not holds_key(each)}
-        return {self._keys.pop(node_id) for node_id in append.releasing}
+        append.releasing = {each for each in node_ids if each in self._keys and not holds_key(each)}
+        return sorted({self._keys.pop(node_id) for node_id in append.releasing})
 
-    def set_timer(self, due: int | None, now: int) -> None:
+    def _set_timer(self, due: int | None, now: int) -> None:
         if due == self._timer_due:
             return
         if self._timer:
@@ -268,27 +272,35 @@ class Run:
         if due is not None:
             # The loop's clock counts whole milliseconds, and stands still while a laptop sleeps.
             seconds = min(-((now - due) // 1000) / 1000, DORMANT_SECONDS)
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._ring)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._on_timer)
 
-    def _ring(self) -> None:
+    def _on_timer(self) -> None:
         self._timer = self._timer_due = None
         self._on_change(self)
 
     def _can_sleep(self, due: int | None, now: int) -> bool:
         machine = self.machine
         return (
-            not (self.attempts or self.seats or machine.ready or machine.owes_work)
+            not (machine.ready or machine.owes_work)
             and (due is None or due - now > 2 * DORMANT_SECONDS * 1_000_000)
             and not (machine.lacks_types or machine.awaits_reports)
         )
 
 
-def fail_waiters(waiters: Iterable[_Waiter], message: str) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_exception(UnavailableError(message))
+def call_hooks(hooks: Iterable[CommitHook], result: CommitResult) -> None:
+    for hook in hooks:
+        hook(result)
 
 
-def _resolve(answer: asyncio.Future[_Found], found: _Found) -> None:
-    if not answer.done():
+def _tell_waiter(waiter: _Waiter, result: CommitResult) -> None:
+    if waiter.done():
+        return
+    if result.error and not result.earlier:
+        waiter.set_exception(UnavailableError(result.error))
+    else:
+        waiter.set_result(result.earlier)
+
+
+def _answer_probe(answer: asyncio.Future[_Found], found: _Found, result: CommitResult) -> None:
+    if result is LANDED and not answer.done():
         answer.set_result(found)

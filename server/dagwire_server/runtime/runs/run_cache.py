@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import logging
-import random
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NoReturn, Protocol
+from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from dagwire_server.base.errors import UnavailableError
@@ -19,59 +18,44 @@ from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.runtime import clock
-from dagwire_server.runtime.clock import nap
-from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.availability import Availability
+from dagwire_server.runtime.clock import Clock, nap
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.run import Run
-from dagwire_server.runtime.watch.bus import unknown_run
 from dagwire_server.store.log import Store, StoreError
 
 logger = logging.getLogger(__name__)
 
-_FREE_RUNS = "runs"
 _LOADS_AT_ONCE = 8
-_POLL_SECONDS = 1
 _SLOW_TO_FREE = 20_000
-
-
-class OwnedElsewhereError(Exception):
-    def __init__(self, owner: int) -> None:
-        self.owner = owner
-
-
-class Availability(Protocol):
-    def __call__(self, *, while_draining: bool = False) -> None:
-        """Raises UnavailableError unless the engine can take work."""
 
 
 class RunCache:
     def __init__(
         self,
         store: Store,
-        replica: Replica,
         history: History,
         compiler: Compiler,
         secrets: Secrets,
         on_change: Callable[[Run], None],
-        check_available: Availability,
+        availability: Availability,
+        clock: Clock,
     ) -> None:
         self.runs: dict[str, Run] = {}
         self.weight = 0
         self._weights: dict[str, int] = {}
-        self.check_available = check_available
+        self.check_available = availability.check
         self._store = store
-        self._replica = replica
+        self.clock = clock
         self._history = history
         self._compiler = compiler
         self._secrets = secrets
         self._on_change = on_change
-        self._doors: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._strays: set[str] = set()
-        """Runs that may be this replica's although they are not in memory, so no other looks."""
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._to_reload: set[str] = set()
+        """Runs to load again that `due_runs` may not list, since this server still owns them."""
         self._damaged: set[str] = set()
         self._woken = asyncio.Event()
-        replica.listen(_FREE_RUNS, lambda _: self._woken.set())
 
     def machine(
         self, plan: Plan, state: RunState, values: dict[str, bytes], unusable: Error | None = None
@@ -80,7 +64,7 @@ class RunCache:
         return Machine(plan, state, values, self._secrets, compiler, unusable)
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
-        return Run(machine, self._on_change, plan, is_shared=bool(self._replica.cluster))
+        return Run(machine, self.clock, self._on_change, plan)
 
     def keep(self, run: Run) -> None:
         self.runs[run.id] = run
@@ -88,7 +72,7 @@ class RunCache:
         self._on_change(run)
 
     def weigh(self, run: Run) -> None:
-        """Again after each commit, since a run can grow."""
+        """This is repeated after each commit, since a run can grow."""
         self.weight += (weight := run.weight) - self._weights.get(run.id, 0)
         self._weights[run.id] = weight
 
@@ -96,12 +80,11 @@ class RunCache:
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
             self.weight -= self._weights.pop(run.id)
-        if run.summary.node_count > _SLOW_TO_FREE and not run.visitors:
+        if run.summary.node_count > _SLOW_TO_FREE and not run.pins:
             asyncio.get_running_loop().run_in_executor(None, run.machine.dismantle)
         if was_refused:
-            self._strays.add(run.id)
+            self._to_reload.add(run.id)
         elif run.leaving:
-            self._replica.hint(_FREE_RUNS)
             self._woken.set()
 
     def look_for_runs(self) -> None:
@@ -118,44 +101,50 @@ class RunCache:
 
     @contextlib.asynccontextmanager
     async def visit(self, run_id: str) -> AsyncIterator[tuple[Run, bool]]:
-        """Gives the run, which stays meanwhile, and whether it is fresh: unknown to the loop.
-
-        Raises OwnedElsewhereError.
-        """
-        async with self.door(run_id) as resident:
+        """Load the run and pin it. Also gives whether the commit loop has yet to see it."""
+        async with self.lock(run_id) as cached:
             # A run that is finishing its nodes here can still be cancelled.
-            self.check_available(while_draining=bool(resident))
-            run = resident or await self._load(run_id)
-            run.visitors += 1
+            self.check_available(while_draining=bool(cached))
+            run = cached or await self._load(run_id)
+            run.pin()
             try:
-                yield run, not resident
+                yield run, not cached
             finally:
-                run.visitors -= 1
-                if resident:
+                run.unpin()
+                if cached:
                     self._on_change(run)
-            if not resident:
+            if not cached:
                 self.check_available()
                 self.keep(run)
                 self._reload_if_able(run)
-                self._strays.discard(run_id)
+                self._to_reload.discard(run_id)
 
     @contextlib.asynccontextmanager
-    async def door(self, run_id: str) -> AsyncIterator[Run | None]:
+    async def lock(self, run_id: str) -> AsyncIterator[Run | None]:
         """Gives the run if it is in memory. If it is not, nobody else loads it meanwhile."""
-        async with self._doors.setdefault(run_id, asyncio.Lock()):
+        async with self._locks.setdefault(run_id, asyncio.Lock()):
             yield self.runs.get(run_id)
 
     async def wake_due_runs(self) -> NoReturn:
         """Recovers runs that have no owner, and brings back dormant ones in time."""
         while True:
             with contextlib.suppress(StoreError):
-                soon, types = clock.now() + DORMANT_SECONDS * 10**6, [*self._compiler.catalogue]
-                due = {*await self._store.due_runs(soon, types), *self._strays} - self.runs.keys()
-                # Replicas that go through them in different orders share them out.
-                order = random.sample([*due], len(due)) if self._replica.peers else sorted(due)
+                soon = self.clock.now() + DORMANT_SECONDS * 10**6
+                types = [*self._compiler.catalogue]
+                due = {
+                    *await self._store.due_runs(soon, types),
+                    *self._to_reload,
+                } - self.runs.keys()
+                order = self._load_order(due)
                 run_ids = iter(order)
                 await asyncio.gather(*(self._wake(run_ids) for _ in order[:_LOADS_AT_ONCE]))
-            await nap(self._woken, _POLL_SECONDS if self._replica.cluster else DORMANT_SECONDS / 2)
+            await nap(self._woken, self._poll_seconds())
+
+    def _load_order(self, run_ids: set[str]) -> list[str]:
+        return sorted(run_ids)
+
+    def _poll_seconds(self) -> float:
+        return DORMANT_SECONDS / 2
 
     async def _wake(self, run_ids: Iterator[str]) -> None:
         for run_id in run_ids:
@@ -163,33 +152,29 @@ class RunCache:
                 if run_id not in self._damaged:
                     async with self.visit(run_id):
                         pass
-            except (OwnedElsewhereError, StoreError, UnavailableError):
+            except (StoreError, UnavailableError):
                 pass
             except Exception:
                 if await self._store.read_record(run_id):
                     logger.exception("cannot resume a run", extra={"run_id": run_id})
                     self._damaged.add(run_id)
-                self._strays.discard(run_id)
+                self._to_reload.discard(run_id)
 
     async def _load(self, run_id: str) -> Run:
-        if cluster := self._replica.cluster:
-            self._strays.add(run_id)
-            owner = await cluster.claim(run_id)
-            if owner != self._replica.number:
-                self._strays.discard(run_id)
-                raise unknown_run(run_id) if owner is None else OwnedElsewhereError(owner)
         state, values = await self._history.load(run_id)
         machine = await asyncio.to_thread(self._restore, state, values)
-        run = self.wrap(machine, None)
+        run = self._wrap_loaded(machine)
         if held := await self._store.held_keys(run_id):
             for node_id, key in held.items():
                 run.note_keys([node_id], key)
-            run.apply(Reclaim([*held]), clock.now())
+            run.apply(Reclaim([*held]), self.clock.now())
         if machine.lacks_types and state.status not in RUN_ENDED:
             where = {"run_id": run_id, "types": sorted(machine.lacks_types)}
             logger.warning("a run waits for node types that no plugin provides", extra=where)
-            run.leaving = bool(cluster)
         return run
+
+    def _wrap_loaded(self, machine: Machine) -> Run:
+        return self.wrap(machine, None)
 
     def _restore(self, state: RunState, values: dict[str, bytes]) -> Machine:
         try:

@@ -9,42 +9,56 @@ import msgspec
 from dagwire.execution.executor import Execution
 from dagwire.execution.reports import AttemptEnded, AttemptStopped, Report
 from dagwire_server.core.commands import Abort, Adopt, Launch, LookedUp, LookUp
-from dagwire_server.runtime.runs.run import Flush, Run
-from dagwire_server.runtime.scheduling.pools import Slot
+from dagwire_server.graph.catalogue import Catalogue
+from dagwire_server.runtime.runs.run import LANDED, CommitResult, Flush, Run
+from dagwire_server.runtime.scheduling.crash_suspects import CrashSuspects
+from dagwire_server.runtime.scheduling.pools import Slot, WorkerPools
 from dagwire_server.runtime.scheduling.result_cache import ResultCache
-from dagwire_server.runtime.scheduling.suspects import Suspects
-from dagwire_server.runtime.workers.leases import WorkerLeases
 
 
 class _Attempt(msgspec.Struct):
-    seat: Slot
+    slot: Slot
     launch: Launch
     execution: Execution | None = None
 
 
 class Launcher:
-    def __init__(self, leases: WorkerLeases, cache: ResultCache) -> None:
-        self._leases = leases
+    def __init__(self, workers: WorkerPools, cache: ResultCache, catalogue: Catalogue) -> None:
+        self._workers = workers
         self._cache = cache
-        self._suspects = Suspects(leases.catalogue)
+        self._suspects = CrashSuspects(catalogue)
+        self._reserved: dict[str, dict[str, Slot]] = {}
+        """By run and node: the slots of the launches that are being committed."""
         self._attempts: dict[str, dict[str, _Attempt]] = {}
         self._stopping: dict[str, dict[tuple[str, int], Execution]] = {}
         """By run, node and attempt: those that have ended, and whose handlers have yet to."""
         self._lookups: set[asyncio.Task[None]] = set()
 
+    def assign_slot(self, run: Run, node_id: str, slot: Slot) -> None:
+        """The run's next commit launches the node in this slot, or else the slot is released."""
+        self._reserved.setdefault(run.id, {})[node_id] = slot
+
+    def holds_slots(self, run: Run) -> bool:
+        return run.id in self._attempts or run.id in self._reserved
+
+    def runs_locally(self, run: Run) -> bool:
+        """Whether any of the run's attempts is in this server, and so cannot be handed over."""
+        return any(not each.slot.worker_id for each in self._attempts.get(run.id, {}).values())
+
     def carry_out(self, flush: Flush) -> None:
         run = flush.run
+        slots = self._reserved.pop(run.id, {})
         report = partial(self._on_report, run)
         for instruction in flush.instructions:
             if isinstance(instruction, Launch):
-                attempt = self._begin(run, instruction, seat := run.seats.popleft())
+                attempt = self._begin(run, instruction, slot := slots.pop(instruction.node_id))
                 instruction.isolated |= instruction.type in self._suspects
                 if instruction.caching:
-                    attempt.execution = self._cache.launch(seat, run.id, instruction, report)
+                    attempt.execution = self._cache.launch(slot, run.id, instruction, report)
                 else:
-                    attempt.execution = seat.launch(run.id, instruction, report)
+                    attempt.execution = slot.launch(run.id, instruction, report)
             elif isinstance(instruction, Adopt):
-                adopted = self._leases.adopt(run.id, instruction, report)
+                adopted = self._workers.adopt(run.id, instruction, report)
                 self._begin(run, instruction.launch, adopted).execution = adopted
             elif isinstance(instruction, Abort):
                 self._abort(run, instruction.node_id)
@@ -53,8 +67,10 @@ class Launcher:
                 task.add_done_callback(self._lookups.discard)
             else:
                 self._suspects.note(run.id, instruction)
+        for unused in slots.values():
+            unused.release()
 
-    def let_go(self, run: Run) -> None:
+    def release_run(self, run: Run) -> None:
         """Take back all that a run holds. Its nodes stay running in the log, so its next owner
         finds those of this server interrupted, and adopts those of workers.
         """
@@ -62,26 +78,23 @@ class Launcher:
             self._await_handler(run, self._end(run, node_id))
         for execution in self._stopping.pop(run.id, {}).values():
             execution.detach()
-        while run.seats:
-            run.seats.pop().vacate()
+        for slot in self._reserved.pop(run.id, {}).values():
+            slot.release()
 
     def running_types(self) -> Iterator[str]:
-        """One for each attempt."""
+        """The node type of each running attempt."""
         return (each.launch.type for of_run in self._attempts.values() for each in of_run.values())
 
-    def _begin(self, run: Run, launch: Launch, seat: Slot) -> _Attempt:
-        attempt = _Attempt(seat, launch)
+    def _begin(self, run: Run, launch: Launch, slot: Slot) -> _Attempt:
+        attempt = _Attempt(slot, launch)
         self._attempts.setdefault(run.id, {})[launch.node_id] = attempt
-        run.attempts += 1
         return attempt
 
     def _end(self, run: Run, node_id: str) -> _Attempt:
-        attempt = self._attempts[run.id].pop(node_id)
-        run.attempts -= 1
-        if not run.attempts:
+        attempt = (attempts := self._attempts[run.id]).pop(node_id)
+        if not attempts:
             del self._attempts[run.id]
-        run.busy_slots -= not attempt.seat.worker_id
-        attempt.seat.vacate()
+        attempt.slot.release()
         return attempt
 
     def _await_handler(self, run: Run, attempt: _Attempt) -> Execution:
@@ -94,7 +107,7 @@ class Launcher:
         if node_id in self._attempts.get(run.id, ()):
             attempt = self._end(run, node_id)
             self._await_handler(run, attempt).abort()
-            attempt.seat.settle(refused=True)
+            attempt.slot.settle(refused=True)
         else:
             run.send(AttemptStopped(node_id, 0))  # It ended while its cancel was being committed.
 
@@ -108,8 +121,8 @@ class Launcher:
             return
         if isinstance(report, AttemptEnded):
             attempt = self._end(run, report.node_id)
-            if (seat := attempt.seat).worker_id:
-                run.on_landing.append(partial(seat.settle, refused=not run.machine.running(report)))
+            if (slot := attempt.slot).worker_id:
+                run.on_commit(partial(_settle, slot, not run.machine.running(report)))
             if report.lingers:
                 self._await_handler(run, attempt)
             if attempt.launch.isolated and not report.failure:
@@ -117,3 +130,8 @@ class Launcher:
         elif isinstance(report, AttemptStopped):
             self._stopping[run.id].pop((report.node_id, report.attempt), None)
         run.send(report)
+
+
+def _settle(slot: Slot, refused: bool, result: CommitResult) -> None:
+    if result is LANDED:
+        slot.settle(refused=refused)

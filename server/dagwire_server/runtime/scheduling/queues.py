@@ -1,18 +1,17 @@
-"""The order in which lanes of ready nodes are served: by priority, and then each run in turn."""
+"""The order in which ready nodes are served: by priority, and then each run in turn."""
 
 import asyncio
 import hashlib
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NoReturn, TypeAlias
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeAlias
 
 from dagwire_server.core.ready import Partition
 from dagwire_server.runtime.runs.run import Run
 
-_DEMAND_PLACES = 256
-_POLL_SECONDS = 0.5
-_DEAD_PLACES_KEPT = 1000
+_DEMAND_ENTRIES = 256
+_DEAD_ENTRIES_KEPT = 1000
 
 Barrier: TypeAlias = bytes | str
 """The hash of a concurrency key or a rate key, or the name of a type that has no worker."""
@@ -20,16 +19,28 @@ _Kind: TypeAlias = tuple[str | None, int, float]
 """A pool, a limit and a rate."""
 
 
+class _RunEntries:
+    __slots__ = ("by_partition", "round")
+
+    def __init__(self) -> None:
+        self.by_partition: dict[Partition, QueueEntry] = {}
+        self.round = 0
+        """The last round of the round robin in which the run has a turn."""
+
+
 class QueueEntry:
-    """One lane of one run. It is in its pool's queue, in a barrier's line, or being judged."""
+    """One partition of one run. It is in a pool's queue, in a wait list, or at the limiter.
+
+    Only `Queues` writes its attributes.
+    """
 
     __slots__ = (
         *("concurrency_key", "is_dead", "kind", "partition", "message"),
-        *("order", "rate_key", "run", "scouts"),
+        *("order", "rate_key", "run", "probing", "siblings"),
     )
 
-    def __init__(self, run: Run, partition: Partition) -> None:
-        self.run, self.partition = run, partition
+    def __init__(self, run: Run, partition: Partition, siblings: _RunEntries) -> None:
+        self.run, self.partition, self.siblings = run, partition, siblings
         self.kind: _Kind = partition.pool, partition.limit, partition.per_second
         self.is_dead = False
         """Its run has left memory, and `run` is gone, but it has yet to come out of its heap."""
@@ -39,9 +50,9 @@ class QueueEntry:
         )
         self.rate_key = _hashed("rate", partition.rate_key) if partition.per_second else b""
         self.message = ""
-        """Why it waits, while it is in a line."""
-        self.scouts: Barrier = ""
-        """The barrier that it has been let out to try."""
+        """Why it waits, while it is in a wait list."""
+        self.probing: Barrier = ""
+        """The barrier that it has left its wait list to try."""
 
     def __lt__(self, other: "QueueEntry") -> bool:
         return self.order < other.order
@@ -53,53 +64,73 @@ class QueueEntry:
         return len(self.run.machine.ready.partitions.get(self.partition, ()))
 
 
-class _Line:
-    """Those of one kind who wait at one barrier. None of them could go if the first cannot.
+class _WaitList:
+    """The entries of one kind that wait at one barrier. If the first cannot pass, none can.
 
-    Few are let out at a time, since most would be sent back.
+    Only a few at a time go back to their queue, as probes, since most would be refused again.
     """
 
     def __init__(self) -> None:
-        self.places: list[QueueEntry] = []
-        self.scouts = 0
+        self.entries: list[QueueEntry] = []
+        self.probes = 0
         self.batch = 1
         self.was_closed = False
-        """A scout was turned away, and there has been no nudge since."""
+        """A probe was refused, and the list has not been woken since."""
         self.timer: asyncio.TimerHandle | None = None
 
 
 class Queues:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.by_pool: dict[str | None, list[QueueEntry]] = {}
-        self._lines: dict[Barrier, dict[_Kind, _Line]] = {}
+        self._wait_lists: dict[Barrier, dict[_Kind, _WaitList]] = {}
+        self._by_run: dict[Run, _RunEntries] = {}
         self._on_change = on_change
         self._round = 0
         self._arrivals = itertools.count()
-        self._deaths_until_sweep = _DEAD_PLACES_KEPT
+        self._deaths_until_sweep = _DEAD_ENTRIES_KEPT
 
-    def add(self, place: QueueEntry) -> None:
-        self.send_to_back(place)
-        self._put(place)
+    def enqueue(self, run: Run, partition: Partition) -> QueueEntry:
+        """Gives the partition's entry, which is added to its pool's queue if it is new."""
+        if not (siblings := self._by_run.get(run)):
+            siblings = self._by_run[run] = _RunEntries()
+        if not (entry := siblings.by_partition.get(partition)):
+            entry = siblings.by_partition[partition] = QueueEntry(run, partition, siblings)
+            self.send_to_back(entry)
+            self._put(entry)
+        return entry
 
-    def send_to_back(self, place: QueueEntry) -> None:
-        """A run gets one place in each round, so its many lanes cannot crowd out another's few."""
-        run = place.run
-        run.round = max(run.round, self._round) + 1
-        place.order = -place.partition.priority, run.round, next(self._arrivals)
+    def requeue(self, entry: QueueEntry) -> None:
+        """The entry has had its turn. It gets another if it still has nodes."""
+        self.end_probe(entry)
+        if entry.waiting:
+            self.send_to_back(entry)
+            self._put(entry)
+        elif not entry.is_dead:
+            del entry.siblings.by_partition[entry.partition]
+
+    def entries_of(self, run: Run) -> Collection[QueueEntry]:
+        return siblings.by_partition.values() if (siblings := self._by_run.get(run)) else ()
+
+    def send_to_back(self, entry: QueueEntry) -> None:
+        """A run gets one turn in each round, however many partitions it has."""
+        siblings = entry.siblings
+        siblings.round = max(siblings.round, self._round) + 1
+        entry.order = -entry.partition.priority, siblings.round, next(self._arrivals)
 
     def take(self, pool: str | None) -> QueueEntry:
-        place = heapq.heappop(queue := self.by_pool[pool])
+        entry = heapq.heappop(queue := self.by_pool[pool])
         if not queue:
             del self.by_pool[pool]
-        self._round = max(self._round, place.order[1])
-        return place
+        self._round = max(self._round, entry.order[1])
+        return entry
 
     def forget(self, run: Run) -> None:
-        while run.places:
-            _, place = run.places.popitem()
-            place.is_dead = True
-            del place.run
-            self.report_back(place)
+        siblings = self._by_run.pop(run, None)
+        while siblings and siblings.by_partition:
+            _, entry = siblings.by_partition.popitem()
+            entry.is_dead = True
+            del entry.run
+            self.end_probe(entry)
             self._deaths_until_sweep -= 1
         if self._deaths_until_sweep < 0:
             self._sweep()
@@ -107,93 +138,89 @@ class Queues:
     def demand(self) -> Iterator[tuple[str, int, int]]:
         """For each pool of workers: its highest priority, and roughly how many nodes wait."""
         for pool, queue in self.by_pool.items():
-            if pool and (count := sum(place.waiting for place in queue[:_DEMAND_PLACES])):
+            if pool and (count := sum(entry.waiting for entry in queue[:_DEMAND_ENTRIES])):
                 yield pool, queue[0].partition.priority, count
 
-    def wanting_room(self) -> set[QueueEntry]:
-        """Those that wait for a slot or a worker, and not at a key."""
-        lines = (some.values() for at, some in self._lines.items() if isinstance(at, str))
-        unserved = (line.places for line in itertools.chain(*lines))
+    def waiting_for_slots(self) -> set[QueueEntry]:
+        """The entries that wait for a slot or a worker, and not at a key."""
+        wait_lists = (some.values() for at, some in self._wait_lists.items() if isinstance(at, str))
+        unserved = (wait_list.entries for wait_list in itertools.chain(*wait_lists))
         return {*itertools.chain(*self.by_pool.values(), *unserved)}
 
-    def closed_to(self, place: QueueEntry) -> Barrier:
-        """A key at which others of its kind have been turned away, and still wait."""
-        for key in () if place.scouts else (place.concurrency_key, place.rate_key):
-            if (line := self._line(key, place)) and not line.scouts:
+    def closed_to(self, entry: QueueEntry) -> Barrier:
+        """A key at which entries of the same kind were refused, and still wait."""
+        for key in () if entry.probing else (entry.concurrency_key, entry.rate_key):
+            if (wait_list := self._wait_list(key, entry)) and not wait_list.probes:
                 return key
         return ""
 
-    def hold(self, place: QueueEntry, barrier: Barrier, message: str, seconds: float = 0) -> None:
-        """Put it in line until a nudge, which comes by itself if there are `seconds`."""
-        line = self._lines.setdefault(barrier, {}).setdefault(place.kind, _Line())
-        place.message = message
-        heapq.heappush(line.places, place)
+    def hold(self, entry: QueueEntry, barrier: Barrier, message: str, seconds: float = 0) -> None:
+        """Put the entry in a wait list until `wake`, which a timer calls after any `seconds`."""
+        wait_list = self._wait_lists.setdefault(barrier, {}).setdefault(entry.kind, _WaitList())
+        entry.message = message
+        heapq.heappush(wait_list.entries, entry)
         if seconds:
-            if line.timer:
-                line.timer.cancel()
-            line.timer = asyncio.get_running_loop().call_later(seconds, self.nudge, barrier)
-        line.was_closed |= place.scouts == barrier
-        self.report_back(place)
+            if wait_list.timer:
+                wait_list.timer.cancel()
+            wait_list.timer = asyncio.get_running_loop().call_later(seconds, self.wake, barrier)
+        wait_list.was_closed |= entry.probing == barrier
+        self.end_probe(entry)
 
-    def report_back(self, place: QueueEntry) -> None:
-        """It has had its try. Unless the barrier was closed, twice as many are let out next."""
-        barrier, place.scouts = place.scouts, ""
-        if line := self._line(barrier, place):
-            line.scouts -= 1
-            if not line.scouts:
-                line.batch = 1 if line.was_closed else 2 * line.batch
-                if not line.was_closed:
-                    self._let_out(barrier, place.kind)
+    def end_probe(self, entry: QueueEntry) -> None:
+        """Unless a probe found the barrier closed, the next batch of probes is twice as large."""
+        barrier, entry.probing = entry.probing, ""
+        if wait_list := self._wait_list(barrier, entry):
+            wait_list.probes -= 1
+            if not wait_list.probes:
+                wait_list.batch = 1 if wait_list.was_closed else 2 * wait_list.batch
+                if not wait_list.was_closed:
+                    self._send_probes(barrier, entry.kind)
 
-    def nudge(self, barrier: Barrier) -> None:
+    def wake(self, barrier: Barrier) -> None:
         """The barrier may have opened."""
-        for kind, line in [*self._lines.get(barrier, {}).items()]:
-            line.was_closed = False
-            if not line.scouts:
-                self._let_out(barrier, kind)
+        for kind, wait_list in [*self._wait_lists.get(barrier, {}).items()]:
+            wait_list.was_closed = False
+            if not wait_list.probes:
+                self._send_probes(barrier, kind)
 
-    def nudge_keys(self) -> None:
-        for barrier in [key for key in self._lines if isinstance(key, bytes)]:
-            self.nudge(barrier)
+    def wake_keys(self) -> None:
+        for barrier in [key for key in self._wait_lists if isinstance(key, bytes)]:
+            self.wake(barrier)
 
-    def note_room(self) -> None:
+    def note_capacity(self) -> None:
         if self.by_pool:
             self._on_change()
 
-    async def poll_forever(self) -> NoReturn:
-        """Another replica's hint that it has given back a key may be lost."""
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            self.nudge_keys()
+    def _wait_list(self, barrier: Barrier, entry: QueueEntry) -> _WaitList | None:
+        return self._wait_lists[barrier].get(entry.kind) if barrier in self._wait_lists else None
 
-    def _line(self, barrier: Barrier, place: QueueEntry) -> _Line | None:
-        return self._lines[barrier].get(place.kind) if barrier in self._lines else None
+    def _put(self, entry: QueueEntry) -> None:
+        entry.message = ""
+        heapq.heappush(self.by_pool.setdefault(entry.partition.pool, []), entry)
 
-    def _put(self, place: QueueEntry) -> None:
-        place.message = ""
-        heapq.heappush(self.by_pool.setdefault(place.partition.pool, []), place)
-
-    def _let_out(self, barrier: Barrier, kind: _Kind) -> None:
-        """The line is gone once all have left it and no scout can be sent back."""
-        line = self._lines[barrier][kind]
-        while line.places and line.scouts < line.batch:
-            if not (place := heapq.heappop(line.places)).is_dead:
-                self._put(place)
+    def _send_probes(self, barrier: Barrier, kind: _Kind) -> None:
+        """The wait list is deleted once it is empty and no probe can return to it."""
+        wait_list = self._wait_lists[barrier][kind]
+        while wait_list.entries and wait_list.probes < wait_list.batch:
+            if not (entry := heapq.heappop(wait_list.entries)).is_dead:
+                self._put(entry)
                 if isinstance(barrier, bytes):
-                    place.scouts, line.scouts = barrier, line.scouts + 1
-        if not line.scouts:
-            del self._lines[barrier][kind]
-            if not self._lines[barrier]:
-                del self._lines[barrier]
+                    entry.probing, wait_list.probes = barrier, wait_list.probes + 1
+        if not wait_list.probes:
+            del self._wait_lists[barrier][kind]
+            if not self._wait_lists[barrier]:
+                del self._wait_lists[barrier]
         self._on_change()
 
     def _sweep(self) -> None:
-        lines = (line for some in self._lines.values() for line in some.values())
-        heaps = [*self.by_pool.values(), *(line.places for line in lines)]
+        wait_lists = (
+            wait_list for some in self._wait_lists.values() for wait_list in some.values()
+        )
+        heaps = [*self.by_pool.values(), *(wait_list.entries for wait_list in wait_lists)]
         for heap in heaps:
-            heap[:] = sorted(place for place in heap if not place.is_dead)
+            heap[:] = sorted(entry for entry in heap if not entry.is_dead)
         self.by_pool = {pool: queue for pool, queue in self.by_pool.items() if queue}
-        self._deaths_until_sweep = _DEAD_PLACES_KEPT + len(heaps) + sum(map(len, heaps))
+        self._deaths_until_sweep = _DEAD_ENTRIES_KEPT + len(heaps) + sum(map(len, heaps))
 
 
 def _hashed(kind: str, key: str) -> bytes:

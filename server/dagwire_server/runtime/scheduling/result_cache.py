@@ -10,8 +10,8 @@ from dagwire_server.base.masking import SecretChangedError
 from dagwire_server.base.values import decode, encode
 from dagwire_server.core.commands import CacheQuery, Launch
 from dagwire_server.core.records import Result
-from dagwire_server.runtime import clock
-from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.clock import Clock
+from dagwire_server.runtime.peers import Peers
 from dagwire_server.runtime.runs.idempotency import fingerprint
 from dagwire_server.store.log import StoreError
 from dagwire_server.store.metadata import MetadataStore
@@ -23,8 +23,9 @@ _SEALED = b"\0"
 
 
 class ResultCache:
-    def __init__(self, metadata_store: MetadataStore, replica: Replica) -> None:
-        self.replica = replica
+    def __init__(self, metadata_store: MetadataStore, peers: Peers, clock: Clock) -> None:
+        self.peers = peers
+        self._clock = clock
         self._metadata_store = metadata_store
 
     def launch(
@@ -33,7 +34,7 @@ class ResultCache:
         return _CachedExecution(self, inner, run_id, launch, report)
 
     async def find(self, query: CacheQuery) -> Result | None:
-        now, key = clock.now(), _key(query, query.code_version)
+        now, key = self._clock.now(), _key(query, query.code_version)
         since = now - int(query.ttl_ms * 1000)
         with contextlib.suppress(StoreError, SecretChangedError):
             found = await self._metadata_store.read_cached(key, since, now)
@@ -47,7 +48,7 @@ class ResultCache:
         return None
 
     async def keep(self, query: CacheQuery, ended: AttemptEnded) -> None:
-        key, now = _key(query, ended.code_version or query.code_version), clock.now()
+        key, now = _key(query, ended.code_version or query.code_version), self._clock.now()
         result, times = (
             (ended.output_json, ended.metadata_json),
             (now, now + int(query.ttl_ms * 1000)),
@@ -114,7 +115,7 @@ class _CachedExecution:
         if not query.refresh and (found := await self._cache.find(query)):
             self._report(AttemptEnded(launch.node_id, launch.attempt, found.output, found.metadata))
             return
-        if not await self._cache.replica.confirm_lease():
+        if not await self._cache.peers.confirm_lease():
             return  # Its run is about to be given up.
         success: asyncio.Future[AttemptEnded | None] = asyncio.get_running_loop().create_future()
 

@@ -1,1 +1,1 @@
-"""Submission, templates, schedules and retention."""
+"""What requests ask of an engine: submission, waiting, templates, schedules and retention."""

@@ -10,7 +10,7 @@ from dagwire.execution.reports import AttemptStopped
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import DELETIONS_PER_COMMIT
 from dagwire_server.core.transitions import RUN_ENDED, RUN_STATUS_NAMES
-from dagwire_server.runtime import clock
+from dagwire_server.runtime.clock import Clock
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.runs.run_cache import RunCache
@@ -23,28 +23,31 @@ _LONGEST_PAUSE_SECONDS = 600
 
 
 class Retention:
-    """A run is deleted behind its door, so that no retry can load it meanwhile."""
+    """Deletion holds the run's lock, so no command can load the run meanwhile."""
 
-    def __init__(self, store: Store, bus: Bus, history: History, run_cache: RunCache) -> None:
+    def __init__(
+        self, store: Store, bus: Bus, history: History, run_cache: RunCache, clock: Clock
+    ) -> None:
         self._store = store
         self._bus = bus
         self._history = history
         self._run_cache = run_cache
+        self._clock = clock
 
     async def delete(self, run_id: str, request_id: str) -> None:
-        # A caller that hangs up must not open the door while the deletion is under way.
+        # A caller that hangs up must not release the lock while the deletion is under way.
         await asyncio.shield(self._delete(run_id, receipt_for(request_id, ("delete", run_id))))
 
     async def expire_forever(self, retention_ms: float) -> NoReturn:
         while True:
             try:
-                await self._expire(clock.now() - int(retention_ms * 1000))
+                await self._expire(self._clock.now() - int(retention_ms * 1000))
             except StoreError as error:
                 logger.error("cannot delete old runs", extra={"error": str(error)})
             await asyncio.sleep(min(max(retention_ms / 10_000, 0.1), _LONGEST_PAUSE_SECONDS))
 
     async def _delete(self, run_id: str, receipt: IdempotencyRecord) -> None:
-        async with self._run_cache.door(run_id):
+        async with self._run_cache.lock(run_id):
             self._run_cache.check_available()
             if earlier := await self._store.find_receipt(receipt.request_id):
                 check_same(earlier, receipt)
@@ -64,17 +67,17 @@ class Retention:
     async def _expire(self, cutoff: int) -> None:
         after = ""
         while run_ids := await self._store.ended_runs(cutoff, after, DELETIONS_PER_COMMIT):
-            async with contextlib.AsyncExitStack() as doors:
+            async with contextlib.AsyncExitStack() as locks:
                 absent = [
                     run_id
                     for run_id in run_ids
-                    if not await doors.enter_async_context(self._run_cache.door(run_id))
+                    if not await locks.enter_async_context(self._run_cache.lock(run_id))
                 ]
                 # One may have been retried since it was listed.
                 still = await self._store.ended_runs(cutoff, after, DELETIONS_PER_COMMIT)
-                doomed = [*set(absent).intersection(still)]
-                await self._remove(doomed, IdempotencyRecord("", b""), expired=True)
-                logger.info("deleted old runs", extra={"count": len(doomed)})
+                expired = [*set(absent).intersection(still)]
+                await self._remove(expired, IdempotencyRecord("", b""), expired=True)
+                logger.info("deleted old runs", extra={"count": len(expired)})
             after = run_ids[-1]
 
     async def _remove(

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.base.errors import (
@@ -16,8 +16,7 @@ from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import encode, quote, shorten
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.graph.compiler import Compiler
-from dagwire_server.runtime import clock
-from dagwire_server.runtime.clock import nap
+from dagwire_server.runtime.clock import Clock, nap
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.services import cron
 from dagwire_server.runtime.services.submission import Submission, SubmissionService
@@ -26,24 +25,36 @@ from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_SLEEP_SECONDS = 30
-"""The loop's clock does not follow the wall clock when that is set, or the machine sleeps."""
 _RETRY_SECONDS = 1
-_OTHERS_MICROS = 3_000_000
+
+
+class ScheduleTiming(NamedTuple):
+    poll_seconds: float = 30
+    """The loop's clock does not follow the wall clock when that is set, or the machine sleeps."""
+    refusal_grace_micros: int = 0
+    """For this long after it is due, a firing that is refused here is left to other servers."""
 
 
 class Templates:
     def __init__(
-        self, store: Store, submissions: SubmissionService, compiler: Compiler, secrets: Secrets
+        self,
+        store: Store,
+        submissions: SubmissionService,
+        compiler: Compiler,
+        secrets: Secrets,
+        clock: Clock,
+        timing: ScheduleTiming,
     ) -> None:
         self.metadata_store = store.metadata_store
         self._store = store
         self._submissions = submissions
         self._compiler = compiler
+        self._clock = clock
+        self._timing = timing
         self._secrets = secrets.unnamed()
         self._schedules_changed = asyncio.Event()
         self._firing = asyncio.Lock()
-        """So that a schedule never fires once its change or deletion has been acknowledged."""
+        """This keeps a schedule from firing once its change or deletion has been acknowledged."""
 
     async def save(self, name: str, source: str | TaskGraph, request_id: str) -> int:
         plan = await Submission(source).read(
@@ -55,7 +66,7 @@ class Templates:
             raise InvalidRequestError(message)
         await asyncio.to_thread(self._refuse_secrets, document, "the template")
         receipt = receipt_for(request_id, ("save template", name, document))
-        holder = await self.metadata_store.save_template(name, document, clock.now(), receipt)
+        holder = await self.metadata_store.save_template(name, document, self._clock.now(), receipt)
         return int(check_same(holder, receipt).subject)
 
     async def delete(self, unwanted: TemplateRef, request_id: str) -> None:
@@ -64,7 +75,7 @@ class Templates:
 
     async def save_schedule(self, schedule: ScheduleRecord, request_id: str) -> ScheduleRecord:
         receipt = receipt_for(request_id, ("save schedule", schedule))
-        next_time = cron.next_time(schedule.cron, schedule.time_zone, clock.now())
+        next_time = cron.next_time(schedule.cron, schedule.time_zone, self._clock.now())
         if not next_time:
             raise InvalidRequestError(f"the cron expression {quote(schedule.cron)} never fires")
         template = await self.metadata_store.read_template(
@@ -95,8 +106,7 @@ class Templates:
                     seconds = await self._fire_first()
             except (StoreError, UnavailableError):
                 seconds = _RETRY_SECONDS
-            # Another replica may save a schedule, and then die.
-            await nap(self._schedules_changed, min(seconds, 1) if self._store.cluster else seconds)
+            await nap(self._schedules_changed, seconds)
 
     def _refuse_secrets(self, text: str, what: str) -> None:
         """It is kept as it was written, for every reader, and so cannot be masked."""
@@ -108,11 +118,11 @@ class Templates:
 
     async def _fire_first(self) -> float:
         """Fire the schedule that is due soonest, if it is due. Gives the seconds to wait."""
-        schedule, now = await self.metadata_store.first_schedule(), clock.now()
+        schedule, now = await self.metadata_store.first_schedule(), self._clock.now()
         if schedule is None:
-            return _LONGEST_SLEEP_SECONDS
+            return self._timing.poll_seconds
         if schedule.next_time > now:
-            return min((schedule.next_time - now) / 10**6, _LONGEST_SLEEP_SECONDS)
+            return min((schedule.next_time - now) / 10**6, self._timing.poll_seconds)
         fired = schedule._replace(next_time=0, last_problem="")
         try:
             fired = fired._replace(next_time=cron.next_time(schedule.cron, schedule.time_zone, now))
@@ -120,8 +130,8 @@ class Templates:
         except UnavailableError:
             raise
         except RefusedError as error:
-            if self._store.cluster and now < schedule.next_time + _OTHERS_MICROS:
-                return _RETRY_SECONDS  # Another replica may have the plugin that this one lacks.
+            if now < schedule.next_time + self._timing.refusal_grace_micros:
+                return _RETRY_SECONDS
             fired = fired._replace(last_problem=shorten(str(error)))
         if fired.last_problem:
             where = {"schedule": fired.name, "problem": fired.last_problem}

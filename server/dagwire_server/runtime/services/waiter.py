@@ -24,9 +24,9 @@ class RunWaiter:
         if (run := self._run_cache.runs.get(run_id)) and (found := await run.when(probe)):
             return found
         state = None
-        with self._bus.runs.to(run_id, is_watcher=False) as news:
+        with self._bus.runs.to(run_id, is_watcher=False) as subscription:
             while not (found := probe(state := await self._history.catch_up(run_id, state))):
-                await news.wait()
+                await subscription.wait()
         return found
 
     async def at_rest(self, run_id: str) -> RunSummary:

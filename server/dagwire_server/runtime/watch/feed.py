@@ -10,13 +10,13 @@ from dagwire_server.runtime.watch.subscriptions import Subscriptions
 from dagwire_server.store.log import LogEntry, Store
 
 _EVERY_RUN = ()
-_ROUSING_SECONDS = 30
-"""A cursor whose filter passes nothing is moved on this often, lest its place expire."""
+_ADVANCE_SECONDS = 30
+"""A cursor whose filter passes nothing is moved on this often, so that it does not expire."""
 
 
 class Feed:
-    def __init__(self, store: Store, recent: Recent | None) -> None:
-        self.subscriptions = Subscriptions()
+    def __init__(self, store: Store, subscriptions: Subscriptions, recent: Recent | None) -> None:
+        self.subscriptions = subscriptions
         self.recent = recent
         """Of every replica's commits. None while nobody reads the others'."""
         self._store = store
@@ -41,9 +41,9 @@ class Feed:
             return more
         return False
 
-    async def rouse_forever(self) -> NoReturn:
+    async def advance_idle_cursors_forever(self) -> NoReturn:
         while True:
-            await asyncio.sleep(_ROUSING_SECONDS)
+            await asyncio.sleep(_ADVANCE_SECONDS)
             if self.recent:
                 self.subscriptions.wake(self.subscriptions.by_topic, self.recent.head)
 
@@ -55,10 +55,10 @@ class Feed:
         `horizon` is how far the log had expired when the cursor was made, and so is not missed.
         """
         topic: Hashable = max(labels.items(), default=name or _EVERY_RUN)
-        with self.subscriptions.to(topic) as news:
+        with self.subscriptions.to(topic) as subscription:
             reported = after
             while True:
-                news.changed.clear()
+                subscription.changed.clear()
                 if page := self.recent and self.recent.after_position(after):
                     entries, more = page
                 else:
@@ -70,5 +70,5 @@ class Feed:
                     yield [e for e in wanted if labels.items() <= e.labels.items()], after
                     reported = after
                 if not more:
-                    await news.wait()
-                    after = max(after, news.quiet_until)
+                    await subscription.wait()
+                    after = max(after, subscription.quiet_until)

@@ -26,6 +26,10 @@ class Recent:
         while len(self._entries) > BUS_BATCHES or self._bytes > BUS_BYTES:
             self._drop_oldest()
 
+    def forget_run(self, run_id: str) -> None:
+        """Stop answering `of_run` from the entries so far."""
+        self.by_run.pop(run_id, None)
+
     def drop_through(self, run_id: str) -> None:
         """Drop a run's entries, and so all that are older."""
         while run_id in self.by_run:

@@ -1,1 +1,1 @@
-"""Workers: their streams at this replica, and the attempts that its runs have given them."""
+"""Workers: their streams at this server, and the attempts that its runs have given them."""

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -25,11 +25,9 @@ from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.base.limits import ID_CHARS, Limits, over_limit
 from dagwire_server.base.values import InvalidValueError, ValueTooLargeError, decode
 from dagwire_server.core.commands import Launch
+from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.runtime.workers.failures import read_failure
-from dagwire_server.runtime.workers.messages import Assign, AttemptKey, GiveBack, Settle, Stream
-
-if TYPE_CHECKING:
-    from dagwire_server.runtime.workers.leases import WorkerLeases
+from dagwire_server.runtime.workers.messages import AttemptKey, AttemptOwner, WorkerLink
 
 _TRANSIT_MS = 1000
 """A worker times its handler from the real start, so its own timeout is heard this much later."""
@@ -39,20 +37,36 @@ _NEVER_RAN = Failure(
 )
 
 
-class RemoteAttempt:
-    """Both the seat and the execution. It is awaited until its handler is gone."""
+class Leases(AttemptOwner, Protocol):
+    """What an attempt needs of `WorkerLeases`."""
 
-    def __init__(
-        self, leases: "WorkerLeases", worker_id: str, loan: tuple[int, Stream] | None
-    ) -> None:
-        """`loan` says who has lent its place: a replica's address, and the stream there."""
+    catalogue: Catalogue
+    limits: Limits
+
+    def add_attempt(self, key: AttemptKey, attempt: "RemoteAttempt") -> None: ...
+
+    def remove_attempt(self, worker_id: str, key: AttemptKey) -> None: ...
+
+    def awaited(self, worker_id: str, key: AttemptKey) -> "RemoteAttempt | None": ...
+
+    def claim(self, worker_id: str, *keys: AttemptKey) -> None: ...
+
+    def locate(self, worker_id: str) -> WorkerLink | None: ...
+
+    def code_version(self, worker_id: str, name: str) -> str: ...
+
+
+class RemoteAttempt:
+    """It holds its slot on the worker until it ends, and is awaited until its handler is gone."""
+
+    def __init__(self, leases: Leases, worker_id: str, reserved_at: WorkerLink | None) -> None:
+        """`reserved_at` is the stream that has a slot for it, or None if it is adopted."""
         self.worker_id = worker_id
         self.key: AttemptKey | None = None
         self.is_unwanted = False
         """Its end is committed, so a handler that still runs is to be cancelled."""
         self._leases = leases
-        self._loan = loan
-        self._awaited: dict[AttemptKey, RemoteAttempt] = {}
+        self._reserved_at = reserved_at
         self._timer: asyncio.TimerHandle | None = None
         self._used_result = False
         self._is_stopping = False
@@ -60,9 +74,10 @@ class RemoteAttempt:
     def launch(
         self, run_id: str, launch: Launch, report: Callable[[Report], None]
     ) -> "RemoteAttempt":
-        assert self._loan
-        key, (address, stream), self._loan = self.watch(run_id, launch, report, 0), self._loan, None
-        self._leases.transport.send(address, Assign(stream, key, _assignment(key, launch)))
+        link, self._reserved_at = self._reserved_at, None
+        assert link
+        key = self.watch(run_id, launch, report, 0)
+        link.assign(self._leases, key, _assignment(key, launch))
         return self
 
     def watch(
@@ -72,11 +87,10 @@ class RemoteAttempt:
         self.key = AttemptKey(run_id, launch.node_id, launch.attempt, launch.sequence)
         self._launch, self._spent = launch, launch.spent
         self._context = LocalContext(run_id, launch, report, leases.limits)
-        self._awaited = leases.attempts_of(self.worker_id)
-        self._awaited[self.key] = self
+        leases.add_attempt(self.key, self)
         if launch.timeout_ms:
-            # One that is adopted late may have ended in time, and needs a while to say so. One
-            # that is isolated may first have to wait for its plugins to load.
+            # An attempt that is adopted late may have ended in time, and needs a while to say so.
+            # An isolated one may first have to wait for its plugins to load.
             least_ms = leases.limits.worker_lease_ms if elapsed_ms or launch.isolated else 0
             left_ms = max(launch.timeout_ms - elapsed_ms, least_ms) + _TRANSIT_MS
             unwind = kind.unwind_seconds if (kind := leases.catalogue.get(launch.type)) else 0
@@ -98,18 +112,16 @@ class RemoteAttempt:
             self._close()
             self._stop_waiting()
 
-    def vacate(self) -> None:
-        if self._loan:
-            address, stream = self._loan
-            self._leases.transport.send(address, GiveBack(stream, 1))
+    def release(self) -> None:
+        if self._reserved_at:
+            self._reserved_at.release(self._leases, 1)
 
     def settle(self, *, refused: bool) -> None:
         if self.key and self._is_awaited:
             self.is_unwanted = True
             self._leases.claim(self.worker_id, self.key)
-        elif self.key and (found := self._leases.locate(self.worker_id)):
-            refused = refused or not self._used_result
-            self._leases.transport.send(found[0], Settle(self.worker_id, self.key, refused))
+        elif self.key and (link := self._leases.locate(self.worker_id)):
+            link.settle(self.key, refused=refused or not self._used_result)
 
     def hear(self, update: pb.Update) -> None:
         try:
@@ -161,7 +173,7 @@ class RemoteAttempt:
 
     @property
     def _is_awaited(self) -> bool:
-        return self.key is not None and self._awaited.get(self.key) is self
+        return self.key is not None and self._leases.awaited(self.worker_id, self.key) is self
 
     def _spend_up_to(self, total: events_pb2.Usage) -> None:
         counted = self._spent
@@ -197,7 +209,7 @@ class RemoteAttempt:
 
     def _stop_waiting(self) -> None:
         if self.key and self._is_awaited:
-            del self._awaited[self.key]
+            self._leases.remove_attempt(self.worker_id, self.key)
 
     def _close(self) -> None:
         self._context.closed = True

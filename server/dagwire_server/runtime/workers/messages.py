@@ -1,16 +1,16 @@
-"""What passes between the replica that owns a run and the one that has a worker's stream.
+"""What passes between a run's owner and a worker's stream.
 
-They are often the same. Owners repeat their claims and wants, which mends any message that is lost.
+In one server these are method calls. Between replicas they may be lost, so owners repeat claims.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 
 from dagwire.v1 import worker_pb2 as pb
 
 CLAIM_MS = 1000
-"""At least this often an owner repeats its claims and its wants."""
+"""At least this often an owner repeats its claims and its requests for credits."""
 PATIENCE_MS = 3 * CLAIM_MS
 
 
@@ -36,7 +36,7 @@ class Stream(NamedTuple):
 
 
 class Presence(msgspec.Struct):
-    """What a replica tells the others of a worker whose stream it has."""
+    """A connected worker, as its server describes it to clients and to other replicas."""
 
     stream: Stream
     name: str
@@ -50,60 +50,31 @@ class Presence(msgspec.Struct):
     """By type."""
 
 
-class Assign(msgspec.Struct):
-    """It uses up one lent place."""
+class AttemptOwner(Protocol):
+    """The server that has an attempt's run."""
 
-    stream: Stream
-    key: AttemptKey
-    assignment: pb.Assignment
+    def on_update(self, worker_id: str, key: AttemptKey, update: pb.Update) -> None: ...
 
-
-class Claim(msgspec.Struct):
-    """The sender waits for these attempts."""
-
-    stream: Stream
-    keys: list[AttemptKey]
-    unwanted: list[AttemptKey] = []
-    """Those of them that have ended, and are awaited only until their handlers have stopped."""
+    def on_result(self, worker_id: str, key: AttemptKey, result: pb.Result | None) -> None:
+        """`result` is None if the worker never got the attempt."""
 
 
-class Settle(msgspec.Struct):
-    """The attempt's end is committed: acknowledge its result or, if it has none yet, cancel it."""
+class WorkerLink(Protocol):
+    """One stream of a worker, at whichever server has it."""
 
-    worker_id: str
-    key: AttemptKey
-    refused: bool
+    @property
+    def stream(self) -> Stream: ...
 
+    def assign(self, owner: AttemptOwner, key: AttemptKey, assignment: pb.Assignment) -> None:
+        """Start an attempt in a slot that the owner has reserved."""
 
-class Want(msgspec.Struct):
-    """It replaces the sender's last one."""
+    def release(self, owner: AttemptOwner, count: int) -> None:
+        """Return reserved slots that were not used."""
 
-    demand: dict[str, tuple[int, int]]
-    """By type: the highest priority, and how many nodes wait."""
-    losses: int
-    """When this grows, the sender may have lost track of places that it was lent."""
+    def claim(
+        self, owner: AttemptOwner, keys: list[AttemptKey], unwanted: list[AttemptKey]
+    ) -> None:
+        """The owner awaits these attempts. The `unwanted` have ended, and are to be cancelled."""
 
-
-class Lend(msgspec.Struct):
-    """Places in a worker's capacity, to be used or given back at once."""
-
-    stream: Stream
-    count: int
-
-
-class GiveBack(msgspec.Struct):
-    stream: Stream
-    count: int
-
-
-class Updated(msgspec.Struct):
-    worker_id: str
-    key: AttemptKey
-    update: pb.Update
-
-
-class Finished(msgspec.Struct):
-    worker_id: str
-    key: AttemptKey
-    result: pb.Result | None
-    """None if the worker never got the attempt."""
+    def settle(self, key: AttemptKey, *, refused: bool) -> None:
+        """The attempt's end is committed. Acknowledge its result, or cancel it if it has none."""

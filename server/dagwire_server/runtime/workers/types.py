@@ -1,7 +1,5 @@
 """The node types that workers have announced. They stay known while their workers are away."""
 
-import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -14,29 +12,22 @@ from dagwire_server.base.values import Json, decode, quote
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.nodes.registry import DELEGABLE
-from dagwire_server.runtime.clock import nap
-from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.peers import NODE_TYPES_HINT, Peers
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
-from dagwire_server.store.log import StoreError
 from dagwire_server.store.metadata import MetadataStore
-
-_TYPES = "types"
-_POLL_SECONDS = 5
 
 
 class WorkerTypes:
     def __init__(
         self,
         metadata_store: MetadataStore,
-        replica: Replica,
+        peers: Peers,
         catalogue: dict[str, TypeInfo],
         on_new: Callable[[], None],
     ) -> None:
         self.version = 0
         """Grows with each change."""
-        self._replica = replica
-        self._woken = asyncio.Event()
-        replica.listen(_TYPES, lambda _: self._woken.set())
+        self._peers = peers
         self._metadata_store = metadata_store
         self._catalogue = catalogue
         self._on_new = on_new
@@ -61,12 +52,6 @@ class WorkerTypes:
         self.version += 1
         self._on_new()
 
-    async def poll_forever(self) -> NoReturn:
-        while True:
-            await nap(self._woken, _POLL_SECONDS)
-            with contextlib.suppress(StoreError):
-                await self.refresh()
-
     async def announce(self, served: Sequence[ServedType]) -> None:
         definitions = {}
         for each in served:
@@ -78,7 +63,7 @@ class WorkerTypes:
         await self.refresh()
         if not definitions.items() <= self._definitions.items():
             await self._metadata_store.save_node_types(definitions)
-            self._replica.hint(_TYPES)
+            self._peers.hint(NODE_TYPES_HINT)
             await self.refresh()
 
     async def delete(self, name: str, request_id: str) -> None:
@@ -86,7 +71,7 @@ class WorkerTypes:
             raise WrongStateError(f"the type {quote(name)} is the server's own")
         receipt = receipt_for(request_id, ("delete type", name))
         check_same(await self._metadata_store.delete_node_type(name, receipt), receipt)
-        self._replica.hint(_TYPES)
+        self._peers.hint(NODE_TYPES_HINT)
         await self.refresh()
 
 

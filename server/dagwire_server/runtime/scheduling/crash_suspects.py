@@ -9,7 +9,7 @@ from dagwire_server.graph.catalogue import Catalogue
 logger = logging.getLogger(__name__)
 
 
-class Suspects:
+class CrashSuspects:
     """A fan-out's other items, and other runs, may well crash as the first node did."""
 
     def __init__(self, catalogue: Catalogue) -> None:

@@ -1,0 +1,73 @@
+"""A replica's run cache, which loads a run only after it has become the run's owner."""
+
+from collections.abc import Callable
+
+from dagwire_server.base.errors import UnavailableError
+from dagwire_server.base.masking import Secrets
+from dagwire_server.core.machine import Machine
+from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.graph.compiler import Compiler
+from dagwire_server.runtime.availability import Availability
+from dagwire_server.runtime.clock import Clock
+from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.peers import FREE_RUNS_HINT
+from dagwire_server.runtime.runs.history import History
+from dagwire_server.runtime.runs.run import Run
+from dagwire_server.runtime.runs.run_cache import RunCache
+from dagwire_server.runtime.watch.bus import unknown_run
+from dagwire_server.store.log import Store
+
+_POLL_SECONDS = 1
+
+
+class OwnedElsewhereError(UnavailableError):
+    def __init__(self, owner: int) -> None:
+        super().__init__("another replica has the run")
+        self.owner = owner
+
+
+class ClusterRunCache(RunCache):
+    def __init__(
+        self,
+        replica: Replica,
+        store: Store,
+        history: History,
+        compiler: Compiler,
+        secrets: Secrets,
+        on_change: Callable[[Run], None],
+        availability: Availability,
+        clock: Clock,
+    ) -> None:
+        super().__init__(store, history, compiler, secrets, on_change, availability, clock)
+        self._replica = replica
+
+    def wrap(self, machine: Machine, plan: bytes | None) -> Run:
+        return Run(machine, self.clock, self._on_change, plan, saves_types=True)
+
+    def unload(self, run: Run, *, was_refused: bool) -> None:
+        super().unload(run, was_refused=was_refused)
+        if run.leaving and not was_refused:
+            self._replica.hint(FREE_RUNS_HINT)
+
+    def _load_order(self, run_ids: set[str]) -> list[str]:
+        """Replicas share the runs out by claiming them in different orders."""
+        order = sorted(run_ids)
+        if self._replica.peers:
+            self.clock.random.shuffle(order)
+        return order
+
+    def _poll_seconds(self) -> float:
+        return _POLL_SECONDS
+
+    async def _load(self, run_id: str) -> Run:
+        self._to_reload.add(run_id)  # The claim may land although its answer is lost.
+        owner = await self._replica.claim(run_id)
+        if owner != self._replica.number:
+            self._to_reload.discard(run_id)
+            raise unknown_run(run_id) if owner is None else OwnedElsewhereError(owner)
+        return await super()._load(run_id)
+
+    def _wrap_loaded(self, machine: Machine) -> Run:
+        """A run that lacks node types here is handed over, since another replica may have them."""
+        leaving = bool(machine.lacks_types) and machine.state.status not in RUN_ENDED
+        return Run(machine, self.clock, self._on_change, None, saves_types=True, leaving=leaving)
