@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.masking import Secrets
-from dagwire_server.base.text import decode_text
+from dagwire_server.base.text import read_text
 from dagwire_server.boot.config import Config
 from dagwire_server.boot.confinement import make_workspace, withhold_credentials
 from dagwire_server.boot.secrets import read_secrets
@@ -117,7 +117,7 @@ def _read_namespace(
     present = {path.name: path for path in folder.iterdir()} if folder else {}
     if file := present.get("services.toml"):
         try:
-            toml = decode_text(file.read_bytes())
+            toml = read_text(file)
             services = Services(toml, file.absolute().parent, variables, name)
         except ValueError as error:
             prefix = variable_prefix(name)

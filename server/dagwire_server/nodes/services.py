@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from dagwire_server.base.errors import StartupError
-from dagwire_server.base.text import decode_text
+from dagwire_server.base.text import read_text
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.services_file import McpServer, Provider, ServicesFile, Text
@@ -150,7 +150,7 @@ def read_services(path: Path | None) -> Services:
     try:
         if path is None:
             return Services(environment=os.environ)
-        return Services(decode_text(path.read_bytes()), path.absolute().parent, os.environ)
+        return Services(read_text(path), path.absolute().parent, os.environ)
     except OSError as error:
         raise StartupError(f"cannot read the services file {path}: {error.strerror}") from None
     except ValueError as error:

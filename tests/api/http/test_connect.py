@@ -216,3 +216,8 @@ async def test_a_body_is_limited_by_its_unpacked_size(http, encoding, pack):
     assert (await send("ListRuns", unary, large)).json["code"] == "resource_exhausted"
     stream = await send("ReadOutput", streaming, envelope(large, flags=encoding == "gzip"))
     assert json.loads(stream.body[5:])["error"]["code"] == "resource_exhausted"
+
+
+async def test_a_body_may_begin_with_a_byte_order_mark(http):
+    headers, body = {"content-type": "application/json"}, "{}".encode("utf-8-sig")
+    assert (await http.request("POST", f"/{ENGINE}/ListRuns", headers, data=body)).status == 200
