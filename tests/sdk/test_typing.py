@@ -45,6 +45,7 @@ def blocking(client: dagwire.Client, built: dict[str, Any], fixed: Mapping[str, 
 
 async def awaiting(client: dagwire.AsyncClient) -> None:
     await client.submit(inferred)
+    await dagwire.run_worker(capacity="many")  # wrong
     await client.submit({"nodez": []})  # wrong
     await client.save_template("a", {"nodez": []})  # wrong
 """
@@ -69,3 +70,7 @@ def test_the_generated_types_match_the_graph_spec_and_the_protos(tmp_path):
     for name in ("graph_types.py", "literals.py"):
         committed = Path(dagwire.__file__).with_name(name).read_text()
         assert committed == (tmp_path / name).read_text(), "run: scripts/generate-sdk-types"
+
+
+def test_every_exported_name_can_be_imported():
+    assert [name for name in dagwire.__all__ if not hasattr(dagwire, name)] == []

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from dagwire.blocking import Client
     from dagwire.client import AsyncClient
     from dagwire.encoding import Graph
+    from dagwire.worker import run_worker
 else:
 
     def __getattr__(name):
@@ -58,6 +59,7 @@ else:
             "AsyncClient": "dagwire.client",
             "Client": "dagwire.blocking",
             "Graph": "dagwire.encoding",
+            "run_worker": "dagwire.worker",
         }.get(name)
         if module is None:
             raise AttributeError(f"module 'dagwire' has no attribute {name!r}")
@@ -113,6 +115,7 @@ __all__ = [
     "Wait",
     "Worker",
     "node",
+    "run_worker",
     "tool_messages",
     "tool_nodes",
 ]
