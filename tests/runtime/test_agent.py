@@ -108,7 +108,7 @@ async def test_a_budget_stops_an_agent(client, model):
     assert (await client.wait(run.id)).output == {"agent": {"text": "Done.", "turns": 3}}
 
 
-@pytest.mark.parametrize(("tokens", "calls"), [(30, 8), (450, 30), (10**6, 100)])
+@pytest.mark.parametrize(("tokens", "calls"), [(30, 4), (450, 30), (10**6, 100)])
 async def test_a_budget_holds_back_a_wide_fan_out_of_model_calls(client, model, tokens, calls):
     model.answer(lambda _: "Done.")
     fan = node("fan", "ai", {"prompt": "?"}, for_each=[0] * 100)
