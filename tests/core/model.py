@@ -217,15 +217,23 @@ def check_rounds(graph, events, retried_from):
         if event.HasField("workflow_retried"):
             ended = Model(graph, counting)
             ended.check()
-            due_for_reset = ended.must_redo(next(named))
+            due_for_reset, asked_again = ended.must_redo(next(named)), set()
+            may_keep = ended.may_redo() - due_for_reset
             allowed = due_for_reset | ended.may_redo()
             counting = [e for e in counting if e.node_id]
         elif event.HasField("node_reset"):
             allowed.remove(event.node_id)
             due_for_reset |= ended.with_followers({event.node_id}) & allowed
             due_for_reset.discard(event.node_id)
+            if ended.nodes[event.node_id]["type"] == "human":
+                asked_again.add(event.node_id)
             counting = [e for e in counting if e.node_id != event.node_id]
+        elif due_for_reset:
+            # Completed work may be kept behind a question that is asked again. The approvals'
+            # property test covers what follows, since the rounds no longer look like one run.
+            kept = {name for name in may_keep if ended.ending(name) == "completed"}
+            assert due_for_reset <= kept & ended.with_followers(asked_again)
+            return
         else:
-            assert not due_for_reset
             counting.append(event)
     Model(graph, counting).check()

@@ -14,7 +14,7 @@ from dagwire_server.core.questions import is_rejected
 from dagwire_server.core.transitions import COMPLETED, FAILED, RUN_ENDED, RUNNING
 from tests.core.driver import Driver, human, sub_graph, work
 
-GUARDED = re.compile(r"(?P<level>.*/|)(?:prepare|pay|added\d+|(?P<call>turn-\d+-call-\d+))")
+GUARDED = re.compile(r"(?P<level>.*/|)(?:prepare|pay|report|added\d+|(?P<call>turn-\d+-call-\d+))")
 
 
 def random_question(random):
@@ -42,12 +42,14 @@ def random_run(random):
     pay = work("pay", reads, depends_on="prepare", **lenient())
     tools = [{"type": "work", "approval": True}]
     agent = {"id": "pay", "type": "agent", "params": {"prompt": "Go.", "tools": tools}}
+    chosen = random.choice([pay, pay, pay | {"for_each": [1, 2]}, agent])
     nodes = [
         work("amount", {"of": "${{ input.n }}"}, **lenient()),
         random_question(random),
         work("prepare", depends_on="ask", **lenient()),
-        random.choice([pay, pay, pay | {"for_each": [1, 2]}, agent]),
+        chosen,
         work("tidy", depends_on="pay", **{"finally": True}),
+        work("report", depends_on="prepare" if chosen is agent else "pay"),
         work("decline"),
     ]
     edges = [{"source": "ask", "target": "decline", "on": "rejected"}] * random.randint(0, 1)

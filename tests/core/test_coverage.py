@@ -57,15 +57,17 @@ def test_a_supplied_output_counts_only_after_a_new_approval(approved):
     assert run.status("pay") == ("running" if approved else "skipped")
 
 
-def test_an_output_is_refused_if_asking_again_would_repeat_a_side_effect():
+def test_an_output_that_needs_a_new_approval_repeats_no_side_effect():
     run = approved_and_prepared(work("notify", depends_on="pay"))
     run.finish("pay", reason="BROKEN")
-    with pytest.raises(WrongStateError, match='"prepare" would then run a second time'):
-        run.retry(outputs={"pay": 1})
+    run.retry(outputs={"pay": 1})
+    assert not run.running
+    run.answer()
+    assert [*run.running] == ["notify"]
 
 
 def test_completed_work_runs_again_only_after_a_new_answer():
-    run = approved_and_prepared(prepare={"idempotent": True})
+    run = approved_and_prepared()
     run.finish("pay")
     assert run.fork().status() == "completed"
     assert run.fork("pay").status() == "waiting"
@@ -81,7 +83,7 @@ def test_the_same_failed_work_keeps_its_approval_but_only_in_its_own_run(named):
     )
     for node_id, reason in ("pay", "BROKEN"), ("report", ""), ("send", ""):
         run.finish(node_id, reason=reason)
-    assert run.fork("ask").status() == "waiting"
+    assert run.fork().status() == "waiting"
     run.retry(*named)
     assert run.status("pay") == "running"
 
@@ -93,13 +95,25 @@ def paid(last, **fields):
     return run
 
 
-def test_asking_again_repeats_no_side_effect_that_nobody_named():
-    run = paid(work("report"))
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("first", ["retry", "fork"])
+@pytest.mark.parametrize("then", ["retry", "fork"])
+def test_a_new_approval_covers_only_the_work_that_runs_again(first, then, restarts):
+    run = paid(work("report", {"paid": "${{ nodes.pay.output }}"}))
     run.finish("report")
-    for redo in run.retry, run.fork, run.fork().retry, run.fork().fork:
-        with pytest.raises(WrongStateError, match=r'"pay" would then run a second .* as "ask"'):
-            redo("report")
-    run.retry("ask")
+    run = getattr(run, first)("report") or run
+    if restarts:
+        run.restart()
+    assert (run.status(), run.status("report")) == ("waiting", "pending")
+    run.answer(approved=False)
+    assert (run.status(), run.status("report")) == ("failed", "skipped")
+    run = getattr(run, then)() or run
+    assert not run.running
+    run.answer()
+    assert [*run.running] == ["report"]
+    assert json.loads(run.launches[-1].params_json) == {"paid": 250}
+    run.finish("report")
+    run.retry("pay")
     run.answer()
     assert [*run.running] == ["pay"]
 
@@ -107,8 +121,29 @@ def test_asking_again_repeats_no_side_effect_that_nobody_named():
 def test_a_fork_that_mends_a_later_node_does_not_pay_twice():
     run = paid(work("mail"))
     run.finish("mail", reason="BROKEN")
-    with pytest.raises(WrongStateError, match='"pay" would then run a second time'):
-        run.fork(params={"mail": {"to": "ada"}})
+    fork = run.fork(params={"mail": {"to": "ada"}})
+    fork.answer()
+    assert [launch.node_id for launch in fork.launches] == ["mail"]
+
+
+@pytest.mark.parametrize(
+    ("pay", "report"),
+    [
+        ({"params": {"to": "${{ nodes.ask.output.data }}"}}, {"depends_on": "pay"}),
+        ({"for_each": "${{ [nodes.ask.output.by] }}"}, {"depends_on": "pay"}),
+        ({}, {"if": "nodes.pay.status == 'completed'"}),
+    ],
+)
+def test_a_side_effect_that_cannot_be_kept_is_repeated_only_if_named(pay, report):
+    run = Driver.of(human(), work("pay", depends_on="ask") | pay, work("report") | report)
+    run.answer()
+    run.finish(*run.running)
+    run.finish("report")
+    for redo in run.retry, run.fork, run.fork().retry, run.fork().fork:
+        with pytest.raises(WrongStateError, match=r'"pay.*" would then run a second .* as "ask"'):
+            redo("report")
+    run.retry("ask")
+    assert run.status() == "waiting"
 
 
 def test_redoing_only_pure_nodes_needs_no_approval():

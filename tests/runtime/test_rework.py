@@ -200,3 +200,21 @@ async def test_a_failed_node_gets_a_new_key_if_what_it_follows_is_redone(client)
     plan = graph(node("a"), node("b", "fail", {"message": "${{ node.key }}"}, depends_on="a"))
     run = await finish(client, plan)
     assert (await retried(client, run.id, from_="a")).error != run.error
+
+
+async def test_a_fork_asks_again_for_what_it_changes_and_keeps_what_was_paid(client):
+    ask = node("ask", "human", {"prompt": "Pay?"})
+    pay = node("pay", "echo", {}, depends_on="ask", idempotent=False)
+    run = await client.run(graph(ask, pay, node("mail", "echo", {"to": "ada"}, depends_on="pay")))
+    await client.approve(run.id, "ask")
+    await client.wait(run.id)
+    with pytest.raises(dagwire.InvalidRequestError, match="asks for an approval"):
+        await client.fork(run.id, params={"ask": {"auto_approve": True}})
+    fork = await client.fork(run.id, params={"mail": {"to": "eve"}})
+    await client.wait(fork.id)
+    [request] = [each async for each in client.approvals(fork.id)]
+    assert request.prompt.endswith("Forking changed the params of: mail")
+    await client.approve(fork.id, "ask")
+    await client.wait(fork.id)
+    nodes = (await client.get(fork.id)).nodes
+    assert (nodes["pay"].attempts, nodes["mail"].attempts) == (0, 1)

@@ -43,7 +43,7 @@ class RetryNotes:
     def added_to(self, params: Json, node: NodeState) -> Json:
         notes = [*self._forked(), *self._supplied]
         if any(self._nodes[each].generation for each in lineage(node.id)):
-            notes = ["A retry asks this afresh: approving runs all the work after it.", *notes]
+            notes = ["A retry asks this afresh: approving runs the pending work after it.", *notes]
         if not notes:
             return params
         # Cut here, or a long prompt would push the notes past the journal's limit.

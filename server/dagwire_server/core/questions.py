@@ -29,6 +29,19 @@ def was_supplied(node: NodeState) -> bool:
     return is_supplied(node) or (node.metadata == SUPPLIED_METADATA and not node.start_time)
 
 
+def needed_sources(node: PlannedNode) -> list[str]:
+    """The nodes that it has an edge from, or whose output it cannot do without."""
+    linked = (link.source for link in node.links or ())
+    return [*node.plain_sources, *linked, *(node.needs or ())]
+
+
+def can_be_kept(planned: PlannedNode, node: NodeState) -> bool:
+    """Whether it completed, and no answer but a rejection could have kept it from running."""
+    spec = planned.spec
+    is_plain = spec.join == "all" and not (spec.finally_ or planned.condition or planned.links)
+    return is_plain and node.status == COMPLETED and not was_supplied(node)
+
+
 class Questions:
     """In a fork, the plan is the fork's, and lacks the children of the earlier run's state."""
 
@@ -64,6 +77,27 @@ class Questions:
             elif self._is_inherited(node) and node.status != SKIPPED and not is_rejected(node):
                 return True
         return False
+
+    def kept_work(self) -> set[str]:
+        """The nodes that a retry or a fork kept behind a question that is not yet approved."""
+        planned, nodes = self._plan.nodes, self._state.nodes
+        is_fork = FORKED_FROM in self._state.spec.origin
+        pending = [
+            node.id
+            for node in nodes.values()
+            if (is_fork or node.generation)
+            and node.status != COMPLETED
+            and node.id in planned
+            and self.guards(planned[node.id])
+        ]
+        kept: set[str] = set()
+        while pending:
+            for after in planned[source := pending.pop()].successors:
+                is_new = after not in kept and can_be_kept(planned[after], nodes[after])
+                if is_new and source in needed_sources(planned[after]):
+                    kept.add(after)
+                    pending.append(after)
+        return kept
 
     def lacks_answer(self, node_id: str) -> bool:
         """For a node that failed or was cancelled: whether a question in it went unanswered."""

@@ -35,7 +35,7 @@ class EdgeEvaluator:
 
     def decide(self, node: PlannedNode) -> Skip | None:
         """None lets the node run. Raises EvaluationError if a condition cannot be evaluated."""
-        if node.links or self._supplied or not self._all_completed(node.upstream):
+        if node.links or self._given or not self._all_completed(node.upstream):
             skip = self._follow_edges(node) or self._check_needs(node)
             if skip:
                 return skip
@@ -61,8 +61,8 @@ class EdgeEvaluator:
     def voided(self, node_id: str) -> Skip | None:
         """For a node that was settled ahead of its turn: the skip that its turn has brought.
 
-        Such a node stands for a skipped one. Otherwise cancelling it, or supplying its output,
-        would lead round whatever comes before it.
+        Such a node stands for a skipped one. Otherwise cancelling it, keeping it or supplying its
+        output would lead round whatever comes before it.
         """
         if not self._is_early(node_id):
             return None
@@ -92,15 +92,16 @@ class EdgeEvaluator:
         return None
 
     @cached_property
-    def _supplied(self) -> set[str]:
-        """Only a retry makes such nodes, and each retry has a new router."""
-        return {node.id for node in self._nodes.values() if node.generation and is_supplied(node)}
+    def _given(self) -> set[str]:
+        """Nodes completed ahead of their turn by a retry or a fork, which has a new evaluator."""
+        supplied = {n.id for n in self._nodes.values() if n.generation and is_supplied(n)}
+        return supplied | self.questions.kept_work()
 
     def _is_early(self, node_id: str) -> bool:
         node = self._nodes[node_id]
         if node.status == CANCELLED:
             return not node.start_time and self._planned[node_id].spec.allow_failure
-        return node_id in self._supplied
+        return node_id in self._given
 
     def _all_completed(self, node_ids: list[str]) -> bool:
         nodes = self._nodes

@@ -1,6 +1,6 @@
 """What an approval covers: the nodes that were behind the question, once, with the same values."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.values import quote
@@ -8,7 +8,7 @@ from dagwire_server.core.questions import Questions
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SETTLED, WAITING
-from dagwire_server.graph.plan import Plan, PlannedNode, layers, with_ancestors
+from dagwire_server.graph.plan import Plan, PlannedNode, layers
 
 
 def lapsed_approvals(
@@ -37,24 +37,6 @@ def lapsed_approvals(
                 lapsed.add(source.id)
                 forward.append(source.id)
     return lapsed
-
-
-def check_no_repeat(
-    members: Mapping[str, PlannedNode],
-    state: RunState,
-    repeated: Collection[str],
-    lapsed: Collection[str],
-) -> None:
-    """Refuses to repeat a side effect only because a question before it is asked again."""
-    for member in (name for layer in layers(members) for name in layer if name in repeated):
-        if done := _side_effect_in(members[member], state):
-            before = with_ancestors(members, [member]).intersection(lapsed)
-            question = next(name for layer in layers(members) for name in layer if name in before)
-            raise WrongStateError(
-                f"{quote(question)} must be asked again, and {quote(done)} would then run a "
-                f"second time: give `from` as {quote(question.partition('/')[0])}, without an "
-                "output, if that is wanted"
-            )
 
 
 def check_extension(
@@ -109,7 +91,7 @@ def _is_pure(node: PlannedNode) -> bool:
     return bool(node.type and node.type.evaluate)
 
 
-def _side_effect_in(planned: PlannedNode, state: RunState) -> str:
+def side_effect_in(planned: PlannedNode, state: RunState) -> str:
     """The id of the node, or of one inside it, that has completed and is not safe to repeat."""
     node, kind = state.nodes[planned.id], planned.type
     if node.status == COMPLETED and not node.start_time:

@@ -12,9 +12,11 @@ from dagwire_server.core.questions import (
     CHANGED_PARAMS,
     SUPPLIED_METADATA,
     is_supplied,
+    needed_sources,
 )
 from dagwire_server.core.records import NodeState
-from dagwire_server.core.retry_fork.coverage import acted, check_no_repeat, lapsed_approvals
+from dagwire_server.core.retry_fork.coverage import acted, lapsed_approvals
+from dagwire_server.core.retry_fork.kept import work_to_keep
 from dagwire_server.core.retry_fork.retry import in_order, to_redo, top_level
 from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.scope import LostResultError, RunScope
@@ -51,7 +53,8 @@ def check_questions_stand(plan: Plan, earlier: Plan) -> None:
         if encode(node.spec.params) == encode(old.spec.params):
             continue
         _check_question_stands(node, old.spec.params, templates)
-        for source in sorted(_needed_by(old, earlier) - _needed_by(node, plan)):
+        needed = with_ancestors(plan.nodes, needed_sources(node))
+        for source in sorted(with_ancestors(earlier.nodes, needed_sources(old)) - needed):
             spec = earlier.nodes[source].spec
             if may_ask(spec.type, spec.params, templates, in_agents=False):
                 raise InvalidRequestError(
@@ -87,10 +90,12 @@ def inheritance(
     redo |= with_descendants(plan.nodes, void)
     # An approval stays with the earlier run, which may still act on it, be it after a retry.
     lapsed = lapsed_approvals(plan.nodes, redo, edges.questions)
-    asked_again = with_descendants(plan.nodes, lapsed)
     _check_repeats(earlier, plan, own | rest, named, changed)
-    check_no_repeat(plan.nodes, earlier, asked_again - redo, lapsed)
-    redo |= asked_again
+    wanted = with_descendants(plan.nodes, [*named, *changed])
+    done = work_to_keep(
+        plan.nodes, earlier, edges.questions, redo=redo, lapsed=lapsed, named=wanted
+    )
+    redo = (redo | with_descendants(plan.nodes, lapsed)) - done
 
     def inherit(node: NodeState) -> Inherited:
         try:
@@ -114,11 +119,6 @@ def _changed_keys(new: Mapping[str, Json], old: Mapping[str, Json]) -> list[str]
         for key in {**new, **old}
         if key not in new or key not in old or encode(new[key]) != encode(old[key])
     ]
-
-
-def _needed_by(node: PlannedNode, plan: Plan) -> set[str]:
-    linked = (link.source for link in node.links or ())
-    return with_ancestors(plan.nodes, [*node.plain_sources, *linked, *(node.needs or ())])
 
 
 def _check_question_stands(node: PlannedNode, old: Json, templates: Mapping[str, Json]) -> None:

@@ -11,10 +11,10 @@ from dagwire_server.core.budget import budget_error
 from dagwire_server.core.commands import Retry
 from dagwire_server.core.records import NodeState, lineage
 from dagwire_server.core.retry_fork.coverage import (
-    check_no_repeat,
     lapsed_approvals,
     runs_regardless,
 )
+from dagwire_server.core.retry_fork.kept import work_to_keep
 from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
@@ -102,10 +102,17 @@ class _RetryPlanner:
 
         lapsed = lapsed_approvals(members, changed, self._edges.questions)
         asked_again = with_descendants(members, lapsed)
-        if lapsed:
-            check_no_repeat(members, self._state, asked_again - rest, lapsed)
+        wanted = with_descendants(members, named)
+        kept = work_to_keep(
+            members,
+            self._state,
+            self._edges.questions,
+            redo=rest | (own - asked_again),
+            lapsed=lapsed,
+            named=wanted,
+        )
         self.behind_new_question |= asked_again
-        rest |= asked_again
+        rest = (rest | asked_again) - kept
         undone = (node_id for node_id in rest if nodes[node_id].status == COMPLETED)
         # Its new key is also what tells a supplied output from one that a fork inherited.
         renewed = with_descendants(members, undone) | supplied
