@@ -9,11 +9,10 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-import uvloop
-
 from dagwire.client import RETRY_FOR_SECONDS, AsyncClient
 from dagwire.endpoint import File
 from dagwire.events import Event, EventBatch
+from dagwire.execution.loops import new_event_loop
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -22,12 +21,13 @@ _T = TypeVar("_T")
 @functools.cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
     """One loop serves every client, since gRPC wakes all of its loops for each completion."""
-    loop = uvloop.new_event_loop()
+    loop = new_event_loop()
     threading.Thread(target=loop.run_forever, name="dagwire", daemon=True).start()
     return loop
 
 
-os.register_at_fork(after_in_child=_shared_loop.cache_clear)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_shared_loop.cache_clear)
 
 
 def _call(
