@@ -104,7 +104,7 @@ class Driver:
 
     def answer(self, node_id="ask", *, approved=True, by="ada", data=None):
         answer = Answer(approved, by, data_json="" if data is None else json.dumps(data))
-        self.send(commands.Respond(node_id, answer))
+        self.send(commands.EndWait(node_id, answer))
 
     def wait(self, seconds):
         self.now += seconds * 10**6

@@ -122,7 +122,7 @@ class Simulator:
             params = {"graph": to_builtins(self.spec.graph)}
             for name in names:
                 (params,) = (n["params"] for n in params["graph"]["nodes"] if n["id"] == name)
-            self._send(commands.Respond(node_id, Answer(params.get("flag", True))))
+            self._send(commands.EndWait(node_id, Answer(params.get("flag", True))))
 
     def _retry(self):
         if self.random.random() < 0.5:

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from dagwire_server.base.errors import WrongStateError
-from dagwire_server.core.commands import Advance, Respond
+from dagwire_server.core.commands import Advance, EndWait
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import IllegalTransitionError
 from tests.core.model import check_rounds, random_graph
@@ -66,4 +66,4 @@ def test_an_answer_after_the_deadline_is_refused_although_no_timer_has_rung():
     machine = Simulator(graph, Random(0)).machine
     machine.handle(Advance(), 1000)
     with pytest.raises(WrongStateError, match="deadline"):
-        machine.handle(Respond("a", Answer(approved=True)), 6000)
+        machine.handle(EndWait("a", Answer(approved=True)), 6000)

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from dagwire_server.core.commands import Advance, Respond
+from dagwire_server.core.commands import Advance, EndWait
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import SETTLED
 from tests.core.model import random_graph
@@ -99,7 +99,7 @@ def test_a_late_answer_inside_a_parent_that_has_run_out_of_time_starts_nothing()
     simulator.machine.handle(Advance(), 1000)
     simulator.commit()
     simulator.crash()
-    simulator.machine.handle(Respond("g/ask", Answer(approved=True)), 9000)
+    simulator.machine.handle(EndWait("g/ask", Answer(approved=True)), 9000)
     simulator.machine.handle(Advance(), 9000)
     state = simulator.machine.state
     assert (state.error.reason, state.nodes["g/act"].attempts) == ("TIMEOUT", 0)

@@ -28,7 +28,7 @@ class StartReady(_Message):
 
 
 class Queue(_Message):
-    """Say why a lane's nodes wait."""
+    """Say why a partition's nodes wait."""
 
     partition: Partition
     message: str
@@ -59,9 +59,6 @@ class EndWait(_Message):
     """What the wait was for. None says that its time has come."""
     key: str = ""
     """That of the wait which is meant. Empty means the node's latest."""
-
-
-Respond = EndWait
 
 
 class Pause(_Message):

@@ -75,7 +75,7 @@ class Machine:
         self._journal = Journal(state, self._secrets, values)
         self._lingering = Lingering()
         self._instructions: list[commands.Instruction] = []
-        self._begin_walk()
+        self._create_scheduler()
         self._opened = False
         self._has_alarm = bool(state.spec.graph.deadline or state.spec.graph.open)
 
@@ -165,9 +165,9 @@ class Machine:
             return
         if not self._opened:
             self._open()
-        # A request that comes after a deadline must not win because the timer has yet to ring.
+        # A request that comes after a deadline must not win because the timer has yet to fire.
         if self._has_alarm and self.state.status not in RUN_ENDED:
-            self._ring_if_due(now)
+            self._fire_run_timers(now)
         match command:
             case reports.AttemptEnded():
                 if command.lingers:
@@ -218,7 +218,7 @@ class Machine:
                 self._retry(command)
             case commands.Inherit():
                 self._inherit(command)
-        self._take_stock()
+        self._update_run_status()
 
     def take(self) -> Step:
         step = Step(*self._journal.take(), self._instructions.copy())
@@ -230,7 +230,7 @@ class Machine:
         while self._plan.nodes:
             self._plan.nodes.popitem()
 
-    def _begin_walk(self) -> None:
+    def _create_scheduler(self) -> None:
         self._scope = RunScope(self.state, self._journal.values, self._secrets)
         self._scope.top.input = self._plan.spec.input  # The state's may be masked.
         expander = Expander(self.state, self._scope, self._compiler, self._plan.spec.templates)
@@ -239,7 +239,7 @@ class Machine:
         )
         if len(self.state.nodes) > len(self._plan.nodes):
             try:
-                self._scheduler.recall_children()
+                self._scheduler.replay_children()
             except ReplayError as replay:
                 self._unusable = self._unusable or replay.error
 
@@ -251,7 +251,7 @@ class Machine:
                 self._lingering.add(node.id)
                 self._instructions.append(commands.Abort(node.id))
 
-    def _ring_if_due(self, now: int) -> None:
+    def _fire_run_timers(self, now: int) -> None:
         if 0 < alarms.deadline(self.state) <= now:
             deadline_ms = milliseconds(self.state.spec.graph.deadline)
             error = Error("TIMEOUT", f"the run passed its deadline of {deadline_ms:,.0f} ms")
@@ -259,24 +259,26 @@ class Machine:
         elif 0 < alarms.idle_end(self.state) <= now:
             self._extend(commands.Extend(None, close=True))
 
-    def _take_stock(self) -> None:
+    def _update_run_status(self) -> None:
         """End the run, or say that it waits, if there is nothing else left for it to do."""
-        state, walk = self.state, self._scheduler
-        if not walk.unblocked and (state.budget or walk.lookups is not None):
-            walk.refill()
+        state, scheduler = self.state, self._scheduler
+        if not scheduler.unblocked and (state.budget or scheduler.lookups is not None):
+            scheduler.refill()
         if not state.unsettled and (state.stop or not state.is_open):
             # A handler that is stopping may yet report what it has spent, or be tidying up.
             waits = self._lingering.awaited and not (state.stop and state.stop.forced)
             if state.status not in RUN_ENDED and not waits:
                 limits = self._compiler.limits
-                end_run(self._plan, state, self._journal, self._scope, limits, walk.failed_node)
+                end_run(
+                    self._plan, state, self._journal, self._scope, limits, scheduler.failed_node
+                )
         elif state.status == RUN_RUNNING and (state.waiting or not state.unsettled):
             outside = sum(len(state.waiting.get(kind, ())) for kind in OUTSIDE_WAITS)
             if state.unsettled and not outside:
                 return
             parents = len(state.waiting.get(WaitKind.CHILDREN, ()))
             busy = state.active > outside + parents or self.awaits_reports
-            if not (busy or (state.unsettled and (walk.ready or walk.unblocked))):
+            if not (busy or (state.unsettled and (scheduler.ready or scheduler.unblocked))):
                 self._journal.run_paused(requested=False)
 
     def _extend(self, extend: commands.Extend) -> None:
@@ -295,14 +297,14 @@ class Machine:
             check_extension(self._plan, state, added, self._scheduler.edges.questions)
             definition = mask_spec(extension, self._secrets)
             name_secrets(plan, self._secrets, self._compiler)
-            self._scheduler.stir()
+            self._scheduler.leave_waiting()
             self._journal.run_extended([*added.values()], definition, extend.author)
             self._plan.spec.templates |= extension.templates | self._plan.spec.templates
-            self._scheduler.graft(added)
+            self._scheduler.add_nodes(added)
         if extend.close:
-            self._scheduler.stir()
+            self._scheduler.leave_waiting()
             self._journal.run_closed()
-            self._take_stock()
+            self._update_run_status()
 
     def _open(self) -> None:
         self._opened = True
@@ -311,7 +313,7 @@ class Machine:
         elif self._unusable:
             self._abandon(self._unusable)
         elif self.state.status not in RUN_ENDED:
-            self._scheduler.pick_up()
+            self._scheduler.recover()
 
     def _check_unended(self) -> None:
         if self.state.status in RUN_ENDED:
@@ -350,7 +352,7 @@ class Machine:
         if self.state.status != RUN_PAUSED:
             raise WrongStateError(f"the run is {RUN_STATUS_NAMES[self.state.status]}, not paused")
         self._journal.run_resumed()
-        self._scheduler.look_again()
+        self._scheduler.revisit()
 
     def _retry(self, retry: commands.Retry) -> None:
         if self._unusable:
@@ -371,7 +373,7 @@ class Machine:
             name: node for name, node in self._plan.nodes.items() if not node.parent
         }
         self._lingering.deferred.clear()
-        self._begin_walk()
+        self._create_scheduler()
         self._scheduler.attempts.count_outputs()
 
     def _inherit(self, inherit: commands.Inherit) -> None:

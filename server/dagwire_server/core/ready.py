@@ -1,4 +1,4 @@
-"""The nodes that could start, in lanes by what they still need."""
+"""The nodes that could start, partitioned by what they still need."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -114,7 +114,7 @@ class Ready:
             table.clear()
 
     def take_grown(self) -> dict[Partition, None]:
-        """The lanes that have gained nodes since the last call."""
+        """The partitions that have gained nodes since the last call."""
         grown, self._grown = self._grown, {}
         return grown
 

@@ -1,7 +1,7 @@
-"""Moves a run's nodes on, each in its turn.
+"""Decides what each node does next, once the nodes that it depends on have settled.
 
-A new run, a recovered one and a retried one start alike: from a state, with a walk down from the
-roots that passes over whatever has already settled. So the log need hold nothing about scheduling.
+A new run, a recovered one and a retried one start alike: from a state, in topological order,
+passing over whatever has already settled. So the log need hold nothing about scheduling.
 """
 
 from collections import deque
@@ -25,7 +25,7 @@ from dagwire_server.core.lookups import Lookups
 from dagwire_server.core.ready import Ready, partition_of
 from dagwire_server.core.records import Error, NodeState, Result, Stop, cancellation
 from dagwire_server.core.routing import EdgeEvaluator, Skip
-from dagwire_server.core.stops import doom_of, over_budget
+from dagwire_server.core.stops import over_budget, stop_for
 from dagwire_server.core.transitions import (
     COMPLETED,
     PENDING,
@@ -63,16 +63,16 @@ class Scheduler:
         self._expander = expander
         self._journal = journal
         self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
-        """For each node that has not let its successors go: how many nodes it still waits for."""
+        """For each node that has not released its successors: how many it still waits for."""
         self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
-        self._families: dict[str, ChildGroup] = {}
+        self._groups: dict[str, ChildGroup] = {}
         self._lingering = lingering
         self._spending: Spending | None = None
         if (budget := state.budget) and (budget.tokens, budget.cost) != (None, None):
             self._spending = Spending(state, budget)
 
-    def pick_up(self) -> None:
-        """Take over what an earlier walk left."""
+    def recover(self) -> None:
+        """Restore the timers of a stored run, and deal with the attempts that were running."""
         for node_id in [*self._state.failures]:
             if node_id in self._planned:
                 self._note_failure(self._state.nodes[node_id])
@@ -94,7 +94,7 @@ class Scheduler:
                 self._follow_up(node)
 
     def advance(self, now: int) -> None:
-        """A slice ends after an expression, which may be slow: only the caller has a clock."""
+        """Returns after an expression, which may be slow, so the caller can check its clock."""
         state, planned, unblocked = self._state, self._planned, self.unblocked
         full_batches = len(self._journal.batches)
         for _ in range(STEP_NODES):
@@ -152,7 +152,7 @@ class Scheduler:
     def end_wait(self, command: EndWait) -> None:
         node, context = self._state.nodes[command.node_id], self.attempts.context
         if command.delivery is None:
-            self.stir()
+            self.leave_waiting()
             self.attempts.expire_wait(planned := self._planned[node.id], node)
             if node.waits_for(WaitKind.CHILDREN):
                 self._grow(planned, node)
@@ -162,10 +162,10 @@ class Scheduler:
                 self._follow_up(node)
             return
         rules = RULES_BY_DELIVERY[type(command.delivery)]
-        if node.wait and (stop := self.doom(node)):
+        if node.wait and (stop := self._stop_for(node)):
             raise WrongStateError(f"the request is being withdrawn: {stop.error.message}")
         if rules.is_news(context, node, self._planned.get(node.id), command):
-            self.stir()
+            self.leave_waiting()
             rules.deliver(context, node, command)
             self._follow_up(node)
 
@@ -186,7 +186,7 @@ class Scheduler:
         return skip
 
     def cancel(self, node: NodeState, message: str) -> None:
-        self.stir()
+        self.leave_waiting()
         if node.waits_for(WaitKind.CHILDREN):
             if not node.stop:
                 self.stop(Stop(cancellation(message), cancelled=True, forced=False), node)
@@ -198,18 +198,18 @@ class Scheduler:
         self._follow_up(node)
 
     def stop(self, stop: Stop, parent: NodeState | None = None) -> None:
-        """The walk then cancels each node in its turn, so clean-up still comes last."""
-        self.stir()
+        """Nodes are then cancelled in topological order, so clean-up still comes last."""
+        self.leave_waiting()
         self._journal.stopping(stop, parent)
-        self.look_again(parent)
+        self.revisit(parent)
 
-    def look_again(self, parent: NodeState | None = None) -> None:
+    def revisit(self, parent: NodeState | None = None) -> None:
         under = [parent.id] if parent else [*self._blockers]
         for node_id in under if parent else ():
             under += self._state.nodes[node_id].children or ()
         self.unblocked.extend(node_id for node_id in under if self._blockers.get(node_id) == 0)
 
-    def graft(self, added: dict[str, PlannedNode]) -> None:
+    def add_nodes(self, added: dict[str, PlannedNode]) -> None:
         """Take in the nodes that an open run was sent."""
         for node_id, node in added.items():
             awaited = sum(source in self._blockers or source in added for source in node.upstream)
@@ -224,7 +224,7 @@ class Scheduler:
                     self._planned[link.source].handled |= {link.on}
         self._planned |= added
 
-    def stir(self) -> None:
+    def leave_waiting(self) -> None:
         if self._state.status == RUN_WAITING:
             self._journal.run_resumed()
 
@@ -235,7 +235,7 @@ class Scheduler:
             self._release(planned)
         elif planned.grows and node.status != PENDING:
             self._grow(planned, node)
-        elif self._state.stopping and (stop := self.doom(node)):
+        elif self._state.stopping and (stop := self._stop_for(node)):
             if not (stop.draining and node.status == RUNNING):
                 self._drop(planned, node, stop)
         elif node.status == PENDING:
@@ -262,7 +262,7 @@ class Scheduler:
         if self.attempts.is_dry or not (takes_slot or planned.keys):
             self._start(planned)
             return
-        self.stir()
+        self.leave_waiting()
         node, lingering = self._state.nodes[planned.id], self._lingering
         if lingering.handlers and (
             lingering.awaited or (planned.spec.concurrency and node.id in lingering.handlers)
@@ -295,7 +295,7 @@ class Scheduler:
         self, planned: PlannedNode, worker_id: str = "", cached: Result | None = None
     ) -> None:
         state, node = self._state, self._state.nodes[planned.id]
-        if state.stopping and self.doom(node):
+        if state.stopping and self._stop_for(node):
             self.unblocked.append(node.id)
         elif state.budget and (stop := over_budget(node.id, self._planned, state)):
             self.stop(stop)
@@ -306,7 +306,7 @@ class Scheduler:
             spending = self._spending if planned.type.may_spend and not planned.grows else None
             if spending and not spending.admits(node):
                 return
-            wait = self._family(planned).wait_from(self._journal.now) if node.children else None
+            wait = self._group(planned).wait_from(self._journal.now) if node.children else None
             self.attempts.start(planned, planned.type, node, worker_id, wait)
             if wait:
                 self.attempts.timers.add(node)
@@ -318,36 +318,34 @@ class Scheduler:
                 self._follow_up(node)
 
     def _grow(self, planned: PlannedNode, node: NodeState) -> None:
-        family = self._family(planned)
-        # Looked at on every visit, lest work that is always ready keep the timer from ringing.
+        group = self._group(planned)
+        # Checked on every visit: timers only fire when no node is ready, which may be never.
         if node.wait and 0 < node.wait.due <= self._journal.now and not node.stop:
-            limit_ms = family.time_limit_ms
+            limit_ms = group.time_limit_ms
             error = Error("TIMEOUT", f"it took longer than its limit of {limit_ms:,.0f} ms")
             self.stop(Stop(error, cancelled=False, forced=False), node)
-        stop = (node.stop or self.doom(node)) if self._state.stopping else None
-        step = None if stop else family.step()
+        stop = (node.stop or self._stop_for(node)) if self._state.stopping else None
+        step = None if stop else group.step()
         if isinstance(step, list):
-            self._add_children(node, family, step)
-        self._let_go(family, everyone=bool(stop))
-        if stop and not family.unreleased:
+            self._add_children(node, group, step)
+        self._unblock_children(group, everyone=bool(stop))
+        if stop and not group.unreleased:
             self._end_stopped(node, stop)
         elif isinstance(step, Result):
             self.attempts.conclude(node, step)
             self._follow_up(node)
 
     def _add_children(
-        self, node: NodeState, family: ChildGroup, children: list[PlannedNode]
+        self, node: NodeState, group: ChildGroup, children: list[PlannedNode]
     ) -> None:
         count = len(self._state.nodes) + len(children)
         limit = self._expander.compiler.limits.nodes_per_run
         if count <= limit:
-            is_first, wait = not node.wait, family.wait_from(node.start_time)
-            self._journal.children_added(
-                node, children, wait, family.expansion, family.max_parallel
-            )
+            is_first, wait = not node.wait, group.wait_from(node.start_time)
+            self._journal.children_added(node, children, wait, group.expansion, group.max_parallel)
             if is_first:
                 self.attempts.timers.add(node)
-            self._adopt(family, children)
+            self._adopt(group, children)
             self.unblocked.append(node.id)
             return
         error = Error("LIMIT_EXCEEDED", over_limit("the node count", count, limit, "nodes_per_run"))
@@ -366,7 +364,7 @@ class Scheduler:
 
     def _unmasked(self, parent: NodeState, error: Error) -> Error:
         """The error of a stop is read from the log, where that of a failed child is masked."""
-        child = self._state.nodes.get(self._families[parent.id].rules.failed_node)
+        child = self._state.nodes.get(self._groups[parent.id].rules.failed_node)
         if not (child and child.sealed and error.reason == failure_of(child).reason):
             return error
         try:
@@ -374,33 +372,33 @@ class Scheduler:
         except EvaluationError as lost:
             return Error(lost.reason, str(lost))
 
-    def _family(self, planned: PlannedNode) -> ChildGroup:
-        if planned.id not in self._families:
-            self._families[planned.id] = ChildGroup(self._expander, planned)
-        return self._families[planned.id]
+    def _group(self, planned: PlannedNode) -> ChildGroup:
+        if planned.id not in self._groups:
+            self._groups[planned.id] = ChildGroup(self._expander, planned)
+        return self._groups[planned.id]
 
-    def _adopt(self, family: ChildGroup, children: list[PlannedNode]) -> None:
-        family.adopt(children)
+    def _adopt(self, group: ChildGroup, children: list[PlannedNode]) -> None:
+        group.adopt(children)
         for child in children:
             self._planned[child.id] = child
             self._blockers[child.id] = len(child.upstream) or 1
 
-    def _let_go(self, family: ChildGroup, *, everyone: bool = False) -> None:
-        for child_id in family.let_go(everyone=everyone):
+    def _unblock_children(self, group: ChildGroup, *, everyone: bool = False) -> None:
+        for child_id in group.take_due(everyone=everyone):
             self._blockers[child_id] = 0
             self.unblocked.append(child_id)
 
-    def recall_children(self) -> None:
+    def replay_children(self) -> None:
         """Make again the children that the state has, and add them to the plan."""
         # Parents come before their children, and a completed one is never looked into again.
         for node in self._state.nodes.values():
             if node.children and node.status != COMPLETED and node.id in self._planned:
-                family = self._family(self._planned[node.id])
-                while family.size < len(node.children):
-                    children = next_children(family, node.id)
+                group = self._group(self._planned[node.id])
+                while group.size < len(node.children):
+                    children = next_children(group, node.id)
                     if children[-1].id not in self._state.nodes:
                         raise ReplayError(node.id, Error("INTERNAL", "the log has others"))
-                    self._adopt(family, children)
+                    self._adopt(group, children)
 
     def _follow_up(self, node: NodeState) -> None:
         if self._spending:
@@ -428,24 +426,24 @@ class Scheduler:
             if not count:
                 self.unblocked.append(successor)
         if planned.grows:
-            self._families.pop(planned.id, None)
+            self._groups.pop(planned.id, None)
         if planned.parent:
-            family = self._families[planned.parent]
-            family.unreleased -= 1
-            self._let_go(family)
-            if not family.unreleased:
+            group = self._groups[planned.parent]
+            group.unreleased -= 1
+            self._unblock_children(group)
+            if not group.unreleased:
                 self.unblocked.append(planned.parent)
 
     def _note_failure(self, node: NodeState) -> None:
         state, parent_id = self._state, self._planned[node.id].parent
-        family = self._families.get(parent_id)
-        first = family.rules.failed_node if family else self.failed_node
-        if first or (parent_id and not family) or not self.edges.fails_run(node.id):
+        group = self._groups.get(parent_id)
+        first = group.rules.failed_node if group else self.failed_node
+        if first or (parent_id and not group) or not self.edges.fails_run(node.id):
             return
         stop = Stop(failure_of(node), cancelled=False, forced=False)
-        if family:
-            family.rules.failed_node, parent = node.id, state.nodes[parent_id]
-            if family.rules.fail_fast and parent.status == WAITING and not parent.stop:
+        if group:
+            group.rules.failed_node, parent = node.id, state.nodes[parent_id]
+            if group.rules.fail_fast and parent.status == WAITING and not parent.stop:
                 self.stop(stop, parent)
         else:
             self.failed_node = node.id
@@ -459,9 +457,9 @@ class Scheduler:
             and not node.children
             and (planned.frame or self._expander.scope.top).fail_fast
         ):
-            family = self._families.get(planned.parent)
+            group = self._groups.get(planned.parent)
             skip = self.edges.cut_by(
-                planned, family.rules.failed_node if family else self.failed_node
+                planned, group.rules.failed_node if group else self.failed_node
             )
         if skip:
             self.ready.remove(node.id)
@@ -471,5 +469,5 @@ class Scheduler:
         else:
             self.cancel(node, stop.error.message)
 
-    def doom(self, node: NodeState) -> Stop | None:
-        return doom_of(node.id, self._planned, self._state)
+    def _stop_for(self, node: NodeState) -> Stop | None:
+        return stop_for(node.id, self._planned, self._state)

@@ -8,7 +8,7 @@ from dagwire_server.core.state import RunState
 from dagwire_server.graph.plan import PlannedNode
 
 
-def doom_of(node_id: str, planned: Mapping[str, PlannedNode], state: RunState) -> Stop | None:
+def stop_for(node_id: str, planned: Mapping[str, PlannedNode], state: RunState) -> Stop | None:
     """The stop above a node that applies to it. Clean-up, and all inside it, is spared."""
     found, spared = None, False
     for each in lineage(node_id):

@@ -51,7 +51,7 @@ class ControlCalls:
             data_json=data.decode(),
         )
         node_id = fields.required(request.node_id, "node_id")
-        response = commands.Respond(node_id, answer, request.approval_id)
+        response = commands.EndWait(node_id, answer, request.approval_id)
         return pb.RespondApprovalResponse(status=await self._send(request, response))
 
     async def pause_run(self, request: pb.PauseRunRequest) -> pb.PauseRunResponse:

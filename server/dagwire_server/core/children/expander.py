@@ -37,7 +37,7 @@ Steps: TypeAlias = Generator[list[PlannedNode] | None, None, Result]
 
 
 class Rules:
-    """What a family's generator and its walk tell each other."""
+    """What a parent's generator and the scheduler tell each other."""
 
     def __init__(self) -> None:
         self.failed_node = ""

@@ -90,7 +90,7 @@ class ChildGroup:
         self.unreleased += len(children)
         self._held.extend(child.id for child in children if not child.upstream)
 
-    def let_go(self, *, everyone: bool) -> Iterator[str]:
+    def take_due(self, *, everyone: bool) -> Iterator[str]:
         """The children whose turn has come, of those that wait for no sibling."""
         most = 0 if everyone else self.rules.max_parallel
         while self._held and not 0 < most <= self.unreleased - len(self._held):
