@@ -11,7 +11,7 @@ from tests.scripted_model import Reply
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-CROSSED_LABELS = """() => [...document.querySelectorAll(".wire-label")].filter(label => {
+CROSSED_LABELS = """() => [...document.querySelectorAll(".connector-label")].filter(label => {
     const {left, right, top, bottom} = label.getBoundingClientRect();
     const crosses = path => Array.from({length: path.getTotalLength() / 4}).some((_, step) => {
         const {x, y} = path.getPointAtLength(4 * step).matrixTransform(path.getScreenCTM());

@@ -1,4 +1,4 @@
-import { RunStatus } from "./gen/dagwire/v1/engine_pb";
+import { RunStatus } from "./gen/dagwire/v1/events_pb";
 
 export const NODE_STATUSES = [
   "completed",

@@ -14,11 +14,11 @@ document.addEventListener("visibilitychange", () => {
   visible.value = !document.hidden;
 });
 
-const round = shared(0);
+const refreshes = shared(0);
 
 /** Starts every repeating task afresh, now. */
 export function refresh() {
-  round.value++;
+  refreshes.value++;
 }
 
 type Task = (signal: AbortSignal, recovered: () => void) => Promise<void>;
@@ -46,7 +46,7 @@ export function useRepeating(task: Task, inputs: unknown[]) {
       stop.abort();
       clearTimeout(timer);
     };
-  }, [visible.value, round.value, ...inputs]);
+  }, [visible.value, refreshes.value, ...inputs]);
   return error;
 }
 

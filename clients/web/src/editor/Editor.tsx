@@ -13,7 +13,7 @@ import { useStored, useTitle } from "../ui/hooks";
 import { Empty, Loading, Note, Problem } from "../ui/notices";
 import { StatusBadge } from "../ui/status";
 import { CodeArea, selectRange } from "./CodeArea";
-import { useVerdict } from "./validation";
+import { useValidation } from "./validation";
 
 const FAULTS_SHOWN = 100;
 const STARTER = `name: greeting
@@ -42,7 +42,7 @@ export function Editor({ copyOf }: { copyOf?: string }) {
   const [dry, setDry] = useState(false);
   const [selected, select] = useState<RunNode>();
   const area = useRef<HTMLTextAreaElement>(null);
-  const { faults, faultCount, preview, error: unchecked } = useVerdict(text, inputJson);
+  const { faults, faultCount, preview, error: unchecked } = useValidation(text, inputJson);
   const { busy, error, inDoubt, perform } = useAction();
 
   const uncopied = useRepeating(
@@ -150,7 +150,7 @@ export function Editor({ copyOf }: { copyOf?: string }) {
         ) : null}
         <div class={faultCount ? "stage-view outdated" : "stage-view"}>
           {preview?.nodes.length ? (
-            <GraphView family={preview} now={0} selected={selected} select={select} open={select} />
+            <GraphView group={preview} now={0} selected={selected} select={select} open={select} />
           ) : (
             <Empty title="No preview">A valid graph is drawn here.</Empty>
           )}

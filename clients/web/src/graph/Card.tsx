@@ -1,28 +1,28 @@
 import { count, duration } from "../format";
-import { type Browsing, optionAttributes } from "../run/browsing";
+import { type Navigation, optionAttributes } from "../run/navigation";
 import type { RunNode } from "../run/node";
 import { hasEnded } from "../status";
 import { Icon } from "../ui/Icon";
-import { StatusIcon, Tally } from "../ui/status";
+import { StatusBar, StatusIcon } from "../ui/status";
 import type { PlacedBlock } from "./drawing";
 import { placed } from "./geometry";
 
-function activity({ round, status, type, attempts }: RunNode): string {
-  if (round.question) return "needs an answer";
-  if (round.queued) return "queued";
-  if (status === "waiting" && round.error) return "will retry";
-  if (round.progress?.message) return round.progress.message;
+function activity({ state, status, type, attempts }: RunNode): string {
+  if (state.question) return "needs an answer";
+  if (state.queued) return "queued";
+  if (status === "waiting" && state.error) return "will retry";
+  if (state.progress?.message) return state.progress.message;
   if (status === "skipped") return "skipped";
   return attempts.length > 1 ? `${type} · attempt ${attempts.length}` : type;
 }
 
 /** One node. A parent's children are folded into a bar. */
-export function Card({ block, now, selected, select, open }: Browsing & { block: PlacedBlock }) {
+export function Card({ block, now, selected, select, open }: Navigation & { block: PlacedBlock }) {
   const node = block.nodes[0] as RunNode;
-  const { children, round } = node;
+  const { children, state } = node;
   const elapsed = node.elapsed(now);
   const ended = children.filter((child) => hasEnded(child.status)).length;
-  const fraction = round.progress?.fraction;
+  const fraction = state.progress?.fraction;
   return (
     // biome-ignore lint/a11y: it is an option of the graph, which takes the keys.
     <div
@@ -54,9 +54,9 @@ export function Card({ block, now, selected, select, open }: Browsing & { block:
         <span>{activity(node)}</span>
         {elapsed !== undefined && <span>{duration(elapsed)}</span>}
       </p>
-      {children.length > 0 && <Tally nodes={children} />}
+      {children.length > 0 && <StatusBar nodes={children} />}
       {fraction !== undefined && (
-        <div class="tally">
+        <div class="status-bar">
           <i data-status="running" style={{ flex: `0 0 ${fraction * 100}%` }} />
         </div>
       )}

@@ -1,6 +1,6 @@
 import { useMemo } from "preact/hooks";
 import { count } from "../format";
-import { type Browsing, optionAttributes } from "../run/browsing";
+import { type Navigation, optionAttributes } from "../run/navigation";
 import type { RunNode } from "../run/node";
 import { hasEnded, type NodeStatusName } from "../status";
 import type { PlacedBlock } from "./drawing";
@@ -44,15 +44,15 @@ function headingOf(nodes: RunNode[]): string {
 /** Many nodes, each as a cell. Those that the selected node is linked to have a dot. */
 export function Cells({
   block,
-  family,
+  group,
   selected,
   select,
   open,
-}: Browsing & { block: PlacedBlock }) {
+}: Navigation & { block: PlacedBlock }) {
   const { nodes, grid, box } = block;
   const heading = useMemo(() => headingOf(nodes), [nodes]);
   const dots = useMemo(() => {
-    const linked = new Set(selected && [...family.before(selected), ...family.after(selected)]);
+    const linked = new Set(selected && [...group.before(selected), ...group.after(selected)]);
     const dot = ({ x, y }: { x: number; y: number }) =>
       `M${x + grid.side / 2} ${y + grid.side / 2}h0`;
     return nodes.map((node, index) => (linked.has(node) ? dot(grid.cell(index)) : "")).join("");

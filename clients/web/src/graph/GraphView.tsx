@@ -1,35 +1,35 @@
 import { useEffect } from "preact/hooks";
-import { type Browsing, enterOrLeave, SELECTED_ID } from "../run/browsing";
-import type { Family, LinkState } from "../run/family";
+import type { ChildGroup, EdgeStateName } from "../run/group";
+import { enterOrLeave, type Navigation, SELECTED_ID } from "../run/navigation";
 import { useLooseFocus } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Loading, Problem } from "../ui/notices";
 import { Card } from "./Card";
 import { Cells } from "./Cells";
 import { boxOf, type Drawing, stepFrom, useDrawing } from "./drawing";
-import type { Wire } from "./folding";
+import type { Connector } from "./folding";
 import { labelSize } from "./geometry";
 import { useViewport } from "./viewport";
 
 const ZOOM_STEP = 1.3;
-/** A wire that stands for many edges takes the first of these that any of them has. */
-const STATES: LinkState[] = ["taken", "open", "unrecorded", "untaken"];
-const STATE_WORDS: Record<LinkState, string> = {
+/** A connector that stands for many edges takes the first of these that any of them has. */
+const STATES: EdgeStateName[] = ["taken", "open", "unrecorded", "untaken"];
+const STATE_WORDS: Record<EdgeStateName, string> = {
   taken: "taken",
   open: "not decided yet",
   untaken: "not taken",
   unrecorded: "the log does not say whether it was taken",
 };
 
-export function GraphView(props: Browsing) {
-  const { drawing, error } = useDrawing(props.family);
+export function GraphView(props: Navigation) {
+  const { drawing, error } = useDrawing(props.group);
   if (error) return <Problem error={error} />;
   return drawing ? <Canvas {...props} drawing={drawing} /> : <Loading />;
 }
 
-function Canvas({ drawing, ...browsing }: Browsing & { drawing: Drawing }) {
-  const { selected, select } = browsing;
-  const onlyCells = drawing.blocks.length === 1 && drawing.family.nodes.length > 1;
+function Canvas({ drawing, ...navigation }: Navigation & { drawing: Drawing }) {
+  const { selected, select } = navigation;
+  const onlyCells = drawing.blocks.length === 1 && drawing.group.nodes.length > 1;
   const { frame, sheet, fit, scaleBy, reveal } = useViewport(drawing, onlyCells ? 1.3 : 1);
   useLooseFocus(frame);
   useEffect(() => {
@@ -46,7 +46,7 @@ function Canvas({ drawing, ...browsing }: Browsing & { drawing: Drawing }) {
     } else if (key === "+" || key === "=") scaleBy(ZOOM_STEP);
     else if (key === "-") scaleBy(1 / ZOOM_STEP);
     else if (key === "0") fit();
-    else enterOrLeave(browsing, key);
+    else enterOrLeave(navigation, key);
   }
 
   return (
@@ -62,12 +62,12 @@ function Canvas({ drawing, ...browsing }: Browsing & { drawing: Drawing }) {
         onClick={(event) => event.target === event.currentTarget && select()}
       >
         <div ref={sheet} class="graph-sheet">
-          <Wires drawing={drawing} />
+          <Connectors drawing={drawing} />
           {drawing.blocks.map((block) =>
             block.nodes.length === 1 ? (
-              <Card key={block.nodes[0]?.id} block={block} {...browsing} />
+              <Card key={block.nodes[0]?.id} block={block} {...navigation} />
             ) : (
-              <Cells key={block.nodes[0]?.id} block={block} {...browsing} />
+              <Cells key={block.nodes[0]?.id} block={block} {...navigation} />
             ),
           )}
         </div>
@@ -87,22 +87,25 @@ function Canvas({ drawing, ...browsing }: Browsing & { drawing: Drawing }) {
   );
 }
 
-function stateOf(wire: Wire, family: Family): LinkState {
-  const states = new Set(wire.links.map((link) => family.stateOf(link)));
+function stateOf(connector: Connector, group: ChildGroup): EdgeStateName {
+  const states = new Set(connector.edges.map((edge) => group.stateOf(edge)));
   return STATES.find((state) => states.has(state)) ?? "open";
 }
 
-function Wires({ drawing: { wires, family, width, height } }: { drawing: Drawing }) {
-  const stated = wires.map((wire) => ({ ...wire, state: stateOf(wire, family) }));
+function Connectors({ drawing: { connectors, group, width, height } }: { drawing: Drawing }) {
+  const stated = connectors.map((connector) => ({
+    ...connector,
+    state: stateOf(connector, group),
+  }));
   return (
     <>
-      <svg class="wires" width={width} height={height} aria-hidden="true">
-        {stated.map(({ place, state, links: [link] }) => (
+      <svg class="connectors" width={width} height={height} aria-hidden="true">
+        {stated.map(({ place, state, edges: [edge] }) => (
           <path
             key={place}
             d={place.path}
             data-state={state}
-            data-edge={`${link?.source.name} ${link?.target.name}`}
+            data-edge={`${edge?.source.name} ${edge?.target.name}`}
           />
         ))}
       </svg>
@@ -111,7 +114,7 @@ function Wires({ drawing: { wires, family, width, height } }: { drawing: Drawing
         .map(({ label, place, state }) => (
           <code
             key={place}
-            class="wire-label"
+            class="connector-label"
             data-state={state}
             title={`${label} (${STATE_WORDS[state]})`}
             style={{

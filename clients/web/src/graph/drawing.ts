@@ -1,8 +1,8 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { useTries } from "../api/polling";
-import type { Family } from "../run/family";
+import type { ChildGroup } from "../run/group";
 import type { RunNode } from "../run/node";
-import { fold, type Wire } from "./folding";
+import { type Connector, fold } from "./folding";
 import { type Box, Grid, type Layout, type LayoutRequest, labelSize, type Size } from "./geometry";
 import { layOut } from "./layout";
 
@@ -13,17 +13,17 @@ export interface PlacedBlock {
 }
 
 export interface Drawing extends Size {
-  family: Family;
+  group: ChildGroup;
   /** In reading order. */
   blocks: PlacedBlock[];
-  wires: (Wire & { place: Layout["wires"][number] })[];
+  connectors: (Connector & { place: Layout["connectors"][number] })[];
 }
 
-async function draw(family: Family): Promise<Drawing> {
-  const { blocks, wires } = fold(family);
+async function draw(group: ChildGroup): Promise<Drawing> {
+  const { blocks, connectors } = fold(group);
   const request: LayoutRequest = {
     blocks: blocks.map(({ nodes }) => new Grid(nodes.length).size),
-    wires: wires.map(({ from, to, label }) => ({
+    connectors: connectors.map(({ from, to, label }) => ({
       from,
       to,
       label: label ? labelSize(label) : undefined,
@@ -33,7 +33,7 @@ async function draw(family: Family): Promise<Drawing> {
   const middle = ({ box }: PlacedBlock) => Math.round(box.y + box.height / 2);
   return {
     ...layout,
-    family,
+    group,
     blocks: blocks
       .map(({ nodes }, at) => ({
         nodes,
@@ -43,17 +43,17 @@ async function draw(family: Family): Promise<Drawing> {
       .sort((a, b) =>
         Math.abs(middle(a) - middle(b)) > 1 ? middle(a) - middle(b) : a.box.x - b.box.x,
       ),
-    wires: wires.map((wire, at) => ({
-      ...wire,
-      place: layout.wires[at] as Layout["wires"][number],
+    connectors: connectors.map((connector, at) => ({
+      ...connector,
+      place: layout.connectors[at] as Layout["connectors"][number],
     })),
   };
 }
 
-/** The latest finished drawing. While one is being laid out, only the newest family waits. */
-export function useDrawing(family: Family) {
+/** The latest finished drawing. While one is being laid out, only the newest group waits. */
+export function useDrawing(group: ChildGroup) {
   const [done, setDone] = useState<{
-    family?: Family;
+    group?: ChildGroup;
     tries?: number;
     drawing?: Drawing;
     error?: unknown;
@@ -61,17 +61,17 @@ export function useDrawing(family: Family) {
   const tries = useTries(!!done.error);
   const busy = useRef(false);
   useEffect(() => {
-    if (busy.current || (done.family === family && done.tries === tries)) return;
+    if (busy.current || (done.group === group && done.tries === tries)) return;
     busy.current = true;
-    draw(family)
+    draw(group)
       .finally(() => {
         busy.current = false;
       })
       .then(
-        (drawing) => setDone({ family, tries, drawing }),
-        (error) => setDone({ family, tries, error }),
+        (drawing) => setDone({ group, tries, drawing }),
+        (error) => setDone({ group, tries, error }),
       );
-  }, [family, tries, done]);
+  }, [group, tries, done]);
   return done;
 }
 
@@ -93,6 +93,6 @@ export function stepFrom(drawing: Drawing, node: RunNode | undefined, key: strin
   const sign = key === "ArrowLeft" || key === "ArrowUp" ? -1 : 1;
   if (key === "ArrowLeft" || key === "ArrowRight") return order[order.indexOf(node) + sign];
   const inBlock = block.nodes[block.nodes.indexOf(node) + sign * block.grid.columns];
-  const linked = new Set(sign < 0 ? drawing.family.before(node) : drawing.family.after(node));
+  const linked = new Set(sign < 0 ? drawing.group.before(node) : drawing.group.after(node));
   return inBlock ?? (sign < 0 ? order.reverse() : order).find((other) => linked.has(other));
 }

@@ -14,12 +14,12 @@ export type Box = Point & Size;
 
 export interface LayoutRequest {
   blocks: Size[];
-  wires: { from: number; to: number; label?: Size }[];
+  connectors: { from: number; to: number; label?: Size }[];
 }
 
 export interface Layout extends Size {
   blocks: Box[];
-  wires: { path: string; label: Point }[];
+  connectors: { path: string; label: Point }[];
 }
 
 const CARD: Size = { width: 188, height: 52 };

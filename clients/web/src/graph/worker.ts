@@ -42,12 +42,12 @@ function layOut(request: LayoutRequest): Layout {
   const graph = new dagre.graphlib.Graph({ multigraph: true });
   graph.setGraph({
     nodesep: 28,
-    ranksep: request.wires.some(({ label }) => label) ? 60 : 44,
+    ranksep: request.connectors.some(({ label }) => label) ? 60 : 44,
     edgesep: 8,
   });
   for (const [at, size] of request.blocks.entries()) graph.setNode(`${at}`, { ...size });
   // Backwards, because dagre then keeps siblings in the document's order where it has the choice.
-  for (const [at, { from, to, label }] of [...request.wires.entries()].reverse()) {
+  for (const [at, { from, to, label }] of [...request.connectors.entries()].reverse()) {
     graph.setEdge(`${from}`, `${to}`, { ...label, labelpos: "c" }, `${at}`);
   }
   dagre.layout(graph);
@@ -65,7 +65,7 @@ function layOut(request: LayoutRequest): Layout {
     const { x, y, width, height } = graph.node(`${at}`);
     return { x: Math.round(x - width / 2), y: y - height / 2, width, height };
   }
-  const wires = request.wires.map(({ from, to }, at) => {
+  const connectors = request.connectors.map(({ from, to }, at) => {
     const { points, x, y } = graph.edge(`${from}`, `${to}`, `${at}`);
     return {
       path: pathThrough(rows, boxOf(from), points.slice(1, -1), boxOf(to)),
@@ -73,7 +73,7 @@ function layOut(request: LayoutRequest): Layout {
     };
   });
   const { width, height } = graph.graph();
-  return { width, height, wires, blocks: request.blocks.map((_, at) => boxOf(at)) };
+  return { width, height, connectors, blocks: request.blocks.map((_, at) => boxOf(at)) };
 }
 
 self.onmessage = ({ data, ports }: MessageEvent<LayoutRequest>) =>

@@ -92,7 +92,7 @@ function Answer({ runId, nodeId, request }: Props) {
 
   return (
     <form class="form" onSubmit={(event) => event.preventDefault()}>
-      {data && <SchemaFields place={data} />}
+      {data && <SchemaFields schemaField={data} />}
       <div class="columns">
         {!caller.value?.name && (
           <Field label="Your name">

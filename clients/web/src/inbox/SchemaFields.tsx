@@ -23,7 +23,7 @@ export interface Schema extends Partial<Record<keyof typeof BOUNDS, unknown>> {
   required?: string[];
 }
 
-interface Place {
+interface SchemaField {
   schema: Schema;
   /** The name of its control. */
   name: string;
@@ -37,7 +37,7 @@ interface Place {
 const NUMBER = String.raw`-?(0|[1-9]\d*)`;
 const PATTERNS = { integer: NUMBER, number: String.raw`${NUMBER}(\.\d+)?([eE][+\-]?\d+)?` };
 
-export const wholeForm = (schema: Schema): Place => ({
+export const wholeForm = (schema: Schema): SchemaField => ({
   schema,
   name: "data",
   label: "Data",
@@ -45,7 +45,7 @@ export const wholeForm = (schema: Schema): Place => ({
   required: !!schema.properties,
 });
 
-function membersOf({ schema, name, required }: Place): [string, Place][] {
+function membersOf({ schema, name, required }: SchemaField): [string, SchemaField][] {
   return Object.entries(schema.properties ?? {}).map(([key, member], index) => [
     key,
     {
@@ -58,25 +58,25 @@ function membersOf({ schema, name, required }: Place): [string, Place][] {
   ]);
 }
 
-export function SchemaFields({ place }: { place: Place }) {
+export function SchemaFields({ schemaField }: { schemaField: SchemaField }) {
   return (
     <>
-      {membersOf(place).map(([key, member]) =>
+      {membersOf(schemaField).map(([key, member]) =>
         member.schema.properties ? (
           <fieldset key={key} class="form">
             <legend>{captionOf(member)}</legend>
-            <SchemaFields place={member} />
+            <SchemaFields schemaField={member} />
           </fieldset>
         ) : (
           <Control key={key} {...member} />
         ),
       )}
-      {!place.schema.properties && <Control {...place} />}
+      {!schemaField.schema.properties && <Control {...schemaField} />}
     </>
   );
 }
 
-const captionOf = ({ label, optional }: Place) => (optional ? `${label} (optional)` : label);
+const captionOf = ({ label, optional }: SchemaField) => (optional ? `${label} (optional)` : label);
 
 function hintOf(schema: Schema): string {
   const bounds = Object.entries(BOUNDS).map(([keyword, words]) => {
@@ -86,10 +86,10 @@ function hintOf(schema: Schema): string {
   return [schema.description, ...bounds].filter(Boolean).join(" ");
 }
 
-function Control(place: Place) {
-  const { schema, name, required } = place;
+function Control(schemaField: SchemaField) {
+  const { schema, name, required } = schemaField;
   const { type } = schema;
-  const [label, hint] = [captionOf(place), hintOf(schema)];
+  const [label, hint] = [captionOf(schemaField), hintOf(schema)];
   const initial = indented(schema.default);
   const choices = schema.enum ?? (type === "boolean" ? [true, false] : undefined);
   if (choices) {
@@ -129,15 +129,15 @@ const preselect = (chosen: boolean) => (option: HTMLOptionElement | null) => {
 };
 
 /** What was entered; undefined where nothing was. */
-export function valueAt(place: Place, field: Entered): unknown {
-  if (place.schema.properties) {
-    const members = membersOf(place)
+export function valueAt(schemaField: SchemaField, field: Entered): unknown {
+  if (schemaField.schema.properties) {
+    const members = membersOf(schemaField)
       .map(([key, member]) => [key, valueAt(member, field)])
       .filter(([, value]) => value !== undefined);
-    return members.length || place.required ? Object.fromEntries(members) : undefined;
+    return members.length || schemaField.required ? Object.fromEntries(members) : undefined;
   }
-  const text = field(place.name);
+  const text = field(schemaField.name);
   if (!text) return undefined;
-  if (place.schema.type === "string" && !place.schema.enum) return text;
-  return parseEntered(place.label, text);
+  if (schemaField.schema.type === "string" && !schemaField.schema.enum) return text;
+  return parseEntered(schemaField.label, text);
 }

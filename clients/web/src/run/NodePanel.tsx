@@ -3,28 +3,28 @@ import { capitalised, duration, moment, plain } from "../format";
 import { Question } from "../inbox/Question";
 import { Icon } from "../ui/Icon";
 import { Facts, JsonSection, Section, ValueSection } from "../ui/sections";
-import { StatusBadge, StatusIcon, Tally } from "../ui/status";
-import type { Browsing } from "./browsing";
+import { StatusBadge, StatusBar, StatusIcon } from "../ui/status";
 import { FailureText, NodeLinks, usageFacts } from "./details";
 import type { Run } from "./model";
+import type { Navigation } from "./navigation";
 import { attemptStatus, type RunNode } from "./node";
 import { NodeActions } from "./RunActions";
-import { Standing } from "./Standing";
+import { StatusNote } from "./StatusNote";
 
 const ATTEMPTS_SHOWN = 50;
 
 export function NodePanel({
   run,
   node,
-  family,
+  group,
   now,
   select,
   open,
-}: Browsing & { run: Run; node: RunNode }) {
-  const { round, children } = node;
-  const spec = family.plan.specOf(node);
+}: Navigation & { run: Run; node: RunNode }) {
+  const { state, children } = node;
+  const spec = group.plan.specOf(node);
   const { id, type, label, params, depends_on, ...options } = spec ?? {};
-  const [before, after] = [family.before(node), family.after(node)];
+  const [before, after] = [group.before(node), group.after(node)];
   const elapsed = node.elapsed(now);
   return (
     <>
@@ -35,21 +35,21 @@ export function NodePanel({
           <Icon name="close" />
         </button>
       </header>
-      {round.question ? (
+      {state.question ? (
         <Question
-          key={round.question.approvalId}
+          key={state.question.approvalId}
           runId={run.id}
           nodeId={node.id}
-          request={round.question}
+          request={state.question}
         />
       ) : (
-        <Standing run={run} node={node} family={family} now={now} />
+        <StatusNote run={run} node={node} group={group} now={now} />
       )}
       <Facts
         facts={{
           Id: node.id !== node.title && <code>{node.id}</code>,
           Type: <code>{node.type}</code>,
-          Started: round.start && moment(round.start),
+          Started: state.start && moment(state.start),
           Duration: elapsed !== undefined && duration(elapsed),
           ...usageFacts(node),
           Follows: before.length > 0 && <NodeLinks nodes={before} />,
@@ -65,15 +65,15 @@ export function NodePanel({
             </button>
           }
         >
-          <Tally nodes={children} legend />
+          <StatusBar nodes={children} legend />
         </Section>
       )}
-      {[...(round.streams ?? [])].map(([channel, stream]) => (
+      {[...(state.streams ?? [])].map(([channel, stream]) => (
         <Stream key={channel} channel={channel} {...stream} />
       ))}
-      <ValueSection title="Output" runId={run.id} value={round.output} />
-      <ValueSection title="Failed items" runId={run.id} value={round.failedItems} />
-      <ValueSection title="Metadata" runId={run.id} value={{ text: round.metadata ?? "" }} />
+      <ValueSection title="Output" runId={run.id} value={state.output} />
+      <ValueSection title="Failed items" runId={run.id} value={state.failedItems} />
+      <ValueSection title="Metadata" runId={run.id} value={{ text: state.metadata ?? "" }} />
       <JsonSection title="Params" value={params} />
       {Object.keys(options).length > 0 && <JsonSection title="Options" value={options} />}
       {node.attempts.length > 0 && <Attempts node={node} now={now} />}

@@ -2,13 +2,13 @@ import { moment } from "../format";
 import { Labels } from "../ui/Labels";
 import { Note } from "../ui/notices";
 import { Facts, JsonSection, Section, ValueSection } from "../ui/sections";
-import { Tally } from "../ui/status";
+import { StatusBar } from "../ui/status";
 import { FailureText, NodeLinks, usageFacts } from "./details";
 import type { Run } from "./model";
 
 export function RunPanel({ run }: { run: Run }) {
   const nodes = [...run.nodes.values()].slice(1);
-  const asking = nodes.filter((node) => node.round.question);
+  const asking = nodes.filter((node) => node.state.question);
   const failed = run.nodes.get(run.failedNode);
   const { labels } = run.summary;
   return (
@@ -48,7 +48,7 @@ export function RunPanel({ run }: { run: Run }) {
       />
       {nodes.length > 0 && (
         <Section title="Nodes">
-          <Tally nodes={nodes} legend />
+          <StatusBar nodes={nodes} legend />
         </Section>
       )}
       <ValueSection title="Output" runId={run.id} value={run.output} />

@@ -7,10 +7,10 @@ import { useNow, useTitle } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty, Loading, Problem, Refusal } from "../ui/notices";
 import { StatusBadge } from "../ui/status";
-import type { Browsing } from "./browsing";
-import { useFamily, useRun } from "./following";
+import { useChildGroup, useRun } from "./following";
 import type { Run } from "./model";
 import { NodePanel } from "./NodePanel";
+import type { Navigation } from "./navigation";
 import { parentId, type RunNode } from "./node";
 import { RunActions } from "./RunActions";
 import { RunPanel } from "./RunPanel";
@@ -39,12 +39,12 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
   const { query } = route.value;
   const selected = query.node ? run.nodes.get(query.node) : undefined;
   const parent = run.nodes.get(query.node ? parentId(query.node) : (query.in ?? "")) ?? run.root;
-  const family = useFamily(run, parent);
+  const group = useChildGroup(run, parent);
   const now = Math.max(useNow(!run.end), run.lastTime);
   const view = query.view ?? "graph";
 
-  const browsing: Browsing | undefined = family && {
-    family,
+  const navigation: Navigation | undefined = group && {
+    group,
     now,
     selected,
     select: (node) => adjust({ node: node?.id, in: node ? undefined : parent.id }),
@@ -87,7 +87,7 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
               ))}
             </nav>
           )}
-          {family?.plan.kind === "unknown" && (
+          {group?.plan.kind === "unknown" && (
             <small>The log does not record this graph's edges, so they are not drawn.</small>
           )}
         </div>
@@ -95,16 +95,16 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
         <div class="stage-view">
           {!parent.children.length ? (
             <Empty title="No nodes yet">They appear here as they are added.</Empty>
-          ) : browsing ? (
-            <View key={parent.id} {...browsing} />
+          ) : navigation ? (
+            <View key={parent.id} {...navigation} />
           ) : (
             <Loading />
           )}
         </div>
       </section>
       <aside class="panel" aria-label="Details" tabIndex={-1} key={selected?.id}>
-        {selected && browsing ? (
-          <NodePanel run={run} node={selected} {...browsing} />
+        {selected && navigation ? (
+          <NodePanel run={run} node={selected} {...navigation} />
         ) : (
           <RunPanel run={run} />
         )}

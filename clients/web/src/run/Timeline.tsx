@@ -5,7 +5,7 @@ import { useLooseFocus } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/notices";
 import { StatusIcon } from "../ui/status";
-import { type Browsing, enterOrLeave, optionAttributes, SELECTED_ID } from "./browsing";
+import { enterOrLeave, type Navigation, optionAttributes, SELECTED_ID } from "./navigation";
 import { type Attempt, attemptStatus, type RunNode } from "./node";
 
 /** Only the rows in view exist, so every row has this height. */
@@ -30,26 +30,26 @@ function ticks(span: number): number[] {
   return Array.from({ length: Math.ceil((span * 0.92) / step) }, (_, index) => index * step);
 }
 
-export function Timeline(browsing: Browsing) {
-  const { family, now, selected, select, open } = browsing;
+export function Timeline(navigation: Navigation) {
+  const { group, now, selected, select, open } = navigation;
   const [search, setSearch] = useState("");
   const [onlyCritical, setOnlyCritical] = useState(false);
   const [scrolled, setScrolled] = useState(0);
   const list = useRef<HTMLDivElement>(null);
   useLooseFocus(list);
 
-  const known = family.plan.kind !== "unknown";
-  const critical = known ? family.criticalPath() : new Set();
+  const known = group.plan.kind !== "unknown";
+  const critical = known ? group.criticalPath() : new Set();
   const wanted = search.trim().toLowerCase();
   const matches = (node: RunNode) =>
     `${node.title} ${node.id} ${node.type} ${node.shownStatus}`.toLowerCase().includes(wanted);
-  const rows = family.nodes
+  const rows = group.nodes
     .filter((node) => (!onlyCritical || critical.has(node)) && (!wanted || matches(node)))
     .sort((a, b) => firstStart(a) - firstStart(b));
 
   const endOf = (attempt: Attempt) => attempt.end ?? now;
   let [start, end] = [Infinity, -Infinity];
-  for (const attempt of family.nodes.flatMap((node) => node.attempts)) {
+  for (const attempt of group.nodes.flatMap((node) => node.attempts)) {
     [start, end] = [Math.min(start, attempt.start), Math.max(end, endOf(attempt))];
   }
   const span = Math.max(1, end - start);
@@ -65,7 +65,7 @@ export function Timeline(browsing: Browsing) {
 
   function onKeyDown(event: KeyboardEvent) {
     const move = MOVES[event.key];
-    if (!move) return enterOrLeave(browsing, event.key);
+    if (!move) return enterOrLeave(navigation, event.key);
     event.preventDefault();
     select(rows[Math.max(0, Math.min(rows.length - 1, selectedAt + move))]);
   }
@@ -150,7 +150,7 @@ export function Timeline(browsing: Browsing) {
                 ))}
               </div>
               <small>
-                {node.round.start
+                {node.state.start
                   ? duration(node.elapsed(now) ?? 0)
                   : hasEnded(node.status) && node.status}
               </small>

@@ -3,7 +3,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { engine, hasCode, isLost } from "../api/engine";
 import { useRepeating, useTries } from "../api/polling";
 import { readRun } from "./document";
-import { Family } from "./family";
+import { ChildGroup } from "./group";
 import { Run } from "./model";
 import type { RunNode } from "./node";
 import { type Plan, planOf, UNKNOWN_PLAN } from "./plan";
@@ -70,7 +70,7 @@ export function useRun(runId: string) {
 }
 
 /** Undefined while the definition of the parent's children is being read. */
-export function useFamily(run: Run, parent: RunNode): Family | undefined {
+export function useChildGroup(run: Run, parent: RunNode): ChildGroup | undefined {
   const [found, setFound] = useState<{ parent: RunNode; plan: Plan; lost?: boolean }>();
   const tries = useTries(!!found?.lost);
   useEffect(() => {
@@ -84,5 +84,5 @@ export function useFamily(run: Run, parent: RunNode): Family | undefined {
     };
   }, [run.document, parent, parent.children[0], tries]);
   const plan = found?.parent === parent ? found.plan : undefined;
-  return useMemo(() => plan && new Family(parent.children, plan), [plan, parent.children]);
+  return useMemo(() => plan && new ChildGroup(parent.children, plan), [plan, parent.children]);
 }

@@ -83,14 +83,14 @@ export class Run {
   }
 
   private applyToNode(node: RunNode, { kind, attempt }: WorkflowEvent) {
-    const { round } = node;
+    const { state } = node;
     switch (kind.case) {
       case "nodeQueued":
-        round.queued = kind.value.message;
+        state.queued = kind.value.message;
         break;
       case "nodeStarted": {
         const due = millis(kind.value.dueUnixMicros) || undefined;
-        node.round = { start: round.start ?? this.lastTime, due };
+        node.state = { start: state.start ?? this.lastTime, due };
         node.attempts.push({
           number: attempt,
           start: this.lastTime,
@@ -100,7 +100,7 @@ export class Run {
         break;
       }
       case "nodeProgress":
-        round.progress = kind.value;
+        state.progress = kind.value;
         break;
       case "nodeOutput":
         stream(node, kind.value);
@@ -113,16 +113,16 @@ export class Run {
         node.status = "waiting";
         break;
       case "humanApprovalRequest":
-        round.question = kind.value;
+        state.question = kind.value;
         node.status = "waiting";
         break;
       case "nodeRetrying":
-        round.due = millis(kind.value.dueUnixMicros);
+        state.due = millis(kind.value.dueUnixMicros);
         this.endAttempt(node, "waiting", kind.value.error);
         break;
       case "nodeCompleted":
-        round.supplied = kind.value.supplied;
-        round.failedItems = { text: kind.value.failuresJson, stored: kind.value.storedFailures };
+        state.supplied = kind.value.supplied;
+        state.failedItems = { text: kind.value.failuresJson, stored: kind.value.storedFailures };
         this.endAttempt(node, "completed");
         break;
       case "nodeFailed":
@@ -132,17 +132,17 @@ export class Run {
         this.endAttempt(node, "cancelled", { reason: "CANCELLED", message: kind.value.message });
         break;
       case "nodeSkipped":
-        round.skip = kind.value;
+        state.skip = kind.value;
         this.endAttempt(node, "skipped");
         break;
       case "nodeReset":
         node.status = "pending";
-        node.round = {};
+        node.state = {};
         if (kind.value.dropsChildren) this.dropChildren(node);
     }
     if (kind.case === "nodeCompleted" || kind.case === "nodeFailed") {
-      round.output = { text: kind.value.outputJson, stored: kind.value.storedOutput };
-      round.metadata = kind.value.metadataJson;
+      state.output = { text: kind.value.outputJson, stored: kind.value.storedOutput };
+      state.metadata = kind.value.metadataJson;
     }
   }
 
@@ -166,11 +166,11 @@ export class Run {
     const attempt = node.attempts.at(-1);
     if (attempt && !attempt.end) Object.assign(attempt, { end: this.lastTime, error });
     node.status = status;
-    node.round.error = error;
-    node.round.question = node.round.progress = node.round.queued = undefined;
+    node.state.error = error;
+    node.state.question = node.state.progress = node.state.queued = undefined;
     if (!hasEnded(status)) return;
-    node.round.end = this.lastTime;
-    node.round.endSequence = Number(this.sequence);
+    node.state.end = this.lastTime;
+    node.state.endSequence = Number(this.sequence);
   }
 
   private finish(status: RunStatusName, error?: Failure) {
@@ -180,13 +180,13 @@ export class Run {
   }
 }
 
-function stream({ round }: RunNode, { channel, text }: NodeOutput) {
-  round.streams ??= new Map();
-  const before = round.streams.get(channel);
+function stream({ state }: RunNode, { channel, text }: NodeOutput) {
+  state.streams ??= new Map();
+  const before = state.streams.get(channel);
   const joined = (before?.text ?? "") + text;
   // Cut seldom: each cut copies what is kept.
   const cut = joined.length > 2 * STREAM_CHARS;
-  round.streams.set(channel, {
+  state.streams.set(channel, {
     text: cut ? joined.slice(-STREAM_CHARS) : joined,
     cut: cut || !!before?.cut,
   });

@@ -21,7 +21,7 @@ export interface Attempt {
 }
 
 /** What a retry wipes. */
-interface Round {
+interface NodeState {
   /** When its first attempt started, and when it settled. */
   start?: number;
   end?: number;
@@ -43,7 +43,7 @@ interface Round {
 /** A node as the log has told of it so far. The run itself is the root, with an empty id. */
 export class RunNode {
   status: NodeStatusName = "pending";
-  round: Round = {};
+  state: NodeState = {};
   attempts: Attempt[] = [];
   /** With its children's. */
   usage = { inputTokens: 0, outputTokens: 0, cost: 0 };
@@ -78,20 +78,20 @@ export class RunNode {
    * it is held up by children that wait themselves.
    */
   get shownStatus(): NodeStatusName {
-    if (this.status !== "waiting" || this.round.question || this.round.error) return this.status;
-    const children = tally(this.children);
+    if (this.status !== "waiting" || this.state.question || this.state.error) return this.status;
+    const children = countByStatus(this.children);
     return children.has("waiting") && !children.has("running") ? "waiting" : "running";
   }
 
   elapsed(now: number): number | undefined {
-    const { start, end } = this.round;
+    const { start, end } = this.state;
     return start === undefined ? undefined : Math.max(0, (end ?? now) - start);
   }
 }
 
 export const parentId = (nodeId: string) => nodeId.slice(0, Math.max(0, nodeId.lastIndexOf("/")));
 
-export function tally(nodes: readonly RunNode[]): Map<NodeStatusName, number> {
+export function countByStatus(nodes: readonly RunNode[]): Map<NodeStatusName, number> {
   const counts = new Map<NodeStatusName, number>();
   for (const { shownStatus } of nodes) counts.set(shownStatus, (counts.get(shownStatus) ?? 0) + 1);
   return counts;

@@ -44,7 +44,7 @@ function subGraph(parent: RunNode, { graph, template }: Record<string, unknown>)
   const author = parent.lineage
     .flatMap((ancestor) => ancestor.parent?.children ?? [])
     .findLast((node) => node.name === reference?.node);
-  const output = author?.round.output?.text;
+  const output = author?.state.output?.text;
   return reference && output && follow(parseExact(output), reference.steps);
 }
 

@@ -1,5 +1,5 @@
 import { capitalised, count } from "../format";
-import { type RunNode, tally } from "../run/node";
+import { countByStatus, type RunNode } from "../run/node";
 import { NODE_STATUSES, type Status } from "../status";
 
 /** Each status has a shape of its own, so that colour is never the only sign. */
@@ -33,12 +33,12 @@ export function StatusBadge({ status, text }: { status: Status; text?: string })
 }
 
 /** How many of the nodes have each status: a bar and, with `legend`, the numbers. */
-export function Tally({ nodes, legend }: { nodes: readonly RunNode[]; legend?: boolean }) {
-  const counts = tally(nodes);
+export function StatusBar({ nodes, legend }: { nodes: readonly RunNode[]; legend?: boolean }) {
+  const counts = countByStatus(nodes);
   const present = NODE_STATUSES.filter((status) => counts.has(status));
   return (
     <>
-      <div class="tally">
+      <div class="status-bar">
         {present.map((status) => (
           <i key={status} data-status={status} style={{ flexGrow: counts.get(status) }} />
         ))}

@@ -1,9 +1,9 @@
-import type { Family } from "./family";
+import type { ChildGroup } from "./group";
 import type { RunNode } from "./node";
 
 /** What the graph and the timeline both show, and how both move about in it. */
-export interface Browsing {
-  family: Family;
+export interface Navigation {
+  group: ChildGroup;
   now: number;
   selected?: RunNode;
   select(node?: RunNode): void;
@@ -23,8 +23,8 @@ export const optionAttributes = (node: RunNode, selected: boolean) => ({
 });
 
 /** Enter opens the selected parent, and Escape lets go of the selection and then goes up. */
-export function enterOrLeave({ family, selected, select, open }: Browsing, key: string) {
-  const above = family.nodes[0]?.parent?.parent;
+export function enterOrLeave({ group, selected, select, open }: Navigation, key: string) {
+  const above = group.nodes[0]?.parent?.parent;
   if (key === "Enter" && selected?.children.length) open(selected);
   else if (key === "Escape" && selected) select();
   else if (key === "Escape" && above) open(above);

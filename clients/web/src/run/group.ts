@@ -5,7 +5,7 @@ import { mentionedBy, mentionsIn } from "./expressions";
 import type { RunNode } from "./node";
 import type { Plan } from "./plan";
 
-export interface Link {
+export interface Edge {
   source: RunNode;
   target: RunNode;
   /** Absent if the target only waits for the source, as when it reads its output. */
@@ -14,38 +14,38 @@ export interface Link {
 }
 
 /** `unrecorded`: the log does not say whether the edge's condition held. */
-export type LinkState = "open" | "taken" | "untaken" | "unrecorded";
+export type EdgeStateName = "open" | "taken" | "untaken" | "unrecorded";
 
-export class Family {
-  private readonly incoming: Map<RunNode, Link[]>;
-  private readonly outgoing: Map<RunNode, Link[]>;
+export class ChildGroup {
+  private readonly incoming: Map<RunNode, Edge[]>;
+  private readonly outgoing: Map<RunNode, Edge[]>;
 
   constructor(
     readonly nodes: readonly RunNode[],
     readonly plan: Plan,
-    readonly links = plan.kind === "steps" ? stepLinks(nodes) : graphLinks(nodes, plan),
+    readonly edges = plan.kind === "steps" ? stepEdges(nodes) : graphEdges(nodes, plan),
   ) {
-    this.incoming = Map.groupBy(links, (link) => link.target);
-    this.outgoing = Map.groupBy(links, (link) => link.source);
+    this.incoming = Map.groupBy(edges, (edge) => edge.target);
+    this.outgoing = Map.groupBy(edges, (edge) => edge.source);
   }
 
   before(node: RunNode): RunNode[] {
-    return [...new Set(this.incoming.get(node)?.map((link) => link.source))];
+    return [...new Set(this.incoming.get(node)?.map((edge) => edge.source))];
   }
 
   after(node: RunNode): RunNode[] {
-    return [...new Set(this.outgoing.get(node)?.map((link) => link.target))];
+    return [...new Set(this.outgoing.get(node)?.map((edge) => edge.target))];
   }
 
-  stateOf(link: Link): LinkState {
-    const { source, target, on, condition } = link;
+  stateOf(edge: Edge): EdgeStateName {
+    const { source, target, on, condition } = edge;
     if (!hasEnded(source.status)) return "open";
-    if (!on) return target.round.skip?.causeNode === source.id ? "untaken" : "taken";
+    if (!on) return target.state.skip?.causeNode === source.id ? "untaken" : "taken";
     if (!this.endedAs(source, on)) return "untaken";
-    return condition ? this.stateOfCondition(link, condition) : "taken";
+    return condition ? this.stateOfCondition(edge, condition) : "taken";
   }
 
-  /** The chain that decided when the family ended: from the last node, back by what held each. */
+  /** The chain that decided when the group ended: from the last node, back by what held each. */
   criticalPath(): Set<RunNode> {
     const path = new Set<RunNode>();
     let node = lastToEnd(this.nodes);
@@ -66,12 +66,12 @@ export class Family {
   }
 
   /** The log has no verdicts, only what became of the target. */
-  private stateOfCondition(link: Link, condition: string): LinkState {
-    const { target } = link;
-    const { skip, queued } = target.round;
+  private stateOfCondition(edge: Edge, condition: string): EdgeStateName {
+    const { target } = edge;
+    const { skip, queued } = target.state;
     if (skip?.causeNode) {
       const named =
-        skip.causeNode === link.source.id &&
+        skip.causeNode === edge.source.id &&
         `${skip.message};`.includes(` is false: ${condition.trim()};`);
       const none = skip.message.startsWith("no incoming edge was taken");
       return named || none ? "untaken" : "unrecorded";
@@ -83,28 +83,28 @@ export class Family {
     }
     const spec = this.plan.specOf(target);
     const join = spec?.finally ? "always" : (spec?.join ?? "all");
-    const rival = (other: Link) =>
-      other !== link && other.on && this.endedAs(other.source, other.on);
+    const rival = (other: Edge) =>
+      other !== edge && other.on && this.endedAs(other.source, other.on);
     const needed = join === "all" || (join === "any" && !this.incoming.get(target)?.some(rival));
     return needed ? "taken" : "unrecorded";
   }
 
   private endedAs(source: RunNode, on: Outcome): boolean {
-    const rejected = source.status === "failed" && source.round.error?.reason === "REJECTED";
+    const rejected = source.status === "failed" && source.state.error?.reason === "REJECTED";
     const outcome = rejected ? "rejected" : source.status;
     const excused = () =>
       (outcome === "failed" || outcome === "cancelled") &&
       !!this.plan.specOf(source)?.allow_failure &&
-      !this.outgoing.get(source)?.some((link) => link.on === "failed");
+      !this.outgoing.get(source)?.some((edge) => edge.on === "failed");
     return outcome === on || (on === "completed" && excused());
   }
 }
 
-const ran = (node: RunNode) => node.round.start !== undefined;
+const ran = (node: RunNode) => node.state.start !== undefined;
 
 /** Of those that ran. By the log's order, since events that are stored together share a time. */
 function lastToEnd(nodes: readonly RunNode[]): RunNode | undefined {
-  const endOf = ({ round }: RunNode) => round.endSequence ?? Infinity;
+  const endOf = ({ state }: RunNode) => state.endSequence ?? Infinity;
   return nodes
     .filter(ran)
     .reduce<RunNode | undefined>(
@@ -113,40 +113,44 @@ function lastToEnd(nodes: readonly RunNode[]): RunNode | undefined {
     );
 }
 
-function graphLinks(nodes: readonly RunNode[], plan: Plan): Link[] {
+function graphEdges(nodes: readonly RunNode[], plan: Plan): Edge[] {
   if (plan.kind !== "graph") return [];
   const byName = new Map(nodes.map((node) => [node.name, node]));
   const edgesInto = Map.groupBy(plan.edges ?? [], (edge) => edge.target);
   return nodes.flatMap((target) => {
     const spec = plan.specOf(target);
     if (!spec) return [];
-    const links: Link[] = [];
+    const edges: Edge[] = [];
     const waitsFor = new Set([target.name]);
     const add = (name: string, on?: Outcome, condition?: string) => {
       const source = byName.get(name);
-      if (source) links.push({ source, target, on, condition });
+      if (source) edges.push({ source, target, on, condition });
       waitsFor.add(name);
     };
-    const edges = edgesInto.get(target.name) ?? [];
+    const declared = edgesInto.get(target.name) ?? [];
     for (const name of new Set([spec.depends_on ?? []].flat())) add(name, "completed");
-    for (const edge of edges) add(edge.source, edge.on ?? "completed", edge.condition?.toString());
-    for (const name of [...mentionedBy(spec), ...edges.flatMap((e) => mentionsIn(e.condition))]) {
+    for (const edge of declared)
+      add(edge.source, edge.on ?? "completed", edge.condition?.toString());
+    for (const name of [
+      ...mentionedBy(spec),
+      ...declared.flatMap((e) => mentionsIn(e.condition)),
+    ]) {
       if (!waitsFor.has(name)) add(name);
     }
-    return links;
+    return edges;
   });
 }
 
 /** Each wave follows the one before, and an agent's tool call follows its approval. */
-function stepLinks(nodes: readonly RunNode[]): Link[] {
-  const links: Link[] = [];
+function stepEdges(nodes: readonly RunNode[]): Edge[] {
+  const edges: Edge[] = [];
   let previous: RunNode[] = [];
   for (const wave of Map.groupBy(nodes, (node) => node.wave).values()) {
     for (const target of wave) {
       const approval = wave.find((node) => node.name === `${target.name}-approval`);
-      for (const source of approval ? [approval] : previous) links.push({ source, target });
+      for (const source of approval ? [approval] : previous) edges.push({ source, target });
     }
     previous = wave.filter((node) => !node.name.endsWith("-approval"));
   }
-  return links;
+  return edges;
 }

@@ -55,7 +55,7 @@ async def test_the_inbox_answers_with_a_form_made_from_the_schema(visitor, clien
     }
 
 
-async def test_a_named_approver_rejects_in_their_own_name_and_cannot_steer(visitor, client):
+async def test_a_named_approver_rejects_in_their_own_name_and_cannot_control_the_run(visitor, client):
     name = unique("approver")
     token = await make_token(visitor.server, "approve", name=name)
     ask = node("ask", "human", {"prompt": "Ship?", "schema": SCHEMA})
