@@ -29,7 +29,8 @@ def model():
 def web_server(chromium, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("web")
     services = model.services_file(folder)
-    shared = ServerProcess(folder, *HTTP, "--plugin", PLUGIN, "--services", services)
+    flags = *HTTP, "--plugin", PLUGIN, "--services", services
+    shared = ServerProcess(folder, *flags, env={"DAGWIRE_SECRET_TOKEN": "q7Zk2vX9pLw4Rt8NbC1y"})
     yield shared
     shared.finish()
 

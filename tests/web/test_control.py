@@ -55,7 +55,9 @@ async def test_the_inbox_answers_with_a_form_made_from_the_schema(visitor, clien
     }
 
 
-async def test_a_named_approver_rejects_in_their_own_name_and_cannot_control_the_run(visitor, client):
+async def test_a_named_approver_rejects_in_their_own_name_and_cannot_control_the_run(
+    visitor, client
+):
     name = unique("approver")
     token = await make_token(visitor.server, "approve", name=name)
     ask = node("ask", "human", {"prompt": "Ship?", "schema": SCHEMA})
@@ -114,6 +116,7 @@ async def test_a_run_that_spent_its_budget_is_retried_with_a_new_one(visitor, cl
     await visitor.visit(f"runs/{run.id}")
     await expect(visitor.panel).to_contain_text("BUDGET_EXCEEDED")
     await visitor.press("Retry")
+    await visitor.dialog.get_by_label("Replace the budget").check()
     await visitor.dialog.get_by_label("Tokens").fill("100")
     await visitor.press("Retry run")
     await visitor.sees_run("Completed")

@@ -56,11 +56,11 @@ async def test_the_graph_is_drawn_live_and_says_why_nodes_wait_or_were_skipped(v
         "held rescue": "untaken",
         "rate careful": "taken",
         "rate quick": "untaken",
-        "rate ship": "unrecorded",
-        "rate both": "unrecorded",
+        "rate ship": "untaken",
+        "rate both": "open",
         "quick both": "untaken",
         "rate unwanted": "taken",
-        "rate audit": "unrecorded",
+        "rate audit": "taken",
         "careful ship": "taken",
         "careful audit": "taken",
     }
@@ -69,18 +69,12 @@ async def test_the_graph_is_drawn_live_and_says_why_nodes_wait_or_were_skipped(v
     await expect(visitor.panel).to_contain_text("is false: length($.risk) == 3")
 
 
-async def test_the_edges_that_expressions_imply_are_those_that_the_server_finds(visitor, client):
-    inner = graph(node("a"), node("inner", "value", "${{ nodes.a.output }}"))
+async def test_the_edges_that_expressions_imply_are_drawn(visitor, client):
     plan = graph(
         node("a", "value", [1]),
         node("b c", "value", True),
-        node("d-é", "value", {"nodes": {"a": 1}}),
         node("template", "value", ["${{ nodes.a.output }} and ${{ nodes['b c'].output }}"]),
-        node("condition", if_="nodes.d-é.output.nodes.a == 1"),
         node("items", for_each="nodes.a.output"),
-        node("text", "value", ["nodes.a", "$${{ nodes.a }}", "${{ 'nodes.a' }}"]),
-        node("literal", "value", {"$literal": "${{ nodes.a.output }}"}),
-        node("nested", "graph", {"graph": inner, "input": {"x": "${{ nodes['b c'].output }}"}}),
         node("target"),
         edges=[edge("a", "target", "nodes['b c'].output")],
     )
@@ -117,6 +111,48 @@ async def test_a_node_shows_its_params_output_attempts_cost_and_stream(visitor, 
     async with visitor.page.expect_download() as download:
         await visitor.press("Download output.json")
     assert (await (await download.value).path()).read_text() == f'"{"é" * 200_000}"'
+
+
+async def test_a_failed_item_shows_what_it_really_got_and_where_it_raised(visitor, client):
+    params = {"how": "${{ item }}", "token": "${{ secrets.TOKEN }}"}
+    run = await client.run(
+        graph(
+            node("each", "misbehave", params, for_each=["exit"]),
+            node("flaky", "fail", {"times": 1, "error": {"output": {"half": "done"}}}, retry=1),
+            node("leak", "echo", {"token": "${{ secrets.TOKEN }}"}),
+            node("never", "echo", ["${{ nodes.each.output }}"]),
+        )
+    )
+    await visitor.visit(f"runs/{run.id}", node="each/0")
+    await expect(visitor.section("Item")).to_contain_text('"exit"')
+    await expect(visitor.section("Params")).to_contain_text('how: "exit"token: "***"')
+    await expect(visitor.section("Params")).to_contain_text("Secrets are masked")
+    await expect(visitor.section("Attempts").get_by_text("raise SystemExit(3)")).to_be_visible()
+
+    await visitor.go(f"runs/{run.id}", node="flaky")
+    await visitor.section("Attempts").get_by_text("Output", exact=True).click()
+    await expect(visitor.section("Attempt 1")).to_contain_text('half: "done"')
+    await expect(visitor.panel).not_to_contain_text("masked")
+    await visitor.go(f"runs/{run.id}", node="leak")
+    await expect(visitor.section("Output")).to_contain_text("Secrets are masked")
+    await visitor.go(f"runs/{run.id}", node="never")
+    await expect(visitor.section("Params as written")).to_contain_text("${{ nodes.each.output }}")
+
+
+async def test_a_waiting_node_says_what_it_waits_for(visitor, client):
+    run = await client.submit(
+        graph(node("each", "sleep", {"duration_ms": 600_000}, for_each=[1, 2], max_parallel=1))
+    )
+    await visitor.visit("runs")
+    for node_id, words in {
+        "each": "Waiting for its children",
+        "each/0": "Waiting for its timer: ",
+        "each/1": "max_parallel is 1",
+    }.items():
+        await visitor.go(f"runs/{run.id}", node=node_id)
+        await expect(visitor.panel).to_contain_text(words)
+    await expect(visitor.node("each #0", "waiting")).to_be_visible()
+    await client.cancel(run.id)
 
 
 async def test_markup_stays_text(visitor, client):
@@ -183,15 +219,12 @@ async def test_children_have_their_edges_however_they_were_made(visitor, client,
     for parent, edges in {
         "saved": {"a b"},
         "computed": {"n0 n1", "n1 n2"},
-        "loop": {"0 1"},
+        "latest": {"a b"},
         "agent": {"turn-0 turn-0-call-0", "turn-0-call-0 turn-1"},
+        "loop": {"0 1"},
     }.items():
         await visitor.go(f"runs/{run.id}", **{"in": parent})
-        assert set(await visitor.edges(len(edges))) == edges
-    await visitor.go(f"runs/{run.id}", node="latest/b")
-    await expect(visitor.page.get_by_text("does not record this graph's edges")).to_be_visible()
-    await expect(visitor.node("b", "completed")).to_be_visible()
-    assert await visitor.edges(0) == {}
+        assert await visitor.edges(len(edges)) == dict.fromkeys(edges, "taken")
 
 
 async def test_an_open_run_is_drawn_as_it_grows(visitor, client):
@@ -204,12 +237,15 @@ async def test_an_open_run_is_drawn_as_it_grows(visitor, client):
 
     requests = []
     visitor.page.on("request", lambda request: requests.append(request.url))
-    async with visitor.holding("GetRun"):
-        for at in range(5):
-            await client.extend(run.id, [node(f"c{at}", depends_on="b")])
+    for at in range(5):
+        await client.extend(run.id, [node(f"c{at}", "value", {"at": at}, depends_on="b")])
     await expect(visitor.node("c4", "completed")).to_be_visible()
     assert set((await visitor.edges(6)).values()) == {"taken"}
-    assert sum(url.endswith("GetRun") for url in requests) == 1
+    assert not any(url.endswith("GetRun") for url in requests)
+
+    await visitor.node("c4", "completed").click()
+    await visitor.press("Fork from here")
+    await expect(visitor.dialog.get_by_label("Params of c4")).to_have_value('{\n  "at": 4\n}')
 
 
 async def test_the_timeline_marks_the_critical_path(visitor, client):
@@ -260,5 +296,8 @@ async def test_thousands_of_nodes_take_few_elements_and_each_can_be_reached(visi
 
     await visitor.go(f"runs/{(await client.run(graph(*chain(14)))).id}")
     await expect(visitor.node("n13", "completed")).to_be_in_viewport(ratio=0.9)
-    await visitor.go(f"runs/{(await client.run(graph(*chain(1200)))).id}")
-    await expect(visitor.page.locator(".cells header")).to_have_text(["n100"] * 12)
+    # Its edges are too many for an event, so the log stores them apart.
+    ids = [f"{'n' * 100}{at}" for at in range(1200)]
+    long = [node(each, depends_on=ids[at - 1 : at]) for at, each in enumerate(ids)]
+    await visitor.go(f"runs/{(await client.run(graph(*long))).id}")
+    await expect(visitor.page.locator(".cells header")).to_have_text([f"{'n' * 100}100"] * 12)

@@ -165,7 +165,7 @@ async def test_a_run_is_followed_across_a_restart_with_no_event_repeated(
         run = await client.run(plan)
     script_lost = await visitor.lose_first_reply("layout.js")
     await visitor.visit(f"runs/{run.id}", node="before")
-    await visitor.sees_run("RunWaiter")
+    await visitor.sees_run("Waiting")
 
     await script_lost.wait()
     server.kill()

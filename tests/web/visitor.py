@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from contextlib import asynccontextmanager
 from urllib.parse import urlencode
 
 from playwright.async_api import expect
@@ -59,19 +58,6 @@ class Visitor:
 
         await self.page.route(f"**/{path}", handle)
         return lost
-
-    @asynccontextmanager
-    async def holding(self, path):
-        """Requests reach the server only afterwards."""
-        released = asyncio.Event()
-
-        async def handle(route):
-            await released.wait()
-            await route.continue_()
-
-        await self.page.route(f"**/{path}", handle)
-        yield
-        released.set()
 
     async def sees_run(self, status):
         await expect(self.page.locator(".run-header > .badge")).to_have_text(status)

@@ -40,7 +40,7 @@ export function go(target: string) {
   location.hash = target;
 }
 
-/** For changes that Back should not have to undo one by one, such as the selection. */
+/** Changes the query without a history entry, so that Back does not undo each selection. */
 export function adjust(changes: Query) {
   route.value = read(); // A link may have been followed whose `hashchange` has yet to come.
   history.replaceState(null, "", hrefWith(changes));

@@ -1,4 +1,4 @@
-import { RunStatus } from "./gen/dagwire/v1/events_pb";
+import { NodeStatus, RunStatus } from "./gen/dagwire/v1/events_pb";
 
 export const NODE_STATUSES = [
   "completed",
@@ -25,6 +25,9 @@ export type Status = NodeStatusName | RunStatusName;
 
 export const runStatusName = (status: RunStatus) =>
   RunStatus[status].toLowerCase() as RunStatusName;
+
+export const nodeStatusName = (status: NodeStatus) =>
+  NodeStatus[status].toLowerCase() as NodeStatusName;
 
 const ENDINGS = new Set<Status>(["completed", "failed", "cancelled", "skipped"]);
 export const hasEnded = (status: Status) => ENDINGS.has(status);

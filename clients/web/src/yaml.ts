@@ -1,11 +1,5 @@
-/** Loaded on demand, since most visits need no YAML parser. */
+/** This module is loaded on demand, since most visits need no YAML parser. */
 import { isNode, parseDocument } from "yaml";
-
-export function parse(text: string): unknown {
-  const exact = (_key: unknown, value: unknown) =>
-    typeof value === "bigint" ? JSON.rawJSON(String(value)) : value;
-  return parseDocument(text, { intAsBigInt: true }).toJS({ reviver: exact });
-}
 
 /** Where in the text a field such as `nodes[2].depends_on` is, or else its nearest parent. */
 export function locate(text: string, field: string): [start: number, end: number] | undefined {

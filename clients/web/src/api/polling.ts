@@ -50,7 +50,7 @@ export function useRepeating(task: Task, inputs: unknown[]) {
   return error;
 }
 
-/** For what is read only once: a number that goes up every so often while it has `failed`. */
+/** A counter that rises every so often while `failed`, so that an effect tries again. */
 export function useTries(failed: boolean): number {
   const [tries, setTries] = useState(0);
   useEffect(() => {
@@ -64,6 +64,24 @@ export function useTries(failed: boolean): number {
 export interface Polled<Value> {
   value?: Value;
   error?: unknown;
+}
+
+/** Reads once for each change of `inputs`, and again after a failure. The last value stays. */
+export function useFetched<Value>(
+  read: (signal: AbortSignal) => Promise<Value>,
+  inputs: unknown[],
+): Polled<Value> {
+  const [fetched, setFetched] = useState<Polled<Value>>({});
+  const tries = useTries(!!fetched.error);
+  useEffect(() => {
+    const stop = new AbortController();
+    read(stop.signal).then(
+      (value) => stop.signal.aborted || setFetched({ value }),
+      (error) => stop.signal.aborted || setFetched(({ value }) => ({ value, error })),
+    );
+    return () => stop.abort();
+  }, [tries, ...inputs]);
+  return fetched;
 }
 
 export function usePolled<Value>(

@@ -17,7 +17,7 @@ export function signIn(secret: string, remember = false) {
   caller.value = undefined;
 }
 
-/** Forgets only that token: a bad link must not cost the one that is remembered. */
+/** Forgets only the refused token, so that a bad link leaves a remembered one alone. */
 export function refuse(secret: string | null) {
   for (const storage of [sessionStorage, localStorage]) {
     if (storage.getItem(KEY) === secret) storage.removeItem(KEY);
@@ -25,7 +25,7 @@ export function refuse(secret: string | null) {
   leave("The server did not accept that token.");
 }
 
-/** Leaves the next person nothing of this one's. */
+/** Removes the token, the draft and the name, so the browser's next user cannot see them. */
 export function signOut() {
   for (const storage of [sessionStorage, localStorage]) {
     for (const key of PERSONAL_KEYS) storage.removeItem(key);
@@ -39,6 +39,6 @@ function leave(reason: string) {
   caller.value = undefined;
 }
 
-/** Only decides what to offer: the server is the judge. */
+/** This only decides which controls to show. The server checks every call itself. */
 export const may = (role: Role) =>
   !!caller.value?.roles.some((held) => held === role || held === Role.ADMIN);

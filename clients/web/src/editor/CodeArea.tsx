@@ -24,7 +24,7 @@ export function CodeArea({ area, text, onChange }: Props) {
     const indent = /^ */.exec(line)?.[0];
     if (!indent) return;
     event.preventDefault();
-    // The only way to insert text that Undo knows of.
+    // Undo only knows of text that is inserted in this way.
     document.execCommand("insertText", false, `\n${indent}`);
   }
 

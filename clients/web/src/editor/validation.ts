@@ -3,9 +3,9 @@ import { allPages, engine, isLost } from "../api/engine";
 import { useTries } from "../api/polling";
 import type { Fault, LayerNode } from "../gen/dagwire/v1/engine_pb";
 import { Outcome } from "../gen/dagwire/v1/graph_pb";
-import { ChildGroup, type Edge } from "../run/group";
+import type { LoggedEdge } from "../run/edges";
+import { ChildGroup } from "../run/group";
 import { RunNode } from "../run/node";
-import { UNKNOWN_PLAN } from "../run/plan";
 
 const TYPING_PAUSE_MS = 300;
 
@@ -17,21 +17,19 @@ interface Validation {
   error?: unknown;
 }
 
-function previewOf(described: LayerNode[]): ChildGroup {
-  const nodes = new Map(described.map(({ id, type, label }) => [id, new RunNode(id, type, label)]));
-  const edges = described.flatMap(({ id, predecessors, conditionalEdges }) =>
-    predecessors.flatMap((name): Edge[] => {
-      const ends = { source: nodes.get(name) as RunNode, target: nodes.get(id) as RunNode };
-      const edges = conditionalEdges.filter((edge) => edge.source === name);
-      if (!edges.length) return [ends];
-      return edges.map(({ condition, on }) => ({
-        ...ends,
-        condition,
-        on: Outcome[on].toLowerCase() as Edge["on"],
-      }));
-    }),
-  );
-  return new ChildGroup([...nodes.values()], UNKNOWN_PLAN, edges);
+const OUTCOMES: Partial<Record<Outcome, LoggedEdge["on"]>> = {
+  [Outcome.FAILED]: "failed",
+  [Outcome.REJECTED]: "rejected",
+};
+
+function previewOf({ id, type, label, predecessors, conditionalEdges }: LayerNode): RunNode {
+  const node = new RunNode(id, type, label);
+  node.incoming = predecessors.flatMap((source): LoggedEdge[] => {
+    const edges = conditionalEdges.filter((edge) => edge.source === source);
+    if (!edges.length) return [{ source, target: id }];
+    return edges.map(({ condition, on }) => ({ source, target: id, condition, on: OUTCOMES[on] }));
+  });
+  return node;
 }
 
 /** What the server says of a document, asked whenever the typing pauses. */
@@ -49,7 +47,10 @@ export function useValidation(document: string, inputJson: string): Validation {
       if (!first.valid) return { faults: first.faults, faultCount: first.faultCount };
       const pages = await allPages(async (pageToken) => (pageToken ? validate(pageToken) : first));
       const layers = pages.flatMap((page) => page.layers);
-      return { faults: [], preview: previewOf(layers.flatMap((layer) => layer.nodes)) };
+      return {
+        faults: [],
+        preview: new ChildGroup(layers.flatMap((layer) => layer.nodes.map(previewOf))),
+      };
     }
 
     const timer = setTimeout(async () => {

@@ -1,4 +1,5 @@
 import { count, duration } from "../format";
+import { WaitKind } from "../gen/dagwire/v1/events_pb";
 import { type Navigation, optionAttributes } from "../run/navigation";
 import type { RunNode } from "../run/node";
 import { hasEnded } from "../status";
@@ -7,10 +8,15 @@ import { StatusBar, StatusIcon } from "../ui/status";
 import type { PlacedBlock } from "./drawing";
 import { placed } from "./geometry";
 
-function activity({ state, status, type, attempts }: RunNode): string {
-  if (state.question) return "needs an answer";
+const WAIT_WORDS: Partial<Record<WaitKind, string>> = {
+  [WaitKind.PERSON]: "needs an answer",
+  [WaitKind.BACKOFF]: "will retry",
+};
+
+function activity({ state, status, wait, type, attempts }: RunNode): string {
   if (state.queued) return "queued";
-  if (status === "waiting" && state.error) return "will retry";
+  const waiting = wait && WAIT_WORDS[wait.kind];
+  if (waiting) return waiting;
   if (state.progress?.message) return state.progress.message;
   if (status === "skipped") return "skipped";
   return attempts.length > 1 ? `${type} · attempt ${attempts.length}` : type;
@@ -33,7 +39,7 @@ export function Card({ block, now, selected, select, open }: Navigation & { bloc
       onClick={() => select(node)}
       onDblClick={() => children.length && open(node)}
     >
-      <StatusIcon status={node.shownStatus} />
+      <StatusIcon status={node.status} />
       <strong>{node.title}</strong>
       {children.length > 0 && (
         <button

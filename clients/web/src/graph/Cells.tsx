@@ -14,12 +14,12 @@ import { placed } from "./geometry";
 function pathsByStatus({ nodes, grid }: PlacedBlock): Map<NodeStatusName, string> {
   const paths = new Map<NodeStatusName, string>();
   let first = 0;
-  for (const [index, { shownStatus }] of nodes.entries()) {
+  for (const [index, { status }] of nodes.entries()) {
     const next = index + 1;
-    if (next % grid.columns && nodes[next]?.shownStatus === shownStatus) continue;
+    if (next % grid.columns && nodes[next]?.status === status) continue;
     const { x, y } = grid.cell(first);
     const stretch = `M${x} ${y + grid.side / 2}h${(index - first) * grid.pitch + grid.side}`;
-    paths.set(shownStatus, (paths.get(shownStatus) ?? "") + stretch);
+    paths.set(status, (paths.get(status) ?? "") + stretch);
     first = next;
   }
   return paths;
@@ -41,7 +41,7 @@ function headingOf(nodes: RunNode[]): string {
   return shared(stem) || shared((node) => node.type) || "nodes";
 }
 
-/** Many nodes, each as a cell. Those that the selected node is linked to have a dot. */
+/** Many nodes, each as a cell. The selected node's neighbours have a dot. */
 export function Cells({
   block,
   group,

@@ -1,5 +1,6 @@
 import { useEffect } from "preact/hooks";
-import type { ChildGroup, EdgeStateName } from "../run/group";
+import { EdgeState } from "../gen/dagwire/v1/events_pb";
+import { stateOf } from "../run/group";
 import { enterOrLeave, type Navigation, SELECTED_ID } from "../run/navigation";
 import { useLooseFocus } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
@@ -13,13 +14,11 @@ import { useViewport } from "./viewport";
 
 const ZOOM_STEP = 1.3;
 /** A connector that stands for many edges takes the first of these that any of them has. */
-const STATES: EdgeStateName[] = ["taken", "open", "unrecorded", "untaken"];
-const STATE_WORDS: Record<EdgeStateName, string> = {
-  taken: "taken",
-  open: "not decided yet",
-  untaken: "not taken",
-  unrecorded: "the log does not say whether it was taken",
-};
+const STATES = [
+  { value: EdgeState.TAKEN, name: "taken", words: "taken" },
+  { value: EdgeState.UNSPECIFIED, name: "open", words: "not evaluated" },
+  { value: EdgeState.NOT_TAKEN, name: "untaken", words: "not taken" },
+] as const;
 
 export function GraphView(props: Navigation) {
   const { drawing, error } = useDrawing(props.group);
@@ -87,15 +86,13 @@ function Canvas({ drawing, ...navigation }: Navigation & { drawing: Drawing }) {
   );
 }
 
-function stateOf(connector: Connector, group: ChildGroup): EdgeStateName {
-  const states = new Set(connector.edges.map((edge) => group.stateOf(edge)));
-  return STATES.find((state) => states.has(state)) ?? "open";
-}
+const stateOfConnector = ({ edges }: Connector) =>
+  STATES.find(({ value }) => edges.some((edge) => stateOf(edge) === value)) ?? STATES[1];
 
-function Connectors({ drawing: { connectors, group, width, height } }: { drawing: Drawing }) {
+function Connectors({ drawing: { connectors, width, height } }: { drawing: Drawing }) {
   const stated = connectors.map((connector) => ({
     ...connector,
-    state: stateOf(connector, group),
+    state: stateOfConnector(connector),
   }));
   return (
     <>
@@ -104,7 +101,7 @@ function Connectors({ drawing: { connectors, group, width, height } }: { drawing
           <path
             key={place}
             d={place.path}
-            data-state={state}
+            data-state={state.name}
             data-edge={`${edge?.source.name} ${edge?.target.name}`}
           />
         ))}
@@ -115,8 +112,8 @@ function Connectors({ drawing: { connectors, group, width, height } }: { drawing
           <code
             key={place}
             class="connector-label"
-            data-state={state}
-            title={`${label} (${STATE_WORDS[state]})`}
+            data-state={state.name}
+            title={`${label} (${state.words})`}
             style={{
               left: `${place.label.x}px`,
               top: `${place.label.y}px`,

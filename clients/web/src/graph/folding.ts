@@ -97,5 +97,5 @@ function connect(blocks: Block[], edges: Edge[]): Connector[] {
 }
 
 function labelOf({ on, condition }: Edge): string {
-  return [on && on !== "completed" && `on ${on}`, condition].filter(Boolean).join(": ");
+  return [on && `on ${on}`, condition].filter(Boolean).join(": ");
 }

@@ -28,9 +28,9 @@ interface SchemaField {
   /** The name of its control. */
   name: string;
   label: string;
-  /** Its parent can do without it. */
+  /** Its parent object does not require it. */
   optional: boolean;
-  /** The whole form cannot do without it. */
+  /** It and all of its parents are required. */
   required: boolean;
 }
 

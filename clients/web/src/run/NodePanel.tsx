@@ -2,16 +2,17 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { capitalised, duration, moment, plain } from "../format";
 import { Question } from "../inbox/Question";
 import { Icon } from "../ui/Icon";
+import { Refusal } from "../ui/notices";
 import { Facts, JsonSection, Section, ValueSection } from "../ui/sections";
-import { StatusBadge, StatusBar, StatusIcon } from "../ui/status";
-import { FailureText, NodeLinks, usageFacts } from "./details";
+import { StatusBadge, StatusBar } from "../ui/status";
+import { Attempts } from "./Attempts";
+import { NodeLinks, usageFacts } from "./details";
 import type { Run } from "./model";
 import type { Navigation } from "./navigation";
-import { attemptStatus, type RunNode } from "./node";
+import type { RunNode } from "./node";
+import { useNodeDetails, useNodeSpec } from "./nodeDetails";
 import { NodeActions } from "./RunActions";
 import { StatusNote } from "./StatusNote";
-
-const ATTEMPTS_SHOWN = 50;
 
 export function NodePanel({
   run,
@@ -22,7 +23,8 @@ export function NodePanel({
   open,
 }: Navigation & { run: Run; node: RunNode }) {
   const { state, children } = node;
-  const spec = group.plan.specOf(node);
+  const spec = useNodeSpec(run, node);
+  const { value: details, error } = useNodeDetails(run, node);
   const { id, type, label, params, depends_on, ...options } = spec ?? {};
   const [before, after] = [group.before(node), group.after(node)];
   const elapsed = node.elapsed(now);
@@ -30,7 +32,7 @@ export function NodePanel({
     <>
       <header class="panel-header">
         <h2>{node.title}</h2>
-        <StatusBadge status={node.shownStatus} />
+        <StatusBadge status={node.status} />
         <button type="button" class="quiet" title="Close" onClick={() => select()}>
           <Icon name="close" />
         </button>
@@ -71,12 +73,32 @@ export function NodePanel({
       {[...(state.streams ?? [])].map(([channel, stream]) => (
         <Stream key={channel} channel={channel} {...stream} />
       ))}
+      <Refusal error={error} />
+      <ValueSection
+        title="Item"
+        runId={run.id}
+        value={{ text: details?.itemJson ?? "", stored: details?.storedItem, masked: true }}
+      />
+      <ValueSection
+        title="Params"
+        runId={run.id}
+        value={{ text: details?.paramsJson ?? "", stored: details?.storedParams, masked: true }}
+      />
+      {details?.paramsProblem && (
+        <>
+          <Section title="Params">
+            <small>{capitalised(details.paramsProblem)}</small>
+          </Section>
+          <JsonSection title="Params as written" value={params} />
+        </>
+      )}
       <ValueSection title="Output" runId={run.id} value={state.output} />
       <ValueSection title="Failed items" runId={run.id} value={state.failedItems} />
-      <ValueSection title="Metadata" runId={run.id} value={{ text: state.metadata ?? "" }} />
-      <JsonSection title="Params" value={params} />
+      <ValueSection title="Metadata" runId={run.id} value={state.metadata} />
       {Object.keys(options).length > 0 && <JsonSection title="Options" value={options} />}
-      {node.attempts.length > 0 && <Attempts node={node} now={now} />}
+      {!!details?.attempts.length && (
+        <Attempts runId={run.id} attempts={details.attempts} now={now} />
+      )}
       <NodeActions run={run} node={node} spec={spec} />
     </>
   );
@@ -100,29 +122,6 @@ function Stream({ channel, text, cut }: { channel: string; text: string; cut: bo
       >
         {plain(text)}
       </pre>
-    </Section>
-  );
-}
-
-function Attempts({ node, now }: { node: RunNode; now: number }) {
-  return (
-    <Section title="Attempts">
-      <ol class="attempts">
-        {node.attempts.slice(-ATTEMPTS_SHOWN).map((attempt) => {
-          const status = attemptStatus(node, attempt);
-          return (
-            <li key={attempt.number} title={moment(attempt.start)}>
-              <StatusIcon status={status} />
-              <span>
-                {attempt.number}. {capitalised(status)}
-                {attempt.workerId && ` on worker ${attempt.workerId}`}
-              </span>
-              <small>{duration((attempt.end ?? now) - attempt.start)}</small>
-              {attempt.error && <FailureText {...attempt.error} />}
-            </li>
-          );
-        })}
-      </ol>
     </Section>
   );
 }

@@ -1,3 +1,4 @@
+import { useState } from "preact/hooks";
 import { useAction } from "../api/action";
 import { engine } from "../api/engine";
 import { may } from "../api/session";
@@ -90,7 +91,7 @@ export function NodeActions({ run, node, spec }: { run: Run; node: RunNode; spec
         </AskingButton>
       )}
       {topLevel && run.end && <Retry run={run} from={node} />}
-      {topLevel && <Fork run={run} from={node} params={spec?.params} />}
+      {spec && <Fork run={run} from={node} params={spec.params} />}
     </div>
   );
 }
@@ -132,25 +133,20 @@ function budgetOf(field: Entered) {
   return { tokens, nodes, cost: field("cost") ? Number(field("cost")) : undefined };
 }
 
-function Retry({ run, from }: { run: Run; from?: RunNode }) {
-  const spent = run.error?.reason === "BUDGET_EXCEEDED";
+/** The server refuses a retry whose budget is spent, and says so, unless it gets a new one. */
+function NewBudget() {
+  const [replace, setReplace] = useState(false);
   return (
-    <AskingButton
-      label={from ? "Retry from here" : "Retry"}
-      title="Retry this run"
-      confirm="Retry run"
-      send={(field, requestId) =>
-        engine.retryRun({
-          runId: run.id,
-          requestId,
-          fromNodes: fromNodes(field),
-          budget: spent ? budgetOf(field) : undefined,
-        })
-      }
-    >
-      <p>What failed or was cancelled runs again, with everything after it. The rest is kept.</p>
-      <FromNode run={run} from={from} required={run.status === "completed"} />
-      {spent && (
+    <>
+      <label class="check">
+        <input
+          type="checkbox"
+          name="replace"
+          onChange={(event) => setReplace(event.currentTarget.checked)}
+        />
+        Replace the budget
+      </label>
+      {replace && (
         <fieldset class="columns">
           <legend>New budget, counting what is spent. An empty part has no limit.</legend>
           {["Tokens", "Cost", "Nodes"].map((part) => (
@@ -165,13 +161,35 @@ function Retry({ run, from }: { run: Run; from?: RunNode }) {
           ))}
         </fieldset>
       )}
+    </>
+  );
+}
+
+function Retry({ run, from }: { run: Run; from?: RunNode }) {
+  return (
+    <AskingButton
+      label={from ? "Retry from here" : "Retry"}
+      title="Retry this run"
+      confirm="Retry run"
+      send={(field, requestId) =>
+        engine.retryRun({
+          runId: run.id,
+          requestId,
+          fromNodes: fromNodes(field),
+          budget: field("replace") ? budgetOf(field) : undefined,
+        })
+      }
+    >
+      <p>What failed or was cancelled runs again, with everything after it. The rest is kept.</p>
+      <FromNode run={run} from={from} required={run.status === "completed"} />
+      <NewBudget />
     </AskingButton>
   );
 }
 
 const isObject = (value: unknown): value is object => hasMembers(value) && !Array.isArray(value);
 
-/** Empty if nothing was changed. The server would keep a deleted key, so that is refused here. */
+/** The result is empty if nothing was changed. The server would keep a deleted key, so that is refused here. */
 function override(label: string, earlier: unknown, text: string): string {
   if (text === (indented(earlier) ?? "")) return "";
   const later = parseEntered(label, text.trim() || "null") ?? {};

@@ -1,7 +1,7 @@
 import { moment } from "../format";
 import { Labels } from "../ui/Labels";
 import { Note } from "../ui/notices";
-import { Facts, JsonSection, Section, ValueSection } from "../ui/sections";
+import { Facts, JsonSection, MaskNote, Section, ValueSection } from "../ui/sections";
 import { StatusBar } from "../ui/status";
 import { FailureText, NodeLinks, usageFacts } from "./details";
 import type { Run } from "./model";
@@ -10,6 +10,7 @@ export function RunPanel({ run }: { run: Run }) {
   const nodes = [...run.nodes.values()].slice(1);
   const asking = nodes.filter((node) => node.state.question);
   const failed = run.nodes.get(run.failedNode);
+  const { input } = run.document;
   const { labels } = run.summary;
   return (
     <>
@@ -52,7 +53,11 @@ export function RunPanel({ run }: { run: Run }) {
         </Section>
       )}
       <ValueSection title="Output" runId={run.id} value={run.output} />
-      <JsonSection title="Input" value={run.document.input} />
+      <JsonSection
+        title="Input"
+        value={input}
+        note={run.masked && <MaskNote text={JSON.stringify(input ?? null)} />}
+      />
       <small class="panel-hint">
         Select a node to see its details. The arrow keys move, <kbd>Enter</kbd> opens a parent and{" "}
         <kbd>Esc</kbd> goes back.

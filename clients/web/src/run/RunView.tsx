@@ -1,4 +1,5 @@
 import { Code } from "@connectrpc/connect";
+import { useMemo } from "preact/hooks";
 import { hasCode } from "../api/engine";
 import { capitalised, counted, duration, moment } from "../format";
 import { GraphView } from "../graph/GraphView";
@@ -7,11 +8,12 @@ import { useNow, useTitle } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty, Loading, Problem, Refusal } from "../ui/notices";
 import { StatusBadge } from "../ui/status";
-import { useChildGroup, useRun } from "./following";
+import { useRun } from "./following";
+import { ChildGroup } from "./group";
 import type { Run } from "./model";
 import { NodePanel } from "./NodePanel";
 import type { Navigation } from "./navigation";
-import { parentId, type RunNode } from "./node";
+import type { RunNode } from "./node";
 import { RunActions } from "./RunActions";
 import { RunPanel } from "./RunPanel";
 import { Timeline } from "./Timeline";
@@ -38,12 +40,12 @@ const childrenHref = (parent: RunNode) => hrefWith({ in: parent.id, node: undefi
 function LiveRun({ run, error }: { run: Run; error: unknown }) {
   const { query } = route.value;
   const selected = query.node ? run.nodes.get(query.node) : undefined;
-  const parent = run.nodes.get(query.node ? parentId(query.node) : (query.in ?? "")) ?? run.root;
-  const group = useChildGroup(run, parent);
+  const parent = selected?.parent ?? run.nodes.get(query.in ?? "") ?? run.root;
+  const group = useMemo(() => new ChildGroup(parent.children), [parent.children]);
   const now = Math.max(useNow(!run.end), run.lastTime);
   const view = query.view ?? "graph";
 
-  const navigation: Navigation | undefined = group && {
+  const navigation: Navigation = {
     group,
     now,
     selected,
@@ -87,23 +89,18 @@ function LiveRun({ run, error }: { run: Run; error: unknown }) {
               ))}
             </nav>
           )}
-          {group?.plan.kind === "unknown" && (
-            <small>The log does not record this graph's edges, so they are not drawn.</small>
-          )}
         </div>
         <Refusal error={error} />
         <div class="stage-view">
           {!parent.children.length ? (
             <Empty title="No nodes yet">They appear here as they are added.</Empty>
-          ) : navigation ? (
-            <View key={parent.id} {...navigation} />
           ) : (
-            <Loading />
+            <View key={parent.id} {...navigation} />
           )}
         </div>
       </section>
       <aside class="panel" aria-label="Details" tabIndex={-1} key={selected?.id}>
-        {selected && navigation ? (
+        {selected ? (
           <NodePanel run={run} node={selected} {...navigation} />
         ) : (
           <RunPanel run={run} />

@@ -1,4 +1,5 @@
-import { counted, duration } from "../format";
+import { counted, duration, millis } from "../format";
+import { WaitKind } from "../gen/dagwire/v1/events_pb";
 import { hasEnded } from "../status";
 import { Note } from "../ui/notices";
 import { FailureText, NodeLinks } from "./details";
@@ -21,7 +22,7 @@ export function StatusNote(props: Props) {
   const wait = waitOf(props);
   if (!(skip || error || supplied || wait)) return null;
   return (
-    <Note status={node.shownStatus}>
+    <Note status={node.status}>
       {skip && <p>Skipped: {skip.message}</p>}
       {cause && <NodeLinks nodes={[cause]} />}
       {supplied && <p>It did not run: its output was supplied, or reused from an earlier run.</p>}
@@ -32,19 +33,23 @@ export function StatusNote(props: Props) {
   );
 }
 
+const unended = (nodes: readonly RunNode[]) => nodes.filter(({ status }) => !hasEnded(status));
+
 function waitOf({ run, node, group, now }: Props): { text: string; nodes?: RunNode[] } | undefined {
-  const { queued, question, due, error, progress } = node.state;
+  const { queued, progress } = node.state;
   if (hasEnded(node.status)) return undefined;
   if (node.status === "running") return progress?.message ? { text: progress.message } : undefined;
-  if (question) return { text: "Waiting for a person to answer." };
-  if (due && due > now) {
-    const what = error ? "Waiting to try again" : "Waiting for its timer";
-    return { text: `${what}: ${duration(due - now)} left.` };
-  }
-  const unended = (nodes: readonly RunNode[]) => nodes.filter(({ status }) => !hasEnded(status));
-  if (node.status === "waiting" && !error) {
-    const nodes = unended(node.children);
-    return nodes.length ? { text: "Waiting for its children:", nodes } : undefined;
+  const left = millis(node.wait?.dueUnixMicros ?? 0n) - now;
+  switch (node.wait?.kind) {
+    case WaitKind.PERSON:
+      return { text: "Waiting for a person to answer." };
+    case WaitKind.CHILDREN:
+      return { text: "Waiting for its children:", nodes: unended(node.children) };
+    case WaitKind.TIMER:
+      return { text: `Waiting for its timer: ${duration(Math.max(0, left))} left.` };
+    case WaitKind.BACKOFF:
+      // Once it is due, the next attempt queues as a first one does.
+      if (left > 0) return { text: `Waiting to try again: ${duration(left)} left.` };
   }
   const upstream = unended(group.before(node));
   if (upstream.length) {
@@ -52,7 +57,7 @@ function waitOf({ run, node, group, now }: Props): { text: string; nodes?: RunNo
   }
   if (run.status === "paused") return { text: "Waiting for the run to be resumed." };
   if (queued) return { text: `Queued: ${queued}` };
-  const { maxParallel, kind } = group.plan;
+  const maxParallel = node.status === "pending" && node.parent?.maxParallel;
   if (maxParallel) return { text: `Waiting for its turn: max_parallel is ${maxParallel}.` };
-  return { text: `Waiting for ${kind === "unknown" ? "earlier nodes or " : ""}a free slot.` };
+  return { text: "Waiting for a free slot." };
 }

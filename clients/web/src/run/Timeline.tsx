@@ -6,7 +6,7 @@ import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/notices";
 import { StatusIcon } from "../ui/status";
 import { enterOrLeave, type Navigation, optionAttributes, SELECTED_ID } from "./navigation";
-import { type Attempt, attemptStatus, type RunNode } from "./node";
+import type { AttemptSpan, RunNode } from "./node";
 
 /** Only the rows in view exist, so every row has this height. */
 const ROW = 28;
@@ -38,16 +38,15 @@ export function Timeline(navigation: Navigation) {
   const list = useRef<HTMLDivElement>(null);
   useLooseFocus(list);
 
-  const known = group.plan.kind !== "unknown";
-  const critical = known ? group.criticalPath() : new Set();
+  const critical = group.criticalPath();
   const wanted = search.trim().toLowerCase();
   const matches = (node: RunNode) =>
-    `${node.title} ${node.id} ${node.type} ${node.shownStatus}`.toLowerCase().includes(wanted);
+    `${node.title} ${node.id} ${node.type} ${node.status}`.toLowerCase().includes(wanted);
   const rows = group.nodes
     .filter((node) => (!onlyCritical || critical.has(node)) && (!wanted || matches(node)))
     .sort((a, b) => firstStart(a) - firstStart(b));
 
-  const endOf = (attempt: Attempt) => attempt.end ?? now;
+  const endOf = (attempt: AttemptSpan) => attempt.end ?? now;
   let [start, end] = [Infinity, -Infinity];
   for (const attempt of group.nodes.flatMap((node) => node.attempts)) {
     [start, end] = [Math.min(start, attempt.start), Math.max(end, endOf(attempt))];
@@ -88,9 +87,7 @@ export function Timeline(navigation: Navigation) {
           />
           Critical path only
         </label>
-        <span class="critical-key">
-          Critical path: {known ? counted(critical.size, "node") : "not recorded"}
-        </span>
+        <span class="critical-key">Critical path: {counted(critical.size, "node")}</span>
       </div>
       <div class="timeline-row timeline-axis" aria-hidden="true">
         <span>{counted(rows.length, "node")}</span>
@@ -128,7 +125,7 @@ export function Timeline(navigation: Navigation) {
               onDblClick={() => node.children.length && open(node)}
             >
               <span title={node.id}>
-                <StatusIcon status={node.shownStatus} />
+                <StatusIcon status={node.status} />
                 <b>{node.title}</b>
                 {node.children.length > 0 && (
                   <small>
@@ -141,7 +138,7 @@ export function Timeline(navigation: Navigation) {
                 {node.attempts.map((attempt) => (
                   <i
                     key={attempt.number}
-                    data-status={attemptStatus(node, attempt)}
+                    data-status={attempt.status ?? node.status}
                     style={{
                       left: share(attempt.start - start),
                       width: share(endOf(attempt) - attempt.start),

@@ -11,7 +11,7 @@ export function NodeLinks({ nodes }: { nodes: readonly RunNode[] }) {
     <span class="chips">
       {nodes.slice(0, LINKS_SHOWN).map((node) => (
         <a key={node.id} class="chip" href={hrefWith({ node: node.id, in: undefined })}>
-          <StatusIcon status={node.shownStatus} />
+          <StatusIcon status={node.status} />
           <span>{node.parent?.id ? node.id : node.title}</span>
         </a>
       ))}
@@ -22,7 +22,7 @@ export function NodeLinks({ nodes }: { nodes: readonly RunNode[] }) {
 
 export const FailureText = ({ reason, message }: Failure) => (
   <p class="failure">
-    <code>{reason}</code> {plain(message)}
+    {reason && <code>{reason}</code>} {plain(message)}
   </p>
 );
 

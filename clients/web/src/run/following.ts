@@ -1,33 +1,22 @@
 import { Code } from "@connectrpc/connect";
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
-import { engine, hasCode, isLost } from "../api/engine";
-import { useRepeating, useTries } from "../api/polling";
+import { useRef, useState } from "preact/hooks";
+import { engine, hasCode } from "../api/engine";
+import { useRepeating } from "../api/polling";
 import { readRun } from "./document";
-import { ChildGroup } from "./group";
+import { edgesOf } from "./edges";
 import { Run } from "./model";
-import type { RunNode } from "./node";
-import { type Plan, planOf, UNKNOWN_PLAN } from "./plan";
 
 /** However fast events come, the page is drawn no more often than this. */
 const DRAW_MS = 80;
-/** However fast an open run grows, its document is read no more often than this. */
-const READ_MS = 1000;
 
 /**
- * Folds a run's log and follows it. A stream that breaks is taken up after the last event seen,
- * and so is one that ended with the run, since a retry can make it go on.
+ * Reads a run's log and follows it. A broken stream resumes after the last event seen. So does one
+ * that ended with the run, since a retry can add events.
  */
 export function useRun(runId: string) {
   const [shown, show] = useState<{ run?: Run }>({});
   const known = useRef<{ run: Run; historyEnd: bigint } | null>(null);
   const drawing = useRef(false);
-  const mayRead = useRef(Promise.resolve());
-
-  async function read(signal: AbortSignal) {
-    await mayRead.current;
-    mayRead.current = new Promise((resolve) => setTimeout(resolve, READ_MS));
-    return readRun(runId, signal);
-  }
 
   function drawSoon(run: Run) {
     if (drawing.current) return;
@@ -40,7 +29,7 @@ export function useRun(runId: string) {
 
   async function follow(signal: AbortSignal, recovered: () => void) {
     if (!known.current) {
-      const { run: summary, document, lastSequence } = await read(signal);
+      const { run: summary, document, lastSequence } = await readRun(runId, signal);
       if (!summary) return;
       known.current = { run: new Run(summary, document), historyEnd: lastSequence };
     }
@@ -48,9 +37,9 @@ export function useRun(runId: string) {
     const request = { runId, afterSequence: run.sequence };
     for await (const { events } of engine.watchEvents(request, { signal })) {
       for (const event of events) {
-        // The events wait, so that no node is ever drawn without its edges.
-        if (run.isOutgrownBy(event)) run.adopt((await read(signal)).document);
-        if (event.sequence > run.sequence) run.apply(event);
+        const listed = edgesOf(event, signal);
+        const edges = Array.isArray(listed) ? listed : await listed;
+        if (event.sequence > run.sequence) run.apply(event, edges);
       }
       recovered();
       if (run.sequence >= historyEnd) drawSoon(run);
@@ -67,22 +56,4 @@ export function useRun(runId: string) {
     [],
   );
   return { run: shown.run, error };
-}
-
-/** Undefined while the definition of the parent's children is being read. */
-export function useChildGroup(run: Run, parent: RunNode): ChildGroup | undefined {
-  const [found, setFound] = useState<{ parent: RunNode; plan: Plan; lost?: boolean }>();
-  const tries = useTries(!!found?.lost);
-  useEffect(() => {
-    let wanted = true;
-    planOf(run, parent).then(
-      (plan) => wanted && setFound({ parent, plan }),
-      (error) => wanted && setFound({ parent, plan: UNKNOWN_PLAN, lost: isLost(error) }),
-    );
-    return () => {
-      wanted = false;
-    };
-  }, [run.document, parent, parent.children[0], tries]);
-  const plan = found?.parent === parent ? found.plan : undefined;
-  return useMemo(() => plan && new ChildGroup(parent.children, plan), [plan, parent.children]);
 }

@@ -1,9 +1,16 @@
-/** A run's state: the fold of its events. */
+/** A run's state, built from its events. Each event says which status it leaves. */
 import { millis } from "../format";
 import type { RunSummary } from "../gen/dagwire/v1/engine_pb";
-import type { NewNode, NodeOutput, Usage, WorkflowEvent } from "../gen/dagwire/v1/events_pb";
-import { hasEnded, type NodeStatusName, type RunStatusName } from "../status";
-import type { GraphDocument } from "./document";
+import type { NodeOutput, Usage, WorkflowEvent } from "../gen/dagwire/v1/events_pb";
+import {
+  hasEnded,
+  type NodeStatusName,
+  nodeStatusName,
+  type RunStatusName,
+  runStatusName,
+} from "../status";
+import type { GraphDocument, NodeSpec } from "./document";
+import type { LoggedEdge } from "./edges";
 import { type Failure, RunNode, type Value } from "./node";
 
 /** How much of the end of each stream is kept. */
@@ -23,6 +30,8 @@ export class Run {
   error?: Failure;
   failedNode = "";
   pauseReason = "";
+  /** The server has replaced a secret in the document. */
+  masked = false;
 
   constructor(
     readonly summary: RunSummary,
@@ -30,128 +39,125 @@ export class Run {
   ) {
     this.id = summary.runId;
     this.start = millis(summary.startUnixMicros);
-    this.adopt(document);
+    this.add(this.root, document.nodes ?? [], []);
   }
 
-  adopt(document: GraphDocument) {
-    this.document = document;
-    this.add(this.root, document.nodes ?? []);
-  }
-
-  /** The event gives an open run nodes that `document` does not have. */
-  isOutgrownBy({ nodeId, kind }: WorkflowEvent): boolean {
-    if (nodeId || kind.case !== "graphExtended") return false;
-    return kind.value.nodes.some(({ id }) => !this.nodes.has(id));
-  }
-
-  apply(event: WorkflowEvent) {
+  /** `edges` are those that the event lists. */
+  apply(event: WorkflowEvent, edges: LoggedEdge[]) {
     this.sequence = event.sequence;
     this.lastTime = millis(event.timeUnixMicros);
     const node = this.nodes.get(event.nodeId);
+    if (!node) return;
+    const { kind } = event;
+    if (kind.case === "workflowStarted" || kind.case === "graphExtended") {
+      this.masked ||= kind.value.masked;
+      this.add(node, kind.case === "graphExtended" ? kind.value.nodes : [], edges);
+    }
     if (node === this.root) this.applyToRun(event);
-    else if (node) this.applyToNode(node, event);
+    else this.applyToNode(node, event);
   }
 
-  private applyToRun({ kind }: WorkflowEvent) {
+  private applyToRun({ kind, status }: WorkflowEvent) {
+    if (status.case === "runStatus") this.status = runStatusName(status.value);
+    this.end = hasEnded(this.status) ? (this.end ?? this.lastTime) : undefined;
     switch (kind.case) {
       case "workflowPaused":
-        this.status = kind.value.requested ? "paused" : "waiting";
         this.pauseReason = kind.value.message;
-        break;
-      case "workflowResumed":
-        this.status = "running";
         break;
       case "workflowStopping":
         this.error = kind.value.error;
         break;
-      case "workflowCompleted":
-        this.output = { text: kind.value.outputJson, stored: kind.value.storedOutput };
-        this.finish("completed");
+      case "workflowCompleted": {
+        const { outputJson, storedOutput, masked } = kind.value;
+        this.output = { text: outputJson, stored: storedOutput, masked };
+        this.error = undefined;
         break;
+      }
       case "workflowFailed":
         this.failedNode = kind.value.failedNode;
-        this.finish("failed", kind.value.error);
+        this.error = kind.value.error;
         break;
       case "workflowCancelled":
-        this.finish("cancelled", { reason: "CANCELLED", message: kind.value.message });
+        this.error = kind.value;
         break;
       case "workflowRetried":
-        this.status = "running";
-        this.end = this.error = this.output = undefined;
+        this.error = this.output = undefined;
         this.failedNode = "";
     }
   }
 
-  private applyToNode(node: RunNode, { kind, attempt }: WorkflowEvent) {
+  private applyToNode(node: RunNode, { kind, attempt, status, wait, edgeStates }: WorkflowEvent) {
+    if (status.case === "nodeStatus") node.status = nodeStatusName(status.value);
+    node.wait = node.status === "waiting" ? (wait ?? node.wait) : undefined;
+    if (edgeStates.length) node.edgeStates = edgeStates;
     const { state } = node;
     switch (kind.case) {
       case "nodeQueued":
         state.queued = kind.value.message;
         break;
-      case "nodeStarted": {
-        const due = millis(kind.value.dueUnixMicros) || undefined;
-        node.state = { start: state.start ?? this.lastTime, due };
-        node.attempts.push({
-          number: attempt,
-          start: this.lastTime,
-          workerId: kind.value.workerId,
-        });
-        node.status = due || node.children.length ? "waiting" : "running";
+      case "nodeStarted":
+        node.state = { start: state.start ?? this.lastTime };
+        node.attempts.push({ number: attempt, start: this.lastTime });
         break;
-      }
       case "nodeProgress":
         state.progress = kind.value;
         break;
       case "nodeOutput":
-        stream(node, kind.value);
+        appendOutput(node, kind.value);
         break;
       case "nodeUsage":
-        spend(node, kind.value);
+        addUsage(node, kind.value);
         break;
       case "graphExtended":
-        this.add(node, kind.value.nodes);
-        node.status = "waiting";
+        node.expansion = kind.value.expansion;
+        node.maxParallel = kind.value.maxParallel;
         break;
       case "humanApprovalRequest":
         state.question = kind.value;
-        node.status = "waiting";
         break;
       case "nodeRetrying":
-        state.due = millis(kind.value.dueUnixMicros);
-        this.endAttempt(node, "waiting", kind.value.error);
+        this.endAttempt(node, kind.value.error, "failed");
         break;
-      case "nodeCompleted":
-        state.supplied = kind.value.supplied;
-        state.failedItems = { text: kind.value.failuresJson, stored: kind.value.storedFailures };
-        this.endAttempt(node, "completed");
+      case "nodeCompleted": {
+        const { supplied, failuresJson, storedFailures, masked } = kind.value;
+        state.supplied = supplied;
+        state.failedItems = { text: failuresJson, stored: storedFailures, masked };
+        this.endAttempt(node);
         break;
+      }
       case "nodeFailed":
-        this.endAttempt(node, "failed", kind.value.error);
+        this.endAttempt(node, kind.value.error);
         break;
       case "nodeCancelled":
-        this.endAttempt(node, "cancelled", { reason: "CANCELLED", message: kind.value.message });
+        this.endAttempt(node, kind.value);
         break;
       case "nodeSkipped":
         state.skip = kind.value;
-        this.endAttempt(node, "skipped");
+        this.endAttempt(node);
         break;
       case "nodeReset":
-        node.status = "pending";
         node.state = {};
+        node.edgeStates = edgeStates;
         if (kind.value.dropsChildren) this.dropChildren(node);
     }
     if (kind.case === "nodeCompleted" || kind.case === "nodeFailed") {
-      state.output = { text: kind.value.outputJson, stored: kind.value.storedOutput };
-      state.metadata = kind.value.metadataJson;
+      const { outputJson, storedOutput, metadataJson, masked } = kind.value;
+      state.output = { text: outputJson, stored: storedOutput, masked };
+      state.metadata = { text: metadataJson, masked };
     }
   }
 
-  private add(parent: RunNode, nodes: (Pick<NewNode, "id" | "type"> & { label?: string })[]) {
+  /** The document of an open run already has the nodes that earlier events added. */
+  private add(parent: RunNode, nodes: NodeSpec[], edges: LoggedEdge[]) {
     const added = nodes
       .filter(({ id }) => !this.nodes.has(id))
-      .map(({ id, type, label }) => new RunNode(id, type, label, parent, Number(this.sequence)));
+      .map(({ id, type, label }) => new RunNode(id, type, label, parent));
     for (const node of added) this.nodes.set(node.id, node);
-    if (added.length) parent.children = parent.children.concat(added);
+    for (const [id, incoming] of Map.groupBy(edges, (edge) => edge.target)) {
+      const target = this.nodes.get(id);
+      if (target) target.incoming = incoming;
+    }
+    parent.children = parent.children.concat(added);
   }
 
   private dropChildren(parent: RunNode) {
@@ -162,29 +168,23 @@ export class Run {
     parent.children = [];
   }
 
-  private endAttempt(node: RunNode, status: NodeStatusName, error?: Failure) {
+  private endAttempt(node: RunNode, error?: Failure, status: NodeStatusName = node.status) {
+    const { state } = node;
     const attempt = node.attempts.at(-1);
-    if (attempt && !attempt.end) Object.assign(attempt, { end: this.lastTime, error });
-    node.status = status;
-    node.state.error = error;
-    node.state.question = node.state.progress = node.state.queued = undefined;
-    if (!hasEnded(status)) return;
-    node.state.end = this.lastTime;
-    node.state.endSequence = Number(this.sequence);
-  }
-
-  private finish(status: RunStatusName, error?: Failure) {
-    this.status = status;
-    this.error = error;
-    this.end = this.lastTime;
+    if (attempt && !attempt.end) Object.assign(attempt, { end: this.lastTime, status });
+    state.error = error;
+    state.question = state.progress = state.queued = undefined;
+    if (!hasEnded(node.status)) return;
+    state.end = this.lastTime;
+    state.endSequence = Number(this.sequence);
   }
 }
 
-function stream({ state }: RunNode, { channel, text }: NodeOutput) {
+function appendOutput({ state }: RunNode, { channel, text }: NodeOutput) {
   state.streams ??= new Map();
   const before = state.streams.get(channel);
   const joined = (before?.text ?? "") + text;
-  // Cut seldom: each cut copies what is kept.
+  // Each cut copies what is kept, so the text may grow to twice that first.
   const cut = joined.length > 2 * STREAM_CHARS;
   state.streams.set(channel, {
     text: cut ? joined.slice(-STREAM_CHARS) : joined,
@@ -192,7 +192,7 @@ function stream({ state }: RunNode, { channel, text }: NodeOutput) {
   });
 }
 
-function spend(node: RunNode, spent: Usage) {
+function addUsage(node: RunNode, spent: Usage) {
   for (const { usage } of node.lineage) {
     usage.inputTokens += Number(spent.inputTokens);
     usage.outputTokens += Number(spent.outputTokens);

@@ -1,7 +1,7 @@
 import type { ChildGroup } from "./group";
 import type { RunNode } from "./node";
 
-/** What the graph and the timeline both show, and how both move about in it. */
+/** The graph and the timeline share these nodes, their selection and these actions. */
 export interface Navigation {
   group: ChildGroup;
   now: number;
@@ -18,11 +18,11 @@ export const optionAttributes = (node: RunNode, selected: boolean) => ({
   id: selected ? SELECTED_ID : undefined,
   role: "option" as const,
   "aria-selected": selected,
-  "aria-label": `${node.title}, ${node.shownStatus}`,
-  "data-status": node.shownStatus,
+  "aria-label": `${node.title}, ${node.status}`,
+  "data-status": node.status,
 });
 
-/** Enter opens the selected parent, and Escape lets go of the selection and then goes up. */
+/** Enter opens the selected parent, and Escape clears the selection and then goes up. */
 export function enterOrLeave({ group, selected, select, open }: Navigation, key: string) {
   const above = group.nodes[0]?.parent?.parent;
   if (key === "Enter" && selected?.children.length) open(selected);

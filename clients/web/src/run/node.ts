@@ -1,8 +1,17 @@
-import type { HumanApprovalRequest, NodeProgress, NodeSkipped } from "../gen/dagwire/v1/events_pb";
+import {
+  type EdgeState,
+  Expansion,
+  type HumanApprovalRequest,
+  type NodeProgress,
+  type NodeSkipped,
+  type Wait,
+} from "../gen/dagwire/v1/events_pb";
 import type { NodeStatusName } from "../status";
+import type { LoggedEdge } from "./edges";
 
 export interface Failure {
-  reason: string;
+  /** A cancel has none. */
+  reason?: string;
   message: string;
 }
 
@@ -10,45 +19,54 @@ export interface Failure {
 export interface Value {
   text: string;
   stored?: { valueId: string; sizeBytes: bigint };
+  /** The server may have replaced a secret in it. */
+  masked?: boolean;
 }
 
-export interface Attempt {
+/** What the timeline draws of an attempt. GetNode has the rest. */
+export interface AttemptSpan {
   number: number;
   start: number;
   end?: number;
-  workerId: string;
-  error?: Failure;
+  /** How it ended. Until then, it has its node's status. */
+  status?: NodeStatusName;
 }
 
-/** What a retry wipes. */
+/** A retry of the run clears all of this. */
 interface NodeState {
-  /** When its first attempt started, and when it settled. */
+  /** When its first attempt started. */
   start?: number;
   end?: number;
   endSequence?: number;
-  /** When its timer ends, or its next attempt may start. */
-  due?: number;
   queued?: string;
   progress?: NodeProgress;
   streams?: Map<string, { text: string; cut: boolean }>;
   question?: HumanApprovalRequest;
   output?: Value;
-  metadata?: string;
+  metadata?: Value;
   failedItems?: Value;
   supplied?: boolean;
   error?: Failure;
   skip?: NodeSkipped;
 }
 
-/** A node as the log has told of it so far. The run itself is the root, with an empty id. */
+/** A node as of the latest event. The run itself is the root, with an empty id. */
 export class RunNode {
   status: NodeStatusName = "pending";
+  wait?: Wait;
   state: NodeState = {};
-  attempts: Attempt[] = [];
-  /** With its children's. */
+  attempts: AttemptSpan[] = [];
+  /** This includes what its children have spent. */
   usage = { inputTokens: 0, outputTokens: 0, cost: 0 };
-  /** Replaced, never changed, so that what is derived from it can be kept until then. */
+  /** The edges into it, in the log's order. */
+  incoming: readonly LoggedEdge[] = [];
+  /** What became of each of `incoming`. It is empty until the node's turn has come. */
+  edgeStates: readonly EdgeState[] = [];
+  /** The list is replaced and never changed, so it can be the key of a memo. */
   children: readonly RunNode[] = [];
+  expansion = Expansion.UNSPECIFIED;
+  /** How many children may be under way at once; 0 is all. */
+  maxParallel = 0;
   /** Its id within its parent. */
   readonly name: string;
 
@@ -57,30 +75,19 @@ export class RunNode {
     readonly type: string,
     readonly label = "",
     readonly parent?: RunNode,
-    /** The same for siblings that were added together. */
-    readonly wave = 0,
   ) {
-    this.name = id.slice(id.lastIndexOf("/") + 1);
+    this.name = parent?.id ? id.slice(parent.id.length + 1) : id;
   }
 
   get title(): string {
-    const numbered = this.parent?.id && /^\d+$/.test(this.name);
+    const expansion = this.parent?.expansion;
+    const numbered = expansion === Expansion.ITEMS || expansion === Expansion.ITERATIONS;
     return numbered ? `${this.parent?.title} #${this.name}` : this.label || this.name;
   }
 
-  /** From the root down to itself. */
+  /** The nodes from the root down to this one. */
   get lineage(): RunNode[] {
     return [...(this.parent?.lineage ?? []), this];
-  }
-
-  /**
-   * A parent or a timer is `waiting` to the engine, but to a reader its work is under way, unless
-   * it is held up by children that wait themselves.
-   */
-  get shownStatus(): NodeStatusName {
-    if (this.status !== "waiting" || this.state.question || this.state.error) return this.status;
-    const children = countByStatus(this.children);
-    return children.has("waiting") && !children.has("running") ? "waiting" : "running";
   }
 
   elapsed(now: number): number | undefined {
@@ -89,16 +96,8 @@ export class RunNode {
   }
 }
 
-export const parentId = (nodeId: string) => nodeId.slice(0, Math.max(0, nodeId.lastIndexOf("/")));
-
 export function countByStatus(nodes: readonly RunNode[]): Map<NodeStatusName, number> {
   const counts = new Map<NodeStatusName, number>();
-  for (const { shownStatus } of nodes) counts.set(shownStatus, (counts.get(shownStatus) ?? 0) + 1);
+  for (const { status } of nodes) counts.set(status, (counts.get(status) ?? 0) + 1);
   return counts;
-}
-
-export function attemptStatus(node: RunNode, { end, error }: Attempt): NodeStatusName {
-  if (!end) return node.shownStatus;
-  if (!error) return "completed";
-  return error.reason === "CANCELLED" ? "cancelled" : "failed";
 }

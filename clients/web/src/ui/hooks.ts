@@ -3,7 +3,7 @@ import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 
 const TICK_MS = 500;
 
-/** The time, drawn anew as it passes for as long as `ticking`. */
+/** Gives the time, and renders the component again twice a second while `ticking`. */
 export function useNow(ticking: boolean): number {
   const [, tick] = useState(0);
   useEffect(() => {
@@ -28,7 +28,7 @@ export function useLooseFocus(element: RefObject<HTMLElement | null>) {
   }, []);
 }
 
-/** Text that outlasts the view, and a reload. */
+/** This text is kept across views and reloads. */
 export function useStored(storage: Storage, name: string, initial = "") {
   const key = `dagwire.${name}`;
   const [text, setText] = useState(() => storage.getItem(key) ?? initial);
@@ -37,7 +37,7 @@ export function useStored(storage: Storage, name: string, initial = "") {
     try {
       storage.setItem(key, changed);
     } catch {
-      storage.removeItem(key); // Over the browser's quota: better nothing than an older text.
+      storage.removeItem(key); // The text is over the quota, and an older one would mislead.
     }
   }
   return [text, store] as const;

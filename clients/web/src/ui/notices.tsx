@@ -33,6 +33,6 @@ export function Problem({ error }: { error: unknown }) {
   ) : null;
 }
 
-/** For what is read again and again: a lost connection has one banner for the whole page. */
+/** Shows any error but a lost connection, for which the whole page has one banner. */
 export const Refusal = ({ error }: { error: unknown }) =>
   isLost(error) ? null : <Problem error={error} />;

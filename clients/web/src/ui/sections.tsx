@@ -43,16 +43,22 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }) {
   );
 }
 
+/** Tells the reader that the stars in a text are not what the node really had. */
+export const MaskNote = ({ text }: { text: string }) =>
+  text.includes("***") ? <small>Secrets are masked as ***.</small> : null;
+
 export function JsonSection({
   value,
+  note,
   ...section
-}: Omit<SectionProps, "children"> & { value: unknown }) {
+}: Omit<SectionProps, "children"> & { value: unknown; note?: ComponentChildren }) {
   if (value === undefined) return null;
   return (
     <Section {...section}>
       <div class={hasMembers(value) ? "json" : "json scalar"}>
         <JsonTree value={value} />
       </div>
+      {note}
     </Section>
   );
 }
@@ -89,7 +95,8 @@ export function ValueSection({
         <Icon name="download" />
       </button>
     );
-    return <JsonSection title={title} value={parsed} action={action} />;
+    const note = value?.masked && <MaskNote text={text} />;
+    return <JsonSection title={title} value={parsed} action={action} note={note} />;
   }
   if (!stored) return null;
   const load = ({ valueId } = stored) =>

@@ -12,7 +12,7 @@ import { Table } from "../ui/Table";
 
 const PAGE_SIZE = 50;
 
-/** Undefined if a part is not a pair. */
+/** Gives undefined if any part is not `key=value`. */
 function parseLabels(text = ""): Record<string, string> | undefined {
   if (!text.trim()) return {};
   // A comma ends a pair only if another pair follows, so that a value may hold commas.
