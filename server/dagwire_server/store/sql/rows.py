@@ -54,7 +54,7 @@ def wait_rows(run_id: str, waits: Mapping[str, WorkflowEvent | None]) -> dict[st
     for node_id, event in waits.items():
         if event is None:
             continue
-        kind = event.wait.kind or WAIT_KIND_PERSON
+        kind = event.wait.kind
         wait = kind, event.wait.key, event.wait.due_unix_micros
         rows["waits"].append((run_id, node_id, *wait, event.SerializeToString()))
         if kind == WAIT_KIND_PERSON:
