@@ -19,11 +19,11 @@ from tests.graphs import finish, graph, node
 from tests.harness import PLUGIN, ServerProcess, until
 
 VARIABLES = {
-    "DAGWIRE_SECRET_KEY": "default-secret",
+    "DAGWIRE_SECRET_KEY": "default-B7fN2kXq9Wz4Mh6C",
     "OPENAI_API_KEY": "default-model-key",
     "DEFAULT_MCP_KEY": "default-mcp-key",
-    "DAGWIRE_NAMESPACE_TEAM_A__SECRET_KEY": "team-a-secret",
-    "DAGWIRE_NAMESPACE_TEAM_A__MODEL_KEY": "team-a-model-key",
+    "DAGWIRE_NAMESPACE_TEAM_A__SECRET_KEY": "team-a-x9Kq2Zv7Lm4Rw8Tb",
+    "DAGWIRE_NAMESPACE_TEAM_A__MODEL_KEY": "team-a-J3nV6pYc1Hd5Gs0F",
 }
 DEFAULT_SERVICES = '[mcp.tools]\ncommand = "true"\nenv = {KEY = {env = "DEFAULT_MCP_KEY"}}'
 TEAM_SERVICES = '[providers.own]\nbase_url = "http://127.0.0.1:1"\nkey = {env = "MODEL_KEY"}'
@@ -98,8 +98,8 @@ async def test_each_namespace_has_only_its_own_secrets(clients):
         return graph(node("a", "shell", params))
 
     for client, name, value in (
-        (clients.default, "secrets.KEY", "default-secret"),
-        (clients.team, "secrets.KEY", "team-a-secret"),
+        (clients.default, "secrets.KEY", "default-B7fN2kXq9Wz4Mh6C"),
+        (clients.team, "secrets.KEY", "team-a-x9Kq2Zv7Lm4Rw8Tb"),
         (clients.team, "secrets.FILED", "team-a-filed-secret"),
     ):
         assert (await client.run(reverse(name))).output["a"]["stdout"].strip() == value[::-1]
@@ -108,9 +108,9 @@ async def test_each_namespace_has_only_its_own_secrets(clients):
 
 
 async def test_outputs_mask_the_namespaces_own_secrets_and_the_log_masks_all(shared, clients):
-    values = ["team-a-secret", "team-a-model-key", "default-secret"]
+    values = ["team-a-x9Kq2Zv7Lm4Rw8Tb", "team-a-J3nV6pYc1Hd5Gs0F", "default-B7fN2kXq9Wz4Mh6C"]
     run = await clients.team.run(graph(node("a", "echo", {"values": values})))
-    assert run.output["a"]["values"] == ["***", "***", "default-secret"]
+    assert run.output["a"]["values"] == ["***", "***", "default-B7fN2kXq9Wz4Mh6C"]
 
     seen = len(shared.stderr)
     with pytest.raises(dagwire.InvalidGraphError):

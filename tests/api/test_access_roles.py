@@ -17,8 +17,9 @@ ANYBODY = {"GetCaller", "ServerReflectionInfo"}
 READING = ANYBODY | {
     *("ValidateGraph", "WatchEvents", "GetRun", "ListRuns", "ReadOutput", "ListNodeTypes"),
     *("ListApprovals", "GetTemplate", "ListTemplates", "ListSchedules", "ListWorkers"),
+    "GetNode",
 }
-STEERING = {
+CONTROLLING = {
     *("SubmitGraph", "ExtendGraph", "CancelRun", "CancelNode", "PauseRun", "ResumeRun"),
     *("RetryRun", "ForkRun", "SaveTemplate", "DeleteTemplate", "SaveSchedule", "DeleteSchedule"),
 }
@@ -28,11 +29,11 @@ ALLOWED = {
     "start": ANYBODY,
     "start watch": READING,
     "watch": READING,
-    "submit": READING | STEERING,
+    "submit": READING | CONTROLLING,
     "approve": READING | {"RespondApproval"},
     "work": ANYBODY | {"Work"},
     "approve work": READING | {"RespondApproval", "Work"},
-    "admin": READING | STEERING | MANAGING | {"RespondApproval", "Work"},
+    "admin": READING | CONTROLLING | MANAGING | {"RespondApproval", "Work"},
 }
 
 
