@@ -2,54 +2,56 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { capitalised, duration, moment, plain } from "../format";
 import { Question } from "../inbox/Question";
 import { Icon } from "../ui/Icon";
+import { Refusal } from "../ui/notices";
 import { Facts, JsonSection, Section, ValueSection } from "../ui/sections";
-import { StatusBadge, StatusIcon, Tally } from "../ui/status";
-import type { Browsing } from "./browsing";
-import { FailureText, NodeLinks, usageFacts } from "./details";
+import { StatusBadge, StatusBar } from "../ui/status";
+import { Attempts } from "./Attempts";
+import { NodeLinks, usageFacts } from "./details";
 import type { Run } from "./model";
-import { attemptStatus, type RunNode } from "./node";
+import type { Navigation } from "./navigation";
+import type { RunNode } from "./node";
+import { useNodeDetails, useNodeSpec } from "./nodeDetails";
 import { NodeActions } from "./RunActions";
-import { Standing } from "./Standing";
-
-const ATTEMPTS_SHOWN = 50;
+import { StatusNote } from "./StatusNote";
 
 export function NodePanel({
   run,
   node,
-  family,
+  group,
   now,
   select,
   open,
-}: Browsing & { run: Run; node: RunNode }) {
-  const { round, children } = node;
-  const spec = family.plan.specOf(node);
+}: Navigation & { run: Run; node: RunNode }) {
+  const { state, children } = node;
+  const spec = useNodeSpec(run, node);
+  const { value: details, error } = useNodeDetails(run, node);
   const { id, type, label, params, depends_on, ...options } = spec ?? {};
-  const [before, after] = [family.before(node), family.after(node)];
+  const [before, after] = [group.before(node), group.after(node)];
   const elapsed = node.elapsed(now);
   return (
     <>
       <header class="panel-header">
         <h2>{node.title}</h2>
-        <StatusBadge status={node.shownStatus} />
+        <StatusBadge status={node.status} />
         <button type="button" class="quiet" title="Close" onClick={() => select()}>
           <Icon name="close" />
         </button>
       </header>
-      {round.question ? (
+      {state.question ? (
         <Question
-          key={round.question.approvalId}
+          key={state.question.approvalId}
           runId={run.id}
           nodeId={node.id}
-          request={round.question}
+          request={state.question}
         />
       ) : (
-        <Standing run={run} node={node} family={family} now={now} />
+        <StatusNote run={run} node={node} group={group} now={now} />
       )}
       <Facts
         facts={{
           Id: node.id !== node.title && <code>{node.id}</code>,
           Type: <code>{node.type}</code>,
-          Started: round.start && moment(round.start),
+          Started: state.start && moment(state.start),
           Duration: elapsed !== undefined && duration(elapsed),
           ...usageFacts(node),
           Follows: before.length > 0 && <NodeLinks nodes={before} />,
@@ -65,18 +67,38 @@ export function NodePanel({
             </button>
           }
         >
-          <Tally nodes={children} legend />
+          <StatusBar nodes={children} legend />
         </Section>
       )}
-      {[...(round.streams ?? [])].map(([channel, stream]) => (
+      {[...(state.streams ?? [])].map(([channel, stream]) => (
         <Stream key={channel} channel={channel} {...stream} />
       ))}
-      <ValueSection title="Output" runId={run.id} value={round.output} />
-      <ValueSection title="Failed items" runId={run.id} value={round.failedItems} />
-      <ValueSection title="Metadata" runId={run.id} value={{ text: round.metadata ?? "" }} />
-      <JsonSection title="Params" value={params} />
+      <Refusal error={error} />
+      <ValueSection
+        title="Item"
+        runId={run.id}
+        value={{ text: details?.itemJson ?? "", stored: details?.storedItem, masked: true }}
+      />
+      <ValueSection
+        title="Params"
+        runId={run.id}
+        value={{ text: details?.paramsJson ?? "", stored: details?.storedParams, masked: true }}
+      />
+      {details?.paramsProblem && (
+        <>
+          <Section title="Params">
+            <small>{capitalised(details.paramsProblem)}</small>
+          </Section>
+          <JsonSection title="Params as written" value={params} />
+        </>
+      )}
+      <ValueSection title="Output" runId={run.id} value={state.output} />
+      <ValueSection title="Failed items" runId={run.id} value={state.failedItems} />
+      <ValueSection title="Metadata" runId={run.id} value={state.metadata} />
       {Object.keys(options).length > 0 && <JsonSection title="Options" value={options} />}
-      {node.attempts.length > 0 && <Attempts node={node} now={now} />}
+      {!!details?.attempts.length && (
+        <Attempts runId={run.id} attempts={details.attempts} now={now} />
+      )}
       <NodeActions run={run} node={node} spec={spec} />
     </>
   );
@@ -100,29 +122,6 @@ function Stream({ channel, text, cut }: { channel: string; text: string; cut: bo
       >
         {plain(text)}
       </pre>
-    </Section>
-  );
-}
-
-function Attempts({ node, now }: { node: RunNode; now: number }) {
-  return (
-    <Section title="Attempts">
-      <ol class="attempts">
-        {node.attempts.slice(-ATTEMPTS_SHOWN).map((attempt) => {
-          const status = attemptStatus(node, attempt);
-          return (
-            <li key={attempt.number} title={moment(attempt.start)}>
-              <StatusIcon status={status} />
-              <span>
-                {attempt.number}. {capitalised(status)}
-                {attempt.workerId && ` on worker ${attempt.workerId}`}
-              </span>
-              <small>{duration((attempt.end ?? now) - attempt.start)}</small>
-              {attempt.error && <FailureText {...attempt.error} />}
-            </li>
-          );
-        })}
-      </ol>
     </Section>
   );
 }

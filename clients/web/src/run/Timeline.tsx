@@ -5,8 +5,8 @@ import { useLooseFocus } from "../ui/hooks";
 import { Icon } from "../ui/Icon";
 import { Empty } from "../ui/notices";
 import { StatusIcon } from "../ui/status";
-import { type Browsing, enterOrLeave, optionAttributes, SELECTED_ID } from "./browsing";
-import { type Attempt, attemptStatus, type RunNode } from "./node";
+import { enterOrLeave, type Navigation, optionAttributes, SELECTED_ID } from "./navigation";
+import type { AttemptSpan, RunNode } from "./node";
 
 /** Only the rows in view exist, so every row has this height. */
 const ROW = 28;
@@ -30,26 +30,25 @@ function ticks(span: number): number[] {
   return Array.from({ length: Math.ceil((span * 0.92) / step) }, (_, index) => index * step);
 }
 
-export function Timeline(browsing: Browsing) {
-  const { family, now, selected, select, open } = browsing;
+export function Timeline(navigation: Navigation) {
+  const { group, now, selected, select, open } = navigation;
   const [search, setSearch] = useState("");
   const [onlyCritical, setOnlyCritical] = useState(false);
   const [scrolled, setScrolled] = useState(0);
   const list = useRef<HTMLDivElement>(null);
   useLooseFocus(list);
 
-  const known = family.plan.kind !== "unknown";
-  const critical = known ? family.criticalPath() : new Set();
+  const critical = group.criticalPath();
   const wanted = search.trim().toLowerCase();
   const matches = (node: RunNode) =>
-    `${node.title} ${node.id} ${node.type} ${node.shownStatus}`.toLowerCase().includes(wanted);
-  const rows = family.nodes
+    `${node.title} ${node.id} ${node.type} ${node.status}`.toLowerCase().includes(wanted);
+  const rows = group.nodes
     .filter((node) => (!onlyCritical || critical.has(node)) && (!wanted || matches(node)))
     .sort((a, b) => firstStart(a) - firstStart(b));
 
-  const endOf = (attempt: Attempt) => attempt.end ?? now;
+  const endOf = (attempt: AttemptSpan) => attempt.end ?? now;
   let [start, end] = [Infinity, -Infinity];
-  for (const attempt of family.nodes.flatMap((node) => node.attempts)) {
+  for (const attempt of group.nodes.flatMap((node) => node.attempts)) {
     [start, end] = [Math.min(start, attempt.start), Math.max(end, endOf(attempt))];
   }
   const span = Math.max(1, end - start);
@@ -65,7 +64,7 @@ export function Timeline(browsing: Browsing) {
 
   function onKeyDown(event: KeyboardEvent) {
     const move = MOVES[event.key];
-    if (!move) return enterOrLeave(browsing, event.key);
+    if (!move) return enterOrLeave(navigation, event.key);
     event.preventDefault();
     select(rows[Math.max(0, Math.min(rows.length - 1, selectedAt + move))]);
   }
@@ -88,9 +87,7 @@ export function Timeline(browsing: Browsing) {
           />
           Critical path only
         </label>
-        <span class="critical-key">
-          Critical path: {known ? counted(critical.size, "node") : "not recorded"}
-        </span>
+        <span class="critical-key">Critical path: {counted(critical.size, "node")}</span>
       </div>
       <div class="timeline-row timeline-axis" aria-hidden="true">
         <span>{counted(rows.length, "node")}</span>
@@ -128,7 +125,7 @@ export function Timeline(browsing: Browsing) {
               onDblClick={() => node.children.length && open(node)}
             >
               <span title={node.id}>
-                <StatusIcon status={node.shownStatus} />
+                <StatusIcon status={node.status} />
                 <b>{node.title}</b>
                 {node.children.length > 0 && (
                   <small>
@@ -141,7 +138,7 @@ export function Timeline(browsing: Browsing) {
                 {node.attempts.map((attempt) => (
                   <i
                     key={attempt.number}
-                    data-status={attemptStatus(node, attempt)}
+                    data-status={attempt.status ?? node.status}
                     style={{
                       left: share(attempt.start - start),
                       width: share(endOf(attempt) - attempt.start),
@@ -150,7 +147,7 @@ export function Timeline(browsing: Browsing) {
                 ))}
               </div>
               <small>
-                {node.round.start
+                {node.state.start
                   ? duration(node.elapsed(now) ?? 0)
                   : hasEnded(node.status) && node.status}
               </small>

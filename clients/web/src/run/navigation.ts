@@ -1,9 +1,9 @@
-import type { Family } from "./family";
+import type { ChildGroup } from "./group";
 import type { RunNode } from "./node";
 
-/** What the graph and the timeline both show, and how both move about in it. */
-export interface Browsing {
-  family: Family;
+/** The graph and the timeline share these nodes, their selection and these actions. */
+export interface Navigation {
+  group: ChildGroup;
   now: number;
   selected?: RunNode;
   select(node?: RunNode): void;
@@ -18,13 +18,13 @@ export const optionAttributes = (node: RunNode, selected: boolean) => ({
   id: selected ? SELECTED_ID : undefined,
   role: "option" as const,
   "aria-selected": selected,
-  "aria-label": `${node.title}, ${node.shownStatus}`,
-  "data-status": node.shownStatus,
+  "aria-label": `${node.title}, ${node.status}`,
+  "data-status": node.status,
 });
 
-/** Enter opens the selected parent, and Escape lets go of the selection and then goes up. */
-export function enterOrLeave({ family, selected, select, open }: Browsing, key: string) {
-  const above = family.nodes[0]?.parent?.parent;
+/** Enter opens the selected parent, and Escape clears the selection and then goes up. */
+export function enterOrLeave({ group, selected, select, open }: Navigation, key: string) {
+  const above = group.nodes[0]?.parent?.parent;
   if (key === "Enter" && selected?.children.length) open(selected);
   else if (key === "Escape" && selected) select();
   else if (key === "Escape" && above) open(above);
