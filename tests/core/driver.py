@@ -20,9 +20,10 @@ from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES,
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import RunSpec
-from dagwire_server.nodes.composite import AGENT, GRAPH
+from dagwire_server.nodes.agent.node import AGENT
 from dagwire_server.nodes.human import HUMAN
 from dagwire_server.nodes.pure import VALUE
+from dagwire_server.nodes.subgraph import GRAPH
 
 _TYPES = (
     TypeInfo(name="work", description=""),

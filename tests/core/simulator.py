@@ -17,7 +17,7 @@ from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
-from dagwire_server.nodes.composite import GRAPH
+from dagwire_server.nodes.subgraph import GRAPH
 
 LIMITS, NO_SECRETS = Limits(), Secrets({})
 # Every type gives its params back. `work` first fails `params.failures` times.

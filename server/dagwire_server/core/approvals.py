@@ -1,5 +1,7 @@
 """A `human` node: the question, who may answer it, and what the answer makes of the node."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 from dagwire.execution.reports import ErrorKind
@@ -7,7 +9,6 @@ from dagwire_server.base.errors import InvalidRequestError, NotPermittedError, W
 from dagwire_server.base.limits import QUESTION_BYTES
 from dagwire_server.base.masking import MASK, Secrets
 from dagwire_server.base.values import Json, decode, encode, quote, shorten
-from dagwire_server.core.agent import CallQuestion
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.questions import CHANGED_INPUT, CHANGED_PARAMS, FORKED_FROM, was_supplied
 from dagwire_server.core.records import Answer, Error, NodeState, lineage
@@ -19,6 +20,18 @@ from dagwire_server.graph.json_schema import Schema
 from dagwire_server.graph.plan import PlannedNode
 
 _OUTPUTS_SHOWN, _OUTPUT_CHARS, _NOTES_CHARS = 10, 1000, 16_000
+
+
+@dataclass(frozen=True)
+class CallQuestion:
+    """Supplies the params of the question before a call, and checks an approver's edits."""
+
+    params: Json
+    refusal: Callable[[Json], str]
+    """Given the answer's data: why the call cannot be made with it."""
+
+    def __call__(self) -> Json:
+        return self.params
 
 
 def ask(journal: Journal, node: NodeState, params: Json, timeout_ms: float) -> None:

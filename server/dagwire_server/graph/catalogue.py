@@ -1,13 +1,14 @@
 """What validation and the core know about node types. They are handed this, and no handlers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_UNSPECIFIED, WaitKind
+from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
-from dagwire_server.base.values import Json
+from dagwire_server.base.values import Json, Location
 from dagwire_server.graph.json_schema import Schema
 
 
@@ -19,6 +20,16 @@ class Objection:
     message: str
     hint: str
     reason: str = "NOT_ALLOWED"
+
+
+class ParamsProblem(NamedTuple):
+    reason: str
+    location: Location
+    message: str
+    hint: str
+
+    def __str__(self) -> str:
+        return self.message if self.hint in self.message else f"{self.message} ({self.hint})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +75,10 @@ class TypeInfo:
     review: Callable[[Json], Objection | None] | None = None
     """Judges params that fit the schema: at submit, where each one that holds a template is
     `UNKNOWN`, and again as the node starts."""
+    check_tools: (
+        Callable[[Json, frozenset[Location], "Catalogue", Limits], Iterable[ParamsProblem]] | None
+    ) = None
+    """For a type that calls others as tools: checks them at submit, given where templates are."""
     code_params: Mapping[str, str] = field(default_factory=dict)
     """Params that are executed, and so refuse templates, each with what to use instead."""
     text_params: frozenset[str] = frozenset()

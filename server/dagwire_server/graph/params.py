@@ -2,24 +2,13 @@
 
 import difflib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from dagwire_server.base.values import Json, Location, quote
-from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
+from dagwire_server.graph.catalogue import UNKNOWN, ParamsProblem, TypeInfo
 from dagwire_server.graph.json_schema import Mismatch
 
 # These judge a container by its own keys or length, which filling in its members cannot change.
 _SHALLOW_KEYWORDS = frozenset({"type", "required", "additionalProperties", "minItems", "maxItems"})
-
-
-class ParamsProblem(NamedTuple):
-    reason: str
-    location: Location
-    message: str
-    hint: str
-
-    def __str__(self) -> str:
-        return self.message if self.hint in self.message else f"{self.message} ({self.hint})"
 
 
 def params_problems(

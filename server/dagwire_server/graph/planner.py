@@ -16,7 +16,7 @@ from dagwire_server.base.values import (
     encode_checked,
     quote,
 )
-from dagwire_server.graph.catalogue import Catalogue
+from dagwire_server.graph.catalogue import Catalogue, ParamsProblem
 from dagwire_server.graph.faults import Faults, InvalidGraphError
 from dagwire_server.graph.options import (
     NODE_ROOTS,
@@ -25,11 +25,11 @@ from dagwire_server.graph.options import (
     misplaced_options,
     wrap,
 )
-from dagwire_server.graph.params import ParamsProblem, params_problems
+from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.pitfalls import check_fixed_texts, check_merge, is_code
 from dagwire_server.graph.plan import Edge, Plan, PlannedNode
 from dagwire_server.graph.spec import EdgeSpec, RunSpec
-from dagwire_server.graph.tools import agent_problems, tools_of
+from dagwire_server.graph.tools import tools_of
 from dagwire_server.graph.wiring import Wiring
 
 
@@ -187,8 +187,8 @@ class Planner:
     ) -> Iterable[ParamsProblem]:
         if node.type and node.type.disabled_reason:
             return []
-        if node.grows == "agent":
-            if not (problems := [*agent_problems(params, holes, self._catalogue, self._limits)]):
+        if node.type and (check := node.type.check_tools):
+            if not (problems := [*check(params, holes, self._catalogue, self._limits)]):
                 self._templates |= {t["template"] for t in tools_of(params) if "template" in t}
             return problems
         for hole in holes:

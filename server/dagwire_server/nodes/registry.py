@@ -11,9 +11,9 @@ from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import quote
 from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.nodes.agent.node import AGENT
 from dagwire_server.nodes.ai.node import ai_type
 from dagwire_server.nodes.builtin import Builtin
-from dagwire_server.nodes.composite import AGENT, GRAPH
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
 from dagwire_server.nodes.human import HUMAN
@@ -28,6 +28,7 @@ from dagwire_server.nodes.process.shell import process_types
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.pure import NOOP, SLEEP, VALUE
 from dagwire_server.nodes.services import Services
+from dagwire_server.nodes.subgraph import GRAPH
 
 DELEGABLE = ("shell", "script", "file")
 

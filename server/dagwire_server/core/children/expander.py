@@ -5,7 +5,8 @@ settled, and returns the parent's result. It depends only on the plan and on set
 running it again after a crash or a retry gives the children that the log already has.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr.errors import kind_of
+from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler, too_deep
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Edge, Frame, Permissions, Plan, PlannedNode
@@ -183,3 +185,12 @@ def _moved(node: PlannedNode, parent_id: str, frame: Frame) -> PlannedNode:
         and [Edge(prefix + link.source, link.on, link.condition) for link in node.links],
         needs=node.needs and {prefix + name for name in node.needs},
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParentType(TypeInfo):
+    """A node type that brings its own way of making children."""
+
+    expand: Callable[[Expander, PlannedNode], Steps]
+    retryable_children: Callable[[list[str]], list[str]]
+    """Given the ids of all its children: those that a retry may reset."""

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from dagwire.v1 import events_pb2
 from dagwire_server.base.values import InvalidValueError, encode
-from dagwire_server.core.agent import Agent
-from dagwire_server.core.children.expander import JOIN, Expander, Rules, Steps
+from dagwire_server.core.children.expander import JOIN, Expander, ParentType, Rules, Steps
 from dagwire_server.core.records import Error, Result, Wait
 from dagwire_server.core.transitions import WaitKind
 from dagwire_server.expr import EvaluationError
@@ -37,8 +36,8 @@ class ChildGroup:
         self._previous: tuple[str, ...] = ()
         self._latest: list[PlannedNode] = []
         self._steps: Steps
-        if parent.grows == "agent":
-            self._steps = Agent(expander, parent).steps()
+        if isinstance(parent.type, ParentType) and parent.grows == parent.type.grows:
+            self._steps = parent.type.expand(expander, parent)
         else:
             self._steps = getattr(expander, parent.grows)(parent, self.rules)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.errors import InvalidRequestError, NotFoundError, WrongStateError
 from dagwire_server.base.values import decode, quote
-from dagwire_server.core.agent import from_last_turn
 from dagwire_server.core.budget import budget_error
+from dagwire_server.core.children.expander import ParentType
 from dagwire_server.core.commands import Retry
 from dagwire_server.core.records import NodeState, lineage
 from dagwire_server.core.retry_fork.coverage import (
@@ -155,9 +155,8 @@ class _RetryPlanner:
         nodes = self._state.nodes
         if not (children := nodes[parent.id].children):
             return [], False
-        if parent.grows == "agent":
-            # What it has told the model of earlier turns stands.
-            children = from_last_turn(children)
+        if isinstance(parent.type, ParentType) and parent.grows == parent.type.grows:
+            children = parent.type.retryable_children(children)
         found, differs = self.resets(children)
         if not found and parent.grows == "each":
             return self.resets(children, [child for child in children if nodes[child].error])

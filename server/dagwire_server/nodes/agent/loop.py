@@ -6,13 +6,13 @@ they are.
 
 import re
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.limits import TOOL_CALLS_PER_TURN, TOOL_RESULT_CHARS
 from dagwire_server.base.values import Json, decode, encode, quote
+from dagwire_server.core.approvals import CallQuestion
 from dagwire_server.core.children.expander import JOIN, Expander, Steps
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.records import Error, Result
@@ -25,18 +25,17 @@ from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import NodeSpec
 from dagwire_server.graph.tools import (
     TURN_PARAMS,
-    fixed_params,
-    name_for_model,
     needs_approval,
-    tool_name,
     tools_of,
     type_of,
 )
+from dagwire_server.nodes.agent.tools import fixed_params, name_for_model, tool_name
 
 _DEFAULT_TURNS = 10
 
 
 def from_last_turn(children: list[str]) -> list[str]:
+    """What the agent has told the model of earlier turns stands."""
     turns = (at for at, child in enumerate(children) if re.search(r"/turn-[0-9]+$", child))
     return children[max(turns, default=0) :]
 
@@ -48,18 +47,6 @@ class _Tool(NamedTuple):
     description: str
     parameters: Json
     mcp_name: str = ""
-
-
-@dataclass(frozen=True)
-class CallQuestion:
-    """Supplies the params of the question before a call, and checks an approver's edits."""
-
-    params: Json
-    refusal: Callable[[Json], str]
-    """Given the answer's data: why the call cannot be made with it."""
-
-    def __call__(self) -> Json:
-        return self.params
 
 
 class InvalidEditError(EvaluationError):

@@ -1,0 +1,1 @@
+"""The `agent` type: a model that calls tools, turn by turn."""
