@@ -96,6 +96,19 @@ def test_all_work_ends_within_its_limits_whatever_comes_goes_or_is_lost(seed, se
     simulate(seed, servers, churn)
 
 
+def test_a_node_that_fails_as_it_starts_leaves_its_slot_to_others():
+    async def scenario(deployment):
+        deployment.add_worker(3)
+        for node_type in ("local", "remote"):
+            good = node("good", node_type, {"seconds": 1})
+            bad = node("bad", node_type, {"seconds": "${{ length(input.count) }}"})
+            await deployment.submit(graph(good, bad, input={"count": 1}))
+            await deployment.finish()
+        assert deployment.handlers.starts == [{"seconds": 1}] * 2
+
+    simulate(0, 1, scenario)
+
+
 def test_a_seed_decides_the_whole_log():
     assert simulate(0, 3, churn) == simulate(0, 3, churn)
 

@@ -1,1 +1,1 @@
-"""What drives the machines: commits, slots, timers, handlers and the event bus."""
+"""What drives runs. `engine` assembles the parts, and `committer` is the main loop."""

@@ -81,7 +81,7 @@ class Engine:
         observer: Observer,
     ) -> None:
         self.loops: list[asyncio.Task[NoReturn]] = []
-        """None of them ends before a shutdown, except by a bug."""
+        """Only a bug ends one of these before a shutdown."""
         self.on_readiness: Callable[[bool], None] = lambda _: None
 
         limits, clock, catalogue = options.limits, options.clock, dict(registry.catalogue)

@@ -1,4 +1,4 @@
-"""Counts what an engine has in hand. It is done at a scrape, so running nodes pays nothing."""
+"""Reads an engine's gauges. This is done at each scrape, so it adds nothing to running a node."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""This server among the others that share its store: its lease, and what they say of themselves."""
+"""This replica's lease on the shared store, and the notices that the other replicas post."""
 
 import asyncio
 import contextlib

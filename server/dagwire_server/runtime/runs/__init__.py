@@ -1,1 +1,1 @@
-"""Runs in memory: loading them, sending them commands, and committing their events."""
+"""Runs in memory: loading them, sending them commands, and gathering what they must commit."""

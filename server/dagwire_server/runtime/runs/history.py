@@ -37,7 +37,7 @@ class History:
         self._views: OrderedDict[str, RunState] = OrderedDict()
 
     async def view(self, run_id: str) -> RunState:
-        """A shared state, to be read at once. It is kept, so paging or polling folds only news."""
+        """A shared state, to be read at once. It is cached, so each event is folded once."""
         state = self._views[run_id] = await self.catch_up(run_id, self._views.get(run_id))
         self._views.move_to_end(run_id)
         if len(self._views) > CACHED_VIEWS:

@@ -23,7 +23,7 @@ def receipt_for(request_id: str, content: object, subject: str = "") -> Idempote
 
 
 def check_same(holder: IdempotencyRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
-    """`holder` has the request id. It is given back if it stands for the same request."""
+    """Gives `holder`, the record that has the request id, if it is for the same request."""
     if holder.fingerprint != receipt.fingerprint:
         # The server may have put lines of its own before what the caller sent.
         given = receipt.request_id.rpartition("\n")[2]

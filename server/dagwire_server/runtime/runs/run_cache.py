@@ -1,4 +1,4 @@
-"""The runs that are in memory. One is there only while it has work; the log has the others."""
+"""The runs that are in memory. A run stays only while it has work, and is loaded from its log."""
 
 import asyncio
 import contextlib

@@ -59,7 +59,7 @@ class Dispatcher:
         self._wake = wake
         self._answered: list[tuple[_Pending, LimitGrant]] = []
         self._failed_keys: set[bytes] = set()
-        """Keys that the store failed on. Their timers try again, not their release."""
+        """The keys that the store failed on. A timer retries each, so its release wakes nobody."""
 
     @property
     def has_requests(self) -> bool:
@@ -120,7 +120,7 @@ class Dispatcher:
             logger.error("cannot check concurrency keys and rates", extra={"error": str(error)})
             keys = (request.concurrency_key or request.rate_key for request in requests)
             grants = [LimitGrant(0, key, _STORE_RETRY_MICROS) for key in keys]
-            held = [len(request.node_ids) for request in requests]  # It may have landed.
+            held = [len(request.node_ids) for request in requests]  # The request may have landed.
             self._failed_keys = {request.concurrency_key for request in requests} - {b""}
         self._answered += zip(batch, grants, strict=True)
         for (entry, request, _), count in zip(batch, held, strict=True):
@@ -138,7 +138,7 @@ class Dispatcher:
                 self._peers.hint(RELEASED_KEY_HINT, key.hex())
 
     def _next(self) -> tuple[QueueEntry, Pool, int] | None:
-        """The first in any queue that can be served, with its pool and its share of the slots."""
+        """The first entry that can be served, with its pool and its share of the free slots."""
         for name, queue in sorted(self._queues.by_pool.items(), key=_first_in):
             pool = self._slots if name in (SERVER, None) else self._workers.pool(name or "")
             free = STEP_NODES if name is None else pool.free

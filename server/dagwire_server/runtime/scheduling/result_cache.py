@@ -79,7 +79,7 @@ def _with_inputs(key: bytes, query: CacheQuery) -> bytes:
 
 
 class _CachedExecution:
-    """Looks once more before it starts, since an equal node may have ended as this one waited."""
+    """It checks the cache again, since an equal node may have ended while this one waited."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ def unknown_run(run_id: str) -> NotFoundError:
 
 
 class Bus:
-    """A watcher reads from where it stands: from memory if it has kept up, or else the store."""
+    """A watcher is a cursor. It reads from memory if it has kept up, or else from the store."""
 
     def __init__(self, store: Store, head: int, clock: Clock) -> None:
         self._store = store

@@ -18,11 +18,11 @@ class Feed:
     def __init__(self, store: Store, subscriptions: Subscriptions, recent: Recent | None) -> None:
         self.subscriptions = subscriptions
         self.recent = recent
-        """Of every replica's commits. None while nobody reads the others'."""
+        """Every server's latest commits. A replica has none while it has no cursor."""
         self._store = store
 
     def announce(self, entry: LogEntry) -> None:
-        """It is in `recent`. Only the cursors whose filters it may pass are woken."""
+        """Wake the cursors whose filters an entry of `recent` may pass."""
         topics = _EVERY_RUN, entry.name, *entry.labels.items()
         self.subscriptions.wake(topics, quiet_until=entry.position - 1)
 

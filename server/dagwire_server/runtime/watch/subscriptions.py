@@ -31,7 +31,7 @@ class Subscription:
             self.changed.set()
 
     async def wait(self) -> None:
-        """Until there may be news since the last wait."""
+        """Wait until something may have changed since the last wait."""
         if self._owner.is_closed and not self.changed.is_set():
             raise UnavailableError("the server is shutting down: ask again once it is back")
         woken, self.behind_since = self.behind_since or 0, None

@@ -124,7 +124,7 @@ class WorkerLeases:
         if presence := self._presence(worker_id):
             lease.last_seen, lease.silent_ms = presence, presence.silent_ms
             self.claim(worker_id, *lease.attempts)
-        elif self._peers.is_in_touch:  # Otherwise it may well be at another replica.
+        elif self._peers.is_in_touch:  # Otherwise the worker may be at another replica.
             lease.silent_ms += tick_ms
             has_drained = not lease.attempts and (not lease.last_seen or lease.last_seen.draining)
             if has_drained or lease.silent_ms > self.limits.worker_lease_ms:
