@@ -42,7 +42,7 @@ def _measure(page: Page, client: dagwire.Client, nodes: list[Any], query: str) -
     run = client.run({"nodes": [_HOLD, *held]})
     page.goto(f"{page.url.partition('#')[0]}#/runs/{run.id}?{query}")
     status = page.locator(".run-header > .badge")
-    expect(status).to_have_text("RunWaiter")
+    expect(status).to_have_text("Waiting")
     page.wait_for_timeout(1000)
     page.evaluate(_RECORD_FRAMES)
     client.approve(run.id, "hold", by="benchmark")

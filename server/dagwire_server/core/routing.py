@@ -248,3 +248,13 @@ class EdgeEvaluator:
         if on != "completed":
             message += f", and the edge from it is `on: {on}`"
         return Skip(message, source, failed_node)
+
+
+class EarlyEdgeEvaluator(EdgeEvaluator):
+    """Reports the edges into a node that a retry or a fork settles ahead of its turn.
+
+    It takes each source's status as it stands, since what comes before that may be undecided.
+    """
+
+    def voided(self, node_id: str) -> None:
+        return None

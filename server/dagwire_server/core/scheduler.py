@@ -6,7 +6,7 @@ passing over whatever has already settled. So the log need hold nothing about sc
 
 from collections import deque
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 from dagwire.execution.reports import AttemptEnded, AttemptSpent, Failure, interrupted
 from dagwire_server.base.errors import WrongStateError
@@ -24,7 +24,7 @@ from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.lookups import Lookups
 from dagwire_server.core.ready import Ready, partition_of
 from dagwire_server.core.records import Error, NodeState, Result, Stop, cancellation
-from dagwire_server.core.routing import EdgeEvaluator, Skip
+from dagwire_server.core.routing import EarlyEdgeEvaluator, EdgeEvaluator, Skip
 from dagwire_server.core.stops import over_budget, stop_for
 from dagwire_server.core.transitions import (
     COMPLETED,
@@ -58,6 +58,7 @@ class Scheduler:
             plan, state, journal, expander.scope, limits, instructions, lingering
         )
         self.lookups: Lookups | None = None
+        self._plan = plan
         self._planned = plan.nodes
         self._state = state
         self._expander = expander
@@ -174,15 +175,19 @@ class Scheduler:
         planned, nodes = self._planned[node_id], self._state.nodes
         if planned.upstream and all(nodes[up].status in SETTLED for up in planned.upstream):
             with suppress(EvaluationError):
-                self._decide(planned)
+                self._decide(planned, self._early_edges)
 
-    def _decide(self, planned: PlannedNode) -> Skip | None:
+    @cached_property
+    def _early_edges(self) -> EdgeEvaluator:
+        return EarlyEdgeEvaluator(self._plan, self._state, self._expander.scope)
+
+    def _decide(self, planned: PlannedNode, edges: EdgeEvaluator) -> Skip | None:
         skip = None
         try:
-            skip = self.edges.decide(planned)
+            skip = edges.decide(planned)
         finally:
             if planned.upstream or planned.follows:
-                self._journal.edge_states[planned.id] = self.edges.states(planned, skip)
+                self._journal.edge_states[planned.id] = edges.states(planned, skip)
         return skip
 
     def cancel(self, node: NodeState, message: str) -> None:
@@ -240,7 +245,7 @@ class Scheduler:
                 self._drop(planned, node, stop)
         elif node.status == PENDING:
             try:
-                skip = self._decide(planned)
+                skip = self._decide(planned, self.edges)
             except EvaluationError as error:
                 self._fail_to_evaluate(node, error)
                 return

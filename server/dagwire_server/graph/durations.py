@@ -1,10 +1,16 @@
 """Small bare durations. Most tools read `timeout: 30` as seconds, and Dagwire as milliseconds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import attrgetter, itemgetter
+from typing import Any
+
+from msgspec import Struct
 
 from dagwire_server.base.values import Location
 from dagwire_server.graph.faults import Faults
-from dagwire_server.graph.spec import GraphSpec, RetrySpec
+from dagwire_server.graph.spec import GraphSpec, NodeSpec
+from dagwire_server.graph.spec_fields import duration_fields, object_fields
 
 _AMBIGUOUS_BELOW = 1000
 _DELAYS = ("delay", "max_delay")
@@ -24,15 +30,24 @@ def add_units(graph: GraphSpec) -> None:
         setattr(owner, str(location[-1]), f"{number}ms")
 
 
+def _places(owners: Sequence[Any], spec: type[Struct]) -> Iterator[tuple[int, object, Location]]:
+    """The durations that are set in objects of one type: the object's index, the owner, the keys.
+
+    It takes one field at a time, so that objects without that field are skipped in C.
+    """
+    durations, objects = duration_fields(spec), object_fields(spec)
+    for key in durations + [key for key in objects if duration_fields(objects[key])]:
+        for index in compress(count(), map(attrgetter(key), owners)):
+            if key in durations:
+                yield index, owners[index], (key,)
+            elif isinstance(inner := getattr(owners[index], key), Struct):
+                yield from ((index, inner, (key, name)) for name in duration_fields(objects[key]))
+
+
 def _bare_durations(graph: GraphSpec) -> Iterator[tuple[object, Location, str]]:
-    places: list[tuple[object, Location]] = [(graph, ("deadline",)), (graph, ("idle_timeout",))]
-    for index, node in enumerate(graph.nodes):
-        if node.timeout:
-            places.append((node, ("nodes", index, "timeout")))
-        if isinstance(node.retry, RetrySpec):
-            places += [(node.retry, ("nodes", index, "retry", name)) for name in _DELAYS]
-        if node.cache:
-            places.append((node.cache, ("nodes", index, "cache", "ttl")))
+    places = [(owner, keys) for _, owner, keys in _places([graph], GraphSpec)]
+    of_nodes = sorted(_places(graph.nodes, NodeSpec), key=itemgetter(0))
+    places += [(owner, ("nodes", index, *keys)) for index, owner, keys in of_nodes]
     for owner, location in places:
         value = getattr(owner, str(location[-1]))
         bound = _DELAY_AMBIGUOUS_BELOW if location[-1] in _DELAYS else _AMBIGUOUS_BELOW
