@@ -28,7 +28,12 @@ from tests.stream_checker import check_store, stored_runs
 
 
 @pytest.fixture
-async def engine(tmp_path, monkeypatch):
+def ready():
+    return asyncio.Event()
+
+
+@pytest.fixture
+async def engine(tmp_path, monkeypatch, ready):
     for module in (run_cache, run_module):
         monkeypatch.setattr(module, "DORMANT_SECONDS", 0.1)
     config = Config(store=tmp_path / "store.db", policy=Policy(workspace=tmp_path))
@@ -36,9 +41,8 @@ async def engine(tmp_path, monkeypatch):
     registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
     store = SqliteStore(tmp_path / "store.db")
     observer = Telemetry(serves_metrics=False).observer("default")
-    running = await Engine.open(
-        store, registry, Secrets({}), EngineOptions(config.limits), observer
-    )
+    options = EngineOptions(config.limits, on_readiness=lambda is_ready: is_ready and ready.set())
+    running = await Engine.open(store, registry, Secrets({}), options, observer)
     yield running
     await running.shut_down(0)
     await store.close()
@@ -56,10 +60,8 @@ async def last_kind(engine, run_id):
     return EventBatch.FromString(pages[-1][-1].events).events[-1].WhichOneof("kind")
 
 
-async def test_a_commit_that_fails_after_landing_is_not_repeated(engine, tmp_path):
+async def test_a_commit_that_fails_after_landing_is_not_repeated(engine, tmp_path, ready):
     append = engine.store.append
-    ready = asyncio.Event()
-    engine.on_readiness = lambda is_ready: is_ready and ready.set()
 
     async def lose_each_first_reply(appends, *, resend):
         outcomes = await append(appends, resend=resend)

@@ -118,11 +118,15 @@ class Namespaces:
         observer = self._telemetry.observer(name)
         compiler = Compiler(self._registries[name].catalogue, secrets.values.keys(), config.limits)
         await upgrade_runs(self._stores[name], compiler)
-        options = EngineOptions(config.limits, config.resume, config.retention_ms)
+        options = EngineOptions(
+            config.limits,
+            config.resume,
+            config.retention_ms,
+            on_readiness=partial(self._set_readiness, name),
+        )
         engine = await Engine.open(
             self._stores[name], self._registries[name], secrets, options, observer
         )
-        engine.on_readiness = partial(self._set_readiness, name)
         self.engines[name] = engine
         self.on_open(engine)
         if name != DEFAULT_NAMESPACE:

@@ -27,7 +27,6 @@ def now() -> int:
 
 
 SYSTEM_CLOCK = Clock(now, time.monotonic, SystemRandom())
-new_run_id = SYSTEM_CLOCK.new_run_id
 
 
 async def nap(woken: asyncio.Event, seconds: float) -> None:

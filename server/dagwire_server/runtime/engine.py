@@ -53,6 +53,7 @@ class EngineOptions(NamedTuple):
     """Whether to go on with the store's unfinished runs without being asked."""
     retention_ms: float = 0
     clock: Clock = SYSTEM_CLOCK
+    on_readiness: Callable[[bool], None] = lambda _: None
 
 
 class Engine:
@@ -82,7 +83,6 @@ class Engine:
     ) -> None:
         self.loops: list[asyncio.Task[NoReturn]] = []
         """Only a bug ends one of these before a shutdown."""
-        self.on_readiness: Callable[[bool], None] = lambda _: None
 
         limits, clock, catalogue = options.limits, options.clock, dict(registry.catalogue)
         self.clock = clock
@@ -94,7 +94,7 @@ class Engine:
         queues = Queues(dirty.wake)
 
         parts = CommonParts(
-            store, head, history, compiler, secrets, dirty, queues, clock, self._tell_readiness
+            store, head, history, compiler, secrets, dirty, queues, clock, options.on_readiness
         )
         topology = ClusterMember(store.cluster, parts) if store.cluster else SingleServer(parts)
         self._topology: Topology = topology
@@ -223,6 +223,3 @@ class Engine:
         if options.retention_ms:
             loops.append(self.retention.expire_forever(options.retention_ms))
         return loops
-
-    def _tell_readiness(self, is_ready: bool) -> None:
-        self.on_readiness(is_ready)

@@ -35,7 +35,6 @@ def simulate(seed, servers, scenario):
         )
         with (
             mock.patch.object(engine_module, "LocalExecutor", deployment.make_executor),
-            mock.patch.object(submission, "clock", deployment.clock, create=True),
         ):
             for _ in range(servers):
                 await deployment.add_server()

@@ -49,6 +49,9 @@ class ClusterRunCache(RunCache):
         if run.leaving and not was_refused:
             self._replica.hint(FREE_RUNS_HINT)
 
+    async def resume(self, run_id: str) -> None:
+        """The run is left to its owner, or to whichever replica claims it."""
+
     def _load_order(self, run_ids: set[str]) -> list[str]:
         """Replicas share the runs out by claiming them in different orders."""
         order = sorted(run_ids)

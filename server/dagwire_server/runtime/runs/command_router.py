@@ -22,7 +22,7 @@ class CommandRouter:
         release = await self._request_locks.take(receipt.request_id)
         refusal = None
         try:
-            async with self._run_cache.visit(receipt.subject) as (run, is_fresh):
+            async with self._run_cache.pin(receipt.subject) as (run, is_fresh):
                 # The run is loaded first, so that no other server can still add the receipt.
                 if earlier := await self._store.find_receipt(receipt.request_id):
                     check_same(earlier, receipt)

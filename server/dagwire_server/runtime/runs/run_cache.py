@@ -100,7 +100,7 @@ class RunCache:
             run.leave()
 
     @contextlib.asynccontextmanager
-    async def visit(self, run_id: str) -> AsyncIterator[tuple[Run, bool]]:
+    async def pin(self, run_id: str) -> AsyncIterator[tuple[Run, bool]]:
         """Load the run and pin it. Also gives whether the commit loop has yet to see it."""
         async with self.lock(run_id) as cached:
             # A run that is finishing its nodes here can still be cancelled.
@@ -124,6 +124,11 @@ class RunCache:
         """Gives the run if it is in memory. If it is not, nobody else loads it meanwhile."""
         async with self._locks.setdefault(run_id, asyncio.Lock()):
             yield self.runs.get(run_id)
+
+    async def resume(self, run_id: str) -> None:
+        """An embedded engine resumes only the runs that it is asked for."""
+        async with self.pin(run_id):
+            pass
 
     async def wake_due_runs(self) -> NoReturn:
         """Recovers runs that have no owner, and brings back dormant ones in time."""
@@ -150,7 +155,7 @@ class RunCache:
         for run_id in run_ids:
             try:
                 if run_id not in self._damaged:
-                    async with self.visit(run_id):
+                    async with self.pin(run_id):
                         pass
             except (StoreError, UnavailableError):
                 pass

@@ -30,7 +30,6 @@ from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import SUBMITTER, RunSpec
 from dagwire_server.graph.text import parse_json_field
-from dagwire_server.runtime import clock
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.runs.run import RunSummary
@@ -176,8 +175,7 @@ class SubmissionService:
             plan = await submission.read(compile_source)
         except InvalidGraphError:
             # A worker may have just announced its types to another replica.
-            if self._store.cluster:
-                await self._worker_types.refresh()
+            await self._worker_types.refresh()
             if self._worker_types.version == known:
                 raise
             plan = await submission.read(compile_source)
@@ -246,13 +244,12 @@ class SubmissionService:
 
     async def _rejoin(self, earlier: IdempotencyRecord, receipt: IdempotencyRecord) -> Started:
         state = await self._history.view(check_same(earlier, receipt).subject)
-        if state.status not in RUN_ENDED and not self._store.cluster:
-            async with self._run_cache.visit(state.run_id):
-                pass  # An embedded engine resumes only the runs that it is asked for.
+        if state.status not in RUN_ENDED:
+            await self._run_cache.resume(state.run_id)
         return Started(state.run_id, state.spec, RunSummary.of(state))
 
     def _begin(self, plan: Plan) -> _Prepared:
-        state = RunState(clock.new_run_id(), plan.spec)
+        state = RunState(self._run_cache.clock.new_run_id(), plan.spec)
         machine = self._run_cache.machine(plan, state, {})
         return machine, machine.stored_plan()
 
@@ -289,9 +286,9 @@ class SubmissionService:
     ) -> _Prepared:
         inherited = inheritance(plan, earlier, spec, values, self._secrets, fork.from_nodes)
         machine, stored = self._begin(plan)
-        machine.handle(inherited, clock.now())
+        machine.handle(inherited, self._run_cache.clock.now())
         if spec.graph.open and not earlier.is_open:
-            machine.handle(Extend(None, close=True), clock.now())
+            machine.handle(Extend(None, close=True), self._run_cache.clock.now())
         return machine, stored
 
 
