@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"dagwire.invalid/dagwire/dagwirev1"
-	"dagwire.invalid/dagwire/internal/details"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -54,7 +55,7 @@ func connectShaky(t *testing.T, retryFor time.Duration, failures ...error) (*Cli
 var unavailable = status.Error(codes.Unavailable, "restarting")
 
 func overloaded(delay time.Duration) error {
-	retry, _ := proto.Marshal(&details.RetryInfo{RetryDelay: durationpb.New(delay)})
+	retry, _ := proto.Marshal(&errdetails.RetryInfo{RetryDelay: durationpb.New(delay)})
 	said := status.New(codes.ResourceExhausted, "busy").Proto()
 	said.Details = append(said.Details, &anypb.Any{TypeUrl: "type.googleapis.com/google.rpc.RetryInfo", Value: retry})
 	return status.ErrorProto(said)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 )
 
@@ -66,9 +67,9 @@ func newEndpoint(config Config) (*endpoint, error) {
 	return &endpoint{Config: config, local: isLocal(config.Address)}, nil
 }
 
-// dial uses grpc.Dial and WithInsecure, since older releases of gRPC lack their successors.
+// dial uses grpc.Dial, since grpc.NewClient would change how an address is resolved.
 func (e *endpoint) dial() (*grpc.ClientConn, error) {
-	transport := grpc.WithInsecure()
+	transport := grpc.WithTransportCredentials(insecure.NewCredentials())
 	if e.TLS != nil || !(e.local || e.Plaintext) {
 		transport = grpc.WithTransportCredentials(credentials.NewTLS(e.TLS))
 	}

@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"dagwire.invalid/dagwire/internal/details"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 )
 
 // The kinds of [Error], for errors.Is. A run that fails is a result, and never an error.
@@ -85,20 +84,20 @@ func invalidRequest(format string, arguments ...any) error {
 
 // readStatus turns what gRPC says of a failed call into an [Error] or a [GraphError].
 func readStatus(failure error, address string) error {
-	var (
-		info       details.ErrorInfo
-		retry      details.RetryInfo
-		badRequest details.BadRequest
-	)
-	known := map[string]proto.Message{"ErrorInfo": &info, "RetryInfo": &retry, "BadRequest": &badRequest}
+	info, retry, badRequest := &errdetails.ErrorInfo{}, &errdetails.RetryInfo{}, &errdetails.BadRequest{}
 	said := status.Convert(failure)
-	for _, detail := range said.Proto().GetDetails() {
-		if into := known[strings.TrimPrefix(detail.TypeUrl, "type.googleapis.com/google.rpc.")]; into != nil {
-			_ = proto.Unmarshal(detail.Value, into) // The code and the message stand without it.
+	for _, detail := range said.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.ErrorInfo:
+			info = detail
+		case *errdetails.RetryInfo:
+			retry = detail
+		case *errdetails.BadRequest:
+			badRequest = detail
 		}
 	}
 	if count, err := strconv.Atoi(info.Metadata["fault_count"]); err == nil {
-		return readFaults(&badRequest, count, Fault{Reason: info.Reason, Message: said.Message()})
+		return readFaults(badRequest, count, Fault{Reason: info.Reason, Message: said.Message()})
 	}
 
 	code := said.Code()
@@ -126,7 +125,7 @@ func readStatus(failure error, address string) error {
 	return e
 }
 
-func readFaults(badRequest *details.BadRequest, count int, first Fault) *GraphError {
+func readFaults(badRequest *errdetails.BadRequest, count int, first Fault) *GraphError {
 	refusal := &GraphError{partial: len(badRequest.FieldViolations) < count}
 	for _, violation := range badRequest.FieldViolations {
 		message, hint, _ := strings.Cut(violation.Description, "\n")
