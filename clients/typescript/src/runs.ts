@@ -3,15 +3,20 @@
 import { rpc } from "./connection.js";
 import { watch } from "./events.js";
 import * as pb from "./generated/dagwire/v1/engine.js";
-import type { Error as Failure, Usage } from "./generated/dagwire/v1/events.js";
+import {
+  type Error as Failure,
+  NodeStatus as NodeStatusCode,
+  RunStatus as RunStatusCode,
+  type Usage,
+} from "./generated/dagwire/v1/events.js";
 import type { Json } from "./json.js";
 import { type Plain, plain, type Reading } from "./values.js";
 
 /** "unknown" comes only from a server that is newer than this client. */
 type Word<Enum> = Lowercase<Exclude<keyof Enum & string, `UN${string}`>> | "unknown";
 
-export type RunStatus = Word<typeof pb.RunStatus>;
-export type NodeStatus = Word<typeof pb.NodeStatus>;
+export type RunStatus = Word<typeof RunStatusCode>;
+export type NodeStatus = Word<typeof NodeStatusCode>;
 
 /** A run as it stood when the server answered. */
 export interface Run<Output = Json> {
@@ -43,8 +48,8 @@ export interface NodeState extends Omit<Plain<pb.NodeState>, "status"> {
   status: NodeStatus;
 }
 
-export function runStatus(status: pb.RunStatus): RunStatus {
-  return (pb.RunStatus[status]?.toLowerCase() ?? "unknown") as RunStatus;
+export function runStatus(status: RunStatusCode): RunStatus {
+  return (RunStatusCode[status]?.toLowerCase() ?? "unknown") as RunStatus;
 }
 
 export async function runOf<Output>(
@@ -69,7 +74,7 @@ export async function nodesOf(
 ): Promise<Record<string, NodeState>> {
   const entries: [string, NodeState][] = [];
   for (const state of states) {
-    const status = (pb.NodeStatus[state.status]?.toLowerCase() ?? "unknown") as NodeStatus;
+    const status = (NodeStatusCode[state.status]?.toLowerCase() ?? "unknown") as NodeStatus;
     const error = state.error?.reason ? state.error : undefined;
     entries.push([state.id, { ...(await plain(state, reading)), status, error }]);
   }
@@ -96,7 +101,7 @@ export async function awaitStandstill<Output>(reading: Reading): Promise<Run<Out
   const { connection, runId, signal } = reading;
   for (;;) {
     const page = await connection.call(rpc.getRun, { runId, pageSize: 1 }, signal);
-    if (page.run?.status !== pb.RunStatus.RUNNING) return briefOf(page, reading);
+    if (page.run?.status !== RunStatusCode.RUNNING) return briefOf(page, reading);
     const pauses = { runId, afterSequence: page.lastSequence, kinds: ["workflow_paused"] };
     for await (const _pause of watch(connection, pauses, signal)) break;
   }
