@@ -25,7 +25,7 @@ func TestResultsShareMessagesUpToTheLimitAndALargerOneGoesAlone(t *testing.T) {
 }
 
 func TestOnlyTheLatestTotalIsSentAndAgainOnANewStream(t *testing.T) {
-	l := newLedger(context.Background(), nil, nil)
+	l := newWorkload(context.Background(), nil, nil)
 	task := newTask(l.ctx, &dagwirev1.Assignment{Id: idOf("a")}, l.outbox, nil)
 	l.held[keyOf(task.id)] = &holding{id: task.id, task: task}
 	task.Spend(Usage{Cost: 1})

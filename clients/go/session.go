@@ -23,7 +23,7 @@ var errSilent = errors.New("the server fell silent")
 // session is one stream of a worker.
 type session struct {
 	endpoint  *endpoint
-	ledger    *ledger
+	workload  *workload
 	hello     *dagwirev1.Hello
 	draining  <-chan struct{}
 	onWelcome func()
@@ -57,7 +57,7 @@ func (s *session) run(ctx context.Context) error {
 		}()
 		for ; err == nil; response, err = stream.Recv() {
 			watchdog.Stop()
-			s.ledger.receive(response, terms)
+			s.workload.receive(response, terms)
 			watchdog.Reset(silentHeartbeats * heartbeat)
 		}
 	}
@@ -101,10 +101,10 @@ func (s *session) send(ctx context.Context, stream dagwirev1.WorkerService_WorkC
 		case <-ticker.C:
 		case <-s.draining:
 			request.Draining, s.draining = true, nil
-		case <-s.ledger.outbox.filled:
+		case <-s.workload.outbox.filled:
 			// Handlers that are about to finish go first, so that their results share the message.
 			runtime.Gosched()
-			request = s.ledger.outbox.take()
+			request = s.workload.outbox.take()
 		}
 		if request != nil && stream.Send(request) != nil {
 			return

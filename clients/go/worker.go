@@ -58,11 +58,11 @@ func (w Worker) Run(ctx context.Context) error {
 
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	ledger := newLedger(context.WithoutCancel(ctx), handlers, log)
-	defer ledger.interrupt()
+	workload := newWorkload(context.WithoutCancel(ctx), handlers, log)
+	defer workload.interrupt()
 	defer context.AfterFunc(ctx, func() {
 		if sleep(life, cmp.Or(w.Grace, defaultGrace)) == nil {
-			ledger.interrupt()
+			workload.interrupt()
 			_ = sleep(life, partingTimeout)
 			end()
 		}
@@ -71,8 +71,8 @@ func (w Worker) Run(ctx context.Context) error {
 	var trouble outage
 	for complained := false; ; complained = true {
 		hello.Connection++
-		hello.Held = ledger.reopen()
-		stream := session{endpoint, ledger, hello, ctx.Done(), func() {
+		hello.Held = workload.reopen()
+		stream := session{endpoint, workload, hello, ctx.Done(), func() {
 			log.Info("the worker is connected")
 			complained = false
 			if w.OnConnect != nil {
@@ -80,7 +80,7 @@ func (w Worker) Run(ctx context.Context) error {
 			}
 		}}
 		failure := stream.run(life)
-		switch held := ledger.size(); {
+		switch held := workload.size(); {
 		case isRefusal(failure):
 			return readStatus(failure, endpoint.Address)
 		case ctx.Err() != nil && held == 0:

@@ -10,13 +10,13 @@ import {
 } from "../generated/dagwire/v1/worker.js";
 import { type Refusal, refusalOf } from "../status.js";
 import { wire } from "../wire.js";
-import type { Ledger } from "./ledger.js";
+import type { Outbox } from "./outbox.js";
 
 const WELCOME_MS = 10_000;
 
 export class Session {
   readonly ended: Promise<Refusal>;
-  readonly #ledger: Ledger;
+  readonly #outbox: Outbox;
   readonly #call: ClientDuplexStream<WorkRequest, WorkResponse>;
   #state: "greeting" | "idle" | "writing" | "over" = "greeting";
   #saidDraining: boolean;
@@ -27,13 +27,13 @@ export class Session {
   constructor(
     endpoint: Endpoint,
     hello: Hello,
-    ledger: Ledger,
+    outbox: Outbox,
     onResponse: (response: WorkResponse) => void,
   ) {
     const credentials = readCredentials(endpoint);
     const channel = openChannel(endpoint);
     const work = wire(WorkerServiceDefinition, WorkerServiceDefinition.methods.work);
-    this.#ledger = ledger;
+    this.#outbox = outbox;
     this.#call = channel.makeBidiStreamRequest(...work, credentials);
     this.ended = new Promise((resolve) => {
       this.#end = (refusal) => {
@@ -54,13 +54,13 @@ export class Session {
     // The responses that came before the status are read first.
     this.#call.on("status", (status) => setImmediate(this.#end, refusalOf(status)));
     this.#silence = this.#endAfter(WELCOME_MS);
-    this.#saidDraining = ledger.draining;
-    this.#call.write(WorkRequest.create({ hello, draining: ledger.draining }));
+    this.#saidDraining = outbox.draining;
+    this.#call.write(WorkRequest.create({ hello, draining: outbox.draining }));
   }
 
   /** One write at a time, so that all that comes up meanwhile shares the next. */
   flush(): void {
-    const hasNews = this.#ledger.hasUnsent || this.#ledger.draining !== this.#saidDraining;
+    const hasNews = this.#outbox.hasUnsent || this.#outbox.draining !== this.#saidDraining;
     if (this.#state !== "idle" || !hasNews) return;
     this.#state = "writing";
     setImmediate(() => this.#write());
@@ -68,7 +68,7 @@ export class Session {
 
   #write(): void {
     if (this.#state === "over") return;
-    const request = this.#ledger.nextRequest();
+    const request = this.#outbox.nextRequest();
     this.#saidDraining = request.draining;
     this.#call.write(request, () => this.#becomeIdle());
   }
@@ -80,13 +80,13 @@ export class Session {
 
   #read(response: WorkResponse): void {
     this.#silence.refresh();
-    this.#ledger.take(response);
+    this.#outbox.take(response);
     if (!response.welcome) return;
     const { heartbeatMs } = response.welcome;
     clearTimeout(this.#silence);
     this.#silence = this.#endAfter(2 * heartbeatMs);
     this.#heartbeat = setInterval(() => this.#call.write(WorkRequest.create()), heartbeatMs);
-    this.#ledger.rewind();
+    this.#outbox.rewind();
     this.#becomeIdle();
   }
 

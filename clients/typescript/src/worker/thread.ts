@@ -9,15 +9,15 @@ import { status as Code } from "@grpc/grpc-js";
 import { backoffMs } from "../backoff.js";
 import type { WorkResponse } from "../generated/dagwire/v1/worker.js";
 import type { Refusal } from "../status.js";
-import { Ledger } from "./ledger.js";
 import type { FromStream, Setup, ToStream } from "./messages.js";
+import { Outbox } from "./outbox.js";
 import { outage, Session } from "./session.js";
 
 const FINAL_CODES = [Code.INVALID_ARGUMENT, Code.UNAUTHENTICATED, Code.PERMISSION_DENIED];
 
 const { endpoint, hello }: Setup = workerData;
 const port = parentPort as MessagePort;
-const ledger = new Ledger();
+const outbox = new Outbox();
 let session: Session | undefined;
 let failures = 0;
 
@@ -34,7 +34,7 @@ function passOn({ welcome, assignments, cancels }: WorkResponse): void {
 
 async function converse(connection: number): Promise<Refusal> {
   try {
-    session = new Session(endpoint, { ...hello, connection, held: ledger.held }, ledger, passOn);
+    session = new Session(endpoint, { ...hello, connection, held: outbox.held }, outbox, passOn);
   } catch (unreadableCredentials) {
     return outage(String(unreadableCredentials));
   }
@@ -45,17 +45,17 @@ async function stayConnected(): Promise<FromStream> {
   for (let connection = 1; ; connection++) {
     const refusal = await converse(connection);
     if (FINAL_CODES.includes(refusal.code)) return { kind: "refused", refusal };
-    if (ledger.draining && ledger.held.length === 0) return { kind: "ended", unacknowledged: 0 };
+    if (outbox.draining && outbox.held.length === 0) return { kind: "ended", unacknowledged: 0 };
     if (++failures === 1) tell({ kind: "outage", refusal });
     await sleep(backoffMs(failures));
   }
 }
 
 port.on("message", (message: ToStream) => {
-  if (message.kind === "update") ledger.addUpdate(message.update);
-  else if (message.kind === "result") ledger.addResult(message.result);
-  else if (message.kind === "leave") tell({ kind: "ended", unacknowledged: ledger.held.length });
-  else ledger.draining = true;
+  if (message.kind === "update") outbox.addUpdate(message.update);
+  else if (message.kind === "result") outbox.addResult(message.result);
+  else if (message.kind === "leave") tell({ kind: "ended", unacknowledged: outbox.held.length });
+  else outbox.draining = true;
   session?.flush();
 });
 tell(await stayConnected());

@@ -17,7 +17,7 @@ const USAGES_PER_MESSAGE = 256;
 
 type Entry = { bytes: number } & ({ update: Update } | { result: Result });
 
-export class Ledger {
+export class Outbox {
   draining = false;
   readonly #held = new Map<string, { id: AttemptId | undefined; entry?: Entry }>();
   /**

@@ -8,9 +8,9 @@ import (
 	"dagwire.invalid/dagwire/dagwirev1"
 )
 
-// ledger is the attempts that a worker holds: assigned, and not yet acknowledged. It outlives the
+// workload is the attempts that a worker holds: assigned, and not yet acknowledged. It outlives the
 // worker's streams.
-type ledger struct {
+type workload struct {
 	handlers map[string]Handler
 	log      *slog.Logger
 	outbox   *outbox
@@ -40,13 +40,13 @@ func keyOf(id *dagwirev1.AttemptId) attemptKey {
 	return attemptKey{id.GetRunId(), id.GetNodeId(), id.GetAttempt(), id.GetSequence()}
 }
 
-func newLedger(ctx context.Context, handlers map[string]Handler, log *slog.Logger) *ledger {
-	l := &ledger{handlers: handlers, log: log, outbox: newOutbox(), held: map[attemptKey]*holding{}}
+func newWorkload(ctx context.Context, handlers map[string]Handler, log *slog.Logger) *workload {
+	l := &workload{handlers: handlers, log: log, outbox: newOutbox(), held: map[attemptKey]*holding{}}
 	l.ctx, l.stop = context.WithCancelCause(ctx)
 	return l
 }
 
-func (l *ledger) receive(response *dagwirev1.WorkResponse, terms *dagwirev1.Welcome) {
+func (l *workload) receive(response *dagwirev1.WorkResponse, terms *dagwirev1.Welcome) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	for _, assignment := range response.Assignments {
@@ -67,7 +67,7 @@ func (l *ledger) receive(response *dagwirev1.WorkResponse, terms *dagwirev1.Welc
 	}
 }
 
-func (l *ledger) start(assignment *dagwirev1.Assignment, terms *dagwirev1.Welcome) {
+func (l *workload) start(assignment *dagwirev1.Assignment, terms *dagwirev1.Welcome) {
 	ctx, cancel := context.WithCancelCause(l.ctx)
 	ctx, stopTimer := withTimeout(ctx, assignment.TimeoutMs)
 	task := newTask(ctx, assignment, l.outbox, terms)
@@ -87,7 +87,7 @@ func (l *ledger) start(assignment *dagwirev1.Assignment, terms *dagwirev1.Welcom
 }
 
 // settle keeps an attempt's first result.
-func (l *ledger) settle(held *holding, result *dagwirev1.Result) {
+func (l *workload) settle(held *holding, result *dagwirev1.Result) {
 	if held.result == nil {
 		held.cancel(nil)
 		held.task, held.result = nil, result
@@ -96,7 +96,7 @@ func (l *ledger) settle(held *holding, result *dagwirev1.Result) {
 }
 
 // interrupt gives up on the handlers that still run, without waiting for them to return.
-func (l *ledger) interrupt() {
+func (l *workload) interrupt() {
 	l.stop(errInterrupted)
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
@@ -111,7 +111,7 @@ func (l *ledger) interrupt() {
 
 // reopen queues every total and every unacknowledged result for a new stream, and gives the ids
 // for its Hello.
-func (l *ledger) reopen() (ids []*dagwirev1.AttemptId) {
+func (l *workload) reopen() (ids []*dagwirev1.AttemptId) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.outbox.dropResults()
@@ -126,7 +126,7 @@ func (l *ledger) reopen() (ids []*dagwirev1.AttemptId) {
 	return ids
 }
 
-func (l *ledger) size() int {
+func (l *workload) size() int {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	return len(l.held)
