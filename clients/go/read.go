@@ -60,6 +60,22 @@ func (c *Client) Output(ctx context.Context, runID, nodeID string) (JSON, error)
 	return c.readOutput(ctx, &dagwirev1.ReadOutputRequest{RunId: runID, NodeId: nodeID})
 }
 
+// Params gives the params that a node really got: with templates filled in, and "***" for secrets.
+// The error is [ErrConflict] if it got none, as when it has not started.
+func (c *Client) Params(ctx context.Context, runID, nodeID string) (JSON, error) {
+	node, err := c.engine.GetNode(ctx, &dagwirev1.GetNodeRequest{RunId: runID, NodeId: nodeID})
+	if err != nil {
+		return "", err
+	}
+	if node.ParamsProblem != "" {
+		return "", &Error{Reason: "NO_PARAMS", Message: node.ParamsProblem, kind: ErrConflict}
+	}
+	if stored := node.StoredParams; stored != nil {
+		return c.readOutput(ctx, &dagwirev1.ReadOutputRequest{RunId: runID, ValueId: stored.ValueId})
+	}
+	return JSON(node.ParamsJson), nil
+}
+
 func (c *Client) runPages(ctx context.Context, runID string) (first *dagwirev1.GetRunResponse, states []*dagwirev1.NodeState, err error) {
 	for page, err := range pages(func(token string) (*dagwirev1.GetRunResponse, error) {
 		return c.engine.GetRun(ctx, &dagwirev1.GetRunRequest{RunId: runID, PageToken: token})

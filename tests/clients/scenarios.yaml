@@ -94,6 +94,22 @@ calls:
     - until: {kind: node_completed}
       expect: {output: {value: <large>}}
 
+  params are those that a node really got:
+    - run:
+        graph:
+          nodes:
+            - {id: a, type: value, params: {value: <large>}}
+            - {id: b, type: value, params: {value: "${{ input.word }}"}}
+            - {id: c, type: noop, if: "false"}
+        input: {word: filled}
+      as: run
+    - params: {run_id: <run.id>, node_id: a}
+      expect: {value: <large>}
+    - params: {run_id: <run.id>, node_id: b}
+      expect: {value: filled}
+    - params: {run_id: <run.id>, node_id: c}
+      error: {type: conflict, reason: NO_PARAMS}
+
   get reads every page:
     - run:
         graph:

@@ -1,7 +1,7 @@
 import { userInfo } from "node:os";
 import { Connection, rpc } from "./connection.js";
 import { type EndpointOptions, resolveEndpoint } from "./endpoint.js";
-import { InvalidRequestError } from "./errors.js";
+import { ConflictError, InvalidRequestError } from "./errors.js";
 import { type EventKind, type RunEvent, watch } from "./events.js";
 import { Decision, type DeepPartial } from "./generated/dagwire/v1/engine.js";
 import { HumanApprovalRequest } from "./generated/dagwire/v1/events.js";
@@ -105,6 +105,18 @@ export class Client {
   /** Gives a run with all of its nodes and their outputs. */
   get<Output = Json>(runId: string, { signal }: CallOptions = {}): Promise<RunDetails<Output>> {
     return readDetails({ connection: this.#connection, runId, signal });
+  }
+
+  /**
+   * Gives the params that a node really got: with templates filled in, and "***" for secrets.
+   * Throws a ConflictError if it got none, as when it has not started.
+   */
+  async params(runId: string, nodeId: string, { signal }: CallOptions = {}): Promise<Json> {
+    const connection = this.#connection;
+    const node = await connection.call(rpc.getNode, { runId, nodeId }, signal);
+    if (node.paramsProblem) throw new ConflictError(node.paramsProblem, "NO_PARAMS");
+    const { paramsJson, storedParams } = node;
+    return (await plain({ paramsJson, storedParams }, { connection, runId, signal })).params;
   }
 
   /** Gives each of a run's events once and in order until it ends, reconnecting as needed. */

@@ -28,6 +28,7 @@ const operations = {
   run: (call: Call) => client.run(call.graph, { ...call, requestId: call.request_id }),
   wait: (call: Call) => client.wait(call.run_id),
   get: (call: Call) => client.get(call.run_id),
+  params: (call: Call) => client.params(call.run_id, call.node_id),
   approve: (call: Call) => client.approve(call.run_id, call.node_id, call),
   reject: (call: Call) => client.reject(call.run_id, call.node_id, call),
   extend: (call: Call) => client.extend(call.run_id, call.graph ?? null, call),

@@ -120,6 +120,7 @@ test("aborting a worker interrupts its attempts", async (t) => {
     kind: ErrorKind.INTERRUPTED,
     reason: "INTERRUPTED",
     message: "the worker shut down",
+    originNode: "",
   });
 });
 

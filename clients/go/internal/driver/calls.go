@@ -74,6 +74,8 @@ func (d *driver) perform(ctx context.Context, c call) (any, error) {
 		return orNil(d.client.Wait(ctx, c.RunID))
 	case "get":
 		return orNil(d.client.Get(ctx, c.RunID))
+	case "params":
+		return d.client.Params(ctx, c.RunID, c.NodeID)
 	case "extend":
 		return orNil(d.client.Extend(ctx, c.RunID, dagwire.Addition{Graph: c.Graph, Close: c.Close}))
 	case "approve":
