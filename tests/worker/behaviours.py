@@ -61,6 +61,8 @@ def _act(ctx, step, argument):
             return VALUES[argument]()
         case "throw":
             raise ERRORS[argument]()
+        case "throw_text":
+            raise ValueError(argument)
         case "fail":
             raise dagwire.NodeError("as told", **argument)
         case "fail_with":

@@ -50,7 +50,9 @@ def timed_out(**rest):
 
 
 def cancelled(**rest):
-    return Outcome("cancelled", reason="CANCELLED", kind="FAILED", progress=((None, ""),), **rest)
+    return Outcome(
+        "cancelled", reason="CANCELLED", kind="CANCELLED", progress=((None, ""),), **rest
+    )
 
 
 RETRY = {"retry": {"count": 1, "delay": 0}}
@@ -253,3 +255,14 @@ def test_the_servers_log_masks_what_an_isolated_handler_logs_too(outcomes, own_s
 
     assert logged == ["its key is ***"] * 4
     assert SECRET not in "".join(own_server.stderr)
+
+
+@pytest.mark.parametrize("type", [type for type in TYPES if type.split(".")[0] in AT_SERVER])
+async def test_the_log_has_a_masked_traceback_from_the_handler_on(own_server, type):
+    params = {"steps": [["throw_text", "${{ secrets.KEY }}"]]}
+    async with own_server.client() as client:
+        run = await client.run(graph(node("a", type, params)))
+        lines = (await until(client.watch(run.id), "node_failed")).traceback.splitlines()
+
+    assert PLUGIN in lines[1]
+    assert lines[-1] == "ValueError: ***"

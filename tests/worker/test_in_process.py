@@ -8,7 +8,7 @@ import time
 import pytest
 
 import dagwire
-from dagwire.worker import run_worker
+from dagwire import run_worker
 from tests.graphs import graph, node
 from tests.harness import until
 
