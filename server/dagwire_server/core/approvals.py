@@ -54,7 +54,7 @@ class RetryNotes:
 
     def added_to(self, params: Json, node: NodeState) -> Json:
         notes = [*self._forked(), *self._supplied]
-        if any(self._nodes[each].generation for each in lineage(node.id)):
+        if any(each.generation for each in lineage(self._nodes, node.id)):
             notes = ["A retry asks this afresh: approving runs the pending work after it.", *notes]
         if not notes:
             return params

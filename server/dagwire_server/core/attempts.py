@@ -167,7 +167,7 @@ class Attempts:
         assert planned.spec.cache
         if kind.not_cached:
             return None
-        above = [self._plan.nodes[each] for each in lineage(planned.id)]
+        above = [*lineage(self._plan.nodes, planned.id)]
         # A loop would otherwise get its first result back in every iteration.
         frames = (each.frame for each in above if each.frame)
         variant = [frame.names["iteration"] for frame in frames if frame.names.get("iteration")]

@@ -44,7 +44,7 @@ def given_to(
     except (SecretChangedError, ReplayError) as error:
         return Given(problem=str(error))
 
-    frames = filter(None, (plan.nodes[each].frame for each in lineage(node.id)))
+    frames = filter(None, (each.frame for each in lineage(plan.nodes, node.id)))
     items = (encode(frame.names["item"]) for frame in frames if "item" in frame.names)
     item = secrets.mask_json(next(items, b""))
     if planned.child:

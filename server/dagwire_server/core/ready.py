@@ -45,7 +45,7 @@ def partition_of(
 ) -> Partition:
     """Of all nodes that get `runs_alone`, one runs at a time. Raises EvaluationError."""
     spec, is_remote, priority = planned.spec, planned.type and planned.type.remote, 0
-    above = [nodes[each] for each in lineage(planned.parent)] if planned.parent else ()
+    above = [*lineage(nodes, planned.parent)] if planned.parent else ()
     for each in (planned, *above):
         priority = priority or each.spec.priority
     if not (is_remote or priority or planned.keys or runs_alone):

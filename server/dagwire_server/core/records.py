@@ -1,12 +1,13 @@
 """The plain values that a run's state is made of."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
 from dagwire.execution.reports import ErrorKind, Usage
 from dagwire_server.core.transitions import PENDING, NodeStatus, WaitKind
+from dagwire_server.graph.plan import PlannedNode
 
 SEALED = "sealed-"
 
@@ -67,11 +68,14 @@ class Stop(NamedTuple):
     draining: bool = False
 
 
-def lineage(node_id: str) -> Iterator[str]:
+_Node = TypeVar("_Node", "NodeState", PlannedNode)
+
+
+def lineage(nodes: Mapping[str, _Node], node_id: str) -> Iterator[_Node]:
     """The node, its parent, and so on up."""
     while node_id:
-        yield node_id
-        node_id = node_id.rpartition("/")[0]
+        yield (node := nodes[node_id])
+        node_id = node.parent
 
 
 class Answer(NamedTuple):

@@ -95,8 +95,8 @@ class RunScope:
     def key(self, node_id: str) -> str:
         """A hash, so that it fits any header or column whatever the node's id."""
         nodes = self._state.nodes
-        if "/" in node_id:
-            generations = ", ".join([str(nodes[each].generation) for each in lineage(node_id)])
+        if nodes[node_id].parent:
+            generations = ", ".join([str(each.generation) for each in lineage(nodes, node_id)])
         else:
             generations = str(nodes[node_id].generation)
         name = f"{self._state.run_id}/{node_id}/[{generations}]"

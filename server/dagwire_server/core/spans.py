@@ -14,7 +14,8 @@ def span_id(run_id: str, node_id: str, attempt: int, start_time: int) -> str:
 
 def span_above(state: RunState, node_id: str) -> str:
     """That of the nearest parent that has started, or else the run's."""
-    for parent in map(state.nodes.__getitem__, lineage(node_id.rpartition("/")[0])):
+    node = state.nodes.get(node_id)
+    for parent in lineage(state.nodes, node.parent if node else ""):
         if parent.attempt_time:
             return _span_of(state, parent)
     return span_id(state.run_id, "", 0, state.round_time)

@@ -104,7 +104,7 @@ class RunState:
 
     def _add_usage(self, node: NodeState, attempt: int, usage: events_pb2.Usage) -> None:
         self.usage = self.usage.plus(usage)
-        for spender in map(self.nodes.__getitem__, lineage(node.id)):
+        for spender in lineage(self.nodes, node.id):
             spender.usage = spender.usage.plus(usage)
         if attempt == node.attempts:
             node.attempt_usage, node.unpaid_chars = node.attempt_usage.plus(usage), 0
@@ -219,7 +219,7 @@ class RunState:
                 self._note_sealed(node)
         elif kind == "node_cancelled":
             node.error = cancellation(event.node_cancelled.message)
-            node.stopped = bool(self.stop) or any(self.nodes[up].stop for up in lineage(node.id))
+            node.stopped = bool(self.stop) or any(up.stop for up in lineage(self.nodes, node.id))
         elif kind == "node_skipped":
             node.skip_reason = event.node_skipped.message
             node.failed_upstream = event.node_skipped.failed_node

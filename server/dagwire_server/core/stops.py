@@ -11,8 +11,7 @@ from dagwire_server.graph.plan import PlannedNode
 def stop_for(node_id: str, planned: Mapping[str, PlannedNode], state: RunState) -> Stop | None:
     """The stop above a node that applies to it. Clean-up, and all inside it, is spared."""
     found, spared = None, False
-    for each in lineage(node_id):
-        node = planned[each]
+    for node in lineage(planned, node_id):
         spared |= _cleans_up(node)
         stop = state.nodes[node.parent].stop if node.parent else state.stop
         if stop and (stop.forced or not spared) and not (found and stop.draining):
@@ -24,7 +23,7 @@ def over_budget(node_id: str, planned: Mapping[str, PlannedNode], state: RunStat
     """The stop that is due if this node wants to start."""
     if state.budget is None:
         return None
-    if any(_cleans_up(planned[each]) for each in lineage(node_id)):
+    if any(map(_cleans_up, lineage(planned, node_id))):
         kind = planned[node_id].type
         error = clean_up_error(state, state.budget) if kind and kind.may_spend else None
         return Stop(error, cancelled=False, forced=True) if error else None

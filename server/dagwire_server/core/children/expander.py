@@ -192,5 +192,5 @@ class ParentType(TypeInfo):
     """A node type that brings its own way of making children."""
 
     expand: Callable[[Expander, PlannedNode], Steps]
-    retryable_children: Callable[[list[str]], list[str]]
-    """Given the ids of all its children: those that a retry may reset."""
+    retryable_children: Callable[[list[NodeState]], list[str]]
+    """Given all its children: the ids of those that a retry may reset."""

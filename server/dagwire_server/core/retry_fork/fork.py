@@ -14,7 +14,7 @@ from dagwire_server.core.questions import (
     is_supplied,
     needed_sources,
 )
-from dagwire_server.core.records import NodeState
+from dagwire_server.core.records import NodeState, lineage
 from dagwire_server.core.retry_fork.coverage import acted, lapsed_approvals
 from dagwire_server.core.retry_fork.kept import work_to_keep
 from dagwire_server.core.retry_fork.retry import in_order, to_redo, top_level
@@ -144,7 +144,7 @@ def _check_repeats(
     wanted = with_descendants(plan.nodes, named)
     different = with_descendants(plan.nodes, changed)
     for node in filter(acted, earlier.nodes.values()):
-        top = earlier.nodes[node.id.partition("/")[0]]
+        *_, top = lineage(earlier.nodes, node.id)
         if top.id in wanted:
             continue
         if node.status not in SETTLED:

@@ -57,7 +57,7 @@ def nodes_to_reset(plan: Plan, state: RunState, edges: EdgeEvaluator, retry: Ret
     if state.status == RUN_COMPLETED and not found:
         raise WrongStateError("the run is completed: say from which node it should run again")
     for node_id in sorted(retry.outputs.keys() - {reset.node_id for reset in found}):
-        if not planner.behind_new_question.isdisjoint(lineage(node_id)):
+        if any(each.id in planner.behind_new_question for each in lineage(state.nodes, node_id)):
             raise WrongStateError(
                 f"node {quote(node_id)} cannot be given an output, since that needs a new "
                 "approval, after which its parent starts afresh: retry without one, which keeps "
@@ -156,7 +156,7 @@ class _RetryPlanner:
         if not (children := nodes[parent.id].children):
             return [], False
         if isinstance(parent.type, ParentType) and parent.grows == parent.type.grows:
-            children = parent.type.retryable_children(children)
+            children = parent.type.retryable_children([nodes[child] for child in children])
         found, differs = self.resets(children)
         if not found and parent.grows == "each":
             return self.resets(children, [child for child in children if nodes[child].error])
@@ -201,7 +201,7 @@ class _RetryPlanner:
 
 def top_level(state: RunState, node_ids: Collection[str]) -> Collection[str]:
     for node_id in node_ids:
-        if "/" in find_node(state, node_id).id:
+        if find_node(state, node_id).parent:
             raise InvalidRequestError(f"from cannot name a child such as {quote(node_id)}")
     return node_ids
 

@@ -4,7 +4,6 @@ The conversation is stored nowhere as a whole. It is read from the children, so 
 they are.
 """
 
-import re
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from dagwire_server.base.values import Json, decode, encode, quote
 from dagwire_server.core.approvals import CallQuestion
 from dagwire_server.core.children.expander import JOIN, Expander, Steps
 from dagwire_server.core.ending import failure_of
-from dagwire_server.core.records import Error, Result
+from dagwire_server.core.records import Error, NodeState, Result
 from dagwire_server.core.transitions import COMPLETED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
@@ -34,10 +33,11 @@ from dagwire_server.nodes.agent.tools import fixed_params, name_for_model, tool_
 _DEFAULT_TURNS = 10
 
 
-def from_last_turn(children: list[str]) -> list[str]:
+def from_last_turn(children: list[NodeState]) -> list[str]:
     """What the agent has told the model of earlier turns stands."""
-    turns = (at for at, child in enumerate(children) if re.search(r"/turn-[0-9]+$", child))
-    return children[max(turns, default=0) :]
+    # A call of a tool is labelled with the tool's name.
+    turns = (at for at, child in enumerate(children) if child.type == "ai" and not child.label)
+    return [child.id for child in children[max(turns, default=0) :]]
 
 
 class _Tool(NamedTuple):
