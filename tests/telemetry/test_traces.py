@@ -9,9 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from opentelemetry import context
 
+from dagwire.execution.tracing import context_of
 from dagwire_server.base.errors import StartupError
 from dagwire_server.telemetry.process import Telemetry
-from dagwire_server.telemetry.propagation import context_of
 from tests.graphs import finish, graph, node
 from tests.harness import DAGWIRE, PLUGIN, ServerProcess, clean_environment, until
 from tests.telemetry.collector import Collector

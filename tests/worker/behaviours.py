@@ -15,7 +15,7 @@ import threading
 import time
 
 import dagwire
-from dagwire.execution.executor import LocalExecutor
+from dagwire.execution.isolation.execution import IsolatingExecutor
 
 
 @dataclasses.dataclass
@@ -147,13 +147,13 @@ def _define(place):
 
 def _isolate_without_a_crash():
     """The engine isolates only what it suspects, and that would take a crash for each row."""
-    launch = LocalExecutor.launch
+    launch = IsolatingExecutor.launch
 
     def isolating(self, run_id, attempt, report):
         attempt.isolated = "isolated" in attempt.type
         return launch(self, run_id, attempt, report)
 
-    LocalExecutor.launch = isolating
+    IsolatingExecutor.launch = isolating
 
 
 for _place in os.environ["PLACES"].split():

@@ -529,8 +529,9 @@ type WorkflowEvent struct {
 	Status isWorkflowEvent_Status `protobuf_oneof:"status"`
 	// What the node waits for, if this event leaves it waiting.
 	Wait *Wait `protobuf:"bytes,30,opt,name=wait,proto3" json:"wait,omitempty"`
-	// On a node's first event after its turn has come: what became of each edge into it, in the order
-	// in which the log listed them. They hold until a NodeReset. A cancel decides no edge.
+	// On the events with which a node leaves NODE_STATUS_PENDING, and on NodeQueued: what became of
+	// each edge into it, in the order in which the log listed them. They hold until a NodeReset.
+	// A cancel decides no edge.
 	EdgeStates    []EdgeState `protobuf:"varint,31,rep,packed,name=edge_states,json=edgeStates,proto3,enum=dagwire.v1.EdgeState" json:"edge_states,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

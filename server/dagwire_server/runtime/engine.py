@@ -7,7 +7,7 @@ from copy import copy
 from functools import partial
 from typing import NamedTuple, NoReturn, Self
 
-from dagwire.execution.executor import LocalExecutor
+from dagwire.execution.isolation.execution import IsolatingExecutor
 from dagwire.v1.worker_pb2 import Hello
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.base.limits import Limits
@@ -116,7 +116,7 @@ class Engine:
         )
         self.retention = Retention(store, bus, history, run_cache, clock)
 
-        self._executor = LocalExecutor(registry, limits)
+        self._executor = IsolatingExecutor(registry, limits)
         self._slots = ServerSlots(self._executor, limits.running_nodes, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)

@@ -14,13 +14,13 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags, get_current_span
 
+from dagwire.execution.tracing import context_of
 from dagwire.local import is_local
 from dagwire_server.base.errors import StartupError
 from dagwire_server.core.records import Ending
 from dagwire_server.core.spans import span_id
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.spec import TraceSpec
-from dagwire_server.telemetry.propagation import context_of
 
 _QUEUED_SPANS = 32_768
 """The SDK's own default is less than one large fan-out."""

@@ -34,7 +34,7 @@ def simulate(seed, servers, scenario):
             lambda _, context: deployment.handlers.violations.append(context)
         )
         with (
-            mock.patch.object(engine_module, "LocalExecutor", deployment.make_executor),
+            mock.patch.object(engine_module, "IsolatingExecutor", deployment.make_executor),
         ):
             for _ in range(servers):
                 await deployment.add_server()

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeError
@@ -34,14 +33,6 @@ class Execution(Protocol):
         """Report nothing more. A handler in this server is stopped, and a worker's goes on."""
 
 
-class Executor(Protocol):
-    def launch(self, run_id: str, launch: Any, report: Callable[[Report], None]) -> Execution:
-        """Start an attempt. Unless it is aborted or detached, it reports one AttemptEnded.
-
-        `launch` is a `Job`. The server's own executors need its subclass of that.
-        """
-
-
 class LocalExecutor:
     def __init__(self, registry: Registry, limits: AttemptLimits) -> None:
         self.registry = registry
@@ -51,15 +42,7 @@ class LocalExecutor:
         """Those of aborted attempts too, until they have unwound."""
 
     def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
-        if launch.isolated and not self.registry.catalogue[launch.type].is_builtin:
-            return self._isolating.launch(run_id, launch, report)
         return _LocalExecution(self, run_id, launch, report)
-
-    @cached_property
-    def _isolating(self) -> Executor:
-        from dagwire.execution.isolation.execution import IsolatingExecutor
-
-        return IsolatingExecutor(self)
 
 
 class _LocalExecution:

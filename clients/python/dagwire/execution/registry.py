@@ -7,11 +7,6 @@ from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeDefinition, NodeError
 from dagwire.execution.schema import Schema
-from dagwire.execution.values import Json
-
-
-class _Check(Protocol):
-    def mismatches(self, value: Json) -> Iterable[Any]: ...
 
 
 class HandlerType(Protocol):
@@ -27,7 +22,7 @@ class HandlerType(Protocol):
     def checks_output(self) -> bool: ...
 
     @property
-    def output_check(self) -> _Check | None: ...
+    def output_check(self) -> Schema | None: ...
 
 
 class Registry(Protocol):

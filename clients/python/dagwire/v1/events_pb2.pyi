@@ -421,8 +421,9 @@ class WorkflowEvent(_message.Message):
 
     @_builtins.property
     def edge_states(self) -> _containers.RepeatedScalarFieldContainer[Global___EdgeState.ValueType]:
-        """On a node's first event after its turn has come: what became of each edge into it, in the order
-        in which the log listed them. They hold until a NodeReset. A cancel decides no edge.
+        """On the events with which a node leaves NODE_STATUS_PENDING, and on NodeQueued: what became of
+        each edge into it, in the order in which the log listed them. They hold until a NodeReset.
+        A cancel decides no edge.
         """
 
     def __init__(

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from dagwire.execution.executor import LocalExecutor
+from dagwire.execution.isolation.execution import IsolatingExecutor
 from dagwire.execution.limits import AttemptLimits
 from dagwire.execution.registry import HandlerRegistry
 from dagwire.execution.reports import interrupted
@@ -20,7 +20,7 @@ class Runner:
         self, registry: HandlerRegistry, limits: AttemptLimits, on_report: OnReport
     ) -> None:
         self._resources = registry.resources
-        self._executor = LocalExecutor(registry, limits)
+        self._executor = IsolatingExecutor(registry, limits)
         self._unsent = pb.WorkRequest()
         self._on_report = on_report
         self._running: dict[bytes, Attempt] = {}

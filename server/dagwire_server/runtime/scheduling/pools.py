@@ -4,9 +4,14 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from dagwire.execution.executor import Execution, Executor
+from dagwire.execution.executor import Execution
 from dagwire.execution.reports import Report
 from dagwire_server.core.commands import Adopt, Launch
+
+
+class Executor(Protocol):
+    def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
+        """Start an attempt. Unless it is aborted or detached, it reports one AttemptEnded."""
 
 
 class Slot(Executor, Protocol):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from dagwire.execution.executor import Execution, Executor
+from dagwire.execution.executor import Execution
 from dagwire.execution.reports import AttemptEnded, AttemptStopped, Report
 from dagwire_server.base.masking import SecretChangedError
 from dagwire_server.base.values import decode, encode
@@ -13,6 +13,7 @@ from dagwire_server.core.records import Result
 from dagwire_server.runtime.clock import Clock
 from dagwire_server.runtime.peers import Peers
 from dagwire_server.runtime.runs.idempotency import fingerprint
+from dagwire_server.runtime.scheduling.pools import Executor
 from dagwire_server.store.log import StoreError
 from dagwire_server.store.metadata import MetadataStore
 

@@ -32,15 +32,17 @@ _TRANSIT_SECONDS = 1
 """The process times itself out. It gets this long to say so, unless its handler blocks it."""
 
 
-class IsolatingExecutor:
-    def __init__(self, local: LocalExecutor) -> None:
-        self._local = local
-        self._server: ForkServer | None = None
+class IsolatingExecutor(LocalExecutor):
+    """Gives a process of its own to each attempt of a plugin that asks for one."""
+
+    _server: ForkServer | None = None
 
     def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
+        if not launch.isolated or self.registry.catalogue[launch.type].is_builtin:
+            return super().launch(run_id, launch, report)
         if not self._server or self._server.has_ended:
-            self._server = ForkServer(self._local.registry.plugins)
-        return _IsolatedExecution(self._local, self._server, run_id, launch, report)
+            self._server = ForkServer(self.registry.plugins)
+        return _IsolatedExecution(self, self._server, run_id, launch, report)
 
 
 class _IsolatedExecution:

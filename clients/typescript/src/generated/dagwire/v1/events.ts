@@ -225,8 +225,9 @@ export interface WorkflowEvent {
     | Wait
     | undefined;
   /**
-   * On a node's first event after its turn has come: what became of each edge into it, in the order
-   * in which the log listed them. They hold until a NodeReset. A cancel decides no edge.
+   * On the events with which a node leaves NODE_STATUS_PENDING, and on NodeQueued: what became of
+   * each edge into it, in the order in which the log listed them. They hold until a NodeReset.
+   * A cancel decides no edge.
    */
   edgeStates: EdgeState[];
 }
