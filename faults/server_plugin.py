@@ -7,7 +7,7 @@ import random
 import time
 
 import dagwire
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from faults.dials import FILE_VARIABLE, open_dials
 from faults.effects import cause_effect
 

@@ -9,7 +9,8 @@ from dagwire_server.api.auth.secrets import derive_secret, hash_of
 from dagwire_server.api.auth.token_cache import TokenCache
 from dagwire_server.base.errors import UnauthenticatedError, UnavailableError
 from dagwire_server.store.database import TokenRecord
-from dagwire_server.store.log import IdempotencyRecord, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.opening import open_database
 from tests.api.tokens import bearer, call, make_token, refusal, unique
 from tests.graphs import graph, node
@@ -46,7 +47,7 @@ async def test_a_resend_gives_the_same_secret_until_the_token_is_revoked(server)
     assert "has since been revoked" in await refusal(make())
     assert (await refusal(call(server, secret, "GetCaller"))).startswith("UNAUTHENTICATED")
     assert (await call(server, successor, "GetCaller")).token.name == name
-    stored = [server.query(f"SELECT * FROM {table}") for table in ("tokens", "receipts")]
+    stored = [server.query(f"SELECT * FROM {table}") for table in ("tokens", "idempotency")]
     assert name in repr(stored)
     assert not any(each in repr([stored, server.stderr]) for each in (secret, successor))
 

@@ -19,7 +19,7 @@ from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.runtime.runs import run as run_module
 from dagwire_server.runtime.runs import run_cache
 from dagwire_server.runtime.services.submission import Submission
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.sqlite import SqliteStore
 from dagwire_server.telemetry.process import Telemetry
 from tests.graphs import chain, graph, node

@@ -25,7 +25,7 @@ async def test_a_deleted_run_leaves_nothing_behind(start_server):
                 await call(run.id)
         with pytest.raises(dagwire.NotFoundError):
             await events_of(client, run.id)
-        for table in ("runs", "log", "large_values", "receipts WHERE request_id != 'delete'"):
+        for table in ("runs", "log", "large_values", "idempotency WHERE request_id != 'delete'"):
             assert server.query(f"SELECT * FROM {table}") == []
         later = await client.run(graph(node("a")))
         assert (await anext(client.watch(from_start=True))).run_id == later.id

@@ -9,7 +9,7 @@ import pytest
 from dagwire_server.base.errors import RefusedError
 from dagwire_server.core.commands import CancelRun
 from dagwire_server.core.transitions import RUN_COMPLETED
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from tests.graphs import graph, node
 from tests.runtime.simulation.deployment import simulate
 

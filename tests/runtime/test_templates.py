@@ -103,7 +103,7 @@ async def test_a_schedule_fires_each_time_once_across_crashes(start_server):
             await client.delete_template("tick")
         await client.delete_schedule("ticker")
         assert await client.list_schedules() == []
-    fired = server.query("SELECT request_id FROM receipts WHERE request_id LIKE 'schedule%'")
+    fired = server.query("SELECT request_id FROM idempotency WHERE request_id LIKE 'schedule%'")
     assert len(fired) == len(server.query("SELECT 1 FROM runs")) >= 3
 
 

@@ -13,8 +13,8 @@ AWKWARD = "\0\1\1\2'\"\\ é\U0001f600 ns.$1\n"
 def append(run_id, first=1, body=b"events", request_id="", status=1, wake=0, name="", **labels):
     entry = LogEntry(run_id, first, first + 1, False, body, name, labels)
     record = RunRecord(run_id, name, labels, status, 1, 10, 0 if status == 1 else 20, wake)
-    receipts = [IdempotencyRecord(request_id, b"print", run_id)] if request_id else []
-    return Append(run_id, [entry], {}, record, b"plan" if first == 1 else None, receipts)
+    idempotency = [IdempotencyRecord(request_id, b"print", run_id)] if request_id else []
+    return Append(run_id, [entry], {}, record, b"plan" if first == 1 else None, idempotency)
 
 
 def ended(run_id, first=1, **fields):

@@ -66,7 +66,7 @@ async def read_everything(database):
             store.list_runs(RunFilter(labels={"team": AWKWARD}), "", 9),
             store.due_runs(0, ()),
             store.list_approvals("", "ann", ("", ""), 9),
-            store.find_receipt(AWKWARD),
+            store.find_request(AWKWARD),
             store.metadata_store.read_template(TemplateRef("t")),
             store.metadata_store.first_schedule(),
             store.metadata_store.read_node_types(),

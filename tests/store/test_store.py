@@ -62,7 +62,7 @@ async def test_an_append_whose_sequence_is_taken_fails_whole_and_alone(store, re
     rival = append("a", body=b"other events", request_id="r")
     sound, refused = await store.append([append("b"), rival], resend=resend)
     assert (sound, type(refused)) == (None, StoreError)
-    assert (await store.read_plan("b"), await store.find_receipt("r")) == (b"plan", None)
+    assert (await store.read_plan("b"), await store.find_request("r")) == (b"plan", None)
 
 
 async def test_pages_are_bounded(store):
@@ -103,7 +103,7 @@ async def test_any_text_comes_back_exactly_and_in_the_order_of_its_bytes(store):
         text = each.run_id
         for matching in (RunFilter(name=text), RunFilter(labels={text: AWKWARD})):
             assert await store.list_runs(matching, "", 99) == [each.record]
-        assert await store.find_receipt(text) == each.receipts[0]
+        assert await store.find_request(text) == each.idempotency[0]
     rival = append("rival", request_id=AWKWARD)
     assert await store.append([rival], resend=False) == [
         IdempotencyRecord(AWKWARD, b"print", AWKWARD)
@@ -153,7 +153,7 @@ async def test_the_positions_of_deleted_runs_are_never_used_again(location, conn
     await database.close()
     store = await joined(await connect(location))
     assert (await store.head(), await store.horizon()) == (head, 0)
-    assert (await store.find_receipt("r"), await store.read_plan("a")) == (None, None)
+    assert (await store.find_request("r"), await store.read_plan("a")) == (None, None)
 
 
 async def test_a_run_that_was_retried_is_spared_from_deletion(store):
@@ -164,7 +164,7 @@ async def test_a_run_that_was_retried_is_spared_from_deletion(store):
     await commit(store, append(retried, 3))
     with pytest.raises(WrongStateError):
         await store.delete_runs([retried], IdempotencyRecord("r", b""), expired=False)
-    assert await store.find_receipt("r") is None
+    assert await store.find_request("r") is None
     for run_ids in ([old, retried], []):
         await store.delete_runs(run_ids, NO_REQUEST_ID, expired=True)
     assert [await store.read_plan(each) for each in (old, retried)] == [None, b"plan"]

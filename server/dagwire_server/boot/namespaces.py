@@ -16,7 +16,8 @@ from dagwire_server.nodes.registry import Registry, build_registry
 from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.runtime.services.upgrade import upgrade_runs
 from dagwire_server.store.database import DEFAULT_NAMESPACE, Database
-from dagwire_server.store.log import Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import Store
 from dagwire_server.telemetry.process import Telemetry
 
 logger = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.base.limits import EXTENSION_NODES, GRAPH_DEPTH, Limits
 from dagwire_server.base.values import Json
 from dagwire_server.expr import Lookalikes
+from dagwire_server.graph.aliases import is_execgo, locator
 from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.graph.durations import add_units, refuse_bare_durations
 from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
@@ -18,12 +19,11 @@ from dagwire_server.graph.plan import Permissions, Plan
 from dagwire_server.graph.planner import Planner
 from dagwire_server.graph.reader import read_graph
 from dagwire_server.graph.spec import LANGUAGE, GraphSpec, RunSpec
-from dagwire_server.graph.spellings import is_execgo, locator
 from dagwire_server.graph.text import parse_document, parse_json_field
 from dagwire_server.graph.wiring import Wiring
 
 if TYPE_CHECKING:
-    from dagwire_server.graph.yaml_reader import Spellings
+    from dagwire_server.graph.yaml_reader import NumberTexts
 
 _NO_LIMIT = 2**62
 _NOT_GRANTED = "the `graph` node above it must name it in allow_types"
@@ -85,34 +85,34 @@ class Compiler:
     def compile(
         self, source: str | TaskGraph, input_json: str = "", *, input_is_complete: bool = True
     ) -> Plan:
-        document, spellings = self._parse(source)
+        document, number_texts = self._parse(source)
         faults = self._faults()
-        graph = self._read(document, spellings, faults, is_message=not isinstance(source, str))
+        graph = self._read(document, number_texts, faults, is_message=not isinstance(source, str))
         given = parse_json_field(input_json, "input_json", self.limits)
         resolved = resolve_input(graph, given, self.limits, faults, complete=input_is_complete)
         return self._plan(
             RunSpec(graph, resolved, language=LANGUAGE),
             document,
-            spellings,
+            number_texts,
             faults,
             has_input=input_is_complete,
         )
 
     def compile_body(
-        self, document: Json, depth: int, spellings: "Spellings | None" = None
+        self, document: Json, depth: int, number_texts: "NumberTexts | None" = None
     ) -> Plan:
         """A sub-graph, as an object or as text. Its input comes as it starts."""
         if depth > GRAPH_DEPTH:
             raise too_deep()
         if isinstance(document, str):
-            document, spellings = self._parse(document)
+            document, number_texts = self._parse(document)
         faults = self._faults()
-        graph = self._read(document, spellings or {}, faults)
+        graph = self._read(document, number_texts or {}, faults)
         for name in _ONLY_FOR_RUNS:
             if getattr(graph, name) not in (None, False):
                 faults.add("NOT_ALLOWED", (name,), f"{name} is for a whole run", "move it there")
         resolve_input(graph, None, self.limits, faults, complete=False)
-        return self._plan(RunSpec(graph, {}), document, spellings or {}, faults, depth)
+        return self._plan(RunSpec(graph, {}), document, number_texts or {}, faults, depth)
 
     def input_for(self, body: Plan, given: Json) -> dict[str, Json]:
         faults = self._faults()
@@ -121,10 +121,10 @@ class Compiler:
         return resolved
 
     def read_extension(self, source: str | TaskGraph) -> GraphSpec:
-        document, spellings = self._parse(source)
+        document, number_texts = self._parse(source)
         document = {"nodes": document} if isinstance(document, list) else document
         faults = self._faults()
-        graph = self._read(document, spellings, faults, is_message=not isinstance(source, str))
+        graph = self._read(document, number_texts, faults, is_message=not isinstance(source, str))
         if graph != GraphSpec(nodes=graph.nodes, edges=graph.edges):
             hint = "the other fields were fixed when the run was submitted"
             faults.add("NOT_ALLOWED", (), "an extension has only nodes and edges", hint)
@@ -141,29 +141,34 @@ class Compiler:
     def _faults(self) -> Faults:
         return Faults(ignored=not self.judges)
 
-    def _parse(self, source: str | TaskGraph) -> "tuple[Json, Spellings]":
+    def _parse(self, source: str | TaskGraph) -> "tuple[Json, NumberTexts]":
         if not isinstance(source, str):
             return to_document(source, self.limits), {}
-        document, spellings = parse_document(source, self.limits)
-        return {} if document is None else document, spellings
+        document, number_texts = parse_document(source, self.limits)
+        return {} if document is None else document, number_texts
 
     def _read(
-        self, document: Json, spellings: "Spellings", faults: Faults, *, is_message: bool = False
+        self,
+        document: Json,
+        number_texts: "NumberTexts",
+        faults: Faults,
+        *,
+        is_message: bool = False,
     ) -> GraphSpec:
         graph = read_graph(document, self.limits, faults)
         if is_message or is_execgo(document):
             add_units(graph)
         elif self.refuses_pitfalls:
             refuse_bare_durations(graph, faults)
-        if spellings:
-            self._keep_spellings(graph, spellings)
+        if number_texts:
+            self._keep_number_texts(graph, number_texts)
         return graph
 
     def _plan(
         self,
         spec: RunSpec,
         document: Json,
-        spellings: "Spellings",
+        number_texts: "NumberTexts",
         faults: Faults,
         depth: int = 0,
         earlier: Collection[str] = (),
@@ -172,7 +177,7 @@ class Compiler:
     ) -> Plan:
         def plan_body(params: Json) -> Plan:
             compiler = self.granting(Permissions().narrowed(params, computed=False))
-            return compiler.compile_body(params["graph"], depth + 1, spellings)
+            return compiler.compile_body(params["graph"], depth + 1, number_texts)
 
         catalogue, wiring = self.catalogue, Wiring(spec.graph, self.catalogue, faults, earlier)
         lookalikes = None
@@ -186,9 +191,9 @@ class Compiler:
         faults.raise_any(locator(document))
         return plan
 
-    def _keep_spellings(self, graph: GraphSpec, spellings: "Spellings") -> None:
+    def _keep_number_texts(self, graph: GraphSpec, number_texts: "NumberTexts") -> None:
         """Where a type wants text, 3.10 must not arrive as 3.1."""
-        written = {container_id: texts for container_id, (_, texts) in spellings.items()}
+        written = {container_id: texts for container_id, (_, texts) in number_texts.items()}
         for node in graph.nodes:
             kind = self.catalogue.get(node.type)
             if not (kind and isinstance(node.params, dict)):

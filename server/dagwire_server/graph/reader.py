@@ -8,6 +8,7 @@ import msgspec
 
 from dagwire_server.base.limits import Limits, over_limit
 from dagwire_server.base.values import Json, Location, quote, shorten
+from dagwire_server.graph.aliases import canonical, written_nodes
 from dagwire_server.graph.faults import Fault, Faults, InvalidGraphError
 from dagwire_server.graph.spec import (
     EdgeSpec,
@@ -15,7 +16,6 @@ from dagwire_server.graph.spec import (
     NodeSpec,
 )
 from dagwire_server.graph.spec_fields import fields_of, list_fields, object_fields
-from dagwire_server.graph.spellings import respell, written_nodes
 
 _Spec = TypeVar("_Spec", bound=msgspec.Struct)
 
@@ -51,7 +51,7 @@ def read_graph(document: Json, limits: Limits, faults: Faults) -> GraphSpec:
     try:
         return msgspec.convert(document, GraphSpec)
     except msgspec.ValidationError:
-        return _read(respell(document, faults), GraphSpec, (), faults)
+        return _read(canonical(document, faults), GraphSpec, (), faults)
 
 
 def _read(members: Json, spec: type[_Spec], location: Location, faults: Faults) -> _Spec:

@@ -11,7 +11,7 @@ _LITERAL = {"type": "object", "required": ["$literal"], "maxProperties": 1}
 
 
 def document_schema(catalogue: Catalogue) -> Json:
-    """Describes the canonical spelling, with the types of this catalogue and their params."""
+    """Describes the canonical form, with the types of this catalogue and their params."""
     _, parts = msgspec.json.schema_components([GraphSpec])
     graph, node = parts.pop("GraphSpec"), parts["NodeSpec"]
     # The reader leaves these to later checks, which word their absence better.

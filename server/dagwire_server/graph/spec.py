@@ -244,7 +244,7 @@ class TraceSpec(msgspec.Struct, frozen=True, gc=False):
 
 
 class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
-    """What a run's log starts with: its graph in the canonical spelling, and its whole input."""
+    """What a run's log starts with: its graph in the canonical form, and its whole input."""
 
     graph: GraphSpec
     input: dict[str, Any]

@@ -11,13 +11,13 @@ from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.unreadable import UnreadableError, integer_too_long, too_deep
 
 if TYPE_CHECKING:
-    from dagwire_server.graph.yaml_reader import Spellings
+    from dagwire_server.graph.yaml_reader import NumberTexts
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _MEANT_AS_JSON = re.compile(r'\s*\{\s*"')
 
 
-def parse_document(text: str, limits: Limits) -> "tuple[Json, Spellings]":
+def parse_document(text: str, limits: Limits) -> "tuple[Json, NumberTexts]":
     """Text that opens as JSON does must be JSON: YAML would take its typos for strings."""
     try:
         size = len(text)

@@ -38,7 +38,7 @@ _NO_KEY, _MERGE = object(), object()
 _HINT = 'indent with spaces, and quote text that holds ": " or "${{", or starts with a symbol'
 
 
-Spellings: TypeAlias = dict[int, tuple[Json, dict[str | int, str]]]
+NumberTexts: TypeAlias = dict[int, tuple[Json, dict[str | int, str]]]
 """Numbers that JSON would write in another way, such as 3.10: by their container's `id`, the
 container, and their texts by key.
 """
@@ -53,7 +53,7 @@ class _Open:
         self.merged: list[Json] = []
 
 
-def read_yaml(text: str, limits: Limits) -> tuple[Json, Spellings]:
+def read_yaml(text: str, limits: Limits) -> tuple[Json, NumberTexts]:
     if (count := sum(1 for _ in _TAG_DIRECTIVE.finditer(text))) > _TAG_DIRECTIVES:
         message = over_limit("the number of %TAG directives", count, _TAG_DIRECTIVES, "fixed")
         raise UnreadableError(message, "remove them", "LIMIT_EXCEEDED")
@@ -69,13 +69,13 @@ def read_yaml(text: str, limits: Limits) -> tuple[Json, Spellings]:
         raise UnreadableError(
             message, "write the character as an escape, in double quotes"
         ) from None
-    return reader.document, reader.spellings
+    return reader.document, reader.number_texts
 
 
 class _Reader:
     def __init__(self, limits: Limits) -> None:
         self.document: Json = None
-        self.spellings: Spellings = {}
+        self.number_texts: NumberTexts = {}
         self._limits = limits
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Json, int, str]] = {}
@@ -108,14 +108,14 @@ class _Reader:
             self._repeat(event)
 
     def _merge(self, source: Json, target: Json) -> None:
-        _, texts = self.spellings.get(id(source), (None, {}))
+        _, texts = self.number_texts.get(id(source), (None, {}))
         for key in [key for key in source if key not in target]:
             target[key] = source[key]
             if key in texts:
-                self._spellings_in(target)[key] = texts[key]
+                self._number_texts_in(target)[key] = texts[key]
 
-    def _spellings_in(self, container: Json) -> dict[str | int, str]:
-        return self.spellings.setdefault(id(container), (container, {}))[1]
+    def _number_texts_in(self, container: Json) -> dict[str | int, str]:
+        return self.number_texts.setdefault(id(container), (container, {}))[1]
 
     def _repeat(self, event: Any) -> None:
         if event.anchor not in self._anchors:
@@ -158,7 +158,7 @@ class _Reader:
                 return
             parent.value[key] = value
         if type(value) in (int, float) and encode(value).decode() != text:
-            self._spellings_in(parent.value)[key] = text
+            self._number_texts_in(parent.value)[key] = text
 
 
 def _read_key(event: Any, value: Json, text: str, parent: _Open) -> object:

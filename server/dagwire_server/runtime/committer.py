@@ -15,7 +15,8 @@ from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.watch.bus import Bus
-from dagwire_server.store.log import Outcome, Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import Outcome, Store
 from dagwire_server.telemetry.observer import Observer
 
 logger = logging.getLogger(__name__)

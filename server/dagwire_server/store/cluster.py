@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from dagwire_server.store.errors import StoreError
 
-MAIL = "mail"
+NEW_MESSAGES = "messages"
 """The hint that a replica gets when messages were sent to it."""
 
 

@@ -8,8 +8,8 @@ import msgspec
 from dagwire.v1.engine_pb2 import RunStatus
 from dagwire.v1.events_pb2 import WorkflowEvent
 from dagwire_server.store.cluster import Cluster
-from dagwire_server.store.errors import StoreError as StoreError
-from dagwire_server.store.idempotency import IdempotencyRecord as IdempotencyRecord
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.limiter import LimitGrant, LimitRequest
 from dagwire_server.store.metadata import MetadataStore
 
@@ -60,7 +60,7 @@ class Append(msgspec.Struct, gc=False):
     """Set if it has changed."""
     plan: bytes | None
     """Set in a run's first append."""
-    receipts: Sequence[IdempotencyRecord]
+    idempotency: Sequence[IdempotencyRecord]
     waits: Mapping[str, WorkflowEvent | None] = {}
     """By node id: the event that began a wait which others must find, or None if that has ended."""
     releasing: Collection[str] = ()
@@ -72,7 +72,7 @@ class Append(msgspec.Struct, gc=False):
 
     @property
     def writes(self) -> bool:
-        changes = self.entries or self.record or self.receipts or self.types or self.hands_over
+        changes = self.entries or self.record or self.idempotency or self.types or self.hands_over
         return bool(changes or self.releasing)
 
 
@@ -189,4 +189,4 @@ class Store(Protocol):
         A run that is gone, or that another replica has upgraded meanwhile, is left alone.
         """
 
-    async def find_receipt(self, request_id: str) -> IdempotencyRecord | None: ...
+    async def find_request(self, request_id: str) -> IdempotencyRecord | None: ...

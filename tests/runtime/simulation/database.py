@@ -4,9 +4,10 @@ import asyncio
 import itertools
 from collections import defaultdict
 
-from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError, PeerMessage
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.limiter import KeyState, LimitGrant, acquire, holders_of, keys_of
-from dagwire_server.store.log import Page, StoreError
+from dagwire_server.store.log import Page
 
 
 class Database:
@@ -111,7 +112,7 @@ class SimulatedStore:
     async def read_record(self, run_id):
         return self.db.records.get(run_id)
 
-    async def find_receipt(self, request_id):
+    async def find_request(self, request_id):
         return None
 
     async def first_schedule(self):
@@ -161,7 +162,7 @@ class SimulatedCluster:
         for number, body in messages:
             if (peer := self._db.replicas.get(number)) and not self._db.loses():
                 peer.inbox.append(PeerMessage(self.number, body))
-                self._hint(peer, MAIL)
+                self._hint(peer, NEW_MESSAGES)
 
     async def receive(self):
         await self._travel()

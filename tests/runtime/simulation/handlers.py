@@ -8,7 +8,7 @@ from collections import Counter
 from dagwire.execution.reports import AttemptEnded, AttemptStopped
 from dagwire.v1 import worker_pb2 as pb
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 
 class Handlers:

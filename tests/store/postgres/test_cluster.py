@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError, PeerMessage
 from dagwire_server.store.errors import StoreError
 from tests.postgres import query
 from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, limit_request
@@ -44,7 +44,7 @@ async def test_a_run_is_won_only_when_its_owner_has_let_go_of_it(replica):
     late = [append(run, 3, request_id=run) for run in runs]
     outcomes = await first.append(late, resend=False)
     assert [type(outcome) for outcome in outcomes] == [type(None), *[StoreError] * 4]
-    assert (await first.find_receipt("given"), await first.head()) == (None, 9)
+    assert (await first.find_request("given"), await first.head()) == (None, 9)
     await first.cluster.leave()
     assert (await second.due_runs(0, ()), await second.cluster.claim("busy")) == (["busy"], 2)
 
@@ -86,7 +86,7 @@ async def test_a_request_id_makes_one_run_across_replicas(replica):
         )
         for index, (one, other) in enumerate(zip(left, right[::-1], strict=True)):
             winner = groups[0][index] if other else groups[1][-1 - index]
-            assert {one, other} == {None, winner.receipts[0]}
+            assert {one, other} == {None, winner.idempotency[0]}
 
 
 async def test_a_follower_of_all_runs_misses_no_commit_of_any_replica(replica):
@@ -141,7 +141,7 @@ async def test_messages_arrive_once_in_order_and_are_stored_sealed(replica, post
         [PeerMessage(2, b"secret"), PeerMessage(3, b"unread"), PeerMessage(2, b"")]
     )
     await third.cluster.send([PeerMessage(2, b"last"), PeerMessage(9, b"to nobody")])
-    assert await hints.get() == MAIL
+    assert await hints.get() == NEW_MESSAGES
     assert not any(
         b"secret" in row for (row,) in query(postgres_url, "SELECT sealed FROM peer_messages")
     )

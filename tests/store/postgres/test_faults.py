@@ -3,7 +3,7 @@ import asyncio
 import asyncpg
 import pytest
 
-from dagwire_server.store.cluster import MAIL, LeaseLostError
+from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.pool import SETTINGS, as_store_errors
 from tests.postgres import query
@@ -120,7 +120,7 @@ async def test_a_restart_of_postgres_costs_no_commit_and_no_lease(own_postgres, 
     assert await first.append([append("a", 3)], resend=True) == [None]
     assert len((await first.read_run("a", 0)).entries) == 2
     assert [[*await first.cluster.renew(b"")] for _ in range(2)] == [[2], [2]]
-    assert await hints.get() == MAIL
+    assert await hints.get() == NEW_MESSAGES
     first.cluster.hint("heard")
     while await hints.get() != "heard":
         pass

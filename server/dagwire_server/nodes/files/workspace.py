@@ -34,7 +34,7 @@ class Workspace:
 
     def locate(self, param: str, path: str, *, follow: bool = True) -> Path:
         """Where a path leads, if plans may go there. Without `follow` it may end on a link."""
-        check_spelling(param, path)
+        check_path_text(param, path)
         target = _resolve(self.root / path, follow=follow)
         if not target.is_relative_to(self.root):
             raise NotAllowedError(
@@ -91,7 +91,7 @@ class Workspace:
                 yield _file_id(path.stat())
 
 
-def check_spelling(param: str, path: str) -> None:
+def check_path_text(param: str, path: str) -> None:
     """Refuse what cannot be a path, before any time is spent on following it."""
     if (size := len(path.encode(errors="replace"))) >= _PATH_MAX:
         message = f"{param} has {size:,} bytes, and a path has at most {_PATH_MAX - 1:,}"

@@ -23,7 +23,7 @@ from dagwire_server.nodes.builtin import (
     review_by,
     with_json,
 )
-from dagwire_server.nodes.files.workspace import Workspace, check_spelling
+from dagwire_server.nodes.files.workspace import Workspace, check_path_text
 from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.stopping import TERM_GRACE_SECONDS
@@ -162,7 +162,7 @@ def _folder(params: Json, commands: Commands, workspace: Workspace) -> Path:
         return workspace.root
     if commands.restricted:
         return workspace.locate("dir", folder)
-    check_spelling("dir", folder)
+    check_path_text("dir", folder)
     return Path(workspace.root, folder)
 
 

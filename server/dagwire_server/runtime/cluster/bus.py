@@ -9,7 +9,8 @@ from dagwire_server.runtime.watch.bus import Bus
 from dagwire_server.runtime.watch.feed import Feed
 from dagwire_server.runtime.watch.subscriptions import Subscriptions
 from dagwire_server.store.cluster import Cluster
-from dagwire_server.store.log import LogEntry, Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import LogEntry, Store
 
 LOG_HINT = "log"
 _POLL_SECONDS = 0.1

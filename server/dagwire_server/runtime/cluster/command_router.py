@@ -17,7 +17,9 @@ from dagwire_server.runtime.cluster.run_cache import OwnedElsewhereError
 from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.runs.command_router import CommandRouter
 from dagwire_server.runtime.runs.run_cache import RunCache
-from dagwire_server.store.log import IdempotencyRecord, Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Store
 
 logger = logging.getLogger(__name__)
 

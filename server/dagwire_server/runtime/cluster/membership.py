@@ -23,8 +23,8 @@ from dagwire_server.runtime.topology import CommonParts, Loop
 from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.messages import Presence
 from dagwire_server.runtime.workers.types import WorkerTypes
-from dagwire_server.store.cluster import MAIL, Cluster
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.cluster import NEW_MESSAGES, Cluster
+from dagwire_server.store.errors import StoreError
 
 _KEY_POLL_SECONDS = 0.5
 _TYPE_POLL_SECONDS = 5
@@ -69,7 +69,7 @@ class ClusterMember:
         self._was_in_touch = True
         self._known_peers: set[int] = set()
         self._wakers = {
-            MAIL: transport.wake_receiver,
+            NEW_MESSAGES: transport.wake_receiver,
             LOG_HINT: self.bus.wake,
             NOTICES_HINT: replica.renew_now,
             FREE_RUNS_HINT: self.run_cache.look_for_runs,

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from dagwire_server.runtime.clock import Clock, nap
 from dagwire_server.store.cluster import Cluster, LeaseLostError
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import msgspec
 from dagwire_server.runtime.clock import nap
 from dagwire_server.runtime.cluster.replica import Replica
 from dagwire_server.store.cluster import Cluster, PeerMessage
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 

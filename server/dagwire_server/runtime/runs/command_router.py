@@ -7,7 +7,8 @@ from dagwire_server.core.commands import Request, Retry
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.runtime.runs.idempotency import RequestLocks, check_same
 from dagwire_server.runtime.runs.run_cache import RunCache
-from dagwire_server.store.log import IdempotencyRecord, Store
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Store
 
 
 class CommandRouter:
@@ -24,7 +25,7 @@ class CommandRouter:
         try:
             async with self._run_cache.pin(receipt.subject) as (run, is_fresh):
                 # The run is loaded first, so that no other server can still add the receipt.
-                if earlier := await self._store.find_receipt(receipt.request_id):
+                if earlier := await self._store.find_request(receipt.request_id):
                     check_same(earlier, receipt)
                 try:
                     if not earlier and is_fresh and isinstance(command, Retry):

@@ -8,7 +8,7 @@ import msgspec
 
 from dagwire_server.base.errors import RequestIdReusedError
 from dagwire_server.base.values import quote
-from dagwire_server.store.log import IdempotencyRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
 
 # The order of an object's keys means nothing, and many languages cannot even keep it.
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode

@@ -17,7 +17,8 @@ from dagwire_server.core.records import Ending, Error, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.runtime.clock import Clock
-from dagwire_server.store.log import Append, IdempotencyRecord, LogEntry, RunRecord
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Append, LogEntry, RunRecord
 
 logger = logging.getLogger(__name__)
 

@@ -22,7 +22,8 @@ from dagwire_server.runtime.availability import Availability
 from dagwire_server.runtime.clock import Clock, nap
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.run import Run
-from dagwire_server.store.log import Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import Store
 
 logger = logging.getLogger(__name__)
 

@@ -15,8 +15,9 @@ from dagwire_server.runtime.runs.run import Run
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.scheduling.pools import Pool, ServerSlots, Slot, WorkerPools
 from dagwire_server.runtime.scheduling.queues import Barrier, QueueEntry, Queues
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.limiter import LimitGrant, LimitRequest
-from dagwire_server.store.log import Store, StoreError
+from dagwire_server.store.log import Store
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from dagwire_server.runtime.clock import Clock
 from dagwire_server.runtime.peers import Peers
 from dagwire_server.runtime.runs.idempotency import fingerprint
 from dagwire_server.runtime.scheduling.pools import Executor
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.metadata import MetadataStore
 
 # No JSON text is empty, or starts with NUL.

@@ -15,7 +15,9 @@ from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus, unknown_run
-from dagwire_server.store.log import IdempotencyRecord, Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Store
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ class Retention:
     async def _delete(self, run_id: str, receipt: IdempotencyRecord) -> None:
         async with self._run_cache.lock(run_id):
             self._run_cache.check_available()
-            if earlier := await self._store.find_receipt(receipt.request_id):
+            if earlier := await self._store.find_request(receipt.request_id):
                 check_same(earlier, receipt)
                 return
             while (run := self._run_cache.runs.get(run_id)) and run.summary.status in RUN_ENDED:

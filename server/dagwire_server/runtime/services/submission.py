@@ -35,7 +35,8 @@ from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.runs.run import RunSummary
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.workers.types import WorkerTypes
-from dagwire_server.store.log import IdempotencyRecord, Store
+from dagwire_server.store.idempotency import IdempotencyRecord
+from dagwire_server.store.log import Store
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 from dagwire_server.telemetry.observer import Observer
 
@@ -220,7 +221,7 @@ class SubmissionService:
     ) -> Started:
         """For a plan that is looked up, and may have changed or gone by the time of a resend."""
         self._run_cache.check_available()
-        if earlier := await self._store.find_receipt(receipt.request_id):
+        if earlier := await self._store.find_request(receipt.request_id):
             return await self._rejoin(earlier, receipt)
         return await self._admit(*await prepare(), receipt if receipt.request_id else None)
 
@@ -231,7 +232,7 @@ class SubmissionService:
         run_cache.check_available()
         run = run_cache.wrap(machine, plan)
         if run_cache.weight and (work := run_cache.weight + run.weight) > limit:
-            earlier = await self._store.find_receipt(receipt.request_id) if receipt else None
+            earlier = await self._store.find_request(receipt.request_id) if receipt else None
             if not earlier:
                 message = over_limit("the unfinished work", work, limit, "unfinished_nodes")
                 raise OverloadedError(f"{message}: submit again later")

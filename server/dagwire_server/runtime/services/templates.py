@@ -20,7 +20,8 @@ from dagwire_server.runtime.clock import Clock, nap
 from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
 from dagwire_server.runtime.services import cron
 from dagwire_server.runtime.services.submission import Submission, SubmissionService
-from dagwire_server.store.log import Store, StoreError
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import Store
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRef
 
 logger = logging.getLogger(__name__)

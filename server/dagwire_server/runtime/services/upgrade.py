@@ -8,7 +8,8 @@ from dagwire_server.core.state import RunState
 from dagwire_server.core.upgrade import Upgrade
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import decode_run_spec
-from dagwire_server.store.log import Store, StoreError, UpgradedRun
+from dagwire_server.store.errors import StoreError
+from dagwire_server.store.log import Store, UpgradedRun
 
 logger = logging.getLogger(__name__)
 

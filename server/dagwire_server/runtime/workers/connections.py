@@ -18,7 +18,7 @@ from dagwire_server.runtime.workers.directory import WorkerDirectory
 from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.messages import CLAIM_MS, PATIENCE_MS, AttemptKey
 from dagwire_server.runtime.workers.session import Session
-from dagwire_server.store.log import StoreError
+from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 

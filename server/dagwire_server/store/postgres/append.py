@@ -17,7 +17,7 @@ _STATEMENT_BYTES = 64 * MIB
 _RAISE_FENCE = "UPDATE ns.leases SET fence = greatest(fence, $2) WHERE replica = $1 RETURNING fence"
 _WAS_GIVEN_UP = """
     SELECT FROM ns.runs WHERE run_id = $1 AND owner != $2
-        AND (SELECT count(*) FROM ns.receipts WHERE request_id = ANY($3)) = cardinality($3)
+        AND (SELECT count(*) FROM ns.idempotency WHERE request_id = ANY($3)) = cardinality($3)
 """
 
 
@@ -59,7 +59,7 @@ class LogWriter:
             return True
         # An append without entries is safe to repeat, but is refused if it gave up its run.
         if append.hands_over or (append.record and append.record.wake_time != 0):
-            requests = [*{idempotency.request_id for idempotency in append.receipts}]
+            requests = [*{record.request_id for record in append.idempotency}]
             return bool(await self._sql.rows(_WAS_GIVEN_UP, append.run_id, self.replica, requests))
         return False
 
@@ -91,7 +91,7 @@ class LogWriter:
                 for offset, entry in enumerate(append.entries, start=place):
                     entry.position = base + offset
             elif append.plan:
-                outcomes.append(earlier[append.receipts[0].request_id])
+                outcomes.append(earlier[append.idempotency[0].request_id])
             else:
                 outcomes.append(StoreError("this replica does not own the run"))
         return outcomes

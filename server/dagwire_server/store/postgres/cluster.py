@@ -6,7 +6,7 @@ from datetime import timedelta
 from nacl.public import PrivateKey
 
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.cluster import MAIL, LeaseLostError, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError, PeerMessage
 from dagwire_server.store.log import RUN_FORMAT
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Hint
@@ -118,7 +118,7 @@ class PostgresCluster:
     async def receive(self) -> list[PeerMessage]:
         messages, more = await self._transport.receive(self.replica)
         if more:
-            self.on_hint(MAIL)
+            self.on_hint(NEW_MESSAGES)
         return messages
 
     def hint(self, topic: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dagwire_server.store.cluster import MAIL
+from dagwire_server.store.cluster import NEW_MESSAGES
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.pool import (
     APPLICATION,
@@ -72,7 +72,7 @@ class Listener:
                     if self._connection.is_closed():
                         await self._connect()
                         for schema, receive in self.receivers.items():
-                            receive(Hint(schema, MAIL, sender=-1))
+                            receive(Hint(schema, NEW_MESSAGES, sender=-1))
                     await self._connection.fetch(_CUT_OFF_FROZEN, timeout=CONNECT_SECONDS)
             except StoreError:
                 self._connection.terminate()

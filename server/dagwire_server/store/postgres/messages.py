@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 from nacl.public import PrivateKey, PublicKey, SealedBox
 
-from dagwire_server.store.cluster import MAIL, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, PeerMessage
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import CHANNEL, Hint
@@ -62,7 +62,10 @@ class PeerTransport:
                 for addressee, bodies in batches.items()
                 if (key := self.public_keys.get(addressee))
             }
-            hints = [Hint(self._schema, MAIL, sender, addressee).payload() for addressee in sealed]
+            hints = [
+                Hint(self._schema, NEW_MESSAGES, sender, addressee).payload()
+                for addressee in sealed
+            ]
             return bool(await self._sql.rows(_SEND, sender, [*sealed], [*sealed.values()], hints))
 
     async def receive(self, addressee: int) -> tuple[list[PeerMessage], bool]:

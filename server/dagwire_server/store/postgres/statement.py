@@ -49,10 +49,10 @@ _PERMITTED = """
 _CLAIM = f"""
     permitted AS ({_PERMITTED}),
     claimed AS (
-        INSERT INTO ns.receipts (request_id, fingerprint, subject)
+        INSERT INTO ns.idempotency (request_id, fingerprint, subject)
         SELECT DISTINCT ON (request_id) request_id, fingerprint, subject FROM requests
         WHERE (run_id IN (TABLE permitted)) IS TRUE ORDER BY request_id, ordinality
-        ON CONFLICT (request_id) DO UPDATE SET subject = receipts.subject
+        ON CONFLICT (request_id) DO UPDATE SET subject = idempotency.subject
         RETURNING request_id, fingerprint, subject
     ),
     beaten AS (
@@ -151,8 +151,8 @@ class AppendStatement:
 
     def _add_log(self, append: Append) -> None:
         run_id, log = append.run_id, self._rows["entries"]
-        for index, idempotency in enumerate(append.receipts):
-            self._rows["requests"].append((run_id, bool(append.plan) and not index, *idempotency))
+        for index, record in enumerate(append.idempotency):
+            self._rows["requests"].append((run_id, bool(append.plan) and not index, *record))
         if append.plan:
             log.append((len(log) + 1, run_id, 0, 0, False, append.plan))
             self._rows["tagged"] += tag_rows(append)

@@ -3,12 +3,14 @@
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 
-FIND_IDEMPOTENCY = "SELECT request_id, fingerprint, subject FROM ns.receipts WHERE request_id = $1"
+FIND_IDEMPOTENCY = (
+    "SELECT request_id, fingerprint, subject FROM ns.idempotency WHERE request_id = $1"
+)
 _CLAIM = """
-    INSERT INTO ns.receipts (request_id, fingerprint, subject) VALUES ($1, $2, '')
+    INSERT INTO ns.idempotency (request_id, fingerprint, subject) VALUES ($1, $2, '')
     ON CONFLICT DO NOTHING
 """
-_NOTE_RESULT = "UPDATE ns.receipts SET subject = $2 WHERE request_id = $1"
+_NOTE_RESULT = "UPDATE ns.idempotency SET subject = $2 WHERE request_id = $1"
 
 
 async def once(

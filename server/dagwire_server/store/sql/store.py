@@ -153,7 +153,7 @@ class SqlStore:
     async def upgrade_runs(self, runs: Sequence[UpgradedRun]) -> None:
         await self._sql.transact(upgrade(runs))
 
-    async def find_receipt(self, request_id: str) -> IdempotencyRecord | None:
+    async def find_request(self, request_id: str) -> IdempotencyRecord | None:
         rows = await self._sql.rows(FIND_IDEMPOTENCY, request_id)
         return IdempotencyRecord(*rows[0]) if rows else None
 
@@ -186,4 +186,4 @@ def _erase(run_ids: Sequence[str], expired: bool) -> Steps[None]:
             yield from change(query, *tags, run_id)
     for table in ("runs", "log", "large_values", "holders"):
         yield from change(f"DELETE FROM ns.{table} WHERE run_id IN {ids}", *run_ids)
-    yield from change(f"DELETE FROM ns.receipts WHERE subject IN {ids}", *run_ids)
+    yield from change(f"DELETE FROM ns.idempotency WHERE subject IN {ids}", *run_ids)

@@ -28,7 +28,7 @@ _SAVE_RUN = f"""
 _ADD_ENTRY = f"INSERT INTO log ({LOG_COLUMNS}) VALUES {{}}"
 _ADD_TAG = "INSERT INTO tags (tag, run_id) VALUES {}"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values (run_id, value_id, body) VALUES {}"
-_ADD_IDEMPOTENCY = "INSERT OR IGNORE INTO receipts (request_id, fingerprint, subject) VALUES {}"
+_ADD_IDEMPOTENCY = "INSERT OR IGNORE INTO idempotency (request_id, fingerprint, subject) VALUES {}"
 _RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64
 
@@ -90,12 +90,12 @@ def _change_waits(db: sqlite3.Connection, append: Append) -> None:
 
 
 def _claim_requests(db: sqlite3.Connection, appends: Sequence[Append]) -> list[Outcome]:
-    receipts = [idempotency for append in appends for idempotency in append.receipts]
+    idempotency = [record for append in appends for record in append.idempotency]
     outcomes: list[Outcome] = [None] * len(appends)
-    if _insert(db, _ADD_IDEMPOTENCY, receipts) < len(receipts):
+    if _insert(db, _ADD_IDEMPOTENCY, idempotency) < len(idempotency):
         for index, append in enumerate(appends):
-            if append.plan and append.receipts:
-                request_id = append.receipts[0].request_id
+            if append.plan and append.idempotency:
+                request_id = append.idempotency[0].request_id
                 holder = IdempotencyRecord(
                     *db.execute(translate(FIND_IDEMPOTENCY), (request_id,)).fetchall()[0]
                 )

@@ -31,3 +31,4 @@ DROP TABLE approvals;
 
 ALTER TABLE gates RENAME TO limit_keys;
 ALTER TABLE letters RENAME TO peer_messages;
+ALTER TABLE receipts RENAME TO idempotency;

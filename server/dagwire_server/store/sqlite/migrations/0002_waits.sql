@@ -23,3 +23,4 @@ SELECT run_id, node_id, 3, '', 0, event FROM approvals;
 DROP TABLE approvals;
 
 ALTER TABLE gates RENAME TO limit_keys;
+ALTER TABLE receipts RENAME TO idempotency;

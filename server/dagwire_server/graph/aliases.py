@@ -23,21 +23,21 @@ def is_execgo(document: Json) -> bool:
     return _written_key(document, "nodes", _GRAPH_ALIASES) == "tasks"
 
 
-def respell(document: dict[str, Json], faults: Faults) -> dict[str, Json]:
-    """The document in the canonical spelling. Whatever is malformed is left for the reader."""
-    graph = _respell_keys(document, (), faults, _GRAPH_ALIASES, _IGNORED_IN_GRAPH)
+def canonical(document: dict[str, Json], faults: Faults) -> dict[str, Json]:
+    """The document in the canonical form. Whatever is malformed is left for the reader."""
+    graph = _canonical_keys(document, (), faults, _GRAPH_ALIASES, _IGNORED_IN_GRAPH)
     nodes = graph.get("nodes")
     if isinstance(nodes, dict):
         nodes = [_with_id(key, node, at, faults) for at, (key, node) in enumerate(nodes.items())]
     if isinstance(nodes, list):
-        graph["nodes"] = [_respell_node(node, at, faults) for at, node in enumerate(nodes)]
+        graph["nodes"] = [_canonical_node(node, at, faults) for at, node in enumerate(nodes)]
     if isinstance(graph.get("edges"), list):
         graph["edges"] = [_without_nulls(edge) for edge in graph["edges"]]
     return graph
 
 
 def locator(document: Json) -> Callable[[Location], Location]:
-    """Turns a place in the canonical spelling into the same place as the author wrote it."""
+    """Turns a place in the canonical form into the same place as the author wrote it."""
 
     def as_written(location: Location) -> Location:
         if location[:1] != ("nodes",):
@@ -76,23 +76,23 @@ def _with_id(key: str, node: Json, index: int, faults: Faults) -> Json:
     return {**node, "id": key}
 
 
-def _respell_node(node: Json, index: int, faults: Faults) -> Json:
+def _canonical_node(node: Json, index: int, faults: Faults) -> Json:
     if not isinstance(node, dict):
         return node
-    node = _respell_keys(node, ("nodes", index), faults, _NODE_ALIASES, _IGNORED_IN_NODE)
+    node = _canonical_keys(node, ("nodes", index), faults, _NODE_ALIASES, _IGNORED_IN_NODE)
     for name in node.keys() & object_fields(NodeSpec):
         node[name] = _without_nulls(node[name])
     return node
 
 
-def _respell_keys(
+def _canonical_keys(
     members: dict[str, Json],
     location: Location,
     faults: Faults,
     aliases: Mapping[str, str],
     ignored: frozenset[str],
 ) -> dict[str, Json]:
-    respelt = {}
+    renamed = {}
     for key, value in members.items():
         if value is None or key in ignored:
             continue
@@ -101,8 +101,8 @@ def _respell_keys(
             message = f"{quote(key)} and {quote(name)} are the same field"
             faults.add("INVALID_FIELD", (*location, key), message, f"keep only {quote(name)}")
         else:
-            respelt[name] = value
-    return respelt
+            renamed[name] = value
+    return renamed
 
 
 def _without_nulls(members: Json) -> Json:
