@@ -67,3 +67,16 @@ async def test_an_output_is_downloaded_again_only_when_its_run_has_changed(call,
     await call(tools.ExtendRun(run.id, {"nodes": [node("b", "value", LARGE)]}))
     await call(tools.ReadOutput(run.id, "a"))
     assert downloads == ["a", "b", "a"]
+
+
+async def test_a_node_is_given_with_its_params_and_its_latest_attempts_cut_to_fit(call):
+    retry = {"count": 6, "delay": "1ms"}
+    failing = node("a", "fail", {"n": "${{ input.n }}", "text": LARGE}, retry=retry)
+    run = await call(tools.RunGraph({"input": {"n": 7}, "nodes": [failing]}))
+
+    report = await call(tools.GetNode(run["run_id"], "a"))
+
+    assert report["params"]["n"] == 7
+    assert [attempt["number"] for attempt in report["attempts"]] == [3, 4, 5, 6, 7]
+    assert "told to fail" in report["attempts"][-1]["error"]
+    assert len(str(report)) < 12_000

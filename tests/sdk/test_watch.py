@@ -35,6 +35,7 @@ async def test_an_event_gives_its_payload_as_properties_and_as_json(start_server
     failed = events["node_failed"]
     form = failed.to_dict()
     assert datetime.fromisoformat(form.pop("time")) == failed.time
+    assert form.pop("traceback").endswith("no luck\n")
     assert form == {
         "run_id": run.id,
         "sequence": failed.sequence,
@@ -42,8 +43,8 @@ async def test_an_event_gives_its_payload_as_properties_and_as_json(start_server
         "node_id": "b",
         "attempt": 2,
         "error": {"reason": "UNLUCKY", "message": "no luck", "kind": "failed"},
+        "status": "failed",
         "masked": False,
-        "traceback": "",
         "output": {"left": 1},
         "metadata": None,
     }

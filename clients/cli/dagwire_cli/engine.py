@@ -30,7 +30,7 @@ _ENGINE_FLAGS = (
 StoreFlag = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Use this SQLite file, with an embedded engine.")
 ]
-"""Without a variable: DAGWIRE_STORE may be there for a server, which holds that file's lock."""
+"""This flag ignores DAGWIRE_STORE, which may name a file that a running server has locked."""
 Workspace = Annotated[Path | None, setting("workspace", "FOLDER", "The folder that nodes work in.")]
 LimitFlags = Annotated[
     list[str] | None, setting("limit", "NAME=VALUE", "Change a limit. Repeatable.")
@@ -146,7 +146,7 @@ class Target:
 
     @asynccontextmanager
     async def connect(self, *, create: bool = False) -> AsyncIterator["dagwire.AsyncClient"]:
-        """A store that does not exist is a slip of the keys, unless the command may `create` it."""
+        """A store that does not exist is taken for a typo, unless the command may `create` it."""
         if not (self.store and self.is_embedded):
             self._refuse_engine_flags()
             async with self.remote.client() as client:
@@ -169,7 +169,7 @@ class Target:
             yield client
 
     def flags(self) -> list[str]:
-        """What leads a later command to the same engine with the same settings."""
+        """Give the flags with which a later command reaches this engine, with its settings."""
         if not self.is_embedded:
             return self.remote.flags()
         options = self.options
@@ -186,7 +186,7 @@ class Target:
         ]
 
     def save_policy(self, run_id: str) -> None:
-        """For a run that an embedded engine has just started."""
+        """Record the policy of a run that an embedded engine has just started."""
         from dagwire_server.boot.saved_policies import save_policy
 
         if self.store and self.is_embedded:
@@ -202,7 +202,7 @@ class Target:
         return dataclasses.replace(saved, workspace=workspace.absolute()) if workspace else saved
 
     def _refuse_engine_flags(self) -> None:
-        """Their variables are let through: those may be there for the server itself."""
+        """Only flags are refused, since the variables may be set for the server itself."""
         server = self.remote.server
         problem = (
             f"but the server at {server} is named too; give it to `dagwire serve` instead, "

@@ -1,4 +1,4 @@
-"""Sees a run through, as `dagwire run` does: follows it, and says how it stands in the end."""
+"""Starts or acts on a run, follows it as `dagwire run` does, and reports its outcome."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ def write_status(run_id: str, status: str, json: bool) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunFollower:
-    """The options of a command that sets a run in motion, and what it does with them."""
+    """The options that the commands which start or continue a run share, and their behaviour."""
 
     watch: Annotated[bool, typer.Option("--watch", help="Follow the run, as `run` does.")] = False
     json: Json = False

@@ -1,4 +1,4 @@
-"""Follows a run: shows its events and asks its questions, for as long as there is a point."""
+"""Shows a run's events and asks its questions, until it ends or cannot go on."""
 
 import asyncio
 import math
@@ -21,7 +21,7 @@ _Show: TypeAlias = Callable[[list[Event]], None]
 
 
 class RunMonitor:
-    """Nobody else can reach an engine that `is_private`. A log starts after `after`."""
+    """Nobody else can reach an engine that `is_private`. Events up to `after` are old."""
 
     def __init__(
         self, client: "dagwire.AsyncClient", run_id: str, *, after: int, is_private: bool
@@ -85,7 +85,7 @@ class RunMonitor:
 
     @asynccontextmanager
     async def _yield_screen(self) -> AsyncIterator[None]:
-        """Meanwhile the watch falls behind, which loses nothing and slows no node."""
+        """While a question is asked the watch falls behind, which loses no event."""
         async with self._screen:
             with self._live.hidden() if self._live else nullcontext():
                 yield

@@ -107,7 +107,7 @@ class Questions:
     async def _next_event(
         self, after: int, kinds: tuple[EventKind, ...], node_id: str | None = None
     ) -> Event | None:
-        """None if the run ends first."""
+        """Give None if the run ends first."""
         async with aclosing(self._client.watch(self._run_id, after, kinds=kinds)) as events:
             async for event in events:
                 if node_id in (None, event.node_id):
@@ -128,7 +128,7 @@ async def _ask_name(approvers: list[str]) -> str | None:
 
 
 async def _ask_data(schema: Any) -> Any:
-    """Field by field if the schema names any. The server judges the result."""
+    """Ask for each field that the schema names. The server validates the result."""
     match schema:
         case None:
             return None

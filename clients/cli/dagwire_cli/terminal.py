@@ -1,4 +1,4 @@
-"""The one way out to stdout and stderr. Whatever passes through is text, and never a command."""
+"""Writes to stdout and stderr, and keeps a graph's text from controlling the terminal."""
 
 import functools
 import io
@@ -52,7 +52,7 @@ def write_prompt(prompt: str) -> None:
 
 
 def write_document(text: str) -> None:
-    """Exactly as it is to a file or a pipe, where it is data."""
+    """A file or a pipe gets the text unchanged, since a program may read it."""
     if claim_stdout().isatty():
         write_lines(text.splitlines())
     else:

@@ -1,4 +1,4 @@
-"""Calls that act on a run that exists."""
+"""Calls that control a run: cancel, approve, pause, retry, fork and delete."""
 
 from __future__ import annotations
 

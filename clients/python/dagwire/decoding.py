@@ -1,4 +1,4 @@
-"""The server's messages, as results."""
+"""Converts the server's messages into the SDK's results."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a caller passes, as the fields of a request."""
+"""Converts a caller's arguments into the fields of a request."""
 
 import os
 import re

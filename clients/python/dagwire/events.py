@@ -1,4 +1,4 @@
-"""What a watcher is given."""
+"""The events that `watch` gives."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ async def call_tools(
     types: tools.ToolTypes,
     prefix: str = "",
 ) -> list[dict[str, Any]]:
-    """The server takes all nodes or none, so those that it refuses are mended, and all resent."""
+    """The server takes all nodes or none, so refused ones are replaced and all are resent."""
     calls = list(calls or ())
     nodes = tools.with_hashed_ids(calls, tools.tool_nodes(calls, types, prefix=prefix))
     ids = [node["id"] for node in nodes]
@@ -95,7 +95,7 @@ def _repair(nodes: list[dict[str, Any]], faults: list[Fault]) -> list[dict[str, 
 
 
 async def _settled(connection: Connection, run_id: str, ids: set[str]) -> dict[str, Node]:
-    """These nodes once they have settled, or the run stands still."""
+    """Give these nodes once they have settled, or the run is no longer running."""
     while True:
         pages = await runs.pages(connection, run_id)
         states = [state for page in pages for state in page.nodes if state.id in ids]

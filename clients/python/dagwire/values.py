@@ -14,7 +14,7 @@ async def value_of(connection: Connection, run_id: str, message: Any, name: str 
 
 
 async def stored_text(connection: Connection, run_id: str, message: Any, field: str) -> bytes:
-    """Empty if the field is not set."""
+    """The result is empty if the field is not set."""
     if not message.HasField(field):
         return b""
     return await read_output(connection, run_id, value_id=getattr(message, field).value_id)

@@ -25,7 +25,7 @@ _RESTART_ADVICE = re.compile(r"start the server(, or the worker that serves it,)
 class Engine:
     client: dagwire.AsyncClient
     flags: list[str]
-    """What leads a person's command to the same engine."""
+    """The flags with which a person's command reaches the same engine."""
     lifetime: str
     """Tells the assistant what becomes of an unfinished run when the session ends."""
     last_output: LastOutput = field(default_factory=LastOutput)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import dagwire
 from dagwire_cli.assistant.truncation import cut
 from dagwire_cli.first_of import first_of
+from dagwire_cli.views.tree import SETTLED
 
 Notify: TypeAlias = Callable[[float, float, str], Awaitable[None]]
 """Takes the progress, the total and a message."""
@@ -20,13 +21,18 @@ _SETTLING: tuple[dagwire.EventKind, ...] = (
     "node_skipped",
     "node_cancelled",
 )
-_NEWS: tuple[dagwire.EventKind, ...] = (
+_REPORTED_KINDS: tuple[dagwire.EventKind, ...] = (
     *_SETTLING,
     "node_started",
     "node_progress",
     "node_retrying",
 )
-_KINDS: tuple[dagwire.EventKind, ...] = (*_NEWS, "workflow_started", "graph_extended", "node_reset")
+_KINDS: tuple[dagwire.EventKind, ...] = (
+    *_REPORTED_KINDS,
+    "workflow_started",
+    "graph_extended",
+    "node_reset",
+)
 
 
 async def wait(
@@ -48,11 +54,11 @@ class _ProgressCounter:
         self._declared = 0
         self._added: set[str] = set()
         self._settled: set[str] = set()
-        self._news = ""
+        self._message = ""
         self._changed = asyncio.Event()
 
     async def count(self, client: dagwire.AsyncClient, run_id: str) -> None:
-        """Until the run has ended."""
+        """Count settled nodes until the run has ended."""
         async with aclosing(client.watch(run_id, kinds=_KINDS)) as events:
             async for event in events:
                 self._apply(event)
@@ -66,7 +72,7 @@ class _ProgressCounter:
             notices = notices + 1 if settled == int(told) else 0
             if told < (progress := settled + notices / (notices + 100)) <= total:
                 told = progress
-                await notify(progress, total, cut(self._news, _MESSAGE_CHARS))
+                await notify(progress, total, cut(self._message, _MESSAGE_CHARS))
             await asyncio.sleep(_SECONDS_BETWEEN_NOTICES)
 
     def _apply(self, event: dagwire.Event) -> None:
@@ -74,10 +80,10 @@ class _ProgressCounter:
             self._declared = event.raw.workflow_started.node_count
         elif event.kind == "graph_extended":
             self._added.update(node.id for node in event.nodes or ())
-        elif event.kind == "node_reset":
-            self._settled.discard(event.node_id)
-        elif event.kind in _SETTLING:
+        if event.node_id and event.status in SETTLED:
             self._settled.add(event.node_id)
-        if event.kind in _NEWS:
-            self._news = f"{event.node_id}: {event.message or event.kind.removeprefix('node_')}"
+        elif event.status:
+            self._settled.discard(event.node_id)
+        if event.kind in _REPORTED_KINDS:
+            self._message = f"{event.node_id}: {event.message or event.kind.removeprefix('node_')}"
             self._changed.set()

@@ -42,7 +42,7 @@ def faults(engine: Engine, found: Sequence[Fault], *, complete: bool = True) -> 
 
 
 async def summary(engine: Engine, run_id: str, nodes: Sequence[Node] | None = None) -> Report:
-    """A run with the most telling of `nodes`, by default of those that its output does not tell."""
+    """Report a run and the most relevant `nodes`. A completed run omits its successes."""
     run = await engine.client.get(run_id, outputs=False)
     if nodes is None:
         ended_well = run.status == "completed"
@@ -112,17 +112,17 @@ async def check_has_output(engine: Engine, run_id: str, node_id: str) -> None:
 
 
 def _most_relevant(nodes: Sequence[Node], failed_node: str | None) -> set[str]:
-    """A few children stand for their like, so that one fan-out cannot hide all else."""
+    """Only a few siblings of each status are chosen, so that one fan-out cannot hide the rest."""
 
     def rank(node: Node) -> tuple[bool, int, float]:
-        # The first failures are the causes, while the last results are the news.
+        # The earliest failures caused the rest, while the latest results are new to the model.
         age = -node.ended_at.timestamp() if node.ended_at and node.status == "completed" else 0
         return node.id != failed_node, _URGENCY.index(node.status), age
 
     alike: Counter[tuple[str, str]] = Counter()
     relevant = []
     for node in sorted(nodes, key=rank):
-        parent = node.id.rpartition("/")[0]
+        parent = node.parent_id or ""
         alike[parent, node.status] += 1
         if not parent or alike[parent, node.status] <= _LIKE_CHILDREN_SHOWN:
             relevant.append(node.id)

@@ -36,7 +36,7 @@ def inbox(requests: Sequence[Approval]) -> Iterator[str]:
 
 
 def question(request: Approval) -> Iterator[str]:
-    """The graph's own words stand behind a bar, so that they cannot pass for the command's."""
+    """The graph's text is prefixed with a bar, so that it cannot be taken for the command's."""
     deadline = f" (until {local_time(request.due)})" if request.due else ""
     yield f"[{request.node_id}] asks{deadline}:"
     yield from indented(request.prompt, "  | ")

@@ -82,7 +82,7 @@ def _sentence(event: Event) -> str:
             verb, detail = "asks", event.prompt
         case "human_approval_response":
             verb = answer_text(event)
-        case "workflow_paused" if not event.requested:
+        case "workflow_paused" if event.status == "waiting":
             verb = "waiting"
         case "graph_extended":
             verb, detail = _added_nodes(event)

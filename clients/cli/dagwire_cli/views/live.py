@@ -28,6 +28,7 @@ _STYLES = {
     "paused": ("‖", "yellow"),
     "completed": ("✓", "green"),
     "failed": ("✗", "red"),
+    "unknown": ("?", "dim"),
     "skipped": ("○", "dim"),
     "cancelled": ("⊘", "yellow"),
 }
@@ -145,7 +146,7 @@ def _indent(row: Row, cells: int) -> int:
 
 
 def _end(text: str, cells: int) -> str:
-    """As much of its end as fits."""
+    """Give as much of the end of `text` as fits."""
     if cell_len(text) <= cells:
         return text
     return f"…{set_cell_size(text[::-1], max(0, cells - 1))[::-1]}"

@@ -80,7 +80,7 @@ def details(run: RunDetails, requests: Sequence[Approval]) -> Iterator[str]:
 
 
 def path(run: RunDetails) -> Iterator[str]:
-    """The way that a dry run took."""
+    """Show which nodes a dry run ran and which it skipped."""
     yield f"the path of this dry run: {status_counts(run.nodes.values())}"
     rows = (
         row if isinstance(row, str) else (*_status_cells(row), first_line(_cause(row.node)))

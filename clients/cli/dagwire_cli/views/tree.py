@@ -21,10 +21,10 @@ class Branch(NamedTuple):
 
 def branches(nodes: Iterable[Node]) -> Iterator[Branch | str]:
     """Depth first. A string is a line that stands for the children that are left out."""
-    children_by_parent: dict[str, list[Node]] = defaultdict(list)
+    children_by_parent: dict[str | None, list[Node]] = defaultdict(list)
     for node in nodes:
-        children_by_parent[node.id.rpartition("/")[0]].append(node)
-    roots = children_by_parent.pop("", [])
+        children_by_parent[node.parent_id].append(node)
+    roots = children_by_parent.pop(None, [])
     in_full = sum(map(len, children_by_parent.values())) <= _CHILDREN_IN_FULL
 
     def walk(siblings: Sequence[Node], indent: str) -> Iterator[Branch | str]:

@@ -1,4 +1,4 @@
-"""A run as its events have told it so far. Neither an event nor a frame costs more in a big run."""
+"""A run as its events describe it. The cost of an event or a frame does not grow with the run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,23 +10,6 @@ from dagwire_cli.views.text import answer_text, counted, first_line
 from dagwire_cli.views.tree import SETTLED
 
 _TAIL_CHARS = 1000
-_STATUS_AFTER = {
-    "node_started": "running",
-    "node_retrying": "waiting",
-    "node_completed": "completed",
-    "node_failed": "failed",
-    "node_skipped": "skipped",
-    "node_cancelled": "cancelled",
-    "node_reset": "pending",
-    "human_approval_request": "waiting",
-    "workflow_paused": "waiting",
-    "workflow_resumed": "running",
-    "workflow_retried": "running",
-    "workflow_stopping": "stopping",
-    "workflow_completed": "completed",
-    "workflow_failed": "failed",
-    "workflow_cancelled": "cancelled",
-}
 STATUSES = (*SETTLED, "running", "waiting", "pending")
 
 
@@ -34,7 +17,7 @@ STATUSES = (*SETTLED, "running", "waiting", "pending")
 class Row:
     id: str
     position: tuple[int, ...]
-    """Its ancestors' places and its own, which sorts children under their parents."""
+    """Its ancestors' positions and its own, which sorts children under their parents."""
     name: str
     type: str
     parent: "Row | None"
@@ -69,12 +52,13 @@ class Row:
 
 
 class RunViewModel:
-    """Takes only the names from `run`; what happened comes from its events, from the first on."""
+    """Takes only the nodes' names from `run`. The rest comes from its events, from the first on."""
 
     def __init__(self, run: RunDetails) -> None:
         self.run_id = run.id
         self.title = run.name or "run"
-        self.status = "running"
+        self._status = "running"
+        self._is_stopping = False
         self.started_at = run.started_at
         self.ended_at: datetime | None = None
         self.draining = False
@@ -85,8 +69,13 @@ class RunViewModel:
         self._roots: list[Row] = []
         self._positions = count()
         for node in run.nodes.values():
-            if "/" not in node.id:  # Children come and go, so only events add them.
+            if node.parent_id is None:  # A retry can drop children, so only events add them.
                 self._add(node, parent=None)
+
+    @property
+    def status(self) -> str:
+        """The run's, or "stopping" while it ends early."""
+        return "stopping" if self._is_stopping and self._status == "running" else self._status
 
     def apply(self, events: list[Event]) -> None:
         for event in events:
@@ -98,7 +87,7 @@ class RunViewModel:
         return sorted(chosen, key=lambda row: row.position)
 
     def _choose(self, room: int) -> set[Row]:
-        """A small graph's outline, failures, work under way, and its borders."""
+        """Prefer a small graph's top level, then failures, work under way, and its neighbours."""
         groups = self.by_status
         shares = (
             (self._roots, room if len(self._roots) <= room // 2 else 0),
@@ -122,21 +111,28 @@ class RunViewModel:
         return chosen
 
     def _apply(self, event: Event) -> None:
-        status = "paused" if event.requested else _STATUS_AFTER.get(event.kind)
+        row = self.rows.get(event.node_id)
         if event.kind == "graph_extended":
-            self._extend(event)
-        elif not event.node_id:
-            self.status = status or self.status
-            self.draining = event.raw.workflow_stopping.draining
-            self.ended_at = event.time if status in SETTLED else None
-        elif (row := self.rows.get(event.node_id)) is None:
-            return
-        elif event.kind == "workflow_stopping":
+            for node in event.nodes or ():
+                if node.id not in self.rows:
+                    self._add(node, row)
+        if not event.node_id:
+            self._apply_to_run(event)
+        elif row is not None:
+            self._apply_to_row(row, event)
+
+    def _apply_to_run(self, event: Event) -> None:
+        self._status = event.status or self._status
+        if event.kind == "workflow_stopping":
+            self._is_stopping, self.draining = True, event.raw.workflow_stopping.draining
+        if self._status in SETTLED:
+            self._is_stopping, self.ended_at = False, self.ended_at or event.time
+        else:
+            self.ended_at = None
+
+    def _apply_to_row(self, row: Row, event: Event) -> None:
+        if event.kind == "workflow_stopping":
             row.note = f"stopping: {_note(event)}"
-        elif status is not None:
-            if event.drops_children:
-                self._drop_children(row)
-            self._move(row, "waiting" if event.due else status, event)
         elif event.kind == "node_queued":
             row.note = f"queued: {_note(event)}"
         elif event.kind == "node_progress":
@@ -146,24 +142,23 @@ class RunViewModel:
         elif event.kind == "node_output":
             row.tail = f"{row.tail}{event.text}"[-_TAIL_CHARS:]
             row.is_prose = event.channel == "text"
-        elif usage := event.usage:
+        elif event.kind == "node_usage":
+            usage = event.usage or Usage()
             self.usage += usage
             for spender in row.with_ancestors:
                 spender.usage += usage
-
-    def _extend(self, event: Event) -> None:
-        parent = self.rows.get(event.node_id)
-        for node in event.nodes or ():
-            if node.id not in self.rows:
-                self._add(node, parent)
-        if parent is not None and parent.status != "waiting":
-            self._move(parent, "waiting", event)
+        else:
+            if event.drops_children:
+                self._drop_children(row)
+            self._reset_details(row, event)
+        if (status := event.status) and status != row.status and status in self.by_status:
+            self._set_status(row, status, event.time)
 
     def _add(self, node: Node | NewNode, parent: Row | None) -> None:
         position = (*(parent.position if parent else ()), next(self._positions))
         # Items that all bear their parent's label are told apart by their index.
         labelled = node.label and not (parent and parent.name == node.label)
-        name = node.label if labelled else node.id.rpartition("/")[2]
+        name = node.label if labelled else node.id.removeprefix(f"{parent.id}/" if parent else "")
         row = self.rows[node.id] = Row(node.id, position, name, node.type, parent)
         self.by_status["pending"][row] = None
         (parent.children if parent else self._roots).append(row)
@@ -174,19 +169,23 @@ class RunViewModel:
             del self.rows[child.id], self.by_status[child.status][child]
         row.children, row.settled_children = [], 0
 
-    def _move(self, row: Row, status: str, event: Event) -> None:
+    def _reset_details(self, row: Row, event: Event) -> None:
+        row.attempt = 0 if event.status == "pending" else event.attempt
+        row.fraction, row.tail = None, ""
+        row.note, row.answer_text = row.answer_text or _note(event), ""
+
+    def _set_status(self, row: Row, status: str, time: datetime) -> None:
         del self.by_status[row.status][row]
         self.by_status[status][row] = None
         if row.parent is not None:
             row.parent.settled_children += (status in SETTLED) - (row.status in SETTLED)
-        row.status, row.attempt, row.fraction, row.tail = status, event.attempt, None, ""
-        row.note, row.answer_text = row.answer_text or _note(event), ""
+        row.status = status
         if status == "pending":
-            row.attempt, row.started_at, row.ended_at = 0, None, None
-        elif event.kind in ("node_started", "human_approval_request", "graph_extended"):
-            row.started_at = row.started_at or event.time
+            row.started_at, row.ended_at = None, None
         elif status in SETTLED:
-            row.ended_at = event.time
+            row.ended_at = time
+        else:
+            row.started_at = row.started_at or time
 
 
 def _note(event: Event) -> str:
