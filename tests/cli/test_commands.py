@@ -106,7 +106,7 @@ def test_version_names_the_distribution(cli):
         (["retry", "r", "--server", "", "--workspace", "."], {}, 2, "needs --store"),
         (["backup", "copy.db", "--store", "typo.db"], {}, 1, "typo.db"),
         (["serve", "--retention", "30"], {}, 2, "with a unit"),
-        (["serve", "--limit", "nodes=1"], {}, 2, "available: document_bytes"),
+        (["serve", "--limit", "nodes=1"], {}, 2, "nodes_per_run"),
         (["serve"], {"DAGWIRE_LIMIT": "json_depth=9,value_bytes=0"}, 2, "value_bytes must be"),
     ],
 )
