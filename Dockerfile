@@ -1,8 +1,8 @@
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.15-slim-bookworm AS base
 
 
 FROM base AS build
-RUN pip install --no-cache-dir uv==0.14.0
+RUN pip install --no-cache-dir uv==0.14.1
 ENV UV_PROJECT_ENVIRONMENT=/opt/dagwire \
     UV_COMPILE_BYTECODE=1 \
     UV_NO_CACHE=1 \

@@ -50,11 +50,9 @@ func (s *session) run(ctx context.Context) error {
 		terms := response.Welcome
 		heartbeat := time.Duration(terms.HeartbeatMs) * time.Millisecond
 		s.onWelcome()
-		sender.Add(1)
-		go func() {
-			defer sender.Done()
+		sender.Go(func() {
 			s.send(ctx, stream, heartbeat)
-		}()
+		})
 		for ; err == nil; response, err = stream.Recv() {
 			watchdog.Stop()
 			s.workload.receive(response, terms)

@@ -117,7 +117,7 @@ class Run:
         self._on_change = on_change
         self._plan = plan
         self._plan_kib = len(plan or b"") // KIB
-        self._receipts: list[IdempotencyRecord] = []
+        self._idempotency: list[IdempotencyRecord] = []
         self._saved: tuple[RunStatus, int, int | None, int] | None = None
         self._saved_types = -1 if saves_types else None
         self._timer: asyncio.TimerHandle | None = None
@@ -148,12 +148,12 @@ class Run:
         """The hook is told the result of the run's next commit. It does not cause one."""
         self._hooks.append(hook)
 
-    def next_commit(self, receipt: IdempotencyRecord | None = None) -> _Waiter:
-        """Resolves once all that has happened so far is on disk, the receipt with it."""
+    def next_commit(self, record: IdempotencyRecord | None = None) -> _Waiter:
+        """Resolves once all that has happened so far is on disk, the record with it."""
         if self.retired:
             raise UnavailableError("the run has left this server")
-        if receipt:
-            self._receipts.append(receipt)
+        if record:
+            self._idempotency.append(record)
         waiter: _Waiter = asyncio.get_running_loop().create_future()
         self.on_commit(partial(_tell_waiter, waiter))
         self._on_change(self)
@@ -239,7 +239,7 @@ class Run:
             record = record_of(state, wake_time)
 
         append = Append(
-            self.id, entries, step.values, record, self._plan, self._receipts, step.inbox
+            self.id, entries, step.values, record, self._plan, self._idempotency, step.inbox
         )
         released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):
@@ -253,7 +253,7 @@ class Run:
                     hooks.append(partial(_answer_probe, answer, found))
             except Exception as error:  # A faulty probe must not stop the commit loop.
                 answer.set_exception(error)
-        self._plan, self._receipts = None, []
+        self._plan, self._idempotency = None, []
         summary, instructions = RunSummary.of(state), step.instructions
         return Flush(self, append, summary, instructions, released, hooks, step.endings)
 
