@@ -5,11 +5,10 @@ import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from tests.postgres import PostgresServer
 
-Store: TypeAlias = Path | str
+type Store = Path | str
 """A SQLite file, or a PostgreSQL URL."""
 
 

@@ -4,14 +4,14 @@ import random
 import statistics
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from benchmarks.timing import ROUNDS, milliseconds, repeat
 
-Shape: TypeAlias = dict[str, list[str]]
+type Shape = dict[str, list[str]]
 """Each node's dependencies, in an order that respects them."""
-RunGraph: TypeAlias = Callable[[Shape], Awaitable[None]]
-Rates: TypeAlias = dict[str, float]
+type RunGraph = Callable[[Shape], Awaitable[None]]
+type Rates = dict[str, float]
 """Nodes per second, by workload."""
 
 TITLES = {"nothing": "plugin handler", "noop": "pure type"}

@@ -75,7 +75,7 @@ class PostgresServer:
             try:
                 query(self.url("postgres"), "SELECT")
                 return
-            except (OSError, asyncpg.CannotConnectNowError):
+            except OSError, asyncpg.CannotConnectNowError:
                 assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.02)
 

@@ -117,7 +117,7 @@ class Strict(pydantic.BaseModel):
 
 
 class Recursive(Strict):
-    child: "Recursive | None" = None
+    child: Recursive | None = None
 
 
 class Open(Strict, extra="allow"):

@@ -55,10 +55,10 @@ class Remote:
         bool, setting("plaintext", None, "Use no TLS, although the server is not local.")
     ] = False
 
-    def client(self) -> "dagwire.AsyncClient":
+    def client(self) -> dagwire.AsyncClient:
         return dagwire.AsyncClient(self.server, **self._security())
 
-    def endpoint(self) -> "Endpoint":
+    def endpoint(self) -> Endpoint:
         from dagwire.endpoint import Endpoint
 
         return Endpoint(self.server, token=None, **self._security())
@@ -145,7 +145,7 @@ class Target:
         return self.store is not None and not self.remote.server
 
     @asynccontextmanager
-    async def connect(self, *, create: bool = False) -> AsyncIterator["dagwire.AsyncClient"]:
+    async def connect(self, *, create: bool = False) -> AsyncIterator[dagwire.AsyncClient]:
         """A store that does not exist is taken for a typo, unless the command may `create` it."""
         if not (self.store and self.is_embedded):
             self._refuse_engine_flags()

@@ -41,7 +41,7 @@ class RunFollower:
 
     async def start(
         self,
-        start: Callable[["dagwire.AsyncClient"], Awaitable[dagwire.Run]],
+        start: Callable[[dagwire.AsyncClient], Awaitable[dagwire.Run]],
         temporary: TemporaryStore | None = None,
     ) -> ExitCode:
         """Make a new run. One that comes with a `temporary` store needs no earlier store."""
@@ -69,7 +69,7 @@ class RunFollower:
         )
 
     async def act(
-        self, run_id: str, action: Callable[["dagwire.AsyncClient"], Awaitable[str]]
+        self, run_id: str, action: Callable[[dagwire.AsyncClient], Awaitable[str]]
     ) -> ExitCode:
         """Act on a run that exists. On a server it may be anyone's, so Ctrl-C leaves it alone."""
         async with (
@@ -101,11 +101,11 @@ class RunFollower:
         """An embedded engine ends with the command, so its run is always followed."""
         return self.watch or self.target.is_embedded
 
-    def _interrupts(self, client: "dagwire.AsyncClient", *, owns_run: bool) -> Interrupts:
+    def _interrupts(self, client: dagwire.AsyncClient, *, owns_run: bool) -> Interrupts:
         return Interrupts(client, owns_run=owns_run, owns_engine=self.target.is_embedded)
 
     async def _follow(
-        self, client: "dagwire.AsyncClient", run_id: str, after: int
+        self, client: dagwire.AsyncClient, run_id: str, after: int
     ) -> tuple[RunDetails, list[Approval]]:
         """Give all that `_report` needs: the run where it stopped, and its open requests."""
         embedded = self.target.is_embedded

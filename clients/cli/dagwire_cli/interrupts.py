@@ -16,7 +16,7 @@ class Interrupts:
     engine ends with this process. Otherwise they end the command, and the run goes on.
     """
 
-    def __init__(self, client: "dagwire.AsyncClient", *, owns_run: bool, owns_engine: bool) -> None:
+    def __init__(self, client: dagwire.AsyncClient, *, owns_run: bool, owns_engine: bool) -> None:
         self._client = client
         self._signals = [signal.SIGINT] if owns_run else []
         if owns_engine:

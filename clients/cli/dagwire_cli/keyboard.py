@@ -36,7 +36,7 @@ async def read_line(prompt: str) -> str:
     try:
         while not line.endswith(b"\n"):
             line += await _read_chunk()
-    except (EOFError, asyncio.CancelledError):
+    except EOFError, asyncio.CancelledError:
         terminal.write_errors([""])
         raise
     return line.decode(errors="replace").strip()

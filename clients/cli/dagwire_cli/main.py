@@ -146,7 +146,7 @@ def _dispatch(arguments: list[str], runner: asyncio.Runner) -> int:
     try:
         outcome = app(arguments, prog_name="dagwire", standalone_mode=False)
         return int((runner.run(outcome) if asyncio.iscoroutine(outcome) else outcome) or 0)
-    except (KeyboardInterrupt, asyncio.CancelledError):
+    except KeyboardInterrupt, asyncio.CancelledError:
         return ExitCode.INTERRUPTED
     except BrokenPipeError:
         return ExitCode.PIPE_CLOSED

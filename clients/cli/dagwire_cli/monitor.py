@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import dagwire
 from dagwire import Event, RunDetails
@@ -17,14 +17,14 @@ from dagwire_cli.views.lines import EventLines
 if TYPE_CHECKING:
     from dagwire_cli.views.live import LiveView
 
-_Show: TypeAlias = Callable[[list[Event]], None]
+type _Show = Callable[[list[Event]], None]
 
 
 class RunMonitor:
     """Nobody else can reach an engine that `is_private`. Events up to `after` are old."""
 
     def __init__(
-        self, client: "dagwire.AsyncClient", run_id: str, *, after: int, is_private: bool
+        self, client: dagwire.AsyncClient, run_id: str, *, after: int, is_private: bool
     ) -> None:
         self._client = client
         self._run_id = run_id

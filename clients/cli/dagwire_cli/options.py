@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -15,8 +15,6 @@ import typer
 from dagwire.text import decode_text
 from dagwire_cli import terminal
 from dagwire_cli.exits import UsageError
-
-_T = TypeVar("_T")
 
 
 def setting(name: str, metavar: str | None, help: str, **checks: Any) -> Any:
@@ -116,9 +114,9 @@ def read_file(file: str) -> bytes:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
 
 
-async def first(count: int, items: AsyncGenerator[_T], order: str) -> list[_T]:
+async def first[T](count: int, items: AsyncGenerator[T], order: str) -> list[T]:
     """As many items as --count allows, with a word on stderr if there are more."""
-    taken: list[_T] = []
+    taken: list[T] = []
     async with aclosing(items):
         async for item in items:
             if count and len(taken) == count:

@@ -27,7 +27,7 @@ class Questions:
 
     def __init__(
         self,
-        client: "dagwire.AsyncClient",
+        client: dagwire.AsyncClient,
         run_id: str,
         *,
         is_private: bool,
@@ -154,5 +154,5 @@ def _typed_value(text: str, schema: Any) -> Any:
             return text
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

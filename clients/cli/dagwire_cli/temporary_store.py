@@ -31,7 +31,7 @@ class TemporaryStore:
             for folder in (data_folder(), kept.parent):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             back_up(self.path, kept)
-        except (OSError, StartupError):
+        except OSError, StartupError:
             self._kept_in_place = True
             return self.path
         return kept

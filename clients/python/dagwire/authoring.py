@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from dagwire.code_version import code_version
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _DEFINITION = "__dagwire_node__"
 
 
@@ -53,7 +52,7 @@ def _seconds(retry_after: Any) -> float:
     """Takes a Retry-After header as it comes, too: digits, or None."""
     try:
         seconds = float(retry_after or 0)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         seconds = math.nan
     if not math.isfinite(seconds):
         raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r}")
@@ -127,13 +126,13 @@ class NodeDefinition:
     """Changes when the source of the function's module does, or that of its helpers."""
 
 
-def node(
+def node[Function: Callable[..., Any]](
     name: str,
     *,
     idempotent: bool = False,
     params_schema: dict[str, Any] | None = None,
     output_schema: dict[str, Any] | None = None,
-) -> Callable[[_Function], _Function]:
+) -> Callable[[Function], Function]:
     """Make a function the handler of the node type `name`. It stays callable as it was.
 
     The function takes a `NodeContext` and, if it likes, the params as a dataclass, TypedDict,
@@ -145,7 +144,7 @@ def node(
     # The function may come from a factory elsewhere, to which this module gives its settings.
     declared_in = sys._getframe(1).f_globals.get("__name__", "")
 
-    def define(function: _Function) -> _Function:
+    def define(function: Function) -> Function:
         call, derived_schema = _bind_params(function)
         definition = NodeDefinition(
             name=name,

@@ -1,21 +1,16 @@
 """The client for code without an event loop: AsyncClient's methods, run on a background loop."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 from dagwire.client import RETRY_FOR_SECONDS, AsyncClient
 from dagwire.endpoint import File
 from dagwire.events import Event, EventBatch
 from dagwire.execution.loops import new_event_loop
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 
 @functools.cache
@@ -30,25 +25,25 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_shared_loop.cache_clear)
 
 
-def _call(
-    method: Callable[Concatenate[AsyncClient, _P], Coroutine[Any, Any, _T]],
-) -> Callable[Concatenate[Client, _P], _T]:
+def _call[**P, T](
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Client, P], T]:
     @functools.wraps(method)
-    def call(self: Client, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def call(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._wait(method(self._client, *args, **kwargs))
 
     return call
 
 
-def _iterate(
-    method: Callable[Concatenate[AsyncClient, _P], AsyncIterator[_T]],
-) -> Callable[Concatenate[Client, _P], Iterator[_T]]:
+def _iterate[**P, T](
+    method: Callable[Concatenate[AsyncClient, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Client, P], Iterator[T]]:
     @functools.wraps(method)
-    def iterate(self: Client, /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[_T]:
+    def iterate(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         # If the caller stops early, the loop closes `items` as it is collected.
         items = method(self._client, *args, **kwargs)
 
-        async def take() -> _T | None:
+        async def take() -> T | None:
             return await anext(items, None)
 
         while (item := self._wait(take())) is not None:
@@ -57,13 +52,13 @@ def _iterate(
     return iterate
 
 
-def _flatten(
-    batches: Callable[Concatenate[Client, _P], Iterator[EventBatch]],
-) -> Callable[Concatenate[Client, _P], Iterator[Event]]:
+def _flatten[**P](
+    batches: Callable[Concatenate[Client, P], Iterator[EventBatch]],
+) -> Callable[Concatenate[Client, P], Iterator[Event]]:
     """Crossing threads costs far more than an event does, so events cross in batches."""
 
     @functools.wraps(AsyncClient.watch)
-    def events(self: Client, /, *args: _P.args, **kwargs: _P.kwargs) -> Iterator[Event]:
+    def events(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Event]:
         for batch in batches(self, *args, **kwargs):
             yield from batch.events
 
@@ -144,7 +139,7 @@ class Client:
     delete_token = _call(AsyncClient.delete_token)
     whoami = _call(AsyncClient.whoami)
 
-    def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
+    def _wait[T](self, call: Coroutine[Any, Any, T]) -> T:
         if os.getpid() != self._pid:
             call.close()
             raise RuntimeError("a Client does not survive a fork: make one in each process")

@@ -1,12 +1,10 @@
 """The client for asyncio. The blocking client only waits for these methods."""
 
-from __future__ import annotations
-
 import builtins
 import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 from dagwire import admin, control, decoding, encoding, open_runs, runs, submission, templates
 from dagwire.connection import Connection
@@ -31,17 +29,14 @@ from dagwire.watch import event_batches, watch_request
 
 RETRY_FOR_SECONDS = 60.0
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
-
-def _method(
-    call: Callable[Concatenate[Connection, _P], Awaitable[_T]],
-) -> Callable[Concatenate[AsyncClient, _P], Coroutine[Any, Any, _T]]:
+def _method[**P, T](
+    call: Callable[Concatenate[Connection, P], Awaitable[T]],
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     """Turn a function that takes a connection into a method of the client."""
 
     @functools.wraps(call)
-    async def method(self: AsyncClient, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    async def method(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await call(self._connection, *args, **kwargs)
 
     return method

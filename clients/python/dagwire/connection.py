@@ -1,12 +1,10 @@
 """Calls that outlast a server's restart."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -19,10 +17,8 @@ from dagwire.v1.engine_pb2_grpc import EngineServiceStub
 if TYPE_CHECKING:
     from dagwire.v1.engine_pb2_grpc import EngineServiceAsyncStub
 
-_Request = TypeVar("_Request")
-_Response = TypeVar("_Response")
-Unary: TypeAlias = "grpc.aio.UnaryUnaryMultiCallable[_Request, _Response]"
-_Streaming: TypeAlias = "grpc.aio.UnaryStreamMultiCallable[_Request, _Response]"
+type Unary[Request, Response] = "grpc.aio.UnaryUnaryMultiCallable[Request, Response]"
+type _Streaming[Request, Response] = "grpc.aio.UnaryStreamMultiCallable[Request, Response]"
 
 _FAILURES = (grpc.aio.AioRpcError, grpc.aio.UsageError, asyncio.CancelledError)
 _FIRST_DELAY_SECONDS = 0.05
@@ -79,9 +75,9 @@ class Connection:
             self._reached |= reached
         return self._stub
 
-    async def call(
-        self, method: Unary[_Request, _Response], request: _Request, *headers: tuple[str, str]
-    ) -> _Response:
+    async def call[Request, Response](
+        self, method: Unary[Request, Response], request: Request, *headers: tuple[str, str]
+    ) -> Response:
         metadata = grpc.aio.Metadata(*self._metadata, *headers) if headers else self._metadata
         backoff = None
         while True:
@@ -90,15 +86,17 @@ class Connection:
             except _FAILURES as failure:
                 backoff = await self._recover(failure, backoff)
 
-    async def change(self, method: Unary[_Request, _Response], request: _Request) -> _Response:
+    async def change[Request, Response](
+        self, method: Unary[Request, Response], request: Request
+    ) -> Response:
         """Make a call that changes something. It gets a request id, so that resending is safe."""
         named: Any = request
         named.request_id = named.request_id or new_request_id()
         return await self.call(method, request, *trace_headers())
 
-    async def pages(
-        self, method: Unary[_Request, _Response], request: _Request
-    ) -> AsyncGenerator[_Response]:
+    async def pages[Request, Response](
+        self, method: Unary[Request, Response], request: Request
+    ) -> AsyncGenerator[Response]:
         paged: Any = request
         while True:
             page: Any = await self.call(method, request)
@@ -107,12 +105,12 @@ class Connection:
                 return
             paged.page_token = page.next_page_token
 
-    async def stream(
+    async def stream[Request, Response](
         self,
-        method: _Streaming[_Request, _Response],
-        request: _Request,
+        method: _Streaming[Request, Response],
+        request: Request,
         on_resend: Callable[[], object] = lambda: None,
-    ) -> AsyncGenerator[_Response]:
+    ) -> AsyncGenerator[Response]:
         """After an outage `request` is sent again as it then is, so a reader can move it on."""
         backoff = None
         while True:

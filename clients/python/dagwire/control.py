@@ -1,9 +1,7 @@
 """Calls that control a run: cancel, approve, pause, retry, fork and delete."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from dagwire import decoding, encoding, runs
 from dagwire.connection import Connection, Unary
@@ -12,8 +10,6 @@ from dagwire.errors import InvalidRequestError
 from dagwire.literals import RunStatus
 from dagwire.results import Run
 from dagwire.v1 import engine_pb2 as pb
-
-_Request = TypeVar("_Request")
 
 
 async def cancel(
@@ -135,7 +131,7 @@ async def delete(connection: Connection, run_id: str) -> None:
     await connection.change(engine.DeleteRun, pb.DeleteRunRequest(run_id=run_id))
 
 
-async def _act(
-    connection: Connection, method: Unary[_Request, Any], request: _Request
+async def _act[Request](
+    connection: Connection, method: Unary[Request, Any], request: Request
 ) -> RunStatus:
     return decoding.run_status((await connection.change(method, request)).status)

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from dagwire.decoding import ROLES
 from dagwire.errors import Fault, InvalidGraphError, InvalidRequestError
@@ -31,12 +31,12 @@ class _AnyMapping(Protocol):
     def items(self) -> object: ...
 
 
-Graph: TypeAlias = GraphDict | _GraphKeys | _AnyMapping | str | bytes | os.PathLike[str] | TaskGraph
+type Graph = GraphDict | _GraphKeys | _AnyMapping | str | bytes | os.PathLike[str] | TaskGraph
 """A document as a dict, as JSON or YAML text, or in a file; or the same thing as a message."""
-Addition: TypeAlias = Graph | Sequence[Mapping[str, Any]]
+type Addition = Graph | Sequence[Mapping[str, Any]]
 """A graph with only `nodes` and `edges`, or just its nodes."""
-Input: TypeAlias = Mapping[str, Any] | None
-DryRun: TypeAlias = Mapping[str, Any] | bool | None
+type Input = Mapping[str, Any] | None
+type DryRun = Mapping[str, Any] | bool | None
 """The outputs of nodes that are not pure, by id. Even an empty mapping asks for a dry run."""
 
 _TEMPLATE = re.compile(r"([^@]+)(?:@([1-9][0-9]{0,8}))?")

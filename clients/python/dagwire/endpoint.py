@@ -3,14 +3,13 @@
 import os
 import ssl
 from pathlib import Path
-from typing import TypeAlias
 
 import grpc
 
 from dagwire import local
 from dagwire.errors import AuthenticationError, InvalidRequestError
 
-File: TypeAlias = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 
 _CHANNEL_OPTIONS = (
     # A server that restarts is found again within a second.

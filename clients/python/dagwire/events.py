@@ -1,9 +1,7 @@
 """The events that `watch` gives."""
 
-from __future__ import annotations
-
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -30,17 +28,15 @@ from dagwire.results import Edge, Failure, NewNode, Usage, Wait
 if TYPE_CHECKING:
     from dagwire.v1.events_pb2 import WorkflowEvent
 
-_T = TypeVar("_T")
 
-
-class _Field(Generic[_T]):
+class _Field[T]:
     """A property that gives the payload's field of the same name, as it is."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, event: Event | None, owner: type) -> _T | None:
-        value: _T | None = None if event is None else event._field(self._name)
+    def __get__(self, event: Event | None, owner: type) -> T | None:
+        value: T | None = None if event is None else event._field(self._name)
         return value
 
 

@@ -1,7 +1,5 @@
 """The API's conventions for single fields: JSON as text, times in microseconds, errors."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 

@@ -6,7 +6,7 @@ scripts/generate-sdk-types writes this file. Do not edit it.
 # ruff: noqa: UP013
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypedDict
 
 RetryDict = TypedDict(
     "RetryDict",
@@ -105,7 +105,7 @@ GraphDict = TypedDict(
     },
     total=False,
 )
-GraphKey: TypeAlias = Literal[
+type GraphKey = Literal[
     "name",
     "labels",
     "input",

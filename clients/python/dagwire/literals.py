@@ -3,9 +3,9 @@
 scripts/generate-sdk-types writes this file. Do not edit it.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
-EventKind: TypeAlias = Literal[
+type EventKind = Literal[
     "workflow_started",
     "node_started",
     "node_completed",
@@ -31,7 +31,7 @@ EventKind: TypeAlias = Literal[
     "unknown",
 ]
 
-RunStatus: TypeAlias = Literal[
+type RunStatus = Literal[
     "running", "completed", "failed", "cancelled", "waiting", "paused", "unknown"
 ]
 RUN_STATUSES: dict[int, RunStatus] = {
@@ -43,7 +43,7 @@ RUN_STATUSES: dict[int, RunStatus] = {
     6: "paused",
 }
 
-NodeStatus: TypeAlias = Literal[
+type NodeStatus = Literal[
     "pending", "running", "waiting", "completed", "failed", "skipped", "cancelled", "unknown"
 ]
 NODE_STATUSES: dict[int, NodeStatus] = {
@@ -56,7 +56,7 @@ NODE_STATUSES: dict[int, NodeStatus] = {
     7: "cancelled",
 }
 
-ErrorKind: TypeAlias = Literal[
+type ErrorKind = Literal[
     "failed",
     "rejected",
     "unanswered",
@@ -82,17 +82,17 @@ ERROR_KINDS: dict[int, ErrorKind] = {
     10: "cancelled",
 }
 
-WaitKind: TypeAlias = Literal["timer", "backoff", "person", "children", "unknown"]
+type WaitKind = Literal["timer", "backoff", "person", "children", "unknown"]
 WAIT_KINDS: dict[int, WaitKind] = {1: "timer", 2: "backoff", 3: "person", 4: "children"}
 
-EdgeKind: TypeAlias = Literal["declared", "implied", "sequence", "unknown"]
+type EdgeKind = Literal["declared", "implied", "sequence", "unknown"]
 EDGE_KINDS: dict[int, EdgeKind] = {1: "declared", 2: "implied", 3: "sequence"}
 
-EdgeState: TypeAlias = Literal["taken", "not_taken", "unknown"]
+type EdgeState = Literal["taken", "not_taken", "unknown"]
 EDGE_STATES: dict[int, EdgeState] = {1: "taken", 2: "not_taken"}
 
-Expansion: TypeAlias = Literal["items", "iterations", "graph", "agent", "unknown"]
+type Expansion = Literal["items", "iterations", "graph", "agent", "unknown"]
 EXPANSIONS: dict[int, Expansion] = {1: "items", 2: "iterations", 3: "graph", 4: "agent"}
 
-Outcome: TypeAlias = Literal["completed", "failed", "rejected", "unknown"]
+type Outcome = Literal["completed", "failed", "rejected", "unknown"]
 OUTCOMES: dict[int, Outcome] = {1: "completed", 2: "failed", 3: "rejected"}

@@ -24,7 +24,7 @@ def user_name() -> str:
     """Who answers a request, unless the caller names somebody."""
     try:
         return getpass.getuser()
-    except (ImportError, KeyError, OSError):  # A container may run as a user who has no name.
+    except ImportError, KeyError, OSError:  # A container may run as a user who has no name.
         return "unknown" if sys.platform == "win32" else f"uid {os.getuid()}"
 
 

@@ -40,7 +40,7 @@ class Usage(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.input_tokens or self.output_tokens or self.cost)
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,

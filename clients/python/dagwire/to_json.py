@@ -126,11 +126,15 @@ def _named_as_read(dump: Any, source: Any) -> Any:
     if getattr(source, "__pydantic_root_model__", False):
         return _named_as_read(dump, source.root)
     if isinstance(dump, list) and isinstance(source, (Sequence, Set)) and len(dump) == len(source):
-        return list(map(_named_as_read, dump, source))
+        return list(map(_named_as_read, dump, source, strict=False))
     if not isinstance(dump, dict):
         return dump
     if isinstance(source, Mapping) and len(dump) == len(source):
-        return dict(zip(dump, map(_named_as_read, dump.values(), source.values()), strict=True))
+        return dict(
+            zip(
+                dump, map(_named_as_read, dump.values(), source.values(), strict=False), strict=True
+            )
+        )
     return {
         _name_read(type(source), name): _named_as_read(member, getattr(source, name, None))
         for name, member in dump.items()

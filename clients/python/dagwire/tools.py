@@ -5,15 +5,15 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 
 from dagwire.results import Failure, Node
 
-ToolCalls: TypeAlias = Iterable[Any] | None
+type ToolCalls = Iterable[Any] | None
 """A message's `tool_calls` or `content`, or a response's `output`, as SDK objects or as dicts."""
-ToolTypes: TypeAlias = Mapping[str, str] | Collection[str]
+type ToolTypes = Mapping[str, str] | Collection[str]
 """The node type of each tool by its name, or the names of node types that are tools as they are."""
 
 _REFUSED = "refused call"

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 from google.protobuf import message_factory
@@ -14,7 +14,7 @@ from dagwire_server.api.options import ApiOptions
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import RPCS, Service
 
-_Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+type _Handler = "grpc.RpcMethodHandler[Any, Any]"
 
 _RPC_AT = {f"/{rpc.containing_service.full_name}/{name}": name for name, rpc in RPCS.items()}
 _HEALTH = "/grpc.health.v1.Health/"
@@ -58,8 +58,8 @@ class _AuthInterceptor(grpc.aio.ServerInterceptor):
         self._service = service
 
     async def intercept_service(
-        self, continuation: Callable[[Any], Awaitable["_Handler | None"]], call: Any
-    ) -> "_Handler | None":
+        self, continuation: Callable[[Any], Awaitable[_Handler | None]], call: Any
+    ) -> _Handler | None:
         if not (rpc := _RPC_AT.get(call.method)):
             return await continuation(call) if call.method.startswith(_HEALTH) else None
         metadata = dict(call.invocation_metadata)

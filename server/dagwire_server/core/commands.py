@@ -1,7 +1,6 @@
 """What goes into a run's machine and what comes out. Commands are plain, serialisable data."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import msgspec
 
@@ -138,8 +137,8 @@ class LookedUp(_Message):
     found: Result | None
 
 
-Request: TypeAlias = CancelRun | CancelNode | EndWait | Pause | Resume | Retry | Extend
-Command: TypeAlias = (
+type Request = CancelRun | CancelNode | EndWait | Pause | Resume | Retry | Extend
+type Command = (
     Advance | StartReady | Queue | Report | LookedUp | Request | Inherit | Reclaim | Abandon
 )
 
@@ -182,4 +181,4 @@ class Suspect(_Message):
     """It had that process to itself."""
 
 
-Instruction: TypeAlias = Launch | Adopt | Abort | LookUp | Suspect
+type Instruction = Launch | Adopt | Abort | LookUp | Suspect

@@ -1,7 +1,7 @@
 """The edges into a node, as the log lists them."""
 
 from collections.abc import Iterable
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal
 
 import msgspec
 
@@ -10,7 +10,7 @@ from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import encode
 from dagwire_server.graph.plan import PlannedNode
 
-EdgeState: TypeAlias = events_pb2.EdgeState.ValueType
+type EdgeState = events_pb2.EdgeState.ValueType
 UNDECIDED: Final = events_pb2.EDGE_STATE_UNSPECIFIED
 TAKEN: Final = events_pb2.EDGE_STATE_TAKEN
 NOT_TAKEN: Final = events_pb2.EDGE_STATE_NOT_TAKEN

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import msgspec
 
@@ -59,7 +58,7 @@ from dagwire_server.graph.spec import SUBMITTER, BudgetSpec
 # More than the fields that every event has can take, beside its node's id.
 _EVENT_BYTES = 96
 
-WaitChanges: TypeAlias = dict[str, events_pb2.WorkflowEvent | None]
+type WaitChanges = dict[str, events_pb2.WorkflowEvent | None]
 """By node id: the event that began an outside wait, or None if that has ended."""
 
 _HoldsOutput = (

@@ -1,7 +1,7 @@
 """The plain values that a run's state is made of."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,7 +19,7 @@ class Stored(NamedTuple):
     size_bytes: int
 
 
-Value: TypeAlias = str | Stored
+type Value = str | Stored
 """JSON text, or a reference to it. Empty text is no value."""
 
 
@@ -68,10 +68,9 @@ class Stop(NamedTuple):
     draining: bool = False
 
 
-_Node = TypeVar("_Node", "NodeState", PlannedNode)
-
-
-def lineage(nodes: Mapping[str, _Node], node_id: str) -> Iterator[_Node]:
+def lineage[Node: (NodeState, PlannedNode)](
+    nodes: Mapping[str, Node], node_id: str
+) -> Iterator[Node]:
     """The node, its parent, and so on up."""
     while node_id:
         yield (node := nodes[node_id])

@@ -38,7 +38,7 @@ class RunScope:
         self._decoded: dict[str, Json] = {}
         self._unsealed: dict[str, Result] = {}
 
-    def at(self, node: PlannedNode, source_id: str = "") -> "RunScope":
+    def at(self, node: PlannedNode, source_id: str = "") -> RunScope:
         self._frame, self._node_id, self._source_id = node.frame or self.top, node.id, source_id
         return self
 
@@ -46,7 +46,7 @@ class RunScope:
         """A retry is about to replace some."""
         self._decoded.clear()
 
-    def inside(self, frame: Frame) -> "RunScope":
+    def inside(self, frame: Frame) -> RunScope:
         self._frame = frame
         return self
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import Final, TypeAlias
+from typing import Final
 
 from dagwire.v1 import events_pb2
 
@@ -24,8 +24,8 @@ RUN_CANCELLED: Final = events_pb2.RUN_STATUS_CANCELLED
 RUN_ENDED: Final = frozenset({RUN_COMPLETED, RUN_FAILED, RUN_CANCELLED})
 RUN_UNENDED: Final = frozenset({RUN_RUNNING, RUN_WAITING, RUN_PAUSED})
 
-NodeStatus: TypeAlias = events_pb2.NodeStatus.ValueType
-RunStatus: TypeAlias = events_pb2.RunStatus.ValueType
+type NodeStatus = events_pb2.NodeStatus.ValueType
+type RunStatus = events_pb2.RunStatus.ValueType
 
 NODE_STATUS_NAMES: Final = {
     number: name.removeprefix("NODE_STATUS_").lower()
@@ -49,7 +49,7 @@ class WaitKind(IntEnum):
 OUTSIDE_WAITS: Final = frozenset({WaitKind.PERSON})
 """Somebody outside the engine ends these, and so must be able to find them in the store."""
 
-Phase: TypeAlias = NodeStatus | str
+type Phase = NodeStatus | str
 """A node's status or, while it waits, the name of its wait's kind."""
 _TIMER, _BACKOFF, _PERSON, _CHILDREN = (kind.name for kind in WaitKind)
 _ACTIVE: list[Phase] = [RUNNING, *(kind.name for kind in WaitKind)]

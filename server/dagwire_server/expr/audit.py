@@ -6,7 +6,6 @@ A part that fits only some values is sound: lists often mix kinds and have optio
 from collections.abc import Callable
 from difflib import get_close_matches
 from itertools import islice
-from typing import TypeAlias
 
 from dagwire_server.base.values import Json, quote
 from dagwire_server.expr import hints
@@ -15,7 +14,7 @@ from dagwire_server.expr.errors import EvaluationError, MissingError, kind_of
 from dagwire_server.expr.paths import describe, mistaken_step
 from dagwire_server.expr.scope import Scope
 
-Explain: TypeAlias = Callable[[list[Json], bool], EvaluationError | None]
+type Explain = Callable[[list[Json], bool], EvaluationError | None]
 """Takes some values that a part did not fit, and whether the query selected anything."""
 
 _SAMPLES = 20

@@ -1,7 +1,6 @@
 """What one evaluation may cost. A short expression can ask for far more than its data holds."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from dagwire_server.base.limits import (
     QUERY_STEP_BYTES,
@@ -64,7 +63,7 @@ class Budget:
             raise OverLimitError(over_limit(what, size, self.limits.value_bytes, "value_bytes"))
 
 
-Evaluator: TypeAlias = Callable[[Scope, Budget], Json]
+type Evaluator = Callable[[Scope, Budget], Json]
 
 
 def guarded(evaluator: Evaluator, scope: Scope, limits: Limits) -> Json:

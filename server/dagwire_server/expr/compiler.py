@@ -1,7 +1,6 @@
 """A tree to closures, with every check that needs no data made on the way."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import Json, quote
@@ -17,7 +16,7 @@ from dagwire_server.expr.scope import Reads, Scope, StandIn
 from dagwire_server.expr.statuses import check_status_comparison
 from dagwire_server.expr.tokens import read_literal, read_string, tokenize
 
-_Compiled: TypeAlias = tuple[Evaluator, str | None]
+type _Compiled = tuple[Evaluator, str | None]
 """With the kind of its result, where that is known without data."""
 
 _BOOLEAN = kind_of(True)

@@ -15,7 +15,7 @@ class ExpressionSyntaxError(Exception):
         self.reason = reason
         self.location = location
 
-    def at(self, location: Location) -> "ExpressionSyntaxError":
+    def at(self, location: Location) -> ExpressionSyntaxError:
         """A copy, which has no traceback to keep the parser's frames alive."""
         return ExpressionSyntaxError(self.message, self.hint, self.reason, location)
 

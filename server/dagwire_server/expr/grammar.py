@@ -46,7 +46,7 @@ class Tree(NamedTuple):
     rule: str
     at: int
     """The index of the rule's own token, or else of its first child's."""
-    children: tuple["Tree", ...]
+    children: tuple[Tree, ...]
 
 
 class _UnexpectedError(Exception):
@@ -85,13 +85,13 @@ _parse_cached = lru_cache(_CACHED_SHAPES)(_parse)
 
 
 @cache
-def _parser() -> "lark.Lark":
+def _parser() -> lark.Lark:
     import lark
 
     return lark.Lark(_GRAMMAR, parser="lalr", lexer="basic")
 
 
-def _convert(parsed: "lark.ParseTree", depth: int) -> Tree:
+def _convert(parsed: lark.ParseTree, depth: int) -> Tree:
     if depth > EXPRESSION_NESTING:
         raise SourceError(f"more than {EXPRESSION_NESTING} levels of nesting", 0, hints.FLATTEN)
     own = [int(child) for child in parsed.children if isinstance(child, str)]

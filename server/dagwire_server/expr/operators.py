@@ -2,14 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from typing import TypeAlias
 
 from dagwire_server.base.values import Json, ValueTooLargeError, check_depth, decode, encode
 from dagwire_server.expr.budget import Budget
 from dagwire_server.expr.errors import OverLimitError, kind_of
 from dagwire_server.expr.patterns import LongPatternError, PatternError, matcher
 
-Comparison: TypeAlias = Callable[[Json, Json], bool]
+type Comparison = Callable[[Json, Json], bool]
 
 
 class OperandError(Exception):

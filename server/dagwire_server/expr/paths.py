@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
-from typing import TypeAlias
 
 from dagwire_server.base.values import Json, quote, shorten
 from dagwire_server.expr import hints
@@ -12,7 +11,7 @@ from dagwire_server.expr.errors import EvaluationError, MissingError, kind_of
 from dagwire_server.expr.scope import Scope
 from dagwire_server.expr.tokens import NAME, STRING, Token, read_string
 
-Step: TypeAlias = str | int
+type Step = str | int
 
 _STEP = re.compile(rf"\.({NAME})|\[\s*(?:({STRING})|(0|-?[1-9][0-9]{{0,14}}))\s*\]")
 # Strings and numbers are matched only to be passed over.
@@ -62,7 +61,7 @@ def walk(
                 if not isinstance(value, str):
                     value = value[step]
                     continue
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 pass
             path, reached = _spell(*origin, *steps), _spell(*origin, *steps[:taken])
             message = f"{path} is missing: {reached} {describe(value, secret)}"

@@ -8,7 +8,7 @@ JSON and finds `[true]` equal to `[1]`.
 import re
 from collections.abc import Callable, Collection
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from jsonpath import JSONPath, JSONPathEnvironment, JSONPathError, Parser, selectors
 from jsonpath import filter as filters
@@ -29,8 +29,8 @@ from dagwire_server.expr.roots import Roots
 from dagwire_server.expr.scope import Scope
 from dagwire_server.expr.tokens import Token
 
-_Select: TypeAlias = Callable[[Json, Audit], Collection[Json]]
-_Term: TypeAlias = Callable[[Json, Audit], Json]
+type _Select = Callable[[Json, Audit], Collection[Json]]
+type _Term = Callable[[Json, Audit], Json]
 
 
 class _ExactParser(Parser):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from dagwire_server.base.values import Json
 
@@ -41,7 +41,7 @@ class StandIn(NamedTuple):
         return "completed" in statuses or any(has_value(scope) for has_value in self.inputs)
 
 
-StandIns: TypeAlias = Mapping[str, tuple[StandIn, ...]]
+type StandIns = Mapping[str, tuple[StandIn, ...]]
 """By the id of a node that is needed only to the right of `??`: one for each such place."""
 
 NO_STAND_INS: StandIns = MappingProxyType({})
@@ -75,7 +75,7 @@ class Reads:
                 stand_ins.pop(name, None)
 
     @staticmethod
-    def union(parts: "Sequence[Reads]") -> "Reads":
+    def union(parts: Sequence[Reads]) -> Reads:
         if len(parts) == 1:
             return parts[0]
         needs: set[str] = set()

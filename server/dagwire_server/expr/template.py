@@ -4,7 +4,6 @@ import re
 import urllib.parse
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import MASK
@@ -15,8 +14,8 @@ from dagwire_server.expr.expression import Expression, parse_expression
 from dagwire_server.expr.scope import Reads, Scope
 from dagwire_server.expr.tokens import template_end
 
-_Fill: TypeAlias = Callable[[Scope, Budget, frozenset[str]], Json]
-_Compiled: TypeAlias = tuple[Json, _Fill | None]
+type _Fill = Callable[[Scope, Budget, frozenset[str]], Json]
+type _Compiled = tuple[Json, _Fill | None]
 """A part of the skeleton, and what renders it if it holds an expression."""
 
 _OPEN, _ESCAPE, _LITERAL = "${{", "$${{", "$literal"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_UNSPECIFIED, WaitKind
 from dagwire_server.base.limits import Limits
@@ -76,7 +76,7 @@ class TypeInfo:
     """Judges params that fit the schema: at submit, where each one that holds a template is
     `UNKNOWN`, and again as the node starts."""
     check_tools: (
-        Callable[[Json, frozenset[Location], "Catalogue", Limits], Iterable[ParamsProblem]] | None
+        Callable[[Json, frozenset[Location], Catalogue, Limits], Iterable[ParamsProblem]] | None
     ) = None
     """For a type that calls others as tools: checks them at submit, given where templates are."""
     code_params: Mapping[str, str] = field(default_factory=dict)
@@ -116,5 +116,5 @@ NOT_RESENT = "it may have taken effect, so it is sent again only if the node is 
 UNKNOWN: Json = object()
 """Stands for a param whose value depends on a template that is not filled in yet."""
 
-Catalogue: TypeAlias = Mapping[str, TypeInfo]
+type Catalogue = Mapping[str, TypeInfo]
 """Workers add to it while other threads plan, so copy it before going through it."""

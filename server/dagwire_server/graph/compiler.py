@@ -46,11 +46,11 @@ class Compiler:
     refuses_pitfalls: bool = True
     """Whether it refuses what can run, but looks as if it meant something else."""
 
-    def for_stored(self) -> "Compiler":
+    def for_stored(self) -> Compiler:
         """For a saved template or a fork: policy and types are judged, and the wording is not."""
         return replace(self, refuses_pitfalls=False)
 
-    def lenient(self) -> "Compiler":
+    def lenient(self) -> Compiler:
         """For what was accepted earlier, perhaps under other limits, plugins and policy.
 
         It is not judged again: whatever no longer holds is found as each node starts.
@@ -59,7 +59,7 @@ class Compiler:
         limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
         return replace(self.for_stored(), limits=limits, judges=False)
 
-    def for_run(self, *, dry: bool) -> "Compiler":
+    def for_run(self, *, dry: bool) -> Compiler:
         """A dry run starts no handler, so it needs neither a model's key nor the policy's leave."""
         if not dry:
             return self
@@ -69,7 +69,7 @@ class Compiler:
         }
         return replace(self, catalogue=catalogue)
 
-    def granting(self, permissions: Permissions) -> "Compiler":
+    def granting(self, permissions: Permissions) -> Compiler:
         catalogue, secret_names = self.catalogue, self.secret_names
         if permissions.types is not None:
             catalogue = {
@@ -99,7 +99,7 @@ class Compiler:
         )
 
     def compile_body(
-        self, document: Json, depth: int, number_texts: "NumberTexts | None" = None
+        self, document: Json, depth: int, number_texts: NumberTexts | None = None
     ) -> Plan:
         """A sub-graph, as an object or as text. Its input comes as it starts."""
         if depth > GRAPH_DEPTH:
@@ -141,7 +141,7 @@ class Compiler:
     def _faults(self) -> Faults:
         return Faults(ignored=not self.judges)
 
-    def _parse(self, source: str | TaskGraph) -> "tuple[Json, NumberTexts]":
+    def _parse(self, source: str | TaskGraph) -> tuple[Json, NumberTexts]:
         if not isinstance(source, str):
             return to_document(source, self.limits), {}
         document, number_texts = parse_document(source, self.limits)
@@ -150,7 +150,7 @@ class Compiler:
     def _read(
         self,
         document: Json,
-        number_texts: "NumberTexts",
+        number_texts: NumberTexts,
         faults: Faults,
         *,
         is_message: bool = False,
@@ -168,7 +168,7 @@ class Compiler:
         self,
         spec: RunSpec,
         document: Json,
-        number_texts: "NumberTexts",
+        number_texts: NumberTexts,
         faults: Faults,
         depth: int = 0,
         earlier: Collection[str] = (),
@@ -191,7 +191,7 @@ class Compiler:
         faults.raise_any(locator(document))
         return plan
 
-    def _keep_number_texts(self, graph: GraphSpec, number_texts: "NumberTexts") -> None:
+    def _keep_number_texts(self, graph: GraphSpec, number_texts: NumberTexts) -> None:
         """Where a type wants text, 3.10 must not arrive as 3.1."""
         written = {container_id: texts for container_id, (_, texts) in number_texts.items()}
         for node in graph.nodes:

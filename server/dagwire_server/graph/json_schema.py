@@ -41,7 +41,7 @@ def _follow(schema: Json, reference: str) -> Json:
         for step in steps:
             key = step.replace("~1", "/").replace("~0", "~")
             target = target[int(key) if isinstance(target, list) else key]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         message = f'$ref {quote(reference)} is not the path of one of its parts, as "#/$defs/x" is'
         raise InvalidSchemaError(message) from None
     return target

@@ -5,7 +5,7 @@ The conversion follows the descriptors, so a new field needs no code here.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -13,7 +13,7 @@ from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import Json
 from dagwire_server.graph.text import parse_json_field
 
-_Converter: TypeAlias = Callable[[Any, Limits, str], Json]
+type _Converter = Callable[[Any, Limits, str], Json]
 """It takes a field's value, the limits and the field's path."""
 
 

@@ -1,7 +1,7 @@
 """A graph indexed for running: who waits for whom, with every expression parsed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -10,7 +10,7 @@ from dagwire_server.expr import Expression, Scope, StandIns, Template
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.spec import NodeSpec, RunSpec
 
-Growth: TypeAlias = Literal["", "each", "loop", "graph", "agent"]
+type Growth = Literal["", "each", "loop", "graph", "agent"]
 
 
 class Edge(msgspec.Struct, gc=False):
@@ -27,7 +27,7 @@ class Permissions(msgspec.Struct, frozen=True, gc=False):
     types: frozenset[str] | None = None
     secrets: frozenset[str] | None = None
 
-    def narrowed(self, params: Json, *, computed: bool) -> "Permissions":
+    def narrowed(self, params: Json, *, computed: bool) -> Permissions:
         """By a `graph` node's params. A computed graph gets only what they name."""
 
         def narrow(own: frozenset[str] | None, field: str) -> frozenset[str] | None:
@@ -84,11 +84,11 @@ class PlannedNode(msgspec.Struct, gc=False):
 
     grows: Growth = ""
     """How it makes children, if its work is theirs."""
-    child: "PlannedNode | None" = None
+    child: PlannedNode | None = None
     """For `for_each` and `until`: what each child is a copy of."""
     items: Callable[[Scope], Json] | None = None
     until: Expression | None = None
-    body: "Plan | None" = None
+    body: Plan | None = None
     """An inline sub-graph."""
 
     parent: str = ""

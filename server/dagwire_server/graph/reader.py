@@ -2,7 +2,7 @@
 
 import re
 import typing
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,8 +16,6 @@ from dagwire_server.graph.spec import (
     NodeSpec,
 )
 from dagwire_server.graph.spec_fields import fields_of, list_fields, object_fields
-
-_Spec = TypeVar("_Spec", bound=msgspec.Struct)
 
 _NOUNS: dict[type[msgspec.Struct], str] = {
     GraphSpec: "a graph",
@@ -54,7 +52,9 @@ def read_graph(document: Json, limits: Limits, faults: Faults) -> GraphSpec:
         return _read(canonical(document, faults), GraphSpec, (), faults)
 
 
-def _read(members: Json, spec: type[_Spec], location: Location, faults: Faults) -> _Spec:
+def _read[Spec: msgspec.Struct](
+    members: Json, spec: type[Spec], location: Location, faults: Faults
+) -> Spec:
     """The converter stops at its first error, so after one, go through the fields one by one."""
     try:
         return msgspec.convert(members, spec)

@@ -5,7 +5,7 @@ Each description doubles as the hint for a value that does not fit.
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
@@ -22,12 +22,13 @@ LANGUAGE = 2
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 
-Duration: TypeAlias = (
+# msgspec and `spec_fields` look into these, which a `type` statement would hide.
+Duration = (
     Annotated[float, Meta(ge=0, le=DURATION_MS)]
     | Annotated[str, Meta(pattern=f"^(?:{_AMOUNT} ?){{1,5}}$")]
 )
-_Name: TypeAlias = Annotated[str, Meta(max_length=ID_CHARS)]
-_Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
+_Name = Annotated[str, Meta(max_length=ID_CHARS)]
+_Count = Annotated[int, Meta(ge=0, le=10**15)]
 _DURATION_FORMS = 'text with a unit, such as "250ms", "30s", "10m", "1h30m" or "1d"'
 
 
@@ -60,7 +61,7 @@ class CacheSpec(_Spec):
     ttl: Annotated[Duration, Meta(description=f"Its greatest age: {_DURATION_FORMS}.")] = "1h"
 
 
-_Key: TypeAlias = Annotated[
+_Key = Annotated[
     str, Meta(description="Text with ${{ }} templates. By default it is the node's type.")
 ]
 
@@ -264,7 +265,7 @@ class RunSpec(msgspec.Struct, omit_defaults=True, gc=False):
     def is_dry(self) -> bool:
         return self.dry_outputs is not None
 
-    def extended(self, extensions: list["RunSpec"]) -> "RunSpec":
+    def extended(self, extensions: list[RunSpec]) -> RunSpec:
         """With the nodes that an open run was sent, as if it had had them from the start."""
         parts = [self, *extensions]
         nodes = [node for part in parts for node in part.graph.nodes]

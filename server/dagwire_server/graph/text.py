@@ -17,7 +17,7 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _MEANT_AS_JSON = re.compile(r'\s*\{\s*"')
 
 
-def parse_document(text: str, limits: Limits) -> "tuple[Json, NumberTexts]":
+def parse_document(text: str, limits: Limits) -> tuple[Json, NumberTexts]:
     """Text that opens as JSON does must be JSON: YAML would take its typos for strings."""
     try:
         size = len(text)

@@ -6,7 +6,7 @@ written; and copy aliases without bound. Here each fault also has its line and c
 
 import math
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
@@ -38,7 +38,7 @@ _NO_KEY, _MERGE = object(), object()
 _HINT = 'indent with spaces, and quote text that holds ": " or "${{", or starts with a symbol'
 
 
-NumberTexts: TypeAlias = dict[int, tuple[Json, dict[str | int, str]]]
+type NumberTexts = dict[int, tuple[Json, dict[str | int, str]]]
 """Numbers that JSON would write in another way, such as 3.10: by their container's `id`, the
 container, and their texts by key.
 """

@@ -4,9 +4,6 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
-from typing import TypeVar
-
-_Made = TypeVar("_Made")
 
 # Threads that import interdependent packages at once can be handed half of one.
 _IMPORTING = threading.Lock()
@@ -17,15 +14,15 @@ def missing_extra(extra: str, *modules: str) -> str:
     return "" if all(map(find_spec, modules)) else f'pip install "dagwire[{extra}]" on the server'
 
 
-def on_first_use(make: Callable[[str], _Made]) -> Callable[[str], Awaitable[_Made]]:
+def on_first_use[Made](make: Callable[[str], Made]) -> Callable[[str], Awaitable[Made]]:
     """Call `make` once for each name, in a thread, however many nodes wait for it or give up."""
-    made: dict[str, asyncio.Task[_Made]] = {}
+    made: dict[str, asyncio.Task[Made]] = {}
 
-    def make_alone(name: str) -> _Made:
+    def make_alone(name: str) -> Made:
         with _IMPORTING:
             return make(name)
 
-    async def get(name: str) -> _Made:
+    async def get(name: str) -> Made:
         if name not in made:
             made[name] = asyncio.create_task(asyncio.to_thread(make_alone, name))
         return await asyncio.shield(made[name])

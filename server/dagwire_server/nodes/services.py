@@ -5,7 +5,6 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -20,8 +19,6 @@ _OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://a
 # A shorter key is a placeholder such as "none" or "ollama", and masking it would damage outputs.
 _SHORTEST_KEY_CHARS = 8
 _HEADER_VALUE = re.compile(r"[ -~]*")
-
-_Service = TypeVar("_Service")
 
 
 class Services:
@@ -81,9 +78,9 @@ class Services:
     def server(self, name: str) -> McpServer:
         return self._named("server", "MCP server", name, self.mcp, f"name it in {self._file}")
 
-    def _named(
-        self, param: str, what: str, name: str, services: Mapping[str, _Service], advice: str
-    ) -> _Service:
+    def _named[Service](
+        self, param: str, what: str, name: str, services: Mapping[str, Service], advice: str
+    ) -> Service:
         if name not in services:
             known = f"{self._file} has {', '.join(services) or 'none'}"
             raise NotAllowedError(param, f"unknown {what} {quote(name)} ({known})", advice)

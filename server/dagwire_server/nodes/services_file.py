@@ -1,7 +1,7 @@
 """The tables of the services file, which docs/models.md describes."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -17,8 +17,8 @@ class Variable(_Table):
     env: str
 
 
-Text: TypeAlias = str | Variable
-_Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]
+type Text = str | Variable
+type _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Price(_Table):

@@ -26,7 +26,7 @@ from dagwire_server.runtime.committer import Committer
 from dagwire_server.runtime.gauges import read_gauges
 from dagwire_server.runtime.runs.dirty_set import DirtySet
 from dagwire_server.runtime.runs.history import History
-from dagwire_server.runtime.runs.idempotency import receipt_for
+from dagwire_server.runtime.runs.idempotency import idempotency_record
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.scheduling.pools import ServerSlots
@@ -141,7 +141,7 @@ class Engine:
     async def send(self, run_id: str, command: Request, request_id: str) -> RunStatus:
         """Answers once the command is committed."""
         return await self._command_router.send(
-            command, receipt_for(request_id, (run_id, command), run_id)
+            command, idempotency_record(request_id, (run_id, command), run_id)
         )
 
     async def extend(
@@ -156,11 +156,11 @@ class Engine:
     ) -> tuple[RunStatus, list[NodeState]]:
         """With `wait`, it also gives the new nodes as they then stand."""
         extension = RunSpec(graph, {}) if graph else None
-        receipt = receipt_for(request_id, (run_id, ("extend", graph, close)), run_id)
+        idempotency = idempotency_record(request_id, (run_id, ("extend", graph, close)), run_id)
         if extension and any(node.type in ("graph", "agent") for node in extension.graph.nodes):
             extension.dry_outputs = (await self.history.view(run_id)).spec.dry_outputs
             await self.submissions.pin_templates(self.compiler.lenient().plan(extension))
-        status = await self._command_router.send(Extend(extension, close, author), receipt)
+        status = await self._command_router.send(Extend(extension, close, author), idempotency)
         if not wait:
             return status, []
         node_ids = [node.id for node in graph.nodes] if graph else []

@@ -1,7 +1,7 @@
 """The parts of an engine that differ between a single server and a replica of a cluster."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from dagwire_server.base.masking import Secrets
 from dagwire_server.graph.compiler import Compiler
@@ -21,7 +21,7 @@ from dagwire_server.runtime.workers.leases import WorkerLeases
 from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.log import Store
 
-Loop: TypeAlias = Coroutine[Any, Any, NoReturn]
+type Loop = Coroutine[Any, Any, NoReturn]
 
 
 class CommonParts(NamedTuple):

@@ -1,7 +1,7 @@
 """What the runtime asks of a database."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -76,7 +76,7 @@ class Append(msgspec.Struct, gc=False):
         return bool(changes or self.releasing)
 
 
-Outcome: TypeAlias = IdempotencyRecord | StoreError | None
+type Outcome = IdempotencyRecord | StoreError | None
 """None if the append landed. A new run whose request id was taken gets the earlier record, and an
 append that can never land, as when another writer has its sequence or its run, gets an error of
 its own.

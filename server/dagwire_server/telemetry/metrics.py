@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
-from typing import TypeAlias
 
 from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -37,8 +36,8 @@ _HISTOGRAMS = {
     "commit_duration_seconds": ("How long the store took over a group of events.",),
 }
 
-_Labels: TypeAlias = tuple[str, ...]
-_Number: TypeAlias = tuple[str, _Labels, float]
+type _Labels = tuple[str, ...]
+type _Number = tuple[str, _Labels, float]
 
 
 class EngineCollector(Collector):

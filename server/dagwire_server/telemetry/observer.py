@@ -31,7 +31,7 @@ class Gauges:
 
 
 class Observer:
-    def __init__(self, namespace: str, counters: Counters, tracer: "Tracer | None") -> None:
+    def __init__(self, namespace: str, counters: Counters, tracer: Tracer | None) -> None:
         self.counters = counters
         self.read_gauges: Callable[[], Gauges] = Gauges
         self._namespace = namespace

@@ -21,7 +21,7 @@ def released(tmp_path):
     try:
         command = ["git", "archive", RELEASED, *SOURCES]
         archive = subprocess.run(command, cwd=HERE.parents[2], capture_output=True, check=True)
-    except (FileNotFoundError, subprocess.CalledProcessError):
+    except FileNotFoundError, subprocess.CalledProcessError:
         pytest.skip(f"git cannot give the released commit {RELEASED}, as in a shallow clone")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
     return tmp_path

@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from typing import TypeAlias
 
 import dagwire
 from dagwire_cli.assistant.truncation import cut
 from dagwire_cli.first_of import first_of
 from dagwire_cli.views.tree import SETTLED
 
-Notify: TypeAlias = Callable[[float, float, str], Awaitable[None]]
+type Notify = Callable[[float, float, str], Awaitable[None]]
 """Takes the progress, the total and a message."""
 
 _SECONDS_BETWEEN_NOTICES = 0.2

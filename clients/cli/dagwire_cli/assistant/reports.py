@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import structs
 
@@ -12,7 +12,7 @@ from dagwire_cli.assistant.outputs import output_of, with_outputs
 from dagwire_cli.assistant.truncation import cut, fair_share, size
 from dagwire_cli.views.approvals import how_to_go_on
 
-Report: TypeAlias = dict[str, Any]
+type Report = dict[str, Any]
 
 NODES_SHOWN = 20
 _LIKE_CHILDREN_SHOWN = 3

@@ -41,7 +41,7 @@ class Answer:
     async def give(self, follower: RunFollower, *, approved: bool) -> ExitCode:
         data = None if self.data is None else parse_json("--data", self.data)
 
-        async def respond(client: "dagwire.AsyncClient") -> str:
+        async def respond(client: dagwire.AsyncClient) -> str:
             node_id, approval_id = self.node_id, self.approval_id
             if node_id is None:
                 request = await _only_request(client, self.run_id)
@@ -92,7 +92,7 @@ async def list_approvals(
         terminal.write_lines(line for each in requests for line in approvals.in_full(each))
 
 
-async def _only_request(client: "dagwire.AsyncClient", run_id: str) -> dagwire.Approval:
+async def _only_request(client: dagwire.AsyncClient, run_id: str) -> dagwire.Approval:
     requests = [request async for request in client.approvals(run_id)]
     if len(requests) > 1:
         nodes = [request.node_id for request in requests[:_NODES_NAMED]]

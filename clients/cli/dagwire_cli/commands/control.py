@@ -49,7 +49,7 @@ async def pause(*, run_id: RunId, reason: Reason = "", json: Json = False, targe
 async def resume(*, run_id: RunId, follower: RunFollower) -> ExitCode:
     """Let a paused run go on; with --store, any run that has not ended."""
 
-    async def act(client: "dagwire.AsyncClient") -> str:
+    async def act(client: dagwire.AsyncClient) -> str:
         if follower.target.is_embedded:  # Without an engine, it was as good as paused.
             await client.pause(run_id, "its engine had stopped")
         return await client.resume(run_id)

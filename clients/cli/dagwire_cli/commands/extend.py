@@ -42,11 +42,11 @@ async def extend(
         raise UsageError("--no-wait needs a server: an embedded engine ends with the command")
     graph = None if file is None else read_file(file)
 
-    async def add(client: "dagwire.AsyncClient", *, wait: bool) -> Extension:
+    async def add(client: dagwire.AsyncClient, *, wait: bool) -> Extension:
         with faults_as_json(json):
             return await client.extend(run_id, graph, wait=wait, close=close, request_id=request_id)
 
-    async def hand_over(client: "dagwire.AsyncClient") -> str:
+    async def hand_over(client: dagwire.AsyncClient) -> str:
         return (await add(client, wait=False)).status
 
     if close or no_wait:

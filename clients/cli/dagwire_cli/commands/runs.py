@@ -87,7 +87,7 @@ async def get(
     return ExitCode.OK
 
 
-async def _write_graph(client: "dagwire.AsyncClient", run_id: str) -> ExitCode:
+async def _write_graph(client: dagwire.AsyncClient, run_id: str) -> ExitCode:
     with warnings.catch_warnings(action="ignore", category=MaskedGraphWarning):
         run = await client.get(run_id, nodes=False, graph=True, outputs=False)
     terminal.write_json(run.graph)
@@ -102,7 +102,7 @@ async def _write_graph(client: "dagwire.AsyncClient", run_id: str) -> ExitCode:
     return ExitCode.FAILED
 
 
-async def _write_run(client: "dagwire.AsyncClient", run_id: str, json: bool) -> None:
+async def _write_run(client: dagwire.AsyncClient, run_id: str, json: bool) -> None:
     run = await client.get(run_id)
     if json:
         terminal.write_json(run.to_dict())

@@ -20,8 +20,8 @@ class Row:
     """Its ancestors' positions and its own, which sorts children under their parents."""
     name: str
     type: str
-    parent: "Row | None"
-    children: list["Row"] = field(default_factory=list)
+    parent: Row | None
+    children: list[Row] = field(default_factory=list)
     settled_children: int = 0
     usage: Usage = field(default_factory=Usage)
     status: str = "pending"
@@ -39,7 +39,7 @@ class Row:
     """Whether that is a model's text, whose lines are long and grow at their end."""
 
     @property
-    def with_ancestors(self) -> Iterator["Row"]:
+    def with_ancestors(self) -> Iterator[Row]:
         """The row itself and its ancestors."""
         row: Row | None = self
         while row is not None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
 from dagwire.execution.masking import Secrets
 from dagwire.v1 import events_pb2
 
-Inputs: TypeAlias = dict[str, tuple[str | bytes, str]]
+type Inputs = dict[str, tuple[str | bytes, str]]
 """Output and metadata as JSON text, by upstream id."""
 
 
@@ -37,7 +37,7 @@ class Usage(NamedTuple):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def plus(self, more: "Usage | events_pb2.Usage") -> "Usage":
+    def plus(self, more: Usage | events_pb2.Usage) -> Usage:
         return Usage(*(own + getattr(more, name) for name, own in self._asdict().items()))
 
 
@@ -127,6 +127,4 @@ class AttemptSpent(_Message):
     usage: Usage
 
 
-Report: TypeAlias = (
-    AttemptEnded | AttemptStopped | AttemptProgressed | AttemptStreamed | AttemptSpent
-)
+type Report = AttemptEnded | AttemptStopped | AttemptProgressed | AttemptStreamed | AttemptSpent

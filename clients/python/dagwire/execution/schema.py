@@ -71,7 +71,7 @@ class Schema:
                 yield _as_mismatch(error)
 
 
-def _as_mismatch(error: "ValidationError") -> Mismatch:
+def _as_mismatch(error: ValidationError) -> Mismatch:
     message, keyword = shorten(error.message, 512), error.kind.name
     if keyword in _BOUNDS_ON_LENGTH and isinstance(error.instance, Sized):
         message += f": it has {len(error.instance):,}"

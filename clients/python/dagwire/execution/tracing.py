@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from opentelemetry.context import Context
 
 
-def context_of(traceparent: str) -> "Context":
+def context_of(traceparent: str) -> Context:
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     return TraceContextTextMapPropagator().extract({"traceparent": traceparent})

@@ -1,17 +1,17 @@
 """JSON values: the one way that they are written, read and measured."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
 from dagwire import to_json
 from dagwire.execution.limits import MESSAGE_CHARS, AttemptLimits, over_limit
 
-Json: TypeAlias = Any
+type Json = Any
 """None, bool, int, float, str, or a list or str-keyed dict of those."""
 
-Location: TypeAlias = tuple[str | int, ...]
+type Location = tuple[str | int, ...]
 """The keys and indexes that lead to a place inside a value."""
 
 

@@ -69,7 +69,7 @@ class Attempt:
                 progress = events_pb2.NodeProgress(fraction=fraction, message=_sendable(message))
                 self._emit(pb.Update(id=self._id, progress=progress))
             case AttemptSpent(usage=usage) if any(usage):
-                self._usage = Usage(*map(operator.add, self._usage, usage))
+                self._usage = Usage(*map(operator.add, self._usage, usage, strict=True))
                 self._emit(pb.Update(id=self._id, usage=self._total()))
 
     def _failed(self, failure: Failure) -> AttemptEnded:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from dagwire.execution.errors import SetupError
 from dagwire.execution.registry import Registry
@@ -13,7 +13,7 @@ SHUT_DOWN = "the worker stopped before the attempt ended"
 UNWIND_SECONDS = 3
 """How long handlers have to return, once their host is told to stop."""
 
-OnReport: TypeAlias = Callable[[pb.WorkRequest], object]
+type OnReport = Callable[[pb.WorkRequest], object]
 
 
 class Host(Protocol):
@@ -34,7 +34,7 @@ class Host(Protocol):
         """Stop the handlers, and wait for them for up to `UNWIND_SECONDS`."""
 
 
-HostFactory: TypeAlias = Callable[[OnReport], Host]
+type HostFactory = Callable[[OnReport], Host]
 
 
 def key_of(attempt: pb.AttemptId) -> bytes:

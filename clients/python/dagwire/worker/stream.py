@@ -5,7 +5,6 @@ import contextlib
 import logging
 import random
 import time
-from typing import TypeAlias
 
 import grpc
 
@@ -19,7 +18,7 @@ from dagwire.worker.workload import Workload
 
 logger = logging.getLogger(__name__)
 
-_Call: TypeAlias = "grpc.aio.StreamStreamCall[pb.WorkRequest, pb.WorkResponse]"
+type _Call = "grpc.aio.StreamStreamCall[pb.WorkRequest, pb.WorkResponse]"
 
 _TOKEN_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 _REFUSALS = (*_TOKEN_REFUSALS, grpc.StatusCode.INVALID_ARGUMENT)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +17,7 @@ from dagwire_server.graph.spec import NodeSpec, RetrySpec, milliseconds
 from dagwire_server.graph.text import parse_document
 from dagwire_server.runtime.runs.history import History
 
-Counts: TypeAlias = Counter[tuple[str, str]]
+type Counts = Counter[tuple[str, str]]
 """Tasks, by type and status."""
 
 LABELS = {"execgo": "tasks"}

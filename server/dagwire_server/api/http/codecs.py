@@ -7,7 +7,7 @@ codecs only pass bytes along, and the endpoints call `read` and `write`, which c
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -19,13 +19,12 @@ from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.text import parse_json_field
 
-_Result = TypeVar("_Result")
 # Protobuf's parser also lets out whatever a value of the wrong type happens to raise.
 _UNREADABLE = (InvalidGraphError, json_format.ParseError, ValueError, TypeError, OverflowError)
 
 
 class Body(NamedTuple):
-    codec: "Codec"
+    codec: Codec
     data: bytes
 
 
@@ -86,7 +85,7 @@ class JsonCodec(Codec):
         )
 
 
-async def _convert(converter: Callable[[], _Result], size: int) -> _Result:
+async def _convert[Result](converter: Callable[[], Result], size: int) -> Result:
     return converter() if size <= INLINE_PARSE_BYTES else await asyncio.to_thread(converter)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
 from connectrpc.code import Code
 from connectrpc.compression.gzip import GzipCompression
@@ -13,7 +13,9 @@ from connectrpc.request import RequestContext
 from connectrpc.server import ConnectASGIApplication, Endpoint
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
+from protobuf import DescService
 from protobuf.wkt import Any as Packed
+from protobuf.wkt import FileDescriptorProto, FileDescriptorSet, ServiceDescriptorProto
 
 from dagwire.v1 import engine_pb2
 from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec
@@ -21,17 +23,16 @@ from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import Service
 from dagwire_server.base.limits import Limits
 
-_Context: TypeAlias = RequestContext[Any, Any]
+type _Context = RequestContext[Any, Any]
 ENGINE = engine_pb2.DESCRIPTOR.services_by_name["EngineService"]
 _BOUND: ContextVar[Callable[[Any], Any]] = ContextVar("bound")
 
 
 class ConnectApplication(ConnectASGIApplication[Service]):
     def __init__(self, service: Service, limits: Limits) -> None:
-        endpoints = {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in ENGINE.methods}
         super().__init__(
             service=service,
-            endpoints=lambda _: endpoints,
+            desc=_service_descriptor(),
             interceptors=[_Binder(service)],
             read_max_bytes=limits.request_bytes,
             # It runs on the event loop, where the higher levels cost more than they save.
@@ -39,9 +40,21 @@ class ConnectApplication(ConnectASGIApplication[Service]):
             codecs=[BinaryCodec(), JsonCodec(limits)],
         )
 
-    @property
-    def path(self) -> str:
-        return f"/{ENGINE.full_name}"
+    def _build_endpoints(self, service: Service) -> dict[str, Endpoint[Any, Any]]:
+        """The library keeps this hook stable for services that use Google's protobuf classes."""
+        return {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in ENGINE.methods}
+
+
+def _service_descriptor() -> DescService:
+    """It only gives the service's name, since `_build_endpoints` gives the methods."""
+    file = FileDescriptorProto(
+        name=ENGINE.file.name,
+        package=ENGINE.file.package,
+        service=[ServiceDescriptorProto(name=ENGINE.name)],
+    )
+    descriptor = FileDescriptorSet(file=[file]).to_registry().service(ENGINE.full_name)
+    assert descriptor
+    return descriptor
 
 
 class _Binder:

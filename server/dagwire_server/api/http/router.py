@@ -8,7 +8,6 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
-from typing import TypeAlias
 
 import grpc
 
@@ -23,7 +22,7 @@ from dagwire_server.api.rpc.service import Service
 from dagwire_server.base.errors import UnauthenticatedError
 from dagwire_server.base.limits import Limits
 
-_Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+type _Handler = Callable[[Request], Awaitable[Response]]
 
 _STATUSES = {
     grpc.StatusCode.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,

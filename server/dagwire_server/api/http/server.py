@@ -26,7 +26,7 @@ _IDLE_SECONDS = 75
 
 class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
-    def capture_signals(self) -> Generator[None, None, None]:
+    def capture_signals(self) -> Generator[None]:
         """The application handles signals, since it drains the engines before closing ports."""
         yield
 

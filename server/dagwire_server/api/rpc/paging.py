@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from itertools import islice
-from typing import TypeVar
 
 from google.protobuf.message import Message
 
 from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import DEFAULT_PAGE_ITEMS, ID_CHARS, PAGE_BYTES, PAGE_ITEMS
 
-_Item = TypeVar("_Item")
-_Message = TypeVar("_Message", bound=Message)
 _LIST_BYTES = PAGE_BYTES // 2
 
 
@@ -24,8 +21,8 @@ def page_size(asked: int) -> int:
     return min(asked or DEFAULT_PAGE_ITEMS, PAGE_ITEMS)
 
 
-def fill_page(
-    items: Iterable[_Item], add: Callable[[_Item], Message], token: str, most: int = 0
+def fill_page[Item](
+    items: Iterable[Item], add: Callable[[Item], Message], token: str, most: int = 0
 ) -> str:
     """Add the items of the page that `token` names. Gives the next page's token."""
     start, size = read_number(token, "page_token"), 0
@@ -36,7 +33,7 @@ def fill_page(
     return ""
 
 
-def append_to(field: MutableSequence[_Message], message: _Message) -> _Message:
+def append_to[MessageT: Message](field: MutableSequence[MessageT], message: MessageT) -> MessageT:
     """For `fill_page`, where the items are messages already."""
     field.append(message)
     return message

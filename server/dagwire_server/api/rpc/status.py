@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
@@ -16,9 +16,7 @@ from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-_Request = TypeVar("_Request")
-_Response = TypeVar("_Response")
+type Context = "grpc.aio.ServicerContext[Any, Any]"
 
 _DOMAIN = "dagwire"
 _RETRY_SECONDS = 1
@@ -43,11 +41,11 @@ class Status(NamedTuple):
     """Messages of google.rpc."""
 
 
-def unary(
-    method: Callable[[_Request], Awaitable[_Response]],
-) -> Callable[[_Request, Context], Awaitable[_Response]]:
+def unary[Request, Response](
+    method: Callable[[Request], Awaitable[Response]],
+) -> Callable[[Request, Context], Awaitable[Response]]:
     @functools.wraps(method)
-    async def handle(request: _Request, context: Context) -> _Response:
+    async def handle(request: Request, context: Context) -> Response:
         try:
             return await method(request)
         except Exception as error:
@@ -56,11 +54,11 @@ def unary(
     return handle
 
 
-def streaming(
-    method: Callable[[_Request], AsyncIterator[_Response]],
-) -> Callable[[_Request, Context], AsyncIterator[_Response]]:
+def streaming[Request, Response](
+    method: Callable[[Request], AsyncIterator[Response]],
+) -> Callable[[Request, Context], AsyncIterator[Response]]:
     @functools.wraps(method)
-    async def handle(request: _Request, context: Context) -> AsyncIterator[_Response]:
+    async def handle(request: Request, context: Context) -> AsyncIterator[Response]:
         try:
             async with contextlib.aclosing(method(request)) as responses:  # type: ignore[type-var]
                 async for response in responses:

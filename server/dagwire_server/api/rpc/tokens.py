@@ -19,7 +19,7 @@ from dagwire_server.base.errors import (
 from dagwire_server.base.limits import PAGE_ITEMS
 from dagwire_server.base.values import quote
 from dagwire_server.runtime import clock
-from dagwire_server.runtime.runs.idempotency import check_same, fingerprint, receipt_for
+from dagwire_server.runtime.runs.idempotency import check_same, fingerprint, idempotency_record
 from dagwire_server.store.database import NAMESPACE, NAMESPACE_RULE, TokenRecord
 from dagwire_server.store.idempotency import IdempotencyRecord
 
@@ -112,7 +112,7 @@ class TokenCalls:
         """All namespaces share the token store's request ids, so each id is tied to its caller."""
         given = fields.request_id(request)
         private = given and derive_secret(self._secret, fingerprint(("receipt", given)))
-        return receipt_for(private, content)
+        return idempotency_record(private, content)
 
     def _log(self, event: str, namespace: str, name: str, **details: object) -> None:
         who = {"namespace": namespace, "token": name, "by": self._caller.name}

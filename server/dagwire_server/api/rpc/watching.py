@@ -17,7 +17,7 @@ _TOKEN_SECONDS = 20
 _ALL_RUNS_FIELDS = ("resume_token", "from_start", "name", "labels")
 
 
-def watch(engine: Engine, request: engine_pb2.WatchEventsRequest) -> AsyncGenerator[bytes, None]:
+def watch(engine: Engine, request: engine_pb2.WatchEventsRequest) -> AsyncGenerator[bytes]:
     for kind in request.kinds:
         if kind not in _KINDS:
             raise InvalidRequestError(f"unknown kind {quote(kind)} (kinds: {', '.join(_KINDS)})")
@@ -33,7 +33,7 @@ def watch(engine: Engine, request: engine_pb2.WatchEventsRequest) -> AsyncGenera
 
 async def _watch_run(
     engine: Engine, request: engine_pb2.WatchEventsRequest
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     after, kinds = request.after_sequence, set(request.kinds)
     async with contextlib.aclosing(engine.bus.follow_run(request.run_id, after)) as pages:
         async for entries in pages:
@@ -43,7 +43,7 @@ async def _watch_run(
 
 async def _watch_all(
     engine: Engine, request: engine_pb2.WatchEventsRequest
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     name, labels, kinds = request.name, dict(request.labels), set(request.kinds)
     if request.resume_token:
         position, _, expired = request.resume_token.partition(".")

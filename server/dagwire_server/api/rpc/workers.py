@@ -23,7 +23,7 @@ class WorkerCalls:
 
     async def work(
         self, requests: AsyncIterator[pb.WorkRequest]
-    ) -> AsyncGenerator[pb.WorkResponse, None]:
+    ) -> AsyncGenerator[pb.WorkResponse]:
         requests = aiter(requests)
         first = await anext(requests, pb.WorkRequest())
         _check_hello(first)

@@ -4,16 +4,16 @@ import base64
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from dagwire_server.base.masking.parts import SHORTEST_PART
 from dagwire_server.base.values import encode
 
 _URL_SAFE = {"+": "-", "/": "_"}
 
-_Forms: TypeAlias = frozenset[str]
+type _Forms = frozenset[str]
 """The ways to write one character."""
-_Shape: TypeAlias = tuple[_Forms, ...]
+type _Shape = tuple[_Forms, ...]
 """The ways to write one text."""
 
 

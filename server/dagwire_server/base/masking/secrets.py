@@ -46,7 +46,7 @@ class Secrets:
         self.has_ordinary = any(secret.ordinary for secret in every)
         self._select(self._secrets)
 
-    def unnamed(self) -> "Secrets":
+    def unnamed(self) -> Secrets:
         """A view for a run. It masks only what looks random, until `name` is called."""
         if not self.has_ordinary:
             return self

@@ -7,7 +7,6 @@ running it again after a crash or a retry gives the children that the log alread
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -35,7 +34,7 @@ _DEFAULT_ITERATIONS = 10
 
 
 JOIN = None
-Steps: TypeAlias = Generator[list[PlannedNode] | None, None, Result]
+type Steps = Generator[list[PlannedNode] | None, None, Result]
 
 
 class Rules:

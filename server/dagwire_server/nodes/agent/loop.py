@@ -127,7 +127,7 @@ class Agent:
             description, schema = (kind.description, kind.params_schema or {}) if kind else ("", {})
         return entry.get("description", description), entry.get("parameters", schema)
 
-    def _use_tools(self, turn: str, reply: Json) -> Generator[list[PlannedNode] | None, None, None]:
+    def _use_tools(self, turn: str, reply: Json) -> Generator[list[PlannedNode] | None]:
         calls, children = reply["tool_calls"], []
         refusals = [self._refusal(index, call) for index, call in enumerate(calls)]
         for index, call in enumerate(calls):

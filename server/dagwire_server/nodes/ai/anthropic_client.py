@@ -39,7 +39,7 @@ class AnthropicClient(ModelClient):
         """The SDK can fit others to the API, but by closing objects that the plan left open."""
         try:
             return bool(anthropic.transform_schema(schema) == schema)
-        except (ValueError, TypeError, AssertionError):
+        except ValueError, TypeError, AssertionError:
             return False
 
     async def _send(self, question: Question) -> Any:

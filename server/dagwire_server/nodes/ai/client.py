@@ -88,7 +88,7 @@ class ModelClient(ABC):
         if question.schema and not question.tools and self._enforces(question.schema):
             try:
                 return await self._send(question)
-            except (self._sdk.BadRequestError, self._sdk.UnprocessableEntityError):
+            except self._sdk.BadRequestError, self._sdk.UnprocessableEntityError:
                 pass  # Only the provider knows which models and keywords it supports.
         return await self._send(replace(question, schema=None))
 

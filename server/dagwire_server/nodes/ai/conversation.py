@@ -5,7 +5,6 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from itertools import count, islice
-from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.limits import Limits
@@ -15,7 +14,7 @@ from dagwire_server.nodes.ai.exchange import Ending, Question, Reply
 from dagwire_server.nodes.builtin import ObjectionError, as_text, with_json
 from dagwire_server.nodes.services_file import Price
 
-Ask: TypeAlias = Callable[[Question, Reply], Awaitable[None]]
+type Ask = Callable[[Question, Reply], Awaitable[None]]
 
 DEFAULT_REPAIRS = 2
 _MISMATCHES_TOLD = 10

@@ -105,7 +105,7 @@ _AI = TypeInfo(
 
 def ai_type(services: Services, limits: Limits, resources: AsyncExitStack) -> Builtin:
     @on_first_use
-    def client_of(name: str) -> "ModelClient":
+    def client_of(name: str) -> ModelClient:
         client = _make_client(name, services.providers[name])
         resources.push_async_callback(client.close)
         return client
@@ -176,7 +176,7 @@ def _offer(services: Services) -> str:
     return providers + (f" Default: {services.default_model}." if services.default_model else "")
 
 
-def _make_client(name: str, provider: Provider) -> "ModelClient":
+def _make_client(name: str, provider: Provider) -> ModelClient:
     if provider.kind == "anthropic":
         from dagwire_server.nodes.ai.anthropic_client import AnthropicClient
 

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import all_suffixes
 from pathlib import Path
-from typing import TypeAlias
 
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError, ObjectionError
 from dagwire_server.nodes.policy import Policy
 
-FileId: TypeAlias = tuple[int, int]
+type FileId = tuple[int, int]
 
 _PATH_MAX = 4096
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -49,7 +49,7 @@ def mcp_type(
     services: Services, supervisor: Supervisor, limits: Limits, resources: AsyncExitStack
 ) -> Builtin:
     @on_first_use
-    def tools_of(name: str) -> "Tools":
+    def tools_of(name: str) -> Tools:
         from dagwire_server.nodes.mcp.sessions import Sessions
         from dagwire_server.nodes.mcp.tools import Tools
 

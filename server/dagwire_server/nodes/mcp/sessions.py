@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import httpx2
 from mcp import Client
@@ -20,8 +20,7 @@ from dagwire_server.nodes.network.proxies import proxy_options
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
 
-_Result = TypeVar("_Result")
-_Transport: TypeAlias = AbstractAsyncContextManager[Any]
+type _Transport = AbstractAsyncContextManager[Any]
 
 for _chatty in "httpx2", "mcp":  # They would log every request, and the ids of sessions.
     logging.getLogger(_chatty).setLevel(logging.WARNING)
@@ -43,7 +42,7 @@ class _Session:
     def usable(self) -> bool:
         return not (self._retired or (self.process and self.process.gone))
 
-    async def use(self, action: Callable[[Client], Awaitable[_Result]]) -> _Result:
+    async def use[Result](self, action: Callable[[Client], Awaitable[Result]]) -> Result:
         self._users += 1
         try:
             await self._opened.wait()
@@ -94,7 +93,7 @@ class Sessions:
         self._current: _Session | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def use(self, action: Callable[[Client], Awaitable[_Result]]) -> _Result:
+    async def use[Result](self, action: Callable[[Client], Awaitable[Result]]) -> Result:
         """Raises `NodeError`."""
         session = self._session()
         try:

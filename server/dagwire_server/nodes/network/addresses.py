@@ -7,13 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import TypeAlias
 
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError
 
-Address: TypeAlias = IPv4Address | IPv6Address
+type Address = IPv4Address | IPv6Address
 
 # These are listed because `is_global` differs between patch releases, and passes multicast.
 _NOT_PUBLIC = [

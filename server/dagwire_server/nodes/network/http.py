@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache
-from typing import TypeAlias
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.errors import StartupError
@@ -33,7 +32,7 @@ from dagwire_server.nodes.network.request import (
 )
 from dagwire_server.nodes.network.response import NoResponseError, Response
 
-Exchange: TypeAlias = Callable[[Request], Awaitable[Response]]
+type Exchange = Callable[[Request], Awaitable[Response]]
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _REPEATABLE = {"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}  # RFC 9110, section 9.2.2

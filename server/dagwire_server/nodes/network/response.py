@@ -67,7 +67,7 @@ class Response(NamedTuple):
         output: dict[str, Json] = {"status_code": self.status, "headers": self.headers}
         try:
             text = self.body.decode(_codec(self.charset))
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             return output | {"body": base64.b64encode(self.body).decode(), "encoding": "base64"}
         return with_json(output | {"body": text}, text)
 

@@ -83,7 +83,7 @@ def _group_of(pid: int) -> int:
             os.kill(pid, 0)
             return -pid
         state, _, group, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0
     return 0 if state in (b"Z", b"X") else int(group)
 

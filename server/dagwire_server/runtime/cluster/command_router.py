@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from dagwire.v1 import events_pb2
 from dagwire_server.base import errors
 from dagwire_server.base.errors import RefusedError, UnavailableError
 from dagwire_server.base.values import encode
@@ -32,7 +33,7 @@ class Forwarded(msgspec.Struct):
     number: int
     command: bytes
     """It is JSON, since MessagePack has no large integers."""
-    receipt: IdempotencyRecord
+    idempotency: IdempotencyRecord
 
 
 class Answered(msgspec.Struct):
@@ -50,7 +51,7 @@ class Answered(msgspec.Struct):
             raise OwnedElsewhereError(0)
         if self.refusal:
             raise getattr(errors, self.refusal, UnavailableError)(self.message)
-        return RunStatus(self.status)
+        return events_pb2.RunStatus.ValueType(self.status)
 
 
 class ClusterCommandRouter(CommandRouter):
@@ -61,13 +62,13 @@ class ClusterCommandRouter(CommandRouter):
         self._awaited: dict[int, tuple[int, asyncio.Future[Answered]]] = {}
         self._serving: set[asyncio.Task[None]] = set()
 
-    async def send(self, command: Request, receipt: IdempotencyRecord) -> RunStatus:
+    async def send(self, command: Request, idempotency: IdempotencyRecord) -> RunStatus:
         for _ in range(_OWNERS_TRIED):
             try:
                 try:
-                    return await super().send(command, receipt)
+                    return await super().send(command, idempotency)
                 except OwnedElsewhereError as elsewhere:
-                    return await self._forward(elsewhere.owner, command, receipt)
+                    return await self._forward(elsewhere.owner, command, idempotency)
             except OwnedElsewhereError:
                 continue
         raise UnavailableError("the run is moving between replicas")
@@ -78,12 +79,14 @@ class ClusterCommandRouter(CommandRouter):
             if replicas is None or owner in replicas:
                 self.on_answered(owner, _refusal(number, UnavailableError("a replica has gone")))
 
-    async def _forward(self, owner: int, command: Request, receipt: IdempotencyRecord) -> RunStatus:
+    async def _forward(
+        self, owner: int, command: Request, idempotency: IdempotencyRecord
+    ) -> RunStatus:
         number = next(self._numbers)
         answer: asyncio.Future[Answered] = asyncio.get_running_loop().create_future()
         self._awaited[number] = owner, answer
         try:
-            self._transport.send(owner, Forwarded(number, encode(command), receipt))
+            self._transport.send(owner, Forwarded(number, encode(command), idempotency))
             return (await asyncio.wait_for(answer, _ANSWER_SECONDS)).result()
         except TimeoutError:
             raise UnavailableError("the replica that has the run does not answer") from None
@@ -96,7 +99,7 @@ class ClusterCommandRouter(CommandRouter):
 
     async def _serve(self, sender: int, forwarded: Forwarded) -> None:
         try:
-            status = await super().send(_read_command(forwarded.command), forwarded.receipt)
+            status = await super().send(_read_command(forwarded.command), forwarded.idempotency)
             answer = Answered(forwarded.number, status)
         except Exception as error:
             if not isinstance(error, (RefusedError, StoreError, OwnedElsewhereError)):

@@ -5,7 +5,6 @@ Requests are repeated and credits expire, which mends any message that is lost.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 import msgspec
 
@@ -14,7 +13,7 @@ from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.workers.messages import PATIENCE_MS, Stream
 from dagwire_server.runtime.workers.session import Session
 
-Demand: TypeAlias = dict[str, tuple[int, int]]
+type Demand = dict[str, tuple[int, int]]
 """By type: the highest priority, and how many nodes wait."""
 
 

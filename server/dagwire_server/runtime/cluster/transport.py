@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 
-Handlers: TypeAlias = dict[type[msgspec.Struct], Callable[[int, Any], None]]
+type Handlers = dict[type[msgspec.Struct], Callable[[int, Any], None]]
 """By kind of message. A handler is also given the sender's number."""
 
 _encode = msgspec.msgpack.Encoder(enc_hook=lambda proto: proto.SerializeToString()).encode
@@ -78,7 +78,7 @@ def _decode(
 ) -> msgspec.Struct | None:
     try:
         return msgspec.msgpack.decode(raw, type=kinds[name], dec_hook=_read_proto)
-    except (KeyError, msgspec.DecodeError):
+    except KeyError, msgspec.DecodeError:
         logger.warning("another version sent an unknown message", extra={"kind": name})
         return None
 

@@ -17,16 +17,16 @@ class CommandRouter:
         self._run_cache = run_cache
         self._request_locks = RequestLocks()
 
-    async def send(self, command: Request, receipt: IdempotencyRecord) -> RunStatus:
-        """The run is the receipt's subject."""
+    async def send(self, command: Request, idempotency: IdempotencyRecord) -> RunStatus:
+        """The run is the idempotency record's subject."""
         self._run_cache.check_available(while_draining=True)
-        release = await self._request_locks.take(receipt.request_id)
+        release = await self._request_locks.take(idempotency.request_id)
         refusal = None
         try:
-            async with self._run_cache.pin(receipt.subject) as (run, is_fresh):
-                # The run is loaded first, so that no other server can still add the receipt.
-                if earlier := await self._store.find_request(receipt.request_id):
-                    check_same(earlier, receipt)
+            async with self._run_cache.pin(idempotency.subject) as (run, is_fresh):
+                # The run is loaded first, so that no other server can still add the record.
+                if earlier := await self._store.find_request(idempotency.request_id):
+                    check_same(earlier, idempotency)
                 try:
                     if not earlier and is_fresh and isinstance(command, Retry):
                         # A retry walks the whole graph in one step, which would block the loop.
@@ -35,7 +35,9 @@ class CommandRouter:
                         run.apply(command, self._run_cache.clock.now())
                 except RefusedError as error:
                     refusal = error
-            committed = run.next_commit(receipt if receipt.request_id and not refusal else None)
+            committed = run.next_commit(
+                idempotency if idempotency.request_id and not refusal else None
+            )
         except BaseException:
             release()
             raise

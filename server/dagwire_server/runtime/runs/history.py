@@ -4,7 +4,6 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from dagwire_server.base.errors import NotFoundError
 from dagwire_server.base.limits import CACHED_VIEWS, INLINE_PARSE_BYTES
@@ -18,10 +17,10 @@ from dagwire_server.store.log import Store
 
 GRAPH_VALUE_ID = "graph"
 
-_Result = TypeVar("_Result")
 
-
-async def read_plan(store: Store, run_id: str, use: Callable[[RunSpec], _Result]) -> _Result | None:
+async def read_plan[Result](
+    store: Store, run_id: str, use: Callable[[RunSpec], Result]
+) -> Result | None:
     """None if there is no such run. A large plan is decoded, and used, off the event loop."""
     plan = await store.read_plan(run_id)
     if plan is None:

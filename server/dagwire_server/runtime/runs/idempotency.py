@@ -18,22 +18,22 @@ def fingerprint(content: object) -> bytes:
     return hashlib.sha256(_encode_sorted(content)).digest()
 
 
-def receipt_for(request_id: str, content: object, subject: str = "") -> IdempotencyRecord:
+def idempotency_record(request_id: str, content: object, subject: str = "") -> IdempotencyRecord:
     return IdempotencyRecord(request_id, fingerprint(content), subject)
 
 
-def check_same(holder: IdempotencyRecord, receipt: IdempotencyRecord) -> IdempotencyRecord:
+def check_same(holder: IdempotencyRecord, idempotency: IdempotencyRecord) -> IdempotencyRecord:
     """Gives `holder`, the record that has the request id, if it is for the same request."""
-    if holder.fingerprint != receipt.fingerprint:
+    if holder.fingerprint != idempotency.fingerprint:
         # The server may have put lines of its own before what the caller sent.
-        given = receipt.request_id.rpartition("\n")[2]
+        given = idempotency.request_id.rpartition("\n")[2]
         message = f"request_id {quote(given)} was already used for other content"
         raise RequestIdReusedError(message)
     return holder
 
 
 class RequestLocks:
-    """The request ids of commands that have no receipt in the store yet, but may soon."""
+    """The request ids of commands that have no record in the store yet, but may soon."""
 
     def __init__(self) -> None:
         self._held: dict[str, asyncio.Event] = {}

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,8 +22,7 @@ from dagwire_server.store.log import Append, LogEntry, RunRecord
 
 logger = logging.getLogger(__name__)
 
-_Found = TypeVar("_Found")
-_Waiter: TypeAlias = asyncio.Future[IdempotencyRecord | None]
+type _Waiter = asyncio.Future[IdempotencyRecord | None]
 
 
 class CommitResult(NamedTuple):
@@ -36,7 +35,7 @@ class CommitResult(NamedTuple):
 
 
 LANDED = CommitResult()
-CommitHook: TypeAlias = Callable[[CommitResult], None]
+type CommitHook = Callable[[CommitResult], None]
 
 
 class RunSummary(NamedTuple):
@@ -50,7 +49,7 @@ class RunSummary(NamedTuple):
     masked: bool
 
     @staticmethod
-    def of(state: RunState) -> "RunSummary":
+    def of(state: RunState) -> RunSummary:
         return RunSummary(
             state.status,
             state.output,
@@ -69,7 +68,7 @@ def record_of(state: RunState, wake_time: int | None = None) -> RunRecord:
 class Flush(msgspec.Struct):
     """One run's share of a commit, and what waits on it."""
 
-    run: "Run"
+    run: Run
     append: Append
     summary: RunSummary
     instructions: list[Instruction]
@@ -85,7 +84,7 @@ class Run:
         self,
         machine: Machine,
         clock: Clock,
-        on_change: Callable[["Run"], None],
+        on_change: Callable[[Run], None],
         plan: bytes | None,
         *,
         saves_types: bool = False,
@@ -159,12 +158,12 @@ class Run:
         self._on_change(self)
         return waiter
 
-    async def when(self, probe: Callable[[RunState], _Found | None]) -> _Found | None:
+    async def when[Found](self, probe: Callable[[RunState], Found | None]) -> Found | None:
         """What `probe` first finds in a state that is about to be committed, once it has been.
 
         It is None if the run leaves memory first.
         """
-        answer: asyncio.Future[_Found | None] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Found | None] = asyncio.get_running_loop().create_future()
         if probe(self.machine.state) is not None:
             self._on_change(self)
         self._probes.append((probe, answer))
@@ -302,6 +301,6 @@ def _tell_waiter(waiter: _Waiter, result: CommitResult) -> None:
         waiter.set_result(result.earlier)
 
 
-def _answer_probe(answer: asyncio.Future[_Found], found: _Found, result: CommitResult) -> None:
+def _answer_probe[Found](answer: asyncio.Future[Found], found: Found, result: CommitResult) -> None:
     if result is LANDED and not answer.done():
         answer.set_result(found)

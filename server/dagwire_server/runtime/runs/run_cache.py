@@ -158,7 +158,7 @@ class RunCache:
                 if run_id not in self._damaged:
                     async with self.pin(run_id):
                         pass
-            except (StoreError, UnavailableError):
+            except StoreError, UnavailableError:
                 pass
             except Exception:
                 if await self._store.read_record(run_id):

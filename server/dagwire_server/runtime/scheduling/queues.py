@@ -5,7 +5,6 @@ import hashlib
 import heapq
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeAlias
 
 from dagwire_server.core.ready import Partition
 from dagwire_server.runtime.runs.run import Run
@@ -13,9 +12,9 @@ from dagwire_server.runtime.runs.run import Run
 _DEMAND_ENTRIES = 256
 _DEAD_ENTRIES_KEPT = 1000
 
-Barrier: TypeAlias = bytes | str
+type Barrier = bytes | str
 """The hash of a concurrency key or a rate key, or the name of a type that has no worker."""
-_Kind: TypeAlias = tuple[str | None, int, float]
+type _Kind = tuple[str | None, int, float]
 """A pool, a limit and a rate."""
 
 
@@ -54,7 +53,7 @@ class QueueEntry:
         self.probing: Barrier = ""
         """The barrier that it has left its wait list to try."""
 
-    def __lt__(self, other: "QueueEntry") -> bool:
+    def __lt__(self, other: QueueEntry) -> bool:
         return self.order < other.order
 
     @property

@@ -21,7 +21,7 @@ def next_time(cron: str, time_zone: str, after: int) -> int:
 
     try:
         zone = ZoneInfo(time_zone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         message = f'unknown time zone {quote(time_zone)}: use a name such as "Europe/Paris"'
         raise InvalidRequestError(message) from None
     try:

@@ -12,7 +12,7 @@ from dagwire_server.base.limits import DELETIONS_PER_COMMIT
 from dagwire_server.core.transitions import RUN_ENDED, RUN_STATUS_NAMES
 from dagwire_server.runtime.clock import Clock
 from dagwire_server.runtime.runs.history import History
-from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
+from dagwire_server.runtime.runs.idempotency import check_same, idempotency_record
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus, unknown_run
 from dagwire_server.store.errors import StoreError
@@ -38,7 +38,9 @@ class Retention:
 
     async def delete(self, run_id: str, request_id: str) -> None:
         # A caller that hangs up must not release the lock while the deletion is under way.
-        await asyncio.shield(self._delete(run_id, receipt_for(request_id, ("delete", run_id))))
+        await asyncio.shield(
+            self._delete(run_id, idempotency_record(request_id, ("delete", run_id)))
+        )
 
     async def expire_forever(self, retention_ms: float) -> NoReturn:
         while True:
@@ -48,11 +50,11 @@ class Retention:
                 logger.error("cannot delete old runs", extra={"error": str(error)})
             await asyncio.sleep(min(max(retention_ms / 10_000, 0.1), _LONGEST_PAUSE_SECONDS))
 
-    async def _delete(self, run_id: str, receipt: IdempotencyRecord) -> None:
+    async def _delete(self, run_id: str, idempotency: IdempotencyRecord) -> None:
         async with self._run_cache.lock(run_id):
             self._run_cache.check_available()
-            if earlier := await self._store.find_request(receipt.request_id):
-                check_same(earlier, receipt)
+            if earlier := await self._store.find_request(idempotency.request_id):
+                check_same(earlier, idempotency)
                 return
             while (run := self._run_cache.runs.get(run_id)) and run.summary.status in RUN_ENDED:
                 for node_id in run.machine.lingering_nodes:
@@ -64,7 +66,7 @@ class Retention:
             if run or record.status not in RUN_ENDED:
                 status = RUN_STATUS_NAMES[run.summary.status if run else record.status]
                 raise WrongStateError(f"the run is {status}: cancel it, or let it end, first")
-            check_same(await self._remove([run_id], receipt, expired=False), receipt)
+            check_same(await self._remove([run_id], idempotency, expired=False), idempotency)
 
     async def _expire(self, cutoff: int) -> None:
         after = ""
@@ -83,10 +85,10 @@ class Retention:
             after = run_ids[-1]
 
     async def _remove(
-        self, run_ids: Sequence[str], receipt: IdempotencyRecord, *, expired: bool
+        self, run_ids: Sequence[str], idempotency: IdempotencyRecord, *, expired: bool
     ) -> IdempotencyRecord:
         try:
-            return await self._store.delete_runs(run_ids, receipt, expired=expired)
+            return await self._store.delete_runs(run_ids, idempotency, expired=expired)
         finally:
             for run_id in run_ids:
                 self._history.forget(run_id)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -31,7 +31,7 @@ from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import SUBMITTER, RunSpec
 from dagwire_server.graph.text import parse_json_field
 from dagwire_server.runtime.runs.history import History
-from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
+from dagwire_server.runtime.runs.idempotency import check_same, idempotency_record
 from dagwire_server.runtime.runs.run import RunSummary
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.workers.types import WorkerTypes
@@ -43,8 +43,7 @@ from dagwire_server.telemetry.observer import Observer
 STARTER = "dagwire.starter"
 """The label by which a token with the role `start` owns a run."""
 
-_Result = TypeVar("_Result")
-_Prepared: TypeAlias = tuple[Machine, bytes]
+type _Prepared = tuple[Machine, bytes]
 
 
 class Submission(NamedTuple):
@@ -59,7 +58,7 @@ class Submission(NamedTuple):
     latest_only: bool = False
     """Whether a template's older versions are refused."""
 
-    async def read(self, reader: Callable[[], _Result]) -> _Result:
+    async def read[Result](self, reader: Callable[[], Result]) -> Result:
         """Call a function that reads this submission: off the event loop, if it is large."""
         source = self.source
         size = len(source) if isinstance(source, str) else source.ByteSize()
@@ -112,7 +111,9 @@ class SubmissionService:
         def prepare() -> tuple[Machine, bytes, IdempotencyRecord | None]:
             # Not its templates, whose latest versions may change before a resend.
             content = plan.spec.graph, plan.spec.input, plan.spec.dry_outputs
-            return *self._begin(plan), receipt_for(request_id, content) if request_id else None
+            return *self._begin(plan), idempotency_record(
+                request_id, content
+            ) if request_id else None
 
         return await self._admit(*await submission.read(prepare))
 
@@ -149,7 +150,7 @@ class SubmissionService:
 
         given = parse_json_field(submission.input_json, "input_json", self._compiler.limits)
         content = schedule.name if schedule else ("template", wanted, given, submission.dry_outputs)
-        return await self._start_once(prepare, receipt_for(request_id, content))
+        return await self._start_once(prepare, idempotency_record(request_id, content))
 
     async def fork(self, fork: Fork, request_id: str, submitter: str, traceparent: str) -> Started:
         async def prepare() -> _Prepared:
@@ -161,7 +162,7 @@ class SubmissionService:
             await self.pin_templates(plan)
             return await asyncio.to_thread(self._begin_fork, plan, fork, earlier, spec, values)
 
-        return await self._start_once(prepare, receipt_for(request_id, ("fork", fork)))
+        return await self._start_once(prepare, idempotency_record(request_id, ("fork", fork)))
 
     async def check(self, submission: Submission, *, input_is_complete: bool = True) -> Plan:
         source, input_json, dry_outputs, submitter, *_ = submission
@@ -217,34 +218,38 @@ class SubmissionService:
             wanted += body.templates
 
     async def _start_once(
-        self, prepare: Callable[[], Awaitable[_Prepared]], receipt: IdempotencyRecord
+        self, prepare: Callable[[], Awaitable[_Prepared]], idempotency: IdempotencyRecord
     ) -> Started:
         """For a plan that is looked up, and may have changed or gone by the time of a resend."""
         self._run_cache.check_available()
-        if earlier := await self._store.find_request(receipt.request_id):
-            return await self._rejoin(earlier, receipt)
-        return await self._admit(*await prepare(), receipt if receipt.request_id else None)
+        if earlier := await self._store.find_request(idempotency.request_id):
+            return await self._rejoin(earlier, idempotency)
+        return await self._admit(*await prepare(), idempotency if idempotency.request_id else None)
 
     async def _admit(
-        self, machine: Machine, plan: bytes, receipt: IdempotencyRecord | None
+        self, machine: Machine, plan: bytes, idempotency: IdempotencyRecord | None
     ) -> Started:
         run_cache, limit = self._run_cache, self._compiler.limits.unfinished_nodes
         run_cache.check_available()
         run = run_cache.wrap(machine, plan)
         if run_cache.weight and (work := run_cache.weight + run.weight) > limit:
-            earlier = await self._store.find_request(receipt.request_id) if receipt else None
+            earlier = (
+                await self._store.find_request(idempotency.request_id) if idempotency else None
+            )
             if not earlier:
                 message = over_limit("the unfinished work", work, limit, "unfinished_nodes")
                 raise OverloadedError(f"{message}: submit again later")
         else:
             run_cache.keep(run)
-            earlier = await run.next_commit(receipt and IdempotencyRecord(*receipt[:2], run.id))
-        if earlier and receipt:
-            return await self._rejoin(earlier, receipt)
+            earlier = await run.next_commit(
+                idempotency and IdempotencyRecord(*idempotency[:2], run.id)
+            )
+        if earlier and idempotency:
+            return await self._rejoin(earlier, idempotency)
         return Started(run.id, machine.state.spec, run.summary)
 
-    async def _rejoin(self, earlier: IdempotencyRecord, receipt: IdempotencyRecord) -> Started:
-        state = await self._history.view(check_same(earlier, receipt).subject)
+    async def _rejoin(self, earlier: IdempotencyRecord, idempotency: IdempotencyRecord) -> Started:
+        state = await self._history.view(check_same(earlier, idempotency).subject)
         if state.status not in RUN_ENDED:
             await self._run_cache.resume(state.run_id)
         return Started(state.run_id, state.spec, RunSummary.of(state))

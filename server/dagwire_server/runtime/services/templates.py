@@ -17,7 +17,7 @@ from dagwire_server.base.values import encode, quote, shorten
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.runtime.clock import Clock, nap
-from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
+from dagwire_server.runtime.runs.idempotency import check_same, idempotency_record
 from dagwire_server.runtime.services import cron
 from dagwire_server.runtime.services.submission import Submission, SubmissionService
 from dagwire_server.store.errors import StoreError
@@ -66,16 +66,18 @@ class Templates:
             message = f"the template's size is {size:,}, over the limit of {TEMPLATE_BYTES:,}"
             raise InvalidRequestError(message)
         await asyncio.to_thread(self._refuse_secrets, document, "the template")
-        receipt = receipt_for(request_id, ("save template", name, document))
-        holder = await self.metadata_store.save_template(name, document, self._clock.now(), receipt)
-        return int(check_same(holder, receipt).subject)
+        idempotency = idempotency_record(request_id, ("save template", name, document))
+        holder = await self.metadata_store.save_template(
+            name, document, self._clock.now(), idempotency
+        )
+        return int(check_same(holder, idempotency).subject)
 
     async def delete(self, unwanted: TemplateRef, request_id: str) -> None:
-        receipt = receipt_for(request_id, ("delete template", unwanted))
-        check_same(await self.metadata_store.delete_template(unwanted, receipt), receipt)
+        idempotency = idempotency_record(request_id, ("delete template", unwanted))
+        check_same(await self.metadata_store.delete_template(unwanted, idempotency), idempotency)
 
     async def save_schedule(self, schedule: ScheduleRecord, request_id: str) -> ScheduleRecord:
-        receipt = receipt_for(request_id, ("save schedule", schedule))
+        idempotency = idempotency_record(request_id, ("save schedule", schedule))
         next_time = cron.next_time(schedule.cron, schedule.time_zone, self._clock.now())
         if not next_time:
             raise InvalidRequestError(f"the cron expression {quote(schedule.cron)} never fires")
@@ -88,7 +90,7 @@ class Templates:
 
         schedule = schedule._replace(next_time=next_time)
         async with self._firing:
-            check_same(await self.metadata_store.save_schedule(schedule, receipt), receipt)
+            check_same(await self.metadata_store.save_schedule(schedule, idempotency), idempotency)
         self._schedules_changed.set()
         for saved in await self.metadata_store.list_schedules(schedule.name, 1):
             if saved.name == schedule.name:
@@ -96,16 +98,16 @@ class Templates:
         raise NotFoundError(f"the schedule {quote(schedule.name)} has since been deleted")
 
     async def delete_schedule(self, name: str, request_id: str) -> None:
-        receipt = receipt_for(request_id, ("delete schedule", name))
+        idempotency = idempotency_record(request_id, ("delete schedule", name))
         async with self._firing:
-            check_same(await self.metadata_store.delete_schedule(name, receipt), receipt)
+            check_same(await self.metadata_store.delete_schedule(name, idempotency), idempotency)
 
     async def fire_forever(self) -> NoReturn:
         while True:
             try:
                 async with self._firing:
                     seconds = await self._fire_first()
-            except (StoreError, UnavailableError):
+            except StoreError, UnavailableError:
                 seconds = _RETRY_SECONDS
             await nap(self._schedules_changed, seconds)
 

@@ -1,7 +1,6 @@
 """Waits for a run to reach some state, wherever that run is."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_RUNNING
@@ -10,8 +9,6 @@ from dagwire_server.runtime.runs.run import RunSummary
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import Bus
 
-_Found = TypeVar("_Found")
-
 
 class RunWaiter:
     def __init__(self, run_cache: RunCache, history: History, bus: Bus) -> None:
@@ -19,7 +16,7 @@ class RunWaiter:
         self._history = history
         self._bus = bus
 
-    async def until(self, run_id: str, probe: Callable[[RunState], _Found | None]) -> _Found:
+    async def until[Found](self, run_id: str, probe: Callable[[RunState], Found | None]) -> Found:
         """What `probe` first finds in a committed state."""
         if (run := self._run_cache.runs.get(run_id)) and (found := await run.when(probe)):
             return found

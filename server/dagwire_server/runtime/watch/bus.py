@@ -49,7 +49,7 @@ class Bus:
         self.runs.close()
         self.feed.subscriptions.close()
 
-    async def follow_run(self, run_id: str, after: int) -> AsyncGenerator[list[LogEntry], None]:
+    async def follow_run(self, run_id: str, after: int) -> AsyncGenerator[list[LogEntry]]:
         """Pages of a run's log, to its end. The first entry may begin at or before `after`."""
         with self.runs.to(run_id) as subscription:
             recent = self._recent.by_run.get(run_id)

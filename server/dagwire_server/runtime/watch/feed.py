@@ -49,7 +49,7 @@ class Feed:
 
     async def follow(
         self, after: int, horizon: int, name: str, labels: Mapping[str, str]
-    ) -> AsyncGenerator[tuple[list[LogEntry], int], None]:
+    ) -> AsyncGenerator[tuple[list[LogEntry], int]]:
         """Pages of the entries after a position, without end, each with how far it reaches.
 
         `horizon` is how far the log had expired when the cursor was made, and so is not missed.

@@ -14,7 +14,7 @@ _PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS = 0.0004, 0.04
 
 class Subscription:
     def __init__(
-        self, owner: "Subscriptions", same_topic: "set[Subscription]", is_watcher: bool
+        self, owner: Subscriptions, same_topic: set[Subscription], is_watcher: bool
     ) -> None:
         self.changed = asyncio.Event()
         self.is_watcher = is_watcher

@@ -43,11 +43,11 @@ class Leases(AttemptOwner, Protocol):
     catalogue: Catalogue
     limits: Limits
 
-    def add_attempt(self, key: AttemptKey, attempt: "RemoteAttempt") -> None: ...
+    def add_attempt(self, key: AttemptKey, attempt: RemoteAttempt) -> None: ...
 
     def remove_attempt(self, worker_id: str, key: AttemptKey) -> None: ...
 
-    def awaited(self, worker_id: str, key: AttemptKey) -> "RemoteAttempt | None": ...
+    def awaited(self, worker_id: str, key: AttemptKey) -> RemoteAttempt | None: ...
 
     def claim(self, worker_id: str, *keys: AttemptKey) -> None: ...
 
@@ -73,7 +73,7 @@ class RemoteAttempt:
 
     def launch(
         self, run_id: str, launch: Launch, report: Callable[[Report], None]
-    ) -> "RemoteAttempt":
+    ) -> RemoteAttempt:
         link, self._reserved_at = self._reserved_at, None
         assert link
         key = self.watch(run_id, launch, report, 0)

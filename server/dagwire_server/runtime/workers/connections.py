@@ -103,7 +103,7 @@ class WorkerConnections:
         for run_id, keys in itertools.groupby(unclaimed, attrgetter("run_id")):
             try:
                 nodes = (await self._history.view(run_id)).nodes
-            except (NotFoundError, IllegalTransitionError):
+            except NotFoundError, IllegalTransitionError:
                 nodes = {}
             for key in keys:
                 if not _is_current(nodes.get(key.node_id), session.stream.worker_id, key):

@@ -21,7 +21,7 @@ class AttemptKey(NamedTuple):
     sequence: int
 
     @staticmethod
-    def of(attempt: pb.AttemptId) -> "AttemptKey":
+    def of(attempt: pb.AttemptId) -> AttemptKey:
         return AttemptKey(attempt.run_id, attempt.node_id, attempt.attempt, attempt.sequence)
 
     def write(self, attempt: pb.AttemptId) -> None:

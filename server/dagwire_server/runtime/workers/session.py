@@ -34,7 +34,7 @@ class _Held(msgspec.Struct):
 
 class Session:
     def __init__(
-        self, hello: pb.Hello, clock: Clock, on_capacity: Callable[["Session"], None]
+        self, hello: pb.Hello, clock: Clock, on_capacity: Callable[[Session], None]
     ) -> None:
         self.stream = Stream(hello.worker_id, hello.connection)
         self.name, self.capacity = hello.name, hello.capacity
@@ -142,7 +142,7 @@ class Session:
         self._error = self._error or error
         self._to_send.set()
 
-    async def responses(self) -> AsyncGenerator[pb.WorkResponse, None]:
+    async def responses(self) -> AsyncGenerator[pb.WorkResponse]:
         while True:
             self._to_send.clear()
             while self._outbox:

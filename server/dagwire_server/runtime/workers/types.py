@@ -13,7 +13,7 @@ from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
 from dagwire_server.nodes.registry import DELEGABLE
 from dagwire_server.runtime.peers import NODE_TYPES_HINT, Peers
-from dagwire_server.runtime.runs.idempotency import check_same, receipt_for
+from dagwire_server.runtime.runs.idempotency import check_same, idempotency_record
 from dagwire_server.store.metadata import MetadataStore
 
 
@@ -69,8 +69,8 @@ class WorkerTypes:
     async def delete(self, name: str, request_id: str) -> None:
         if name in self._own:
             raise WrongStateError(f"the type {quote(name)} is the server's own")
-        receipt = receipt_for(request_id, ("delete type", name))
-        check_same(await self._metadata_store.delete_node_type(name, receipt), receipt)
+        idempotency = idempotency_record(request_id, ("delete type", name))
+        check_same(await self._metadata_store.delete_node_type(name, idempotency), idempotency)
         self._peers.hint(NODE_TYPES_HINT)
         await self.refresh()
 

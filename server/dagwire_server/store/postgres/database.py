@@ -83,5 +83,5 @@ def while_opening(url: str, name: str) -> Iterator[None]:
         if isinstance(error.__cause__, asyncpg.ClientConfigurationError):
             raise unreadable from None
         raise StartupError(f"cannot open the store {name}: {error}") from None
-    except (ValueError, IndexError, OverflowError):
+    except ValueError, IndexError, OverflowError:
         raise unreadable from None

@@ -7,7 +7,7 @@ from dagwire_server.base.errors import RefusedError
 from dagwire_server.base.limits import PAGE_BYTES
 from dagwire_server.store.postgres.pool import Connection, ConnectionPool
 from dagwire_server.store.postgres.text import escape, unescape
-from dagwire_server.store.sql.dialect import Result, Row, Statement, Steps
+from dagwire_server.store.sql.dialect import Row, Statement, Steps
 
 _PAGE_ROWS = 1024
 # A body's length is known without reading it, so those beyond the page cost little.
@@ -40,7 +40,7 @@ class PostgresDialect:
         more = bool(rows) and (len(rows) == _PAGE_ROWS or rows[-1][-1] >= PAGE_BYTES)
         return [row[:-1] for row in rows], more
 
-    async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
+    async def transact[Result](self, steps: Steps[Result], *, alone: bool = False) -> Result:
         opening = ["BEGIN"]
         if alone:
             opening.append(f"SELECT FROM{self._prefix}deletions FOR UPDATE")

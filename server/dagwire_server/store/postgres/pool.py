@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
-from typing import TypeAlias
 
 import asyncpg
 
 from dagwire_server.base.errors import RefusedError
 from dagwire_server.store.errors import StoreError
 
-Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+type Connection = "asyncpg.Connection[asyncpg.Record]"
 
 APPLICATION = "dagwire"
 CALL_SECONDS = 30

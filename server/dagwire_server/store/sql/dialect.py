@@ -5,10 +5,9 @@ of statements, so SQLite can run it on its writer's thread and PostgreSQL on the
 """
 
 from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-Result = TypeVar("Result")
-Row: TypeAlias = tuple[Any, ...]
+type Row = tuple[Any, ...]
 
 
 class Statement(NamedTuple):
@@ -18,7 +17,7 @@ class Statement(NamedTuple):
     """If not, the statement gives the number of rows that it changed."""
 
 
-Steps: TypeAlias = Generator[Statement, Any, Result]
+type Steps[Result] = Generator[Statement, Any, Result]
 
 
 def select(text: str, *arguments: Any) -> Steps[list[Row]]:
@@ -43,5 +42,5 @@ class Dialect(Protocol):
     async def page(self, text: str, *arguments: Any) -> tuple[list[Row], bool]:
         """Rows until their first column, `body`, fills a page; and whether more may follow."""
 
-    async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
+    async def transact[Result](self, steps: Steps[Result], *, alone: bool = False) -> Result:
         """An exception rolls it back. In a namespace, those that are `alone` run one at a time."""

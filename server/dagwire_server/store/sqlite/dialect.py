@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from dagwire_server.base.limits import PAGE_BYTES
-from dagwire_server.store.sql.dialect import Result, Row, Steps
+from dagwire_server.store.sql.dialect import Row, Steps
 from dagwire_server.store.sqlite.thread import ConnectionThread
 
 
@@ -37,7 +37,7 @@ class SqliteDialect:
 
         return await self._reader.run(read)
 
-    async def transact(self, steps: Steps[Result], *, alone: bool = False) -> Result:
+    async def transact[Result](self, steps: Steps[Result], *, alone: bool = False) -> Result:
         def run(db: Connection) -> Result:
             with db:
                 db.execute("BEGIN IMMEDIATE")

@@ -5,12 +5,11 @@ import queue
 import sqlite3
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from dagwire_server.store.errors import StoreError
 
-_Result = TypeVar("_Result")
-_Job: TypeAlias = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
+type _Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
 
 
 class ConnectionThread:
@@ -22,8 +21,8 @@ class ConnectionThread:
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
-    def run(self, work: Callable[[sqlite3.Connection], _Result]) -> asyncio.Future[_Result]:
-        future: asyncio.Future[_Result] = self._loop.create_future()
+    def run[Result](self, work: Callable[[sqlite3.Connection], Result]) -> asyncio.Future[Result]:
+        future: asyncio.Future[Result] = self._loop.create_future()
         self._jobs.put((work, future))
         return future
 
