@@ -40,7 +40,10 @@ def report_times(title: str, systems: Mapping[str, Rates]) -> None:
         f"{name}, {'nodes/s' if workload.in_flight > 1 else 'ms'}"
         for name, workload in WORKLOADS.items()
     ]
-    rows = [[system, *map(_readable, rates, rates.values())] for system, rates in systems.items()]
+    rows = [
+        [system, *map(_readable, rates, rates.values(), strict=True)]
+        for system, rates in systems.items()
+    ]
     report([title, *columns], rows)
 
 

@@ -92,4 +92,8 @@ def table(rows: Iterable[Sequence[str] | str]) -> Iterator[str]:
     columns = zip(*(line for line in lines if isinstance(line, list)), strict=True)
     widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in columns]
     for line in lines:
-        yield line if isinstance(line, str) else "  ".join(map(str.ljust, line, widths)).rstrip()
+        yield (
+            line
+            if isinstance(line, str)
+            else "  ".join(map(str.ljust, line, widths, strict=False)).rstrip()
+        )

@@ -15,7 +15,8 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from protobuf import DescService
 from protobuf.wkt import Any as Packed
-from protobuf.wkt import FileDescriptorProto, FileDescriptorSet, ServiceDescriptorProto
+from protobuf.wkt import FileDescriptorProto, FileDescriptorSet
+from protobuf.wkt.google.protobuf.descriptor_pb import ServiceDescriptorProto
 
 from dagwire.v1 import engine_pb2
 from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec
