@@ -290,7 +290,10 @@ async def test_an_approval_inside_a_template_cannot_be_got_round(client):
     await client.approve(run.id, "g/ask")
     await client.wait(run.id)
     copy = await client.wait((await client.fork(run.id)).id)
-    changed = await settled(client, (await client.fork(copy.id, params={"ship": {"n": 999}})).id)
+    with pytest.raises(dagwire.ConflictError, match="must be asked again"):
+        await client.fork(copy.id, params={"ship": {"n": 999}})
+    fork = await client.fork(copy.id, params={"ship": {"n": 999}}, from_="g")
+    changed = await settled(client, fork.id)
     assert (copy.status, changed.nodes["ship"].attempts) == ("completed", 0)
 
 
