@@ -9,6 +9,7 @@ import pytest
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.base.masking import Secrets
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.boot.config import Config
 from dagwire_server.core.commands import CancelRun
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
@@ -41,7 +42,11 @@ async def engine(tmp_path, monkeypatch, ready):
     registry.catalogue["buggy"] = TypeInfo(name="buggy", description="", evaluate=lambda _: 1 / 0)
     store = SqliteStore(tmp_path / "store.db")
     observer = Telemetry(serves_metrics=False).observer("default")
-    options = EngineOptions(config.limits, on_readiness=lambda is_ready: is_ready and ready.set())
+    options = EngineOptions(
+        config.limits,
+        MemoryBudget(config.limits.memory_bytes),
+        on_readiness=lambda is_ready: is_ready and ready.set(),
+    )
     running = await Engine.open(store, registry, Secrets({}), options, observer)
     yield running
     await running.shut_down(0)

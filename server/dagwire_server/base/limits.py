@@ -1,6 +1,6 @@
 """Every limit, with those that workers share. The operator sets `Limits`; the rest are fixed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dagwire.execution.limits import CHUNK_CHARS as CHUNK_CHARS
 from dagwire.execution.limits import ID_CHARS as ID_CHARS
@@ -12,6 +12,7 @@ from dagwire.execution.limits import THREADS_PER_SLOT as THREADS_PER_SLOT
 from dagwire.execution.limits import WORKER_CAPACITY as WORKER_CAPACITY
 from dagwire.execution.limits import AttemptLimits
 from dagwire.execution.limits import over_limit as over_limit
+from dagwire_server.base.system import usable_memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,12 @@ class Limits(AttemptLimits):
     nodes_per_run: int = 250_000
     run_bytes: int = 1024 * MIB
     """All the outputs of one run, which it holds in memory while it has work."""
+    memory_bytes: int = field(default_factory=lambda: usable_memory() // 2)
+    """The whole server, with the processes that it starts for its own work."""
+    blob_bytes: int = 5 * 1024 * MIB
+    """One file."""
+    network_calls: int = 8192
+    """The slots for nodes that only wait on the network, apart from `running_nodes`."""
     expression_bytes: int = 8 * KIB
     unfinished_nodes: int = 1_000_000
     """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
@@ -93,6 +100,11 @@ HTTP_REDIRECTS = 10
 HTTP_CONNECT_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 3600
 """A server that asks for a longer wait is not tried again."""
+
+UNCOUNTED_MEMORY_BYTES = 256 * MIB
+"""The part of `memory_bytes` that is left for the code, small requests and the allocator."""
+SMALL_RESERVATION_BYTES = 1 * MIB
+"""Work that needs no more memory than this never waits for it."""
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""

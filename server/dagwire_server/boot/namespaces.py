@@ -9,6 +9,7 @@ from functools import partial
 
 from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError, UnavailableError
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.graph.compiler import Compiler
@@ -33,6 +34,7 @@ class Namespaces:
         self._namespace_configs = namespace_configs
         self._config = config
         self._telemetry = Telemetry(serves_metrics=config.http is not None)
+        self.memory = MemoryBudget(config.limits.memory_bytes)
         self.engines: dict[str, Engine] = {}
         self.on_readiness: Callable[[bool], None] = lambda _: None
         self.on_open: Callable[[Engine], None] = lambda _: None
@@ -112,7 +114,12 @@ class Namespaces:
         secrets, services = self._namespace_configs.of(name)
         if name not in self._registries:
             self._registries[name] = build_registry(
-                config.policy, config.limits, config.plugins, services, config.delegated
+                config.policy,
+                config.limits,
+                config.plugins,
+                services,
+                config.delegated,
+                self.memory,
             )
         if name not in self._stores:
             self._stores[name] = await self._database.store(name)
@@ -121,6 +128,7 @@ class Namespaces:
         await upgrade_runs(self._stores[name], compiler)
         options = EngineOptions(
             config.limits,
+            self.memory,
             config.resume,
             config.retention_ms,
             on_readiness=partial(self._set_readiness, name),

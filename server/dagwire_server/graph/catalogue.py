@@ -41,6 +41,8 @@ class TypeInfo:
     checks_output: bool = False
     """Whether each output is held against its schema. The built-in types' need not be."""
     blocking: bool = False
+    waits_on_network: bool = False
+    """Its handler holds no thread or process, so it takes one of `network_calls`."""
     remote: bool = False
     """Workers run it."""
     idempotent: bool = False

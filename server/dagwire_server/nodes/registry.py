@@ -9,6 +9,7 @@ from dagwire.execution.errors import SetupError
 from dagwire.execution.plugins import load_plugins
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import quote
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.agent.node import AGENT
@@ -53,9 +54,10 @@ def build_registry(
     plugins: Sequence[str],
     services: Services | None = None,
     delegated: Sequence[str] = (),
+    memory: MemoryBudget | None = None,
 ) -> Registry:
     """Raises `StartupError`. Nothing is opened or started until a node needs it."""
-    registry = builtin_registry(policy, limits, services)
+    registry = builtin_registry(policy, limits, services, memory)
     registry.plugins = plugins
     for name in delegated:
         if name not in DELEGABLE:
@@ -86,9 +88,15 @@ def build_registry(
     return registry
 
 
-def builtin_registry(policy: Policy, limits: Limits, services: Services | None = None) -> Registry:
+def builtin_registry(
+    policy: Policy,
+    limits: Limits,
+    services: Services | None = None,
+    memory: MemoryBudget | None = None,
+) -> Registry:
     registry = Registry()
-    for builtin in _builtins(policy, limits, services or Services(), registry.resources):
+    memory = memory or MemoryBudget(limits.memory_bytes)
+    for builtin in _builtins(policy, limits, services or Services(), memory, registry.resources):
         info = registry.catalogue[builtin.info.name] = builtin.info
         if builtin.call:
             registry.handlers[info.name] = NodeDefinition(
@@ -104,7 +112,11 @@ def builtin_registry(policy: Policy, limits: Limits, services: Services | None =
 
 
 def _builtins(
-    policy: Policy, limits: Limits, services: Services, resources: AsyncExitStack
+    policy: Policy,
+    limits: Limits,
+    services: Services,
+    memory: MemoryBudget,
+    resources: AsyncExitStack,
 ) -> list[Builtin]:
     commands = Commands(policy)
     workspace = Workspace(policy, commands.programs)

@@ -12,6 +12,7 @@ from dagwire.v1.worker_pb2 import Hello
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.core.commands import Extend, Request
 from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
@@ -49,6 +50,7 @@ _UNWIND_SECONDS = 1
 
 class EngineOptions(NamedTuple):
     limits: Limits
+    memory: MemoryBudget
     resume: bool = True
     """Whether to go on with the store's unfinished runs without being asked."""
     retention_ms: float = 0
@@ -86,6 +88,7 @@ class Engine:
 
         limits, clock, catalogue = options.limits, options.clock, dict(registry.catalogue)
         self.clock = clock
+        self.memory = options.memory
         self.store = store
         self.secrets = secrets
         self.history = history = History(store)

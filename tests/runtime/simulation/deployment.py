@@ -10,6 +10,7 @@ from unittest import mock
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.runtime import engine as engine_module
@@ -74,7 +75,7 @@ class Deployment:
             SimulatedStore(self.db, is_shared=self.is_shared),
             SimpleNamespace(catalogue={"local": local}),
             Secrets({}),
-            EngineOptions(LIMITS, clock=self.clock),
+            EngineOptions(LIMITS, MemoryBudget(LIMITS.memory_bytes), clock=self.clock),
             observer,
         )
         self.engines.append(engine)

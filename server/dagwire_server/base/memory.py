@@ -1,0 +1,79 @@
+"""The server's one memory budget, which all its namespaces share."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator
+
+from dagwire_server.base.errors import OverloadedError
+from dagwire_server.base.limits import SMALL_RESERVATION_BYTES, UNCOUNTED_MEMORY_BYTES
+
+
+class MemoryBudget:
+    """Counts what is said to be in use, since a process seldom gives freed memory back.
+
+    Use it only on the engines' event loop.
+    """
+
+    def __init__(self, memory_bytes: int) -> None:
+        self.capacity = max(memory_bytes - UNCOUNTED_MEMORY_BYTES, memory_bytes // 4)
+        self.charged = 0
+        """Held for as long as its owner needs, such as the runs that are in memory."""
+        self.reserved = 0
+        """Held by work that will soon end, and that others can therefore wait for."""
+        self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    @property
+    def free(self) -> int:
+        return self.capacity - self.charged - self.reserved
+
+    def charge(self, size: int) -> None:
+        """Count memory that is already in use. A negative size gives some back."""
+        self.charged += size
+        if size < 0:
+            self._admit()
+
+    @contextlib.asynccontextmanager
+    async def reserve(self, size: int, *, patience: float | None = None) -> AsyncIterator[None]:
+        """Wait, in order of arrival, until so much is free. Never nest two of these.
+
+        A small reservation does not wait, and one that is too large for what is free goes ahead
+        alone. After `patience` seconds it raises OverloadedError.
+        """
+        if size <= SMALL_RESERVATION_BYTES or (not self._waiting and self._fits(size)):
+            self.reserved += size
+        else:
+            await self._wait(size, patience)
+        try:
+            yield
+        finally:
+            self.reserved -= size
+            self._admit()
+
+    async def _wait(self, size: int, patience: float | None) -> None:
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((size, turn))
+        try:
+            async with asyncio.timeout(patience):
+                await turn
+        except BaseException as error:
+            if turn.done() and not turn.cancelled():
+                self.reserved -= size
+            turn.cancel()
+            self._admit()
+            if isinstance(error, TimeoutError):
+                raise OverloadedError("the server is near its limit of memory_bytes") from None
+            raise
+
+    def _fits(self, size: int) -> bool:
+        return size <= self.free or self.reserved <= SMALL_RESERVATION_BYTES
+
+    def _admit(self) -> None:
+        while self._waiting:
+            size, turn = self._waiting[0]
+            if not turn.done():
+                if not self._fits(size):
+                    return
+                self.reserved += size
+                turn.set_result(None)
+            self._waiting.popleft()

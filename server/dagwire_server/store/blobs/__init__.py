@@ -1,0 +1,1 @@
+"""Files and large values, in the database, a folder or S3."""
