@@ -145,3 +145,25 @@ async def test_large_params_are_streamed_and_absent_ones_are_explained(client, r
     assert json.loads(b"".join(chunks)) == ["x" * 300_000]
     assert "skipped" in (await raw.GetNode(run_id=run.id, node_id="skipped")).params_problem
     assert "is missing" in (await raw.GetNode(run_id=run.id, node_id="bad")).params_problem
+
+
+async def test_every_missing_output_is_an_edge_that_was_not_taken(client, raw):
+    reader = node("c", "value", ["${{ nodes.a.output }}", "${{ nodes.b.output }}"])
+    run = await client.run(graph(node("a", if_="false"), node("b", if_="false"), reader))
+    assert [*(await edges_of(raw, run.id)).values()] == [("implied", "not_taken")] * 2
+
+
+async def test_a_node_shows_params_only_if_it_got_them_or_was_refused_for_them(client):
+    run = await client.run(
+        graph(
+            node("a", "value", "x"),
+            node("condition", "echo", {"v": 1}, if_="nodes.a.output.y", allow_failure=True),
+            node("refused", "sleep", {"duration_ms": "${{ nodes.a.output }}"}, allow_failure=True),
+            node("failed", "fail", {"times": 9}, allow_failure=True),
+        )
+    )
+    assert "before its params" in (await client.node(run.id, "condition")).params_problem
+    assert await client.params(run.id, "refused") == {"duration_ms": "x"}
+    assert await client.params(run.id, "failed") == {"times": 9}
+    fork = await client.wait((await client.fork(run.id)).id)
+    assert "did not run here" in (await client.node(fork.id, "failed")).params_problem

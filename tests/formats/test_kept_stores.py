@@ -1,9 +1,12 @@
 """Stores that a killed server left behind, which every later version must open and finish."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+import dagwire
 from dagwire.v1 import engine_pb2, events_pb2, worker_pb2
 from tests.formats.archive import KEPT, RELEASED_FORMAT, schema_digest, unpack
 from tests.formats.cases import CACHED, HELD, LARGE
@@ -61,6 +64,30 @@ async def test_a_kept_store_is_opened_and_all_its_runs_finish(kept, start_server
         await client.approve(second["run_id"], "ask")
         assert [run.id async for run in client.list()] == [second["run_id"]]
         assert (await ending(client, second["run_id"]))[1]["ask"]["by"] == "ada"
+
+
+async def test_a_run_that_cannot_be_upgraded_keeps_its_format_for_the_next_start(
+    start_server, tmp_path
+):
+    unpack(KEPT / "1", store := tmp_path / "store.db")
+    run_id = json.loads((KEPT / "1/sqlite.json").read_text())["runs"]["large"]["id"]
+    plan_row = f"run_id = '{run_id}' AND last_sequence = 0"
+
+    def replace_plan(body):
+        with closing(sqlite3.connect(store)) as db, db:
+            (old,) = db.execute(f"SELECT body FROM log WHERE {plan_row}").fetchone()
+            db.execute(f"UPDATE log SET body = ? WHERE {plan_row}", [body])
+        return old
+
+    plan = replace_plan(b'{"graph": {"nodes": [{"id": "other", "type": "noop"}]}}')
+    server = start_server(store=store)
+    async with server.client() as client:
+        with pytest.raises(dagwire.ConflictError, match="could not be upgraded"):
+            await client.get(run_id)
+    server.kill()
+    replace_plan(plan)
+    async with start_server(store=store).client() as client:
+        assert await client.output(run_id, "big") == "x" * LARGE
 
 
 async def check_upgraded_logs(server, runs):

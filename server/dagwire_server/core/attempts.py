@@ -321,7 +321,7 @@ class Attempts:
             if filled := planned.template or planned.supply:
                 encode_checked(params, "params", self._limits)
             if self._state.has_sealed_results and not kind.is_builtin:
-                self._inputs(planned)  # Later there would be nobody to tell that one is lost.
+                self._inputs(planned)  # A lost result fails the node here, not in its handler.
         except (EvaluationError, InvalidValueError) as error:
             raise _UnusableParamsError(error.reason, str(error)) from None
         if kind.judges_params and (filled or not planned.judged):

@@ -89,8 +89,7 @@ class Journal:
         self.batches: list[Batch] = []
         self._state = state
         self._secrets = secrets
-        self.edge_states: dict[str, list[EdgeState]] = {}
-        """By node: what became of the edges into it, which its next event will say."""
+        self._edge_states: dict[str, list[EdgeState]] = {}
         self._first_edges: bytes | None = None
         self._has_masked = False
         """Whether anything in the event that is being written has been masked."""
@@ -214,6 +213,10 @@ class Journal:
         event = self._begin()
         event.workflow_cancelled.message = self._text(message)
         self._end_run("workflow_cancelled", event, RUN_CANCELLED)
+
+    def edges_decided(self, node_id: str, states: list[EdgeState]) -> None:
+        """The node's next event will carry what became of the edges into it."""
+        self._edge_states[node_id] = states
 
     def queued(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
@@ -388,11 +391,11 @@ class Journal:
         wait: Wait | None = None,
     ) -> None:
         event.node_status, waited = status, node.wait
-        if node.status == PENDING and (states := self.edge_states.pop(node.id, None)):
+        if node.status == PENDING and (states := self._edge_states.pop(node.id, None)):
             event.edge_states.extend(states)
             self._size += len(states)
             if status == PENDING:  # It only queues, and the event that moves it says them again.
-                self.edge_states[node.id] = states
+                self._edge_states[node.id] = states
         if wait:
             write_wait(event.wait, wait)
         self._state.apply_to_node(kind, node, self.now, event, status, wait)

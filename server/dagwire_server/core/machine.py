@@ -50,7 +50,7 @@ class Step(msgspec.Struct, gc=False):
 
     batches: list[Batch]
     values: dict[str, bytes]
-    inbox: WaitChanges
+    waits: WaitChanges
     endings: list[Ending]
     instructions: list[commands.Instruction]
 

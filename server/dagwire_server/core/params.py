@@ -7,6 +7,7 @@ from dagwire_server.base.masking import SecretChangedError, Secrets
 from dagwire_server.base.values import InvalidValueError, encode, quote
 from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.children.replay import Replay, ReplayError
+from dagwire_server.core.questions import is_inherited
 from dagwire_server.core.records import NodeState, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.sealed import name_secrets, whole_spec
@@ -14,6 +15,7 @@ from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import FAILED, NODE_STATUS_NAMES, SETTLED
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.compiler import Compiler
+from dagwire_server.graph.params import params_problems
 
 
 class Given(NamedTuple):
@@ -32,7 +34,7 @@ def given_to(
     secrets: Secrets,
     compiler: Compiler,
 ) -> Given:
-    """What a node reads has settled, and is reset only along with it, so this is what it got."""
+    """The result is exact: a node's sources have settled, and a retry of them resets it too."""
     secrets, compiler = secrets.unnamed(), compiler.for_run(dry=state.spec.is_dry).lenient()
     try:
         plan = compiler.plan(whole_spec(state, values, secrets))
@@ -49,7 +51,7 @@ def given_to(
     item = secrets.mask_json(next(items, b""))
     if planned.child:
         return Given(b"", item, f"its children get them: ask for {quote(node.id + '/0')}")
-    if not node.start_time and node.status != FAILED:
+    if not node.start_time and (node.status != FAILED or is_inherited(node, state)):
         how = "did not run here" if node.status in SETTLED else "has not started"
         return Given(b"", item, f"it is {NODE_STATUS_NAMES[node.status]}, and {how}")
     scope.hides_secrets = True
@@ -57,6 +59,8 @@ def given_to(
         params = scope.params(planned)
     except (EvaluationError, InvalidValueError) as error:
         return Given(b"", item, f"they could not be filled in: {secrets.mask_message(str(error))}")
+    if not (node.start_time or (planned.type and any(params_problems(planned.type, params)))):
+        return Given(b"", item, "it failed before its params were filled in")
     if planned.body:
         params = params | {"graph": planned.spec.params["graph"]}
     return Given(secrets.mask_json(encode(params)), item)

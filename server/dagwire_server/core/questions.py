@@ -74,7 +74,9 @@ class Questions:
             elif node.type == "human" and node.status == COMPLETED:
                 if not _is_automatic(node):
                     return True
-            elif self._is_inherited(node) and node.status != SKIPPED and not is_rejected(node):
+            elif (
+                is_inherited(node, self._state) and node.status != SKIPPED and not is_rejected(node)
+            ):
                 return True
         return False
 
@@ -106,7 +108,7 @@ class Questions:
             spec = planned.spec
             self._unanswered[node_id] = (
                 may_ask(spec.type, spec.params, self._plan.spec.templates)
-                and not (is_rejected(node) or self._is_inherited(node))
+                and not (is_rejected(node) or is_inherited(node, self._state))
                 and self._lacks_answer(node)
             )
         return self._unanswered[node_id]
@@ -125,17 +127,14 @@ class Questions:
             return node.type in ("human", "graph")
         return self.guards(planned) and not (is_rejected(node) and "rejected" in planned.handled)
 
-    def _is_inherited(self, node: NodeState) -> bool:
-        """A fork takes over a parent's result without its children, as it starts."""
-        state = self._state
-        return (
-            FORKED_FROM in state.spec.origin
-            and not node.attempts
-            and node.end_time == state.start_time
-        )
-
     def _nodes(self, node_ids: list[str]) -> list[NodeState]:
         return [self._state.nodes[node_id] for node_id in node_ids]
+
+
+def is_inherited(node: NodeState, state: RunState) -> bool:
+    """A fork takes over results as it starts, and those of parents without their children."""
+    is_fork = FORKED_FROM in state.spec.origin
+    return is_fork and not node.attempts and node.end_time == state.start_time
 
 
 def _is_automatic(question: NodeState) -> bool:

@@ -27,7 +27,7 @@ class Partition(NamedTuple):
     per_second: float = 0
 
     @property
-    def is_gated(self) -> bool:
+    def is_limited(self) -> bool:
         return bool(self.limit or self.per_second)
 
 

@@ -63,8 +63,9 @@ class EdgeEvaluator:
         for link in node.links or ():
             holds = self._evaluated.pop((node.id, id(link)), None if link.condition else True)
             states.append(state(link.source, link.on, holds))
+        missing = {skip.cause_node, *self._missing_sources(node)} if skip else ()
         for source in implied_sources(node):
-            if skip and source == skip.cause_node:
+            if source in missing:
                 states.append(NOT_TAKEN)
             else:
                 states.append(TAKEN if self._nodes[source].status in SETTLED else UNDECIDED)
@@ -86,7 +87,7 @@ class EdgeEvaluator:
         return outcome not in planned.handled and self.questions.lacks_answer(node_id)
 
     def voided(self, node_id: str) -> Skip | None:
-        """For a node that was settled ahead of its turn: the skip that its turn has brought.
+        """For a node that was settled before its sources: why it would have been skipped.
 
         Such a node stands for a skipped one. Otherwise cancelling it, keeping it or supplying its
         output would lead round whatever comes before it.
@@ -181,18 +182,22 @@ class EdgeEvaluator:
             return untaken[0]._replace(message=f"{untaken[0].message}; {advice}")
         return untaken[0]
 
-    def _check_needs(self, node: PlannedNode) -> Skip | None:
+    def _missing_sources(self, node: PlannedNode) -> list[str]:
+        """The nodes whose outputs it cannot do without, and will not get."""
         if not node.needs or node.spec.join != "all" or node.spec.finally_:
-            return None
+            return []
         expected = {link.source for link in node.links or () if link.on != "completed"}
-        missing = [
-            self._skip_after(source)
+        return [
+            source
             for source in sorted(node.needs - expected)
             if self._is_lost(source)
             or (self._nodes[source].status == SKIPPED and not self._can_do_without(node, source))
         ]
-        if not missing:
+
+    def _check_needs(self, node: PlannedNode) -> Skip | None:
+        if not (node.needs and (sources := self._missing_sources(node))):
             return None
+        missing = [self._skip_after(source) for source in sources]
         skip = next((skip for skip in missing if skip.failed_node), missing[0])
         advice = "this node reads its output"
         if self._nodes[skip.cause_node].status == SKIPPED:
@@ -217,7 +222,7 @@ class EdgeEvaluator:
         return _ENDED.get(node.status, "")
 
     def _withholds(self, node_id: str) -> bool:
-        """Whether it ended without an approval that it was to bring."""
+        """Whether it holds a question that was rejected or never answered."""
         node = self._nodes[node_id]
         return is_rejected(node) or (
             node.status in (FAILED, CANCELLED) and self.questions.lacks_answer(node_id)

@@ -115,7 +115,7 @@ class Scheduler:
         """Bring back the nodes that were set aside, and that nothing else would now wake."""
         if self.lookups is not None:
             self.unblocked += self.lookups.take_queued()
-        if self._spending and all(partition.is_gated for partition in self.ready.partitions):
+        if self._spending and all(partition.is_limited for partition in self.ready.partitions):
             self.unblocked += self._spending.take_held()
 
     def start_ready(self, node_ids: list[str], worker_id: str) -> None:
@@ -187,7 +187,7 @@ class Scheduler:
             skip = edges.decide(planned)
         finally:
             if planned.upstream or planned.follows:
-                self._journal.edge_states[planned.id] = edges.states(planned, skip)
+                self._journal.edges_decided(planned.id, edges.states(planned, skip))
         return skip
 
     def cancel(self, node: NodeState, message: str) -> None:
@@ -370,7 +370,7 @@ class Scheduler:
     def _unmasked(self, parent: NodeState, error: Error) -> Error:
         """The error of a stop is read from the log, where that of a failed child is masked."""
         child = self._state.nodes.get(self._groups[parent.id].rules.failed_node)
-        if not (child and child.sealed and error.reason == failure_of(child).reason):
+        if not (child and child.sealed and error.origin_node == failure_of(child).origin_node):
             return error
         try:
             return failure_of(child, self._expander.scope.error(child))
@@ -412,7 +412,7 @@ class Scheduler:
             if node.status != COMPLETED and node.id in self._state.failures:
                 self._note_failure(node)
             if node.children and not node.start_time:
-                # It was retried, and has ended without starting again, so they never will.
+                # A retry reset its children, but it ended before it could start them.
                 for child in map(self._state.nodes.__getitem__, node.children):
                     if child.status not in SETTLED:
                         self.cancel(child, "its parent did not start again")
@@ -468,7 +468,7 @@ class Scheduler:
             )
         if skip:
             self.ready.remove(node.id)
-            self._journal.edge_states[node.id] = self.edges.states(planned, skip)
+            self._journal.edges_decided(node.id, self.edges.states(planned, skip))
             self._journal.skipped(node, *skip)
             self._release(planned)
         else:

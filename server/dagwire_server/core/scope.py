@@ -112,7 +112,8 @@ class RunScope:
                 self._unsealed[node.sealed] = unseal_result(node, self._values, self.secrets)
             return self._unsealed[node.sealed]
         except SecretChangedError as error:
-            advice = f"put it back, or retry or fork from {quote(node.id.partition('/')[0])}"
+            *_, top = lineage(self._state.nodes, node.id)
+            advice = f"put it back, or retry or fork from {quote(top.id)}"
             raise LostResultError(f"{error}: {advice}") from None
 
     def error(self, node: NodeState) -> Error | None:

@@ -51,7 +51,10 @@ OUTSIDE_WAITS: Final = frozenset({WaitKind.PERSON})
 
 type Phase = NodeStatus | str
 """A node's status or, while it waits, the name of its wait's kind."""
-_TIMER, _BACKOFF, _PERSON, _CHILDREN = (kind.name for kind in WaitKind)
+_TIMER = WaitKind.TIMER.name
+_BACKOFF = WaitKind.BACKOFF.name
+_PERSON = WaitKind.PERSON.name
+_CHILDREN = WaitKind.CHILDREN.name
 _ACTIVE: list[Phase] = [RUNNING, *(kind.name for kind in WaitKind)]
 
 

@@ -154,10 +154,12 @@ class Upgrade:
 
     def _classify(self, error: pb.Error, node: NodeState | None) -> None:
         kind = _KINDS.get(error.reason, ErrorKind.FAILED)
-        if kind == ErrorKind.TIMED_OUT and node and node.waits_for(WaitKind.PERSON):
+        if kind == ErrorKind.TIMED_OUT and (not node or node.children):
+            kind = ErrorKind.FAILED  # Only an attempt times out; a deadline stops what is under it.
+        elif kind == ErrorKind.TIMED_OUT and node and node.waits_for(WaitKind.PERSON):
             kind = ErrorKind.UNANSWERED
         error.kind = pb.ErrorKind.ValueType(kind)
-        for child_id in (node.children or ()) if node else ():
+        for child_id in (node.children or ()) if node else self._state.failures:
             if cause := self._state.nodes[child_id].error:
                 origin = cause.origin_node or child_id
                 if error.message.startswith(f"node {quote(origin)} "):

@@ -12,7 +12,7 @@ _NOTHING: frozenset[str] = frozenset()
 
 
 class Roots:
-    """The only door to a scope, so that `reads` cannot miss a node or a secret."""
+    """Every read of a scope goes through this, so that `reads` cannot miss a node or a secret."""
 
     __slots__ = (
         "_allowed",

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.values import quote
 from dagwire_server.core.questions import Questions, can_be_kept, needed_sources
+from dagwire_server.core.records import lineage
 from dagwire_server.core.retry_fork.coverage import runs_regardless, side_effect_in
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.plan import PlannedNode, layers, with_ancestors, with_descendants
@@ -44,9 +45,10 @@ def work_to_keep(
         elif done := side_effect_in(node, state):
             before = with_ancestors(members, [node.id]) & asked
             question = next(name for name in order if name in before)
+            *_, top = lineage(state.nodes, question)
             raise WrongStateError(
                 f"{quote(question)} must be asked again, and {quote(done)} would then run a "
-                f"second time: give `from` as {quote(question.partition('/')[0])}, without an "
+                f"second time: give `from` as {quote(top.id)}, without an "
                 "output, if that is wanted"
             )
     return kept

@@ -5,12 +5,13 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
-from dagwire_server.base.errors import NotFoundError
+from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.limits import CACHED_VIEWS, INLINE_PARSE_BYTES
 from dagwire_server.base.values import encode, quote
 from dagwire_server.core.records import SEALED, Stored, Value
 from dagwire_server.core.sealed import sealed_ids, whole_spec
 from dagwire_server.core.state import RunState
+from dagwire_server.core.transitions import IllegalTransitionError
 from dagwire_server.graph.spec import RunSpec, decode_run_spec
 from dagwire_server.runtime.watch.bus import unknown_run
 from dagwire_server.store.log import Store
@@ -71,7 +72,13 @@ class History:
         while more:
             entries, more = await self._store.read_run(run_id, state.sequence)
             for entry in entries:
-                state.fold(entry.events)
+                try:
+                    state.fold(entry.events)
+                except IllegalTransitionError as error:
+                    raise WrongStateError(
+                        f"the log of run {quote(run_id)} is damaged, or could not be upgraded "
+                        f"when the server started: {error}"
+                    ) from error
         # A deletion between two reads looks just like the end of the log.
         if not entries and not await self._store.read_record(run_id):
             raise unknown_run(run_id)

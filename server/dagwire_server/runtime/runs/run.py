@@ -238,7 +238,7 @@ class Run:
             record = record_of(state, wake_time)
 
         append = Append(
-            self.id, entries, step.values, record, self._plan, self._idempotency, step.inbox
+            self.id, entries, step.values, record, self._plan, self._idempotency, step.waits
         )
         released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):

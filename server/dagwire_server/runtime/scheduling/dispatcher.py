@@ -89,7 +89,7 @@ class Dispatcher:
             run, partition = entry.run, entry.partition
             if partition.pool and pool.is_absent:
                 self._hold(entry, partition.pool, now)
-            elif not partition.is_gated:
+            elif not partition.is_limited:
                 worker_id, count = pool.offer(share)
                 node_ids = run.machine.ready.first_slice(partition, count)
                 if self._start(run, node_ids, worker_id, now):

@@ -19,14 +19,17 @@ _BYTES_PER_COMMIT = 16 << 20
 
 async def upgrade_runs(store: Store, compiler: Compiler) -> None:
     """Each run is upgraded whole or not at all, so this can be cut short and begun again."""
-    count = 0
-    while run_ids := await store.outdated_runs(_RUNS_PER_COMMIT):
+    count, failed = 0, set[str]()
+    while run_ids := sorted({*await store.outdated_runs(_RUNS_PER_COMMIT + len(failed))} - failed):
         if not count:
             logger.info("upgrading the stored runs")
         upgraded, size = [], 0
         for run_id in run_ids:
-            upgraded.append(await _upgrade(store, run_id, compiler))
-            if (size := size + sum(map(len, upgraded[-1].bodies.values()))) > _BYTES_PER_COMMIT:
+            if not (run := await _upgrade(store, run_id, compiler)):
+                failed.add(run_id)
+                continue
+            upgraded.append(run)
+            if (size := size + sum(map(len, run.bodies.values()))) > _BYTES_PER_COMMIT:
                 break
         await store.upgrade_runs(upgraded)
         count += len(upgraded)
@@ -34,7 +37,7 @@ async def upgrade_runs(store: Store, compiler: Compiler) -> None:
         logger.info("upgraded the stored runs", extra={"count": count})
 
 
-async def _upgrade(store: Store, run_id: str, compiler: Compiler) -> UpgradedRun:
+async def _upgrade(store: Store, run_id: str, compiler: Compiler) -> UpgradedRun | None:
     bodies: dict[int, bytes] = {}
     more = True
     while more:
@@ -61,9 +64,9 @@ async def _upgrade(store: Store, run_id: str, compiler: Compiler) -> UpgradedRun
     except StoreError:
         raise
     except Exception:
-        # It is left as it is, so that one damaged log does not keep the server from starting.
+        # It keeps its format, so the next start tries again, and this one goes on without it.
         logger.exception("cannot upgrade a run", extra={"run_id": run_id})
-        return UpgradedRun(run_id, {}, {}, {})
+        return None
     await asyncio.sleep(0)
     return UpgradedRun(run_id, bodies, upgrade.new_values, upgrade.outside_waits)
 
