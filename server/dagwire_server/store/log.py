@@ -7,6 +7,7 @@ import msgspec
 
 from dagwire.v1.engine_pb2 import RunStatus
 from dagwire.v1.events_pb2 import WorkflowEvent
+from dagwire_server.store.blobs.store import BlobStore
 from dagwire_server.store.cluster import Cluster
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.idempotency import IdempotencyRecord
@@ -69,6 +70,8 @@ class Append(msgspec.Struct, gc=False):
     """Set if they have changed: the node types that a replica needs to take the run over."""
     hands_over: bool = False
     """With this append the replica gives up the run, for any other to claim."""
+    blobs: Mapping[str, str] = {}
+    """The store fills this in. By each blob that the append names: the value that it is, or ""."""
 
     @property
     def writes(self) -> bool:
@@ -114,6 +117,9 @@ class Store(Protocol):
 
     @property
     def metadata_store(self) -> MetadataStore: ...
+
+    @property
+    def blobs(self) -> BlobStore: ...
 
     @property
     def cluster(self) -> Cluster | None:

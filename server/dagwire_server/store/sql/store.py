@@ -16,9 +16,11 @@ from dagwire_server.store.log import (
     UpgradedRun,
     run_id_prefix,
 )
+from dagwire_server.store.sql.blobs import SqlBlobStore
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 from dagwire_server.store.sql.idempotency import FIND_IDEMPOTENCY, once
 from dagwire_server.store.sql.metadata import SqlMetadataStore
+from dagwire_server.store.sql.pacing import BulkWriter
 from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, parameters, run_record, tags_of
 from dagwire_server.store.sql.upgrade import OUTDATED_RUNS, upgrade
 
@@ -63,6 +65,8 @@ class SqlStore:
     def __init__(self, sql: Dialect) -> None:
         self._sql = sql
         self.metadata_store = SqlMetadataStore(sql)
+        self._bulk = BulkWriter(sql)
+        self.blobs = SqlBlobStore(sql, self._bulk)
 
     async def horizon(self) -> int:
         return int((await self._sql.rows("SELECT highest_expired FROM ns.deletions"))[0][0])

@@ -29,6 +29,11 @@ _ADD_ENTRY = f"INSERT INTO log ({LOG_COLUMNS}) VALUES {{}}"
 _ADD_TAG = "INSERT INTO tags (tag, run_id) VALUES {}"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values (run_id, value_id, body) VALUES {}"
 _ADD_IDEMPOTENCY = "INSERT OR IGNORE INTO idempotency (request_id, fingerprint, subject) VALUES {}"
+_ADD_REFERENCES = """
+    INSERT OR IGNORE INTO blob_references (owner, blob_id, value_id)
+    SELECT column1, column2, column3 FROM (VALUES {})
+    WHERE EXISTS (SELECT 1 FROM blobs WHERE blob_id = column2 AND size IS NOT NULL)
+"""
 _RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64
 
@@ -72,6 +77,8 @@ class LogWriter:
                     log.append((entry.position, run_id, *sequences, entry.ends_run, entry.events))
                 if append.values:
                     _insert(db, _ADD_VALUE, [(run_id, *value) for value in append.values.items()])
+                if append.blobs:
+                    _insert(db, _ADD_REFERENCES, [(run_id, *each) for each in append.blobs.items()])
                 if append.waits:
                     _change_waits(db, append)
                 if append.releasing:

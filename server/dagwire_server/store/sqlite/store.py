@@ -31,6 +31,7 @@ class SqliteStore(SqlStore):
         self.token_store = SqlTokenStore(self._sql)
 
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
+        appends = await self.blobs.prepare(appends)
         return await self._writer.run(lambda db: self._log.append(db, appends, resend))
 
     async def admit(self, requests: Sequence[LimitRequest], now: int) -> list[LimitGrant]:

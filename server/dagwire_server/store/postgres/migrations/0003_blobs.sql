@@ -1,0 +1,30 @@
+-- A blob's row comes before its bytes and goes after them, so a crash leaves no bytes unaccounted for.
+CREATE TABLE blobs (
+    blob_id  text COLLATE "C" PRIMARY KEY,
+    location text NOT NULL,  -- a folder, an s3:// URL, or '' for blob_chunks
+    size     bigint  -- NULL while it is being written or deleted
+);
+
+CREATE TABLE blob_chunks (
+    blob_id text COLLATE "C",
+    number  bigint,
+    body    bytea NOT NULL,
+    PRIMARY KEY (blob_id, number)
+);
+-- Most large files are compressed already.
+ALTER TABLE blob_chunks ALTER body SET STORAGE EXTERNAL;
+
+-- What keeps each blob. sql/blob_references.py lists the kinds of owner.
+CREATE TABLE blob_references (
+    owner    text COLLATE "C",
+    blob_id  text COLLATE "C",
+    value_id text COLLATE "C" NOT NULL DEFAULT '',  -- set if the blob is one of a run's large values
+    expiry   bigint,  -- NULL while the owner exists
+    PRIMARY KEY (owner, blob_id)
+);
+CREATE INDEX blob_references_by_blob ON blob_references (blob_id, expiry);
+CREATE INDEX blob_references_by_value ON blob_references (owner, value_id) WHERE value_id != '';
+CREATE INDEX blob_references_by_expiry ON blob_references (expiry) WHERE expiry IS NOT NULL;
+
+-- The deleted runs that still have rows in log or large_values.
+CREATE TABLE deleted_runs (run_id text COLLATE "C" PRIMARY KEY);
