@@ -29,7 +29,7 @@ from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.pitfalls import check_fixed_texts, check_merge, is_code
 from dagwire_server.graph.plan import Edge, Plan, PlannedNode
 from dagwire_server.graph.spec import EdgeSpec, RunSpec
-from dagwire_server.graph.tools import tools_of
+from dagwire_server.graph.tools import all_tools
 from dagwire_server.graph.wiring import Wiring
 
 
@@ -189,7 +189,7 @@ class Planner:
             return []
         if node.type and (check := node.type.check_tools):
             if not (problems := [*check(params, holes, self._catalogue, self._limits)]):
-                self._templates |= {t["template"] for t in tools_of(params) if "template" in t}
+                self._templates |= {t["template"] for t in all_tools(params) if "template" in t}
             return problems
         for hole in holes:
             if not hole or hole[0] not in ("graph", "input"):

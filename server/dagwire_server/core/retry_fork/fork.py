@@ -26,7 +26,7 @@ from dagwire_server.expr import EvaluationError, Scope
 from dagwire_server.expr.tokens import template_end
 from dagwire_server.graph.plan import Plan, PlannedNode, with_ancestors, with_descendants
 from dagwire_server.graph.spec import RunSpec
-from dagwire_server.graph.tools import TURN_PARAMS, may_ask
+from dagwire_server.graph.tools import may_ask
 
 _LABEL_CHARS = 500
 _STRING = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
@@ -129,7 +129,7 @@ def _check_question_stands(node: PlannedNode, old: Json, templates: Mapping[str,
         each if isinstance(each, dict) else {"params": each} for each in (node.spec.params, old)
     )
     for key in _changed_keys(*given):
-        is_free = {"graph": key == "input", "agent": key in (*TURN_PARAMS, "max_turns")}
+        is_free = {"graph": key == "input", "agent": key not in ("tools", "params", "$literal")}
         if not is_free.get(node.spec.type):
             raise InvalidRequestError(
                 f"a fork cannot change {quote(key)} of {quote(node.id)}, which asks for an "
