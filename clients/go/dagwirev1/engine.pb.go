@@ -934,7 +934,8 @@ func (x *WatchEventsRequest) GetKinds() []string {
 	return nil
 }
 
-// The events since the last response.
+// The events since the last response. An idle watch gets one without events every 15 seconds, so
+// that no proxy ends it.
 type WatchEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order within each run.

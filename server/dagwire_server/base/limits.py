@@ -32,6 +32,8 @@ class Limits(AttemptLimits):
     """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
     worker_lease_ms: int = 15_000
     """How long a worker may go unheard before its attempts are interrupted."""
+    watch_heartbeat_ms: int = 15_000
+    """How long a watch may be silent before it gets a response without events."""
     replica_lease_ms: int = 6_000
     """How long a replica may go unheard before the others take its runs."""
 

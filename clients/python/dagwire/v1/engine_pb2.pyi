@@ -574,7 +574,9 @@ Global___WatchEventsRequest: _TypeAlias = WatchEventsRequest  # noqa: Y015
 
 @_typing.final
 class WatchEventsResponse(_message.Message):
-    """The events since the last response."""
+    """The events since the last response. An idle watch gets one without events every 15 seconds, so
+    that no proxy ends it.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

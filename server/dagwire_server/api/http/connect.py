@@ -94,6 +94,8 @@ async def _unary(body: Body, context: _Context) -> bytes:
 
 
 async def _stream(body: Body, context: _Context) -> AsyncIterator[bytes]:
+    # Without it, nginx holds events back until they fill its buffer.
+    context.response_headers["x-accel-buffering"] = "no"
     with _translating_errors():
         request = await body.codec.read(body.data, context.method.input)
         async with contextlib.aclosing(_BOUND.get()(request)) as responses:

@@ -235,7 +235,10 @@ export interface WatchEventsRequest_LabelsEntry {
   value: string;
 }
 
-/** The events since the last response. */
+/**
+ * The events since the last response. An idle watch gets one without events every 15 seconds, so
+ * that no proxy ends it.
+ */
 export interface WatchEventsResponse {
   /** In order within each run. */
   events: WorkflowEvent[];
