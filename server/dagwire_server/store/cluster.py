@@ -55,7 +55,7 @@ class Cluster(Protocol):
         """
 
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
-        """The log's head, and the runs with entries between the position and it."""
+        """The position to ask from next time, and the runs that have entries after this one."""
 
     async def send(self, messages: Sequence[PeerMessage]) -> None:
         """Each arrives at most once, in order, and only if this replica still has its lease.

@@ -44,7 +44,8 @@ async def test_a_run_is_won_only_when_its_owner_has_let_go_of_it(replica):
     late = [append(run, 3, request_id=run) for run in runs]
     outcomes = await first.append(late, resend=False)
     assert [type(outcome) for outcome in outcomes] == [type(None), *[StoreError] * 4]
-    assert (await first.find_request("given"), await first.head()) == (None, 9)
+    assert await first.find_request("given") is None
+    assert await first.head() == late[0].entries[0].position
     await first.cluster.leave()
     assert (await second.due_runs(0, ()), await second.cluster.claim("busy")) == (["busy"], 2)
 

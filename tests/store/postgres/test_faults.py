@@ -9,7 +9,14 @@ from dagwire_server.store.postgres.pool import SETTINGS, as_store_errors
 from tests.postgres import query
 from tests.store.appends import LONG_LEASE_MS, append, bare, commit, ended
 
-LOCK_HEAD = "BEGIN; SELECT FROM dagwire_default.head FOR UPDATE"
+# An append waits for this when it has its locks and its positions, just before its commit.
+HOLD_COMMITS = "BEGIN; SELECT pg_advisory_xact_lock(7), pg_current_xact_id()"
+DELAY_COMMITS = """
+    CREATE FUNCTION delay() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NULL; END';
+    CREATE TRIGGER delay AFTER INSERT ON dagwire_default.log FOR EACH ROW
+        WHEN (NEW.run_id != 'prompt') EXECUTE FUNCTION delay()
+"""
 
 
 @pytest.fixture
@@ -31,7 +38,8 @@ async def until_blocked(bystander, count):
 
 async def abandon(store, appends, bystander):
     """Leaves their statement running in the database, until the bystander commits."""
-    await bystander.execute(LOCK_HEAD)
+    await bystander.execute(DELAY_COMMITS)
+    await bystander.execute(HOLD_COMMITS)
     sending = asyncio.create_task(store.append(appends, resend=False))
     await until_blocked(bystander, 1)
     sending.cancel()
@@ -44,12 +52,49 @@ async def test_a_resend_waits_for_a_first_statement_that_is_still_running(replic
     appends = [append("new", request_id="r"), append("old", 3), append("parting", 3)]
     appends[2].hands_over = True
     appends.append(bare("given", hands_over=True))
+    before = await store.head()
     await abandon(store, appends, bystander)
     resending = asyncio.create_task(store.append(appends, resend=True))
     await until_blocked(bystander, 2)
     await bystander.execute("COMMIT")
     assert await resending == [None] * 4
-    assert (await store.read_all(6)).entries == [each.entries[0] for each in appends[:3]]
+    assert (await store.read_all(before)).entries == [each.entries[0] for each in appends[:3]]
+
+
+@pytest.mark.parametrize("lands", [True, False])
+async def test_a_late_commit_holds_up_no_other_and_no_reader_skips_it(replica, bystander, lands):
+    slow, quick, foreign = await replica(), await replica(), await replica(namespace="other")
+    await commit(foreign, append("a"))
+    await abandon(slow, [append("late")], bystander)
+    await commit(quick, append("prompt"))
+    assert (await quick.read_all(0)).entries == []
+    assert await quick.cluster.changes(0) == (0, {"prompt"})
+    assert len((await foreign.read_all(0)).entries) == 1
+    head = asyncio.create_task(quick.head())
+    if not lands:
+        await bystander.execute("""
+            SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event = 'advisory'
+        """)
+        await head
+    await bystander.execute("COMMIT")
+    head, (entries, _) = await head, await quick.read_all(0)
+    assert [entry.run_id for entry in entries] == ["late"] * lands + ["prompt"]
+    assert entries[-1].position == head
+
+
+async def test_another_programs_long_transaction_holds_up_no_reader(replica, bystander):
+    store = await replica()
+    await bystander.execute(f"{HOLD_COMMITS}; SELECT last_value FROM dagwire_default.positions")
+    await commit(store, append("a"))
+    assert len((await store.read_all(0)).entries) == 1
+
+
+async def test_positions_go_on_rising_in_a_copy_that_lacks_the_sequence(replica, postgres_url):
+    await commit(await replica(), append("a"))
+    query(postgres_url, "SELECT setval('positions', 0)")
+    await commit(store := await replica(), append("b"))
+    assert [entry.run_id for entry in (await store.read_all(0)).entries] == ["a", "b"]
 
 
 async def test_a_resend_does_not_take_back_a_run_that_another_has_claimed(replica):
@@ -89,9 +134,10 @@ async def test_a_run_is_not_taken_over_in_the_middle_of_an_append(replica, bysta
 async def test_a_replica_that_freezes_between_prepare_and_execute_is_cut_off(replica, postgres_url):
     store = await replica()
     frozen = await asyncpg.connect(postgres_url, server_settings=SETTINGS)
-    await frozen.execute(LOCK_HEAD)
-    await frozen.prepare("SELECT 1")
     await commit(store, append("a"))
+    await frozen.execute("BEGIN; SELECT FROM dagwire_default.runs FOR UPDATE")
+    await frozen.prepare("SELECT 1")
+    await commit(store, append("a", 3))
     with pytest.raises(StoreError), as_store_errors():
         await frozen.execute("COMMIT")
 

@@ -9,6 +9,7 @@ from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.postgres.cluster import lease_lost
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.pool import RejectedError
+from dagwire_server.store.postgres.positions import BLOCK
 from dagwire_server.store.postgres.statement import AppendStatement
 from dagwire_server.store.sql.rows import FIND_POSITION
 
@@ -65,7 +66,10 @@ class LogWriter:
 
     async def _send(self, appends: Sequence[Append]) -> list[Outcome]:
         half = len(appends) // 2
-        if not half or sum(map(_size, appends)) <= _STATEMENT_BYTES:
+        has_positions = sum(len(each.entries) + bool(each.plan) for each in appends) <= BLOCK
+        if not (half or has_positions):
+            return [StoreError(f"one commit cannot add over {BLOCK:,} entries to a run")]
+        if not half or (has_positions and sum(map(_size, appends)) <= _STATEMENT_BYTES):
             try:
                 return await self._commit(appends)
             except RejectedError as error:

@@ -11,6 +11,7 @@ from dagwire_server.store.log import RUN_FORMAT
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.listener import Hint
 from dagwire_server.store.postgres.messages import PeerTransport
+from dagwire_server.store.postgres.positions import raise_sequence, settled_position
 
 _NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"
 _LEAVE = "DELETE FROM ns.leases WHERE replica = $1"
@@ -60,9 +61,7 @@ _CLAIM = f"""
     SELECT EXISTS (TABLE lease), (SELECT format FROM seen),
         coalesce((TABLE won), (SELECT holder FROM seen))
 """
-_CHANGES = """
-    SELECT position, ARRAY(SELECT DISTINCT run_id FROM ns.log WHERE position > $1) FROM ns.head
-"""
+_CHANGES = "SELECT DISTINCT run_id FROM ns.log WHERE position > $1"
 
 
 def lease_lost() -> LeaseLostError:
@@ -78,6 +77,7 @@ class PostgresCluster:
         self._transport = PeerTransport(sql, schema)
 
     async def join(self, lease_ms: int) -> int:
+        await raise_sequence(self._sql)
         duration, key = timedelta(milliseconds=lease_ms), PrivateKey.generate()
         rows = await self._sql.rows(_JOIN, self.replica, duration, bytes(key.public_key))
         self.replica, self._transport.private_key = int(rows[0][0]), key
@@ -108,8 +108,9 @@ class PostgresCluster:
                 raise UnavailableError("the run was written by a later Dagwire than this replica")
 
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
-        ((head, run_ids),) = await self._sql.rows(_CHANGES, after_position)
-        return head, set(run_ids)
+        settled = await settled_position(self._sql)
+        rows = await self._sql.rows(_CHANGES, after_position)
+        return max(settled, after_position), {run_id for (run_id,) in rows}
 
     async def send(self, messages: Sequence[PeerMessage]) -> None:
         if not await self._transport.send(self.replica, messages):

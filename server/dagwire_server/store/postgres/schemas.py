@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from dagwire_server.base.errors import StartupError
+from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.store.postgres.pool import Connection
 from dagwire_server.store.sql.migrations import missing_migrations, read_migrations
 
@@ -48,3 +49,9 @@ async def prepare_schema(connection: Connection, schema: str, store: str) -> Non
         await connection.execute(
             f"SET LOCAL search_path = {schema}; {migration}\nUPDATE format SET version = {number}"
         )
+
+
+async def is_served(connection: Connection) -> bool:
+    """Whether a replica has a lease. The default namespace's schema must be up to date."""
+    query = "SELECT EXISTS (SELECT FROM {}.leases WHERE renewed + duration > now())"
+    return bool(await connection.fetchval(query.format(schema_of(DEFAULT_NAMESPACE))))

@@ -1,7 +1,7 @@
 """A group of appends as one statement, so that a replica that freezes holds no lock.
 
 Each kind of row is sent as arrays, one for each column. Locks are taken in one order: the lease,
-the runs, the request ids, and last the head, for which the appends of all replicas queue.
+the runs, and the request ids. Positions are taken last, since readers wait from then on.
 """
 
 import functools
@@ -13,6 +13,7 @@ from typing import Any
 from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
 from dagwire_server.base.values import encode
 from dagwire_server.store.log import RUN_FORMAT, Append, RunRecord
+from dagwire_server.store.postgres.positions import TAKE_BLOCK
 from dagwire_server.store.sql.dialect import Row
 from dagwire_server.store.sql.rows import (
     LOG_COLUMNS,
@@ -67,14 +68,10 @@ _WINNERS = """ARRAY(
 """
 _LOG = f"""
     landing AS (SELECT * FROM entries WHERE {_LANDS}),
-    moved AS (
-        UPDATE ns.head SET position = position + span.places
-        FROM (SELECT max(place) AS places FROM landing) AS span WHERE span.places > 0
-        RETURNING position - span.places AS base
-    ),
+    {TAKE_BLOCK},
     logged AS (
         INSERT INTO ns.log ({LOG_COLUMNS})
-        SELECT (TABLE moved) + place, run_id, first, last, ends_run, body FROM landing
+        SELECT (TABLE block) + place, run_id, first, last, ends_run, body FROM landing
     )
 """
 # A row with no status stands for an append that leaves the record as it is.
@@ -118,7 +115,7 @@ _WRITES = {
 }
 # A short answer is sent whole whether or not the replica is reading.
 _REPORT = f"""
-    SELECT EXISTS (TABLE lease), (TABLE moved),
+    SELECT EXISTS (TABLE lease), (TABLE block),
         ARRAY(SELECT run_id FROM unnest($3 || $4) AS run_id WHERE NOT {_LANDS})
 """
 

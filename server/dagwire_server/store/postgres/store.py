@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 
 from dagwire_server.store.limiter import LimitGrant, LimitRequest
-from dagwire_server.store.log import RUN_FORMAT, Append, Outcome
+from dagwire_server.store.log import RUN_FORMAT, Append, Outcome, Page
 from dagwire_server.store.postgres.append import LogWriter
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.limiter import admit
+from dagwire_server.store.postgres.positions import settled_head, settled_position
 from dagwire_server.store.postgres.statement import type_lines
 from dagwire_server.store.sql.store import SqlStore
 
@@ -45,7 +46,13 @@ class PostgresStore(SqlStore):
         return await self._postgres.transact(admit(requests, self.cluster.replica))
 
     async def head(self) -> int:
-        return int((await self._sql.rows("SELECT position FROM ns.head"))[0][0])
+        return await settled_head(self._postgres)
+
+    async def read_all(self, after_position: int) -> Page:
+        if (settled := await settled_position(self._postgres)) <= after_position:
+            return Page([], more=False)
+        where = "position > $1 AND position <= $2 AND last_sequence > 0 ORDER BY position"
+        return await self._page(where, after_position, settled)
 
     async def due_runs(self, time: int, types: Collection[str]) -> list[str]:
         rows = await self._sql.rows(_DUE, time, RUN_FORMAT, type_lines(types))

@@ -29,6 +29,10 @@ INSERT INTO waits (run_id, node_id, kind, key, due, event)
 SELECT run_id, node_id, 3, '', 0, event FROM approvals;
 DROP TABLE approvals;
 
+-- The last position given out. Each append takes a block: see positions.py.
+CREATE SEQUENCE positions INCREMENT 65536 MINVALUE 0;
+SELECT setval('positions', position) FROM head;
+
 ALTER TABLE gates RENAME TO limit_keys;
 ALTER TABLE letters RENAME TO peer_messages;
 ALTER TABLE receipts RENAME TO idempotency;
