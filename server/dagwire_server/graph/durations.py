@@ -1,6 +1,7 @@
 """Small bare durations. Most tools read `timeout: 30` as seconds, and Dagwire as milliseconds."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import compress, count
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -35,13 +36,22 @@ def _places(owners: Sequence[Any], spec: type[Struct]) -> Iterator[tuple[int, ob
 
     It takes one field at a time, so that objects without that field are skipped in C.
     """
-    durations, objects = duration_fields(spec), object_fields(spec)
-    for key in durations + [key for key in objects if duration_fields(objects[key])]:
-        for index in compress(count(), map(attrgetter(key), owners)):
-            if key in durations:
+    for key, read, inner_keys in _duration_holders(spec):
+        for index in compress(count(), map(read, owners)):
+            if not inner_keys:
                 yield index, owners[index], (key,)
-            elif isinstance(inner := getattr(owners[index], key), Struct):
-                yield from ((index, inner, (key, name)) for name in duration_fields(objects[key]))
+            elif isinstance(inner := read(owners[index]), Struct):
+                yield from ((index, inner, (key, name)) for name in inner_keys)
+
+
+@cache
+def _duration_holders(spec: type[Struct]) -> list[tuple[str, attrgetter[Any], list[str]]]:
+    """The fields that are durations, and those whose objects have some, with the keys of those."""
+    holders: dict[str, list[str]] = {key: [] for key in duration_fields(spec)}
+    for key, inner in object_fields(spec).items():
+        if key not in holders and duration_fields(inner):
+            holders[key] = duration_fields(inner)
+    return [(key, attrgetter(key), inner_keys) for key, inner_keys in holders.items()]
 
 
 def _bare_durations(graph: GraphSpec) -> Iterator[tuple[object, Location, str]]:

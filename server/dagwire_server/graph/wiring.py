@@ -26,21 +26,28 @@ class Wiring:
         forward: list[tuple[int, int]] = []
         listed, nodes = self.listed, self.nodes
         for index, spec in enumerate(graph.nodes):
-            sources = spec.depends_on
-            sources = (sources,) if isinstance(sources, str) else sources
-            node = PlannedNode(spec.id, spec, catalogue.get(spec.type), [*sources], [], [])
+            node_id, given = spec.id, spec.depends_on
+            sources = [given] if isinstance(given, str) else [*given]
+            upstream: list[str] = []
+            node = PlannedNode(node_id, spec, catalogue.get(spec.type), sources, upstream, [])
             listed.append(node)
             # Dependencies on nodes further up, the usual kind, need no further checks.
-            for position, source in enumerate(sources):
-                if (before := nodes.get(source)) and source != spec.id:
-                    before.successors.append(spec.id)
-                    node.upstream.append(source)
-                else:
-                    forward.append((index, position))
-            if not spec.id or not spec.type or spec.id in nodes or spec.id in earlier:
+            for source in sources:
+                if source in nodes and source != node_id:
+                    nodes[source].successors.append(node_id)
+                    upstream.append(source)
+            if len(upstream) < len(sources):
+                forward += (
+                    (index, position)
+                    for position, source in enumerate(sources)
+                    if source not in nodes or source == node_id
+                )
+            if node_id and spec.type and node_id not in nodes and node_id not in earlier:
+                nodes[node_id] = node
+            else:
                 self._report_identity(node, index)
-            if spec.id:
-                nodes.setdefault(spec.id, node)
+                if node_id:
+                    nodes.setdefault(node_id, node)
 
         for index, position in forward:
             node = listed[index]
