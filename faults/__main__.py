@@ -25,7 +25,16 @@ def main():
     add("--runs", type=int, default=40, help="how many the mixed load keeps going at once")
     add("--seconds", type=float, default=10, help="how long each other fault lasts")
     add("--jump", type=int, default=3600, help="how many seconds the clock is wrong by")
-    add("--short", action="store_true", help=f"change the defaults to {_SHORT}")
+    add(
+        "--cases",
+        nargs="*",
+        help="run these loads of faults/overload instead; all if none is named",
+    )
+    add(
+        "--short",
+        action="store_true",
+        help=f"scale the cases down, and change the defaults to {_SHORT}",
+    )
     if parser.parse_args().short:
         parser.set_defaults(**_SHORT)
     options = parser.parse_args()
@@ -33,10 +42,15 @@ def main():
     # gRPC reads it as it is imported. Its handlers would run in each child that changes its user.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     from faults.campaign import run_campaign
+    from faults.overload.runner import run_cases
 
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
     print(f"{options.store}, seed {options.seed}", flush=True)
-    if not run_campaign(folder, options):
+    if options.cases is None:
+        held = run_campaign(folder, options)
+    else:
+        held = run_cases(folder, options.cases, options.store, short=options.short)
+    if not held:
         sys.exit(f"The processes' logs are in {folder}")
     shutil.rmtree(folder)
 
