@@ -25,6 +25,8 @@ class Limits(AttemptLimits):
     """The whole server, with the processes that it starts for its own work."""
     blob_bytes: int = 5 * 1024 * MIB
     """One file."""
+    blob_grace_ms: int = 300_000
+    """How long a blob's bytes are kept after the last thing that named it has gone."""
     network_calls: int = 8192
     """The slots for nodes that only wait on the network, apart from `running_nodes`."""
     expression_bytes: int = 8 * KIB
