@@ -8,10 +8,15 @@ import httpx2
 from dagwire_server.nodes.network.addresses import parse_host
 
 
-def proxy_options(url: str) -> dict[str, Any]:
-    """For an httpx client. A proxy can read plain HTTP, and its loopback is not this machine's."""
+def may_use_proxy(url: str) -> bool:
+    """A proxy can read plain HTTP, and its loopback is not this machine's."""
     parts = urlsplit(url)
-    if parts.scheme == "https" and not _is_this_machine(parts.hostname or ""):
+    return parts.scheme == "https" and not _is_this_machine(parts.hostname or "")
+
+
+def proxy_options(url: str) -> dict[str, Any]:
+    """For an httpx client."""
+    if may_use_proxy(url):
         return {}
     # `trust_env` also governs SSL_CERT_FILE, which a context of our own still reads.
     return {"trust_env": False, "verify": httpx2.create_ssl_context()}
