@@ -88,6 +88,7 @@ class Engine:
 
         limits, clock, catalogue = options.limits, options.clock, dict(registry.catalogue)
         self.clock = clock
+        self.limits = limits
         self.memory = options.memory
         self.store = store
         self.secrets = secrets
