@@ -16,8 +16,8 @@ async def connect():
     """Opens databases, and closes them afterwards."""
     opened = []
 
-    async def open_one(location):
-        opened.append(await open_database(location))
+    async def open_one(location, blobs=""):
+        opened.append(await open_database(location, blobs))
         return opened[-1]
 
     yield open_one

@@ -91,7 +91,7 @@ async def test_a_replica_of_the_first_format_is_shut_out(postgres_url, connect, 
     join = "INSERT INTO ns.leases (duration, public_key) VALUES ('1 hour', '')"
     with monkeypatch.context() as earlier:
         earlier.setattr(schemas, "MIGRATIONS", schemas.MIGRATIONS[:1])
-        old = await (await connect(postgres_url)).store("default")
+        old = await (await connect(postgres_url))._database.store("default")
     await old._sql.rows(join)
     await connect(postgres_url)
     assert query(postgres_url, "TABLE leases") == []

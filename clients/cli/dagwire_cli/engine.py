@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _SECRET_PREFIX = "DAGWIRE_SECRET_"
 _ENGINE_FLAGS = (
-    *("store", "workspace", "plugin", "secrets_folder", "services", "limit"),
+    *("store", "blobs", "workspace", "plugin", "secrets_folder", "services", "limit"),
     *("allow_shell", "allow_host", "proxy"),
 )
 
@@ -89,6 +89,10 @@ class EngineOptions:
     """What `serve` and an embedded engine share."""
 
     context: typer.Context
+    blobs: Annotated[
+        str | None,
+        setting("blobs", "FOLDER|URL", "Keep files in a folder, or in s3://BUCKET/PREFIX."),
+    ] = None
     workspace: Workspace = None
     plugin: Plugins = None
     secrets_folder: Annotated[
@@ -137,6 +141,10 @@ class Target:
         temporary: TemporaryStore,
     ) -> Self:
         """A file needs no server, while a template is never in a new store."""
+        if _is_flag(options.context, "blobs") and not (store or remote.server):
+            raise UsageError(
+                "--blobs needs --store, since a temporary store would leave them behind"
+            )
         default = temporary.path if plan.template is None else None
         return cls(remote=remote, store=store or default, options=options)
 
@@ -161,7 +169,7 @@ class Target:
         terminal.claim_stdout()
         from dagwire_server.boot.app import embedded
 
-        config = self.options.config(self.store, self._policy())
+        config = self.options.config(self.store, self._policy(), blobs=self._blobs())
         async with (
             embedded(config) as server,
             dagwire.AsyncClient(server.address, token=server.token) as client,
@@ -176,6 +184,7 @@ class Target:
         plugins = listed(options.context, "plugin")
         return [
             *_flag("store", self.store),
+            *_flag("blobs", self._blobs()),
             *_flag("workspace", self._policy().workspace),
             *_flag("plugin", *(Path(each) if each.endswith(".py") else each for each in plugins)),
             *_flag("secrets-folder", options.secrets_folder),
@@ -191,6 +200,14 @@ class Target:
 
         if self.store and self.is_embedded:
             save_policy(self.store, self._policy(), run_id)
+
+    def _blobs(self) -> str:
+        """Like --store, the flag ignores its variable, which is meant for a server's store."""
+        if not _is_flag(self.options.context, "blobs"):
+            return ""
+        from dagwire_server.store.blobs.locations import parse_location
+
+        return parse_location(self.options.blobs or "")
 
     def _policy(self) -> Policy:
         """A command that names a run gives it the policy that it was started under."""

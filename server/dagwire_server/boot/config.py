@@ -12,6 +12,8 @@ from dagwire_server.nodes.policy import Policy
 class Config(ApiOptions):
     store: str
     """The path of a SQLite file, or a PostgreSQL URL."""
+    blobs: str = ""
+    """A folder or an s3:// URL for files and large values. By default they are in the store."""
     policy: Policy
     plugins: tuple[str, ...] = ()
     delegated: tuple[str, ...] = ()

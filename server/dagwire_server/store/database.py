@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple, Protocol
 
+from dagwire_server.store.blobs.locations import namespace_location
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import Store
 
@@ -52,3 +53,23 @@ class Database(Protocol):
         """
 
     async def close(self) -> None: ...
+
+
+class DatabaseWithBlobs:
+    """Gives each namespace its own location for blobs, below the operator's if there is one."""
+
+    def __init__(self, database: Database, root: str) -> None:
+        self.token_store = database.token_store
+        self._database = database
+        self._root = root
+        self._stores: dict[str, Store] = {}
+
+    async def store(self, namespace: str) -> Store:
+        if namespace not in self._stores:
+            self._stores[namespace] = await self._database.store(namespace)
+        store = self._stores[namespace]
+        await store.keep_blobs_in(namespace_location(self._root, namespace))
+        return store
+
+    async def close(self) -> None:
+        await self._database.close()

@@ -1,6 +1,6 @@
 """What the runtime asks of a database."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -71,12 +71,14 @@ class Append(msgspec.Struct, gc=False):
     hands_over: bool = False
     """With this append the replica gives up the run, for any other to claim."""
     blobs: Mapping[str, str] = {}
-    """The store fills this in. By each blob that the append names: the value that it is, or ""."""
+    """By blob id: the run's value that it is, or "". The store adds those that the JSON names."""
+    checkpoint: bytes | None = None
+    """Set to replace the run's snapshot."""
 
     @property
     def writes(self) -> bool:
         changes = self.entries or self.record or self.idempotency or self.types or self.hands_over
-        return bool(changes or self.releasing)
+        return bool(changes or self.releasing or self.checkpoint)
 
 
 type Outcome = IdempotencyRecord | StoreError | None
@@ -125,6 +127,9 @@ class Store(Protocol):
     def cluster(self) -> Cluster | None:
         """None if this server has the store to itself."""
 
+    async def keep_blobs_in(self, location: str) -> None:
+        """Say where new blobs and large values go. Raises StartupError."""
+
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
         """Commit durably, and set each entry's `position`. One call runs at a time.
 
@@ -152,6 +157,24 @@ class Store(Protocol):
     async def read_all(self, after_position: int) -> Page: ...
 
     async def read_value(self, run_id: str, value_id: str) -> bytes | None: ...
+
+    async def read_values(self, run_id: str, value_ids: Collection[str]) -> dict[str, bytes]:
+        """Those that the run has."""
+
+    async def value_size(self, run_id: str, value_id: str) -> int | None: ...
+
+    def stream_value(
+        self, run_id: str, value_id: str, start: int = 0, end: int | None = None
+    ) -> AsyncGenerator[bytes]:
+        """In chunks of at most 1 MiB. Raises NotFoundError."""
+
+    async def share_values(self, run_id: str, value_ids: Collection[str]) -> dict[str, str]:
+        """The `blobs` for an append that gives another run these values, and this run's files.
+
+        That append must land within the collector's grace. Raises NotFoundError.
+        """
+
+    async def read_checkpoint(self, run_id: str) -> bytes | None: ...
 
     async def held_keys(self, run_id: str) -> dict[str, bytes]:
         """The concurrency keys that a run's nodes hold, by node."""
@@ -184,6 +207,13 @@ class Store(Protocol):
         """Unless the request id is taken. Gives the record that holds it.
 
         A run that another replica has just retried is spared; unless `expired`, by WrongStateError.
+        The runs vanish in one commit, and their bytes are cleared away in as many as that takes.
+        """
+
+    async def collect(self, before: int) -> int | None:
+        """Delete the blobs that nothing has named since `before`, and finish cut-off deletions.
+
+        Gives the earliest time at which another blob may have lost, or may lose, its last name.
         """
 
     async def outdated_runs(self, limit: int) -> list[str]:

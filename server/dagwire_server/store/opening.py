@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from dagwire_server.base.errors import StartupError
-from dagwire_server.store.database import Database
+from dagwire_server.store.blobs.locations import check_writable, parse_location
+from dagwire_server.store.database import Database, DatabaseWithBlobs
 from dagwire_server.store.sqlite.database import SqliteDatabase
 from dagwire_server.store.sqlite.file import files_of, namespaces_folder
 
@@ -15,8 +16,14 @@ _MEANT_AS_ADDRESS = re.compile(r"[A-Za-z0-9]{2}:/|(?:^|\s)(?:host|dbname|user|pa
 _SHORTEST_MASKED_PASSWORD = 8
 
 
-async def open_database(location: str) -> Database:
-    """Raises StartupError."""
+async def open_database(location: str, blobs: str = "") -> Database:
+    """`blobs` is the operator's `--blobs`. Raises StartupError."""
+    if root := parse_location(blobs):
+        await check_writable(root)
+    return DatabaseWithBlobs(await _open(location), root)
+
+
+async def _open(location: str) -> Database:
     if is_postgres_url(location):
         from dagwire_server.store.postgres.database import PostgresDatabase
 

@@ -18,6 +18,7 @@ class Database:
         self.log = defaultdict(list)
         self.positions = itertools.count(1)
         self.plans, self.records, self.owners, self.node_types = {}, {}, {}, {}
+        self.checkpoints = {}
         self.holders, self.keys = {}, defaultdict(KeyState)
         self.replicas, self.numbers = {}, itertools.count(1)
 
@@ -64,6 +65,8 @@ class SimulatedStore:
             assert entry.first_sequence == last + 1, "two servers wrote one run"
             entry.position = next(db.positions)
             db.log[run_id].append(entry)
+        if append.checkpoint:
+            db.checkpoints[run_id] = append.checkpoint
         if append.record:
             db.records[run_id] = append.record
         for node_id in append.releasing:
@@ -113,6 +116,12 @@ class SimulatedStore:
         return self.db.records.get(run_id)
 
     async def find_request(self, request_id):
+        return None
+
+    async def read_checkpoint(self, run_id):
+        return self.db.checkpoints.get(run_id)
+
+    async def collect(self, before):
         return None
 
     async def first_schedule(self):

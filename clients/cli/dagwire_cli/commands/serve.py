@@ -69,6 +69,7 @@ def serve(
     config = options.config(
         store or default_store(),
         policy,
+        blobs=options.blobs or "",
         listen=listen,
         http=None if http == "off" else http,
         health=health,

@@ -18,12 +18,15 @@ def backup(
     *,
     destination: Annotated[Path, typer.Argument(metavar="DESTINATION", help="The file to write.")],
     store: Store = None,
+    blobs: Annotated[
+        str, setting("blobs", "FOLDER|URL", "Where its blobs are, if they have been moved.")
+    ] = "",
 ) -> None:
-    """Copy a SQLite store consistently, even while a server is using it."""
+    """Copy a SQLite store and its blobs consistently, even while a server is using it."""
     from dagwire_server.store.sqlite.backup import back_up
 
     file = _file(store, "backup", for_postgres="back up a PostgreSQL store with pg_dump")
-    back_up(file, destination)
+    back_up(file, destination, blobs)
     terminal.write_lines([f"copied {file} to {destination}"])
 
 

@@ -1,8 +1,9 @@
-"""Deletes runs that have ended: on request, or by age."""
+"""Deletes runs that have ended, on request or by age, and the blobs that nothing names."""
 
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -22,6 +23,9 @@ from dagwire_server.store.log import Store
 logger = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 600
+_IDLE_COLLECTION_SECONDS = 3600
+_GATHERING_SECONDS = 5
+"""A collection waits this long for more to do."""
 
 
 class Retention:
@@ -35,6 +39,7 @@ class Retention:
         self._history = history
         self._run_cache = run_cache
         self._clock = clock
+        self._deleted = asyncio.Event()
 
     async def delete(self, run_id: str, request_id: str) -> None:
         # A caller that hangs up must not release the lock while the deletion is under way.
@@ -49,6 +54,23 @@ class Retention:
             except StoreError as error:
                 logger.error("cannot delete old runs", extra={"error": str(error)})
             await asyncio.sleep(min(max(retention_ms / 10_000, 0.1), _LONGEST_PAUSE_SECONDS))
+
+    async def collect_forever(self, grace_ms: float) -> NoReturn:
+        """The grace lets a fork or a cache hit that has just seen a blob commit its reference."""
+        grace = int(grace_ms * 1000)
+        while True:
+            self._deleted.clear()
+            try:
+                expiry = await self._store.collect(self._clock.now() - grace)
+            except StoreError as error:
+                logger.error("cannot collect blobs", extra={"error": str(error)})
+                # Commits have waited through the same failure, so they get their grace again.
+                await asyncio.sleep(grace / 1e6)
+                continue
+            due = math.inf if expiry is None else (expiry + grace - self._clock.now()) / 1e6
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._deleted.wait(), min(due, _IDLE_COLLECTION_SECONDS))
+            await asyncio.sleep(min(grace / 1e6, _GATHERING_SECONDS))
 
     async def _delete(self, run_id: str, idempotency: IdempotencyRecord) -> None:
         async with self._run_cache.lock(run_id):
@@ -90,6 +112,7 @@ class Retention:
         try:
             return await self._store.delete_runs(run_ids, idempotency, expired=expired)
         finally:
+            self._deleted.set()
             for run_id in run_ids:
                 self._history.forget(run_id)
                 self._bus.forget(run_id)

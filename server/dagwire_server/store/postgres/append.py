@@ -103,4 +103,5 @@ class LogWriter:
 
 def _size(append: Append) -> int:
     events = sum(len(entry.events) for entry in append.entries)
-    return events + len(append.plan or b"") + sum(map(len, append.values.values()))
+    bodies = append.plan or b"", append.checkpoint or b"", *append.values.values()
+    return events + sum(map(len, bodies))

@@ -13,6 +13,7 @@ from typing import Any
 from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
 from dagwire_server.base.values import encode
 from dagwire_server.store.log import RUN_FORMAT, Append, RunRecord
+from dagwire_server.store.postgres.blob_references import NAMED_COLUMNS, add_references
 from dagwire_server.store.postgres.positions import TAKE_BLOCK
 from dagwire_server.store.sql.dialect import Row
 from dagwire_server.store.sql.rows import (
@@ -31,6 +32,8 @@ _INPUTS = {
     "start_time int8, end_time int8, wake_time int8, owner int8, format int8, types text",
     "tagged": "tag int8, run_id text",
     "large": "run_id text, value_id text, body bytea",
+    "named": NAMED_COLUMNS,
+    "snapshots": "run_id text, body bytea",
     "changed_waits": "run_id text, node_id text",
     "new_waits": "run_id text, node_id text, kind int8, key text, due int8, event bytea",
     "new_approvers": "approver text, run_id text, node_id text",
@@ -101,6 +104,11 @@ _WRITES = {
     "large": [
         f"{_insert('large_values', 'run_id, value_id, body', 'large')} ON CONFLICT DO NOTHING"
     ],
+    "named": [add_references(_LANDS)],
+    "snapshots": [
+        f"""{_insert("checkpoints", "run_id, body", "snapshots")}
+        ON CONFLICT (run_id) DO UPDATE SET body = excluded.body"""
+    ],
     "changed_waits": [_DELETE_WAITS.format(table) for table in WAIT_TABLES],
     **{
         f"new_{table}": [_insert(table, columns, f"new_{table}")]
@@ -158,6 +166,9 @@ class AppendStatement:
             sequences = entry.first_sequence, entry.last_sequence
             log.append((len(log) + 1, run_id, *sequences, entry.ends_run, entry.events))
         self._rows["large"] += [(run_id, *value) for value in append.values.items()]
+        self._rows["named"] += [(run_id, *blob) for blob in append.blobs.items()]
+        if append.checkpoint:
+            self._rows["snapshots"].append((run_id, append.checkpoint))
 
     def _add_state(self, append: Append, replica: int) -> None:
         run_id, rows = append.run_id, self._rows

@@ -37,6 +37,7 @@ class PostgresStore(SqlStore):
         self._log = LogWriter(sql, cluster.replica)
 
     async def append(self, appends: Sequence[Append], *, resend: bool) -> list[Outcome]:
+        appends = await self.blobs.prepare(appends)
         # A resend stays with the lease that it was first sent under.
         if self._log.replica != self.cluster.replica and not (resend and self._log.replica):
             self._log = LogWriter(self._postgres, self.cluster.replica)

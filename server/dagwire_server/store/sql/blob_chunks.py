@@ -1,5 +1,6 @@
-"""Keeps blobs' bytes in the database, with a row and a commit for each chunk."""
+"""Keeps blobs' bytes in the database, with a row for each chunk."""
 
+import itertools
 from collections.abc import AsyncGenerator, AsyncIterable
 
 from dagwire_server.store.blobs.backend import CHUNK_BYTES, MissingBytesError, in_pieces
@@ -16,15 +17,21 @@ _DELETE_SOME = f"""
 
 
 class DatabaseBackend:
-    def __init__(self, sql: Dialect, bulk: BulkWriter) -> None:
+    def __init__(self, sql: Dialect, bulk: BulkWriter, chunks_per_commit: int = 1) -> None:
         self._sql = sql
         self._bulk = bulk
+        self._commit_bytes = chunks_per_commit * CHUNK_BYTES
 
     async def write(self, blob_id: str, chunks: AsyncIterable[bytes]) -> None:
-        number = 0
-        async for chunk in in_pieces(chunks, CHUNK_BYTES):
-            await self._bulk.transact(change(ADD_CHUNK, blob_id, number, chunk))
-            number += 1
+        numbers = itertools.count()
+
+        def add(piece: bytes) -> Steps[None]:
+            for start in range(0, len(piece), CHUNK_BYTES):
+                chunk = piece[start : start + CHUNK_BYTES]
+                yield from change(ADD_CHUNK, blob_id, next(numbers), chunk)
+
+        async for piece in in_pieces(chunks, self._commit_bytes):
+            await self._bulk.transact(add(piece))
 
     async def read(self, blob_id: str, start: int, end: int) -> AsyncGenerator[bytes]:
         for first in range(start - start % CHUNK_BYTES, end, CHUNK_BYTES):
@@ -34,6 +41,6 @@ class DatabaseBackend:
 
     async def delete(self, blob_id: str) -> None:
         def delete_some() -> Steps[bool]:
-            return bool((yield from change(_DELETE_SOME, blob_id)))
+            return (yield from change(_DELETE_SOME, blob_id)) == _CHUNKS_PER_DELETION
 
         await self._bulk.repeat_slowly(delete_some)

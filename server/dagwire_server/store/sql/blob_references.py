@@ -9,11 +9,19 @@ import itertools
 import time
 from collections.abc import Collection, Sequence
 
-from dagwire_server.store.sql.dialect import Dialect, Steps, change
+from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 from dagwire_server.store.sql.rows import parameters
 
-WRITER = ""
-"""Keeps a new blob until something else has named it and let it go, or for a day."""
+NOBODY = ""
+"""Owns the reference that expires a day after a blob is written, or when an owner lets it go."""
+UNNAMED_MICROS = 24 * 3600 * 10**6
+ADD_REFERENCE = """
+    INSERT INTO ns.blob_references (owner, blob_id, expiry) VALUES ($1, $2, $3)
+    ON CONFLICT (owner, blob_id) DO UPDATE SET expiry = excluded.expiry
+"""
+_ADD_BLOB = """
+    INSERT INTO ns.blobs (blob_id, location, size) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING
+"""
 _IDS_PER_STATEMENT = 500
 
 
@@ -33,6 +41,11 @@ def now_micros() -> int:
     return time.time_ns() // 1000
 
 
+def add_blob(blob_id: str, location: str, size: int | None, expiry: int) -> Steps[None]:
+    yield from change(_ADD_BLOB, blob_id, location, size)
+    yield from change(ADD_REFERENCE, NOBODY, blob_id, expiry)
+
+
 def add_references(
     sql: Dialect, owner: str, blob_ids: Collection[str], expiry: int | None = None
 ) -> Steps[None]:
@@ -48,14 +61,21 @@ def add_references(
         yield from change(query, *some, owner, expiry)
 
 
-def release(owners: Sequence[str]) -> Steps[None]:
-    """For a transaction that is `alone`, as the collector's is."""
-    for some in itertools.batched(owners, _IDS_PER_STATEMENT, strict=False):
-        owned = f"owner IN {parameters(some)}"
-        expire = f"UPDATE ns.blob_references SET expiry = ${len(some) + 1} WHERE {owned}"
-        if (yield from change(f"{expire} AND expiry IS NULL", *some, now_micros())):
-            query = f"""
-                DELETE FROM ns.blob_references WHERE owner = '{WRITER}'
-                AND blob_id IN (SELECT blob_id FROM ns.blob_references WHERE {owned})
-            """
-            yield from change(query, *some)
+def release_some(sql: Dialect, owners: Sequence[str]) -> Steps[bool]:
+    """Says whether they may have more. The transaction must be `alone`, as the collector's is."""
+    query = f"""
+        SELECT owner, blob_id FROM ns.blob_references
+        WHERE owner IN {parameters(owners)} LIMIT {_IDS_PER_STATEMENT}
+    """
+    rows = yield from select(query, *owners)
+    yield from add_references(sql, NOBODY, {blob_id for _, blob_id in rows}, now_micros())
+    for owner, owned in itertools.groupby(rows, key=lambda row: row[0]):
+        ids = [blob_id for _, blob_id in owned]
+        query = f"blob_id IN {parameters(ids)} AND owner = ${len(ids) + 1}"
+        yield from change(f"DELETE FROM ns.blob_references WHERE {query}", *ids, owner)
+    return len(rows) == _IDS_PER_STATEMENT
+
+
+def release(sql: Dialect, owner: str) -> Steps[None]:
+    while (yield from release_some(sql, [owner])):
+        pass

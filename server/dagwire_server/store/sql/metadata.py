@@ -4,8 +4,16 @@ from collections.abc import Mapping
 
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.values import quote
+from dagwire_server.store.blobs.ids import ids_in_document, ids_in_json
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRecord, TemplateRef
+from dagwire_server.store.sql.blob_references import (
+    add_references,
+    cache_owner,
+    release,
+    schedule_owner,
+    template_owner,
+)
 from dagwire_server.store.sql.dialect import Dialect, Row, Steps, change, select
 from dagwire_server.store.sql.idempotency import once
 from dagwire_server.store.sql.rows import parameters
@@ -26,7 +34,7 @@ _LATEST_OF_EACH = """
 """
 _NEXT_VERSION = "SELECT coalesce(max(version), 0) + 1 FROM ns.templates WHERE name = $1"
 _ADD_VERSION = "INSERT INTO ns.templates (name, version, time, document) VALUES ($1, $2, $3, $4)"
-_DELETE_VERSIONS = f"UPDATE ns.templates SET document = NULL WHERE {_IS_WANTED}"
+_DELETE_VERSIONS = f"UPDATE ns.templates SET document = NULL WHERE {_IS_WANTED} RETURNING version"
 _ORPHANED_SCHEDULE = """
     SELECT name FROM ns.schedules WHERE template = $1 AND NOT EXISTS (
         SELECT 1 FROM ns.templates WHERE templates.name = template
@@ -81,6 +89,8 @@ class SqlMetadataStore:
                     return str(version)
             ((version,),) = yield from select(_NEXT_VERSION, name)
             yield from change(_ADD_VERSION, name, version, time, document)
+            owner = template_owner(name, version)
+            yield from add_references(self._sql, owner, ids_in_document(document))
             return str(version)
 
         return await once(self._sql, idempotency, save())
@@ -100,10 +110,12 @@ class SqlMetadataStore:
         self, unwanted: TemplateRef, idempotency: IdempotencyRecord
     ) -> IdempotencyRecord:
         def delete() -> Steps[None]:
-            if not (yield from change(_DELETE_VERSIONS, *unwanted)):
+            if not (versions := (yield from select(_DELETE_VERSIONS, *unwanted))):
                 raise unwanted.not_found()
             for (schedule,) in (yield from select(_ORPHANED_SCHEDULE, unwanted.name)):
                 raise WrongStateError(f"the schedule {quote(schedule)} needs this template")
+            for (version,) in versions:
+                yield from release(self._sql, template_owner(unwanted.name, version))
 
         return await once(self._sql, idempotency, delete())
 
@@ -114,6 +126,9 @@ class SqlMetadataStore:
             needed = TemplateRef(schedule.template, schedule.version)
             _template(needed, (yield from select(_FIND_TEMPLATE, *needed)))
             yield from change(_SAVE_SCHEDULE, *schedule)
+            owner = schedule_owner(schedule.name)
+            yield from release(self._sql, owner)
+            yield from add_references(self._sql, owner, ids_in_document(schedule.input_json))
 
         return await once(self._sql, idempotency, save())
 
@@ -130,7 +145,11 @@ class SqlMetadataStore:
         await self._sql.transact(change(_NOTE_FIRING, due_time, *outcome, fired.name))
 
     async def delete_schedule(self, name: str, idempotency: IdempotencyRecord) -> IdempotencyRecord:
-        return await once(self._sql, idempotency, _delete("schedules", "schedule", name))
+        def delete() -> Steps[None]:
+            yield from _delete("schedules", "schedule", name)
+            yield from release(self._sql, schedule_owner(name))
+
+        return await once(self._sql, idempotency, delete())
 
     async def save_node_types(self, definitions: Mapping[str, bytes]) -> None:
         def save() -> Steps[None]:
@@ -154,8 +173,11 @@ class SqlMetadataStore:
     async def write_cached(
         self, key: bytes, output: bytes, metadata: bytes, time: int, expiry: int
     ) -> None:
+        blob_ids = ids_in_json((output, metadata))
+
         def write() -> Steps[None]:
             yield from change(_WRITE_CACHED, key, time, expiry, output, metadata)
+            yield from add_references(self._sql, cache_owner(key), blob_ids, expiry)
             yield from change(_DROP_EXPIRED.format(self._sql.skip_locked), time)
 
         await self._sql.transact(write())

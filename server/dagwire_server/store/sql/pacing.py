@@ -17,13 +17,12 @@ class BulkWriter:
         async with self._turn:
             return await self._sql.transact(steps, alone=alone)
 
-    async def repeat_slowly(self, step: Callable[[], Steps[bool]]) -> None:
+    async def repeat_slowly(self, step: Callable[[], Steps[bool]], *, alone: bool = False) -> None:
         """Repeats a step while it says that there is more, leaving half of the time to others."""
         clock = asyncio.get_running_loop().time
-        while True:
+        more = True
+        while more:
             async with self._turn:
                 began = clock()
-                if not await self._sql.transact(step()):
-                    return
-                took = clock() - began
-            await asyncio.sleep(took)
+                if more := await self._sql.transact(step(), alone=alone):
+                    await asyncio.sleep(clock() - began)

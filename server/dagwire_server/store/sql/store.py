@@ -1,12 +1,14 @@
 """Reads and deletes runs. Each database adds its own way to append and to admit."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import Any
 
 from dagwire.v1.engine_pb2 import RUN_STATUS_COMPLETED
 from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WorkflowEvent
-from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.errors import StartupError, WrongStateError
 from dagwire_server.base.values import decode
+from dagwire_server.store.blobs.backends import Backends
+from dagwire_server.store.blobs.locations import IN_DATABASE, is_s3
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import (
     LogEntry,
@@ -16,19 +18,27 @@ from dagwire_server.store.log import (
     UpgradedRun,
     run_id_prefix,
 )
+from dagwire_server.store.sql.blob_chunks import DatabaseBackend
 from dagwire_server.store.sql.blobs import SqlBlobStore
+from dagwire_server.store.sql.collector import Collector
 from dagwire_server.store.sql.dialect import Dialect, Steps, change, select
 from dagwire_server.store.sql.idempotency import FIND_IDEMPOTENCY, once
 from dagwire_server.store.sql.metadata import SqlMetadataStore
 from dagwire_server.store.sql.pacing import BulkWriter
+from dagwire_server.store.sql.purging import UNPURGED_RUNS, begin_purge, continue_purge
 from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, parameters, run_record, tags_of
 from dagwire_server.store.sql.upgrade import OUTDATED_RUNS, upgrade
+from dagwire_server.store.sql.values import ValueReader
 
-# Every entry has its run. A LEFT JOIN only keeps the planner from starting with the runs.
+# A deleted run's entries stay for a moment after its row has gone. The LEFT JOIN, and the coalesce
+# that leaves those out, keep the planner from starting with the runs.
 _ENTRIES = """
     SELECT body, log.run_id, first_sequence, last_sequence, ends_run, name, labels, position
-    FROM ns.log LEFT JOIN ns.runs ON runs.run_id = log.run_id
+    FROM ns.log LEFT JOIN ns.runs ON runs.run_id = log.run_id WHERE coalesce(status, -1) >= 0
 """
+_OF_RUN = "run_id = $1 AND EXISTS (SELECT 1 FROM ns.runs WHERE run_id = $1)"
+_PLAN = f"SELECT body FROM ns.log WHERE {_OF_RUN} AND last_sequence = 0"
+_CHECKPOINT = f"SELECT body FROM ns.checkpoints WHERE {_OF_RUN}"
 _RUNS = f"SELECT {RUN_COLUMNS} FROM ns.runs"
 _ALL = "SELECT run_id AS id FROM ns.runs WHERE $1 = 0 AND run_id < $2"
 _TAGGED = "SELECT run_id AS id FROM ns.tags WHERE tag = $1 AND run_id < $2"
@@ -58,6 +68,11 @@ _ENDED_RUNS = """
     SELECT run_id FROM ns.runs WHERE run_id > $1 AND run_id < $2 AND end_time BETWEEN 1 AND $3
     ORDER BY run_id LIMIT $4
 """
+# "0" follows "/", and the last test is the partial index's own.
+_ONE_IN_S3 = """
+    SELECT location FROM ns.blobs WHERE location > 's3://' AND location < 's3:/0' AND location != ''
+    LIMIT 1
+"""
 _AFTER_EVERY_ID = "\U0010ffff"
 
 
@@ -66,13 +81,24 @@ class SqlStore:
         self._sql = sql
         self.metadata_store = SqlMetadataStore(sql)
         self._bulk = BulkWriter(sql)
-        self.blobs = SqlBlobStore(sql, self._bulk)
+        self._backends = Backends({IN_DATABASE: DatabaseBackend(sql, self._bulk)})
+        self.blobs = SqlBlobStore(sql, self._backends)
+        self._values = ValueReader(sql, self._backends)
+        self._collector = Collector(sql, self._bulk, self._backends)
+
+    async def keep_blobs_in(self, location: str) -> None:
+        # Only an s3:// location keeps S3's credentials from the nodes.
+        if not is_s3(location) and (rows := await self._sql.rows(_ONE_IN_S3)):
+            url = rows[0][0].rpartition("/")[0]
+            raise StartupError(f"the store has blobs in S3: give --blobs {url}")
+        self._backends.location = location
 
     async def horizon(self) -> int:
         return int((await self._sql.rows("SELECT highest_expired FROM ns.deletions"))[0][0])
 
     async def read_plan(self, run_id: str) -> bytes | None:
-        return await self._blob("ns.log WHERE run_id = $1 AND last_sequence = 0", run_id)
+        rows = await self._sql.rows(_PLAN, run_id)
+        return rows[0][0] if rows else None
 
     async def read_run(self, run_id: str, after_sequence: int) -> Page:
         where = "log.run_id = $1 AND last_sequence > $2 ORDER BY last_sequence"
@@ -83,8 +109,25 @@ class SqlStore:
         return await self._page(where, after_position)
 
     async def read_value(self, run_id: str, value_id: str) -> bytes | None:
-        source = "ns.large_values WHERE run_id = $1 AND value_id = $2"
-        return await self._blob(source, run_id, value_id)
+        return await self._values.read(run_id, value_id)
+
+    async def read_values(self, run_id: str, value_ids: Collection[str]) -> dict[str, bytes]:
+        return await self._values.read_many(run_id, value_ids)
+
+    async def value_size(self, run_id: str, value_id: str) -> int | None:
+        return await self._values.size(run_id, value_id)
+
+    def stream_value(
+        self, run_id: str, value_id: str, start: int = 0, end: int | None = None
+    ) -> AsyncGenerator[bytes]:
+        return self._values.stream(run_id, value_id, start, end)
+
+    async def share_values(self, run_id: str, value_ids: Collection[str]) -> dict[str, str]:
+        return await self._values.share(run_id, value_ids, self.blobs)
+
+    async def read_checkpoint(self, run_id: str) -> bytes | None:
+        rows = await self._sql.rows(_CHECKPOINT, run_id)
+        return rows[0][0] if rows else None
 
     async def held_keys(self, run_id: str) -> dict[str, bytes]:
         query = "SELECT node_id, key FROM ns.holders WHERE run_id = $1"
@@ -141,6 +184,8 @@ class SqlStore:
     async def delete_runs(
         self, run_ids: Sequence[str], idempotency: IdempotencyRecord, *, expired: bool
     ) -> IdempotencyRecord:
+        unpurged: list[str] = []
+
         def delete() -> Steps[None]:
             query = f"SELECT run_id, end_time FROM ns.runs WHERE run_id IN {parameters(run_ids)}"
             found = yield from select(f"{query} ORDER BY run_id {self._sql.for_update}", *run_ids)
@@ -148,8 +193,21 @@ class SqlStore:
             if len(ended) < len(found) and not expired:
                 raise WrongStateError("the run was just retried: cancel it, or let it end, first")
             yield from _erase(ended, expired)
+            if (yield from begin_purge(self._sql, ended)):
+                unpurged.extend(ended)
 
-        return await once(self._sql, idempotency, delete())
+        record = await once(self._sql, idempotency, delete())
+        if unpurged:
+            await self._purge(unpurged)
+        return record
+
+    async def collect(self, before: int) -> int | None:
+        while rows := await self._sql.rows(UNPURGED_RUNS):
+            await self._purge([run_id for (run_id,) in rows])
+        while (expiry := await self._collector.first_expiry()) is not None and expiry <= before:
+            if not await self._collect_some(before):
+                break
+        return expiry
 
     async def outdated_runs(self, limit: int) -> list[str]:
         return [run_id for (run_id,) in await self._sql.rows(OUTDATED_RUNS, limit)]
@@ -161,12 +219,16 @@ class SqlStore:
         rows = await self._sql.rows(FIND_IDEMPOTENCY, request_id)
         return IdempotencyRecord(*rows[0]) if rows else None
 
-    async def _blob(self, source: str, *arguments: Any) -> bytes | None:
-        rows = await self._sql.rows(f"SELECT body FROM {source}", *arguments)
-        return rows[0][0] if rows else None
+    async def _purge(self, run_ids: Sequence[str]) -> None:
+        await self._bulk.repeat_slowly(lambda: continue_purge(self._sql, run_ids), alone=True)
+
+    async def _collect_some(self, before: int) -> bool:
+        """Says whether collecting is allowed now."""
+        await self._collector.collect_some(before)
+        return True
 
     async def _page(self, where: str, *arguments: Any) -> Page:
-        rows, more = await self._sql.page(f"{_ENTRIES} WHERE {where}", *arguments)
+        rows, more = await self._sql.page(f"{_ENTRIES} AND {where}", *arguments)
         entries = [
             LogEntry(run_id, first, last, bool(ends_run), body, name, decode(labels), position)
             for body, run_id, first, last, ends_run, name, labels, position in rows
@@ -188,6 +250,6 @@ def _erase(run_ids: Sequence[str], expired: bool) -> Steps[None]:
                 f"DELETE FROM ns.tags WHERE tag IN {parameters(tags)} AND run_id = ${len(tags) + 1}"
             )
             yield from change(query, *tags, run_id)
-    for table in ("runs", "log", "large_values", "holders"):
+    for table in ("runs", "holders"):
         yield from change(f"DELETE FROM ns.{table} WHERE run_id IN {ids}", *run_ids)
     yield from change(f"DELETE FROM ns.idempotency WHERE subject IN {ids}", *run_ids)

@@ -34,6 +34,7 @@ _ADD_REFERENCES = """
     SELECT column1, column2, column3 FROM (VALUES {})
     WHERE EXISTS (SELECT 1 FROM blobs WHERE blob_id = column2 AND size IS NOT NULL)
 """
+_SAVE_CHECKPOINT = "INSERT OR REPLACE INTO checkpoints (run_id, body) VALUES (?, ?)"
 _RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64
 
@@ -79,6 +80,8 @@ class LogWriter:
                     _insert(db, _ADD_VALUE, [(run_id, *value) for value in append.values.items()])
                 if append.blobs:
                     _insert(db, _ADD_REFERENCES, [(run_id, *each) for each in append.blobs.items()])
+                if append.checkpoint:
+                    db.execute(_SAVE_CHECKPOINT, (run_id, append.checkpoint))
                 if append.waits:
                     _change_waits(db, append)
                 if append.releasing:

@@ -19,12 +19,24 @@ MIGRATIONS = read_migrations(Path(__file__).with_name("migrations"))
 
 def files_of(path: Path) -> list[Path]:
     """Every file that a store at this path may consist of."""
-    ends = "", "-wal", "-shm", "-journal", ".policies", ".lock"
+    ends = "", "-wal", "-shm", "-journal", "-backup.lock", ".policies", ".lock"
     return [Path(f"{path.resolve()}{end}") for end in ends]
 
 
 def policies_file(path: Path) -> Path:
     return files_of(path)[-2]
+
+
+@contextlib.contextmanager
+def backup_lock(path: Path, operation: int) -> Iterator[None]:
+    """Backups share it and the collector needs it alone, so no blob goes while it is copied."""
+    # The server must be able to open it, although a backup may have made it as another user.
+    lock = os.open(files_of(path)[-3], os.O_RDONLY | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(lock, operation)
+        yield
+    finally:
+        os.close(lock)
 
 
 def namespaces_folder(path: Path) -> Path:

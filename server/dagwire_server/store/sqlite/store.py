@@ -1,16 +1,18 @@
 """One namespace's file, in WAL mode, with every commit fsynced."""
 
 import contextlib
+import fcntl
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.limiter import LimitGrant, LimitRequest
 from dagwire_server.store.log import Append, Outcome
 from dagwire_server.store.sql.store import SqlStore
 from dagwire_server.store.sql.tokens import SqlTokenStore
 from dagwire_server.store.sqlite.append import LogWriter
 from dagwire_server.store.sqlite.dialect import SqliteDialect
-from dagwire_server.store.sqlite.file import open_exclusively
+from dagwire_server.store.sqlite.file import backup_lock, open_exclusively
 from dagwire_server.store.sqlite.limiter import admit
 from dagwire_server.store.sqlite.thread import ConnectionThread
 
@@ -21,6 +23,7 @@ class SqliteStore(SqlStore):
     cluster = None
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._resources = contextlib.ExitStack()
         writer, reader = self._resources.enter_context(open_exclusively(path))
         ((head,),) = writer.execute(HEAD)
@@ -48,3 +51,12 @@ class SqliteStore(SqlStore):
         await self._reader.stop()
         await self._writer.stop()
         self._resources.close()
+
+    async def _collect_some(self, before: int) -> bool:
+        try:
+            with backup_lock(self._path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return await super()._collect_some(before)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            raise StoreError(f"cannot lock {error.filename}: {error.strerror}") from None

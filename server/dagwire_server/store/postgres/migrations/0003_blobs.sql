@@ -1,9 +1,10 @@
 -- A blob's row comes before its bytes and goes after them, so a crash leaves no bytes unaccounted for.
 CREATE TABLE blobs (
     blob_id  text COLLATE "C" PRIMARY KEY,
-    location text NOT NULL,  -- a folder, an s3:// URL, or '' for blob_chunks
+    location text COLLATE "C" NOT NULL,  -- a folder, an s3:// URL, or '' for blob_chunks
     size     bigint  -- NULL while it is being written or deleted
 );
+CREATE INDEX blobs_by_location ON blobs (location) WHERE location != '';
 
 CREATE TABLE blob_chunks (
     blob_id text COLLATE "C",
@@ -26,5 +27,11 @@ CREATE INDEX blob_references_by_blob ON blob_references (blob_id, expiry);
 CREATE INDEX blob_references_by_value ON blob_references (owner, value_id) WHERE value_id != '';
 CREATE INDEX blob_references_by_expiry ON blob_references (expiry) WHERE expiry IS NOT NULL;
 
--- The deleted runs that still have rows in log or large_values.
+-- The latest snapshot of a run's state, which only saves reading its log.
+CREATE TABLE checkpoints (
+    run_id text COLLATE "C" PRIMARY KEY,
+    body   bytea NOT NULL
+);
+
+-- The deleted runs that still have rows in other tables.
 CREATE TABLE deleted_runs (run_id text COLLATE "C" PRIMARY KEY);

@@ -4,6 +4,7 @@ CREATE TABLE blobs (
     location TEXT NOT NULL,  -- a folder, an s3:// URL, or '' for blob_chunks
     size     INTEGER  -- NULL while it is being written or deleted
 ) WITHOUT ROWID;
+CREATE INDEX blobs_by_location ON blobs (location) WHERE location != '';
 
 CREATE TABLE blob_chunks (
     blob_id TEXT NOT NULL,
@@ -24,5 +25,11 @@ CREATE INDEX blob_references_by_blob ON blob_references (blob_id, expiry);
 CREATE INDEX blob_references_by_value ON blob_references (owner, value_id) WHERE value_id != '';
 CREATE INDEX blob_references_by_expiry ON blob_references (expiry) WHERE expiry IS NOT NULL;
 
--- The deleted runs that still have rows in log or large_values.
+-- The latest snapshot of a run's state, which only saves reading its log.
+CREATE TABLE checkpoints (
+    run_id TEXT PRIMARY KEY,
+    body   BLOB NOT NULL
+);
+
+-- The deleted runs that still have rows in other tables.
 CREATE TABLE deleted_runs (run_id TEXT PRIMARY KEY) WITHOUT ROWID;
