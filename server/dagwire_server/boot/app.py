@@ -96,7 +96,7 @@ async def running(config: Config, namespace_configs: NamespaceConfigs) -> AsyncI
         if config.health:
             address = await stack.enter_async_context(health.port(config.health))
             logger.info("answering health checks", extra={"address": address})
-        database = await open_database(config.store)
+        database = await open_database(config.store, config.blobs)
         stack.push_async_callback(database.close)
         if config.resume and not is_postgres_url(config.store):
             save_policy(Path(config.store), config.policy)

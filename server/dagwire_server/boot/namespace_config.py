@@ -15,6 +15,7 @@ from dagwire_server.boot.confinement import make_workspace, withhold_credentials
 from dagwire_server.boot.secrets import read_secrets
 from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.services import Services, read_services, variable_prefix
+from dagwire_server.store.blobs.locations import blobs_folder, blobs_variables
 from dagwire_server.store.database import DEFAULT_NAMESPACE, NAMESPACE, NAMESPACE_RULE
 from dagwire_server.store.opening import files_of_store, store_passwords, variables_holding
 
@@ -38,6 +39,7 @@ class NamespaceConfigs:
             config.secrets_folder, config.secrets, read_services(config.services)
         )
         self._withheld = default.services.variables | variables_holding(passwords)
+        self._withheld |= blobs_variables(config.blobs)
         self._given = {DEFAULT_NAMESPACE: default, **_read_namespaces(config.namespaces_folder)}
         withhold_credentials(shared=self._withheld)
 
@@ -136,6 +138,7 @@ def _read_namespace(
 def _own_files(config: Config) -> list[Path | None]:
     return [
         *files_of_store(config.store),
+        blobs_folder(config.blobs),
         config.tls_key,
         config.tls_cert,
         config.tls_client_ca,

@@ -221,6 +221,7 @@ class Engine:
             self.connections.tick_forever(),
             self.connections.check_unclaimed_forever(),
             self.bus.feed.advance_idle_cursors_forever(),
+            self.retention.collect_forever(options.limits.blob_grace_ms),
         ]
         if options.resume:
             loops += [self.run_cache.wake_due_runs(), self.templates.fire_forever()]
