@@ -112,6 +112,17 @@ SMALL_RESERVATION_BYTES = 1 * MIB
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""
+RESIDENT_OUTPUT_BYTES = 2 * MIB
+SHORT_OUTPUT_CHARS = 256
+"""Once a run's state has that much of outputs, it keeps only such short ones. The log has all."""
+LOAD_BYTES = 8 * MIB
+"""A run reads this much of its values at a time, unless one node needs more."""
+COMMIT_VALUE_BYTES = 8 * MIB
+"""A commit takes no more large values once it has this much, since every run waits for it."""
+FAN_OUT_WINDOW = 300
+"""While memory is tight, a parent makes no more children once this many have yet to start."""
+NODE_BYTES, PLANNED_NODE_BYTES = 600, 800
+"""What the state and the plan of one node take in memory."""
 BATCH_BYTES = 512 * KIB
 """A batch of events is closed once it passes this."""
 PAGE_BYTES = 1 * MIB

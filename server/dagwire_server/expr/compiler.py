@@ -8,6 +8,7 @@ from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Budget, Evaluator, guarded
 from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
 from dagwire_server.expr.grammar import Tree, parse
+from dagwire_server.expr.large import only_whole
 from dagwire_server.expr.operators import COMPARISONS, FUNCTIONS, Comparison, OperandError
 from dagwire_server.expr.paths import split_path, walk
 from dagwire_server.expr.patterns import check_pattern
@@ -21,6 +22,7 @@ type _Compiled = tuple[Evaluator, str | None]
 
 _BOOLEAN = kind_of(True)
 _LIST = kind_of([])
+_MAY_BE_LARGE = ("nodes", "$", "previous", "item")
 _MANY = "a query gives a list, even of one match"
 _TEST_MATCHES = f"write `exists(query)` or `query contains value`; {hints.ONE_MATCH}"
 
@@ -31,6 +33,7 @@ def compile_text(
     """The errors that it returns are pitfalls: text that can run, though not as it appears to."""
     compiler = _Compiler(text, roots, limits)
     tree = parse(compiler.tokens)
+    compiler.top = tree
     evaluate = compiler.boolean(tree) if condition else compiler.value(tree)
     return evaluate, compiler.roots.reads(), compiler.pitfalls
 
@@ -42,6 +45,9 @@ class _Compiler:
         self.roots = Roots(roots)
         self.limits = limits
         self.pitfalls: list[SourceError] = []
+        self.top: Tree | None = None
+        self._measured_only: Tree | None = None
+        """The argument of `length()` or `exists()`, which need not read all of a value."""
 
     def value(self, tree: Tree) -> Evaluator:
         return _RULES[tree.rule](self, tree)[0]
@@ -175,6 +181,8 @@ class _Compiler:
             raise SourceError(f"unknown function {quote(name)}", offset, hint)
         if len(tree.children) != 1:
             raise SourceError(f"{name}() takes one argument", offset, f"write `{name}(input.a)`")
+        if name in ("exists", "length"):
+            self._measured_only = tree.children[0]
         if name == "exists":
             return self._exists(tree.children[0]), _BOOLEAN
         argument, text = self.value(tree.children[0]), self.text
@@ -210,7 +218,7 @@ class _Compiler:
         """A path from a root, or a selection from what precedes it: `from_json(a).b`."""
         token = self.tokens[tree.at]
         root, steps, query = split_path(token)
-        secrets = len(self.roots.secrets)
+        secrets, is_read = len(self.roots.secrets), tree is not self._measured_only
         if tree.rule == "path":
             start, taken = self.roots.open(root, steps, token.offset)
         else:
@@ -220,6 +228,8 @@ class _Compiler:
         secret = len(self.roots.secrets) > secrets
         singular = walk(start, (root, *steps[:taken]), steps[taken:], secret)
         if not query:
+            if is_read and root in _MAY_BE_LARGE:
+                singular = only_whole(singular, is_result=tree is self.top)
             return singular, fixed_kind(root, steps)
 
         from dagwire_server.expr.queries import compile_query

@@ -60,4 +60,4 @@ _KINDS = {
 
 def kind_of(value: Json) -> str:
     """What a message may say of a value, which could be a secret."""
-    return _KINDS.get(type(value), "not JSON")
+    return _KINDS.get(type(value)) or getattr(value, "kind", "not JSON")

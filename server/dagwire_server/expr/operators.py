@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dagwire_server.base.values import Json, ValueTooLargeError, check_depth, decode, encode
 from dagwire_server.expr.budget import Budget
 from dagwire_server.expr.errors import OverLimitError, kind_of
+from dagwire_server.expr.large import LargeValue
 from dagwire_server.expr.patterns import LongPatternError, PatternError, matcher
 
 type Comparison = Callable[[Json, Json], bool]
@@ -75,7 +76,7 @@ def _matches(text: str, pattern: str) -> bool:
 
 
 def _length(value: Json, budget: Budget) -> int:
-    if not isinstance(value, (str, list, dict)):
+    if not isinstance(value, (str, list, dict, LargeValue)):
         raise _wrong("a string, a list or an object", value)
     return len(value)
 

@@ -22,6 +22,7 @@ from dagwire_server.expr import hints
 from dagwire_server.expr.audit import Audit
 from dagwire_server.expr.budget import Budget, Evaluator
 from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
+from dagwire_server.expr.large import LargeValue, only_whole
 from dagwire_server.expr.operators import Comparison, equal, have_order
 from dagwire_server.expr.paths import bracket_names
 from dagwire_server.expr.patterns import PatternError, check_pattern, matcher
@@ -99,16 +100,25 @@ def compile_query(
     assert isinstance(path, JSONPath), "a token ends before any `|` or `&`"
     select = _QueryCompiler(roots, offset, pitfalls, secret).path(path, 0, audited=True)
 
+    first, *others = path.segments[0].selectors
+    by_member = not others and isinstance(first, (selectors.WildcardSelector, selectors.Filter))
+
+    def apply(value: Json, audit: Audit) -> tuple[Json, Audit]:
+        if not isinstance(value, LargeValue):
+            return select(value, audit), audit
+        if not by_member or isinstance(path.segments[0], JSONPathRecursiveDescentSegment):
+            raise value.error()
+        return value.select(select, audit, audit.budget)
+
     def evaluate(scope: Scope, budget: Budget) -> Json:
         if not scope.is_strict:
             try:
-                return select(start(scope, budget), Audit(scope, budget))
+                return apply(start(scope, budget), Audit(scope, budget))[0]
             except MissingError:
                 return []
         if (value := start(scope, budget)) is None:
             raise MissingError(f"{quote(token.text)} selects from null; to allow it, add `?? []`")
-        audit = Audit(scope, budget)
-        values = select(value, audit)
+        values, audit = apply(value, Audit(scope, budget))
         if error := audit.mistake(selected=bool(values)):
             raise type(error)(f"in {quote(token.text)}, {error}")
         return values
@@ -294,6 +304,7 @@ class _QueryCompiler:
         if isinstance(tree, filters.RootFilterQuery):
             # `$` means in a filter what it means outside, whichever root the path has.
             dollar, _ = self._roots.open("$", [], self._offset)
+            dollar = only_whole(dollar, is_result=False)
             select = self.path(tree.path, depth + 1, audited=audited)
             return lambda _, audit: select(dollar(audit.scope, audit.budget), audit)
         raise self._unsupported()

@@ -1,11 +1,12 @@
 """Where a path may start, and the record of what one expression reads there."""
 
-from dagwire_server.base.values import quote
+from dagwire_server.base.values import Json, quote
 from dagwire_server.expr import hints
 from dagwire_server.expr.budget import Evaluator
 from dagwire_server.expr.errors import SourceError
+from dagwire_server.expr.large import LargeValue
 from dagwire_server.expr.paths import Step
-from dagwire_server.expr.scope import NO_STAND_INS, NODE_FIELDS, Reads, StandIn
+from dagwire_server.expr.scope import NO_STAND_INS, NODE_FIELDS, Reads, Scope, StandIn
 
 _SOLE_FIELDS = {"run": "id", "node": "key"}
 _NOTHING: frozenset[str] = frozenset()
@@ -73,7 +74,7 @@ class Roots:
         self._nodes.append(node)
         if len(steps) == 1:
             self._read_output(node)
-            return lambda scope, budget: {f: scope.node_field(node, f) for f in NODE_FIELDS}, 1
+            return lambda scope, budget: _all_fields(scope, node), 1
         field = str(steps[1])
         if field not in NODE_FIELDS:
             hint = hints.choose(field, NODE_FIELDS, "a node's fields")
@@ -88,6 +89,13 @@ class Roots:
             self.expected.append(node)
         else:
             self._needs.append((node, self.stand_in))
+
+
+def _all_fields(scope: Scope, node: str) -> Json:
+    fields = {field: scope.node_field(node, field) for field in NODE_FIELDS}
+    if isinstance(fields["output"], LargeValue):
+        raise fields["output"].error()
+    return fields
 
 
 def fixed_kind(root: str, steps: list[Step]) -> str | None:
