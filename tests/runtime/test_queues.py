@@ -12,7 +12,7 @@ class FakeRun:
     """As much of a run as a queue looks at."""
 
     def __init__(self):
-        self.leaving = False
+        self.id, self.leaving = "", False
         self.machine = SimpleNamespace(ready=SimpleNamespace(partitions={PARTITION: ["a"]}))
 
 

@@ -373,7 +373,7 @@ async def test_a_run_whose_plugin_has_gone_goes_on_once_a_worker_serves_the_type
 async def test_an_attempt_ends_once_while_its_result_is_being_cached(
     server, client, connect_worker, unique
 ):
-    worker = await connect_worker(server, unique, capacity=100)
+    worker = await connect_worker(server, unique, capacity=120)
     run = await client.submit(
         graph(node("a", unique, "${{ item }}", for_each=[*range(100)], cache={}))
     )

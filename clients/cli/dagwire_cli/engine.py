@@ -270,4 +270,6 @@ def parse_limits(pairs: tuple[str, ...]) -> Limits:
             limits[name] = 0
         if limits[name] <= 0:
             raise UsageError(f'the limit {name} must be a positive whole number, not "{value}"')
+    if "running_nodes" in limits:  # Whoever bounds the running nodes means the calls among them.
+        limits.setdefault("network_calls", limits["running_nodes"])
     return Limits(**limits)

@@ -91,6 +91,7 @@ async def embedded(config: Config) -> AsyncIterator[Server]:
 async def running(config: Config, namespace_configs: NamespaceConfigs) -> AsyncIterator[Server]:
     """The engines drain while the ports are open, so that workers can still hand in results."""
     tuning.allow_open_files()
+    config = replace(config, limits=tuning.within_open_files(config.limits))
     token, health, loops = resolve_token(config.token), Health(), Loops()
     async with contextlib.AsyncExitStack() as stack:
         if config.health:

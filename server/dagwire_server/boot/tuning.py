@@ -2,10 +2,16 @@
 
 import contextlib
 import gc
+import logging
 import resource
 import sys
+from dataclasses import replace
 
-_OPEN_FILES = 65_536
+from dagwire_server.base.limits import Limits
+
+logger = logging.getLogger(__name__)
+
+_OPEN_FILES = 262_144
 
 
 def allow_open_files() -> None:
@@ -15,6 +21,16 @@ def allow_open_files() -> None:
         with contextlib.suppress(ValueError):
             wanted = min(hard, _OPEN_FILES) if hard > 0 else _OPEN_FILES
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def within_open_files(limits: Limits) -> Limits:
+    """Calls may take half of the descriptors. The store, clients and commands need the rest."""
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if not 0 < allowed // 2 < limits.network_calls:
+        return limits
+    details = {"network_calls": allowed // 2, "open_files": allowed}
+    logger.info("lowered network_calls to fit the limit on open files", extra=details)
+    return replace(limits, network_calls=allowed // 2)
 
 
 def tune_interpreter() -> None:

@@ -9,6 +9,7 @@ from dagwire_server.base.limits import KEY_CHARS
 from dagwire_server.base.values import encode, quote
 from dagwire_server.core.records import lineage
 from dagwire_server.core.scope import RunScope
+from dagwire_server.core.services import service_of
 from dagwire_server.expr import EvaluationError
 from dagwire_server.expr.errors import kind_of
 from dagwire_server.graph.plan import PlannedNode
@@ -25,6 +26,8 @@ class Partition(NamedTuple):
     limit: int = 0
     rate_key: str = ""
     per_second: float = 0
+    service: str = ""
+    """Set for a node that takes one of the server's network slots: what it calls."""
 
     @property
     def is_limited(self) -> bool:
@@ -48,9 +51,12 @@ def partition_of(
     above = [*lineage(nodes, planned.parent)] if planned.parent else ()
     for each in (planned, *above):
         priority = priority or each.spec.priority
-    if not (is_remote or priority or planned.keys or runs_alone):
+    on_network = takes_slot and not is_remote and planned.type and planned.type.waits_on_network
+    if not (is_remote or on_network or priority or planned.keys or runs_alone):
         return _PLAIN
-    partition = Partition((spec.type if is_remote else SERVER) if takes_slot else None, priority)
+    pool = (spec.type if is_remote else SERVER) if takes_slot else None
+    service = service_of(planned, nodes, scope) if on_network else ""
+    partition = Partition(pool, priority, service=service)
     if spec.concurrency:
         key = _key(planned, "concurrency", scope)
         for parent in above:

@@ -121,7 +121,7 @@ class Engine:
         self.retention = Retention(store, bus, history, run_cache, clock)
 
         self._executor = IsolatingExecutor(registry, limits)
-        self._slots = ServerSlots(self._executor, limits.running_nodes, queues.note_capacity)
+        self._slots = ServerSlots(self._executor, limits, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)
         launcher = Launcher(leases, ResultCache(store.metadata_store, peers, clock), catalogue)
@@ -197,7 +197,7 @@ class Engine:
         ends = self.clock.monotonic() + grace_seconds
         if not any(loop.done() for loop in self.loops):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._slots.idle.wait(), grace_seconds)
+                await asyncio.wait_for(self._slots.until_idle(), grace_seconds)
             with contextlib.suppress(TimeoutError):
                 patience = max(ends - self.clock.monotonic(), _UNWIND_SECONDS)
                 await asyncio.wait_for(self._dirty.settled.wait(), patience)

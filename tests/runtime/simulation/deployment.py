@@ -128,7 +128,7 @@ class Deployment:
                 0,
                 0,
             )
-            assert engine._slots.free == LIMITS.running_nodes, "a server's slot leaked"
+            assert not engine._slots.in_use, "a server's slot leaked"
             for session in engine._topology.directory.sessions.values():
                 assert session.free == session.capacity, "a worker's slot or a credit leaked"
                 sessions += 1

@@ -13,7 +13,14 @@ from dagwire_server.runtime.clock import Clock
 from dagwire_server.runtime.peers import RELEASED_KEY_HINT, Peers
 from dagwire_server.runtime.runs.run import Run
 from dagwire_server.runtime.scheduling.launcher import Launcher
-from dagwire_server.runtime.scheduling.pools import Pool, ServerSlots, Slot, WorkerPools
+from dagwire_server.runtime.scheduling.pools import (
+    NETWORK,
+    Pool,
+    PoolName,
+    ServerSlots,
+    Slot,
+    WorkerPools,
+)
 from dagwire_server.runtime.scheduling.queues import Barrier, QueueEntry, Queues
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.limiter import LimitGrant, LimitRequest
@@ -22,6 +29,8 @@ from dagwire_server.store.log import Store
 logger = logging.getLogger(__name__)
 
 _REQUESTED_NODES = 1000
+_NETWORK_CALLS_PER_TURN = 32
+"""Each call's first step runs before the loop turns to anything else, so they start in groups."""
 _STORE_RETRY_MICROS = 250_000
 
 
@@ -53,6 +62,7 @@ class Dispatcher:
         self._store = store
         self._peers = peers
         self._launcher = launcher
+        self._shares = launcher.shares
         self._clock = clock
         self._slots = slots
         self._workers = workers
@@ -80,8 +90,13 @@ class Dispatcher:
 
     def start_ready(self, now: int) -> Iterator[Run]:
         """Yields each run that it has changed. The caller may stop early, and must `end_turn`."""
-        requested = 0
-        while self._queues.by_pool and requested < _REQUESTED_NODES and (found := self._next()):
+        requested, calls_left = 0, _NETWORK_CALLS_PER_TURN
+        self._bring_back()
+        while requested < _REQUESTED_NODES:
+            if not (found := self._next(calls_left)):
+                if self._bring_back():
+                    continue
+                break
             entry, pool, share = found
             if not (share := min(share, entry.waiting)):
                 self._queues.requeue(entry)
@@ -89,22 +104,28 @@ class Dispatcher:
             run, partition = entry.run, entry.partition
             if partition.pool and pool.is_absent:
                 self._hold(entry, partition.pool, now)
+            elif not (share := self._within_shares(entry, pool, share)):
+                continue
             elif not partition.is_limited:
                 worker_id, count = pool.offer(share)
                 node_ids = run.machine.ready.first_slice(partition, count)
+                calls_left -= len(node_ids) if partition.service else 0
                 if self._start(run, node_ids, worker_id, now):
                     for node_id in node_ids:
-                        self._launcher.assign_slot(run, node_id, pool.reserve(worker_id))
+                        self._launcher.assign_slot(run, node_id, self._slot(entry, pool, worker_id))
                 self._queues.requeue(entry)
             elif barrier := self._queues.closed_to(entry):
                 self._hold(entry, barrier, now)
             else:
                 request = _limit_request(entry, share)
-                slots = [] if partition.pool is None else _reserve(pool, len(request.node_ids))
+                calls_left -= len(request.node_ids) if partition.service else 0
+                slots = self._slots_for(entry, pool, len(request.node_ids))
                 self._pending.append(_Pending(entry, request, slots))
                 requested += len(request.node_ids)
                 continue
             yield run
+        if not calls_left:
+            self._wake()
 
     def end_turn(self, *, starts_nodes: bool) -> None:
         self._workers.balance(self._queues.demand() if starts_nodes else ())
@@ -138,11 +159,46 @@ class Dispatcher:
                 self._queues.wake(key)
                 self._peers.hint(RELEASED_KEY_HINT, key.hex())
 
-    def _next(self) -> tuple[QueueEntry, Pool, int] | None:
+    def _pool(self, name: PoolName | None) -> Pool:
+        if isinstance(name, str) and name != SERVER:
+            return self._workers.pool(name)
+        return self._slots.network if name == NETWORK else self._slots.general
+
+    def _within_shares(self, entry: QueueEntry, pool: Pool, wanted: int) -> int:
+        """How many slots the entry may take. If it may take none, it is set aside."""
+        for holder in entry.holders:
+            if not (wanted := min(wanted, self._shares.allowance(holder, pool))):
+                self._queues.set_aside(entry, holder)
+                break
+        return wanted
+
+    def _bring_back(self) -> bool:
+        """Gives whether any entry that was set aside has returned to an empty queue."""
+        has_new_queue = False
+        for holder in [*self._queues.over_share]:
+            pool = self._pool(holder.pool)
+            if count := STEP_NODES if pool.is_absent else self._shares.allowance(holder, pool):
+                has_new_queue |= holder.pool not in self._queues.by_pool
+                self._queues.bring_back(holder, min(count, STEP_NODES))
+        return has_new_queue
+
+    def _slot(self, entry: QueueEntry, pool: Pool, worker_id: str) -> Slot:
+        return self._shares.hold(pool.reserve(worker_id), entry.holders)
+
+    def _slots_for(self, entry: QueueEntry, pool: Pool, wanted: int) -> list[Slot]:
+        slots: list[Slot] = []
+        while entry.holders and len(slots) < wanted:
+            worker_id, count = pool.offer(wanted - len(slots))
+            slots += (self._slot(entry, pool, worker_id) for _ in range(count))
+        return slots
+
+    def _next(self, calls_left: int) -> tuple[QueueEntry, Pool, int] | None:
         """The first entry that can be served, with its pool and its share of the free slots."""
         for name, queue in sorted(self._queues.by_pool.items(), key=_first_in):
-            pool = self._slots if name in (SERVER, None) else self._workers.pool(name or "")
+            pool = self._pool(name)
             free = STEP_NODES if name is None else pool.free
+            if name == NETWORK:
+                free = min(free, calls_left)
             if free > 0 or pool.is_absent:
                 share = max(1, free // len(queue))
                 return self._queues.take(name), pool, share
@@ -174,16 +230,8 @@ class Dispatcher:
         self._queues.hold(entry, barrier, message, seconds)
 
 
-def _first_in(pool: tuple[str | None, list[QueueEntry]]) -> tuple[int, int, int]:
+def _first_in(pool: tuple[PoolName | None, list[QueueEntry]]) -> tuple[int, int, int]:
     return pool[1][0].order
-
-
-def _reserve(pool: Pool, wanted: int) -> list[Slot]:
-    slots: list[Slot] = []
-    while len(slots) < wanted:
-        worker_id, count = pool.offer(wanted - len(slots))
-        slots += (pool.reserve(worker_id) for _ in range(count))
-    return slots
 
 
 def _limit_request(entry: QueueEntry, share: int) -> LimitRequest:

@@ -14,6 +14,7 @@ from dagwire_server.runtime.runs.run import LANDED, CommitResult, Flush, Run
 from dagwire_server.runtime.scheduling.crash_suspects import CrashSuspects
 from dagwire_server.runtime.scheduling.pools import Slot, WorkerPools
 from dagwire_server.runtime.scheduling.result_cache import ResultCache
+from dagwire_server.runtime.scheduling.shares import Holder, Shares
 
 
 class _Attempt(msgspec.Struct):
@@ -24,6 +25,7 @@ class _Attempt(msgspec.Struct):
 
 class Launcher:
     def __init__(self, workers: WorkerPools, cache: ResultCache, catalogue: Catalogue) -> None:
+        self.shares = Shares()
         self._workers = workers
         self._cache = cache
         self._suspects = CrashSuspects(catalogue)
@@ -59,7 +61,8 @@ class Launcher:
                     attempt.execution = slot.launch(run.id, instruction, report)
             elif isinstance(instruction, Adopt):
                 adopted = self._workers.adopt(run.id, instruction, report)
-                self._begin(run, instruction.launch, adopted).execution = adopted
+                slot = self.shares.hold(adopted, (Holder(instruction.launch.type, run.id),))
+                self._begin(run, instruction.launch, slot).execution = adopted
             elif isinstance(instruction, Abort):
                 self._abort(run, instruction.node_id)
             elif isinstance(instruction, LookUp):

@@ -2,11 +2,22 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Final, Protocol
 
 from dagwire.execution.executor import Execution
 from dagwire.execution.reports import Report
+from dagwire_server.base.limits import Limits
 from dagwire_server.core.commands import Adopt, Launch
+from dagwire_server.core.ready import Partition
+
+NETWORK: Final = b"network"
+"""The pool of the server's network slots. It is not text, so no node type can have its name."""
+
+type PoolName = str | bytes
+
+
+def pool_of(partition: Partition) -> PoolName | None:
+    return NETWORK if partition.service else partition.pool
 
 
 class Executor(Protocol):
@@ -36,6 +47,9 @@ class Pool(Protocol):
     def is_absent(self) -> bool:
         """Whether no worker serves the pool."""
 
+    def unused(self, held: int) -> int:
+        """`free`, and what other replicas might lend, given how many this server holds."""
+
     def offer(self, wanted: int) -> tuple[str, int]:
         """A worker's id, or "" for the server, and how many of `wanted` it should take."""
 
@@ -59,28 +73,56 @@ class WorkerPools(Protocol):
 
 
 class ServerSlots:
-    """The server's own pool. Its slots have no state, so this one object also serves as each."""
+    """The server's own two pools."""
+
+    def __init__(self, executor: Executor, limits: Limits, on_capacity: Callable[[], None]) -> None:
+        self.general = _ServerPool(executor, limits.running_nodes, self._note_release)
+        self.network = _ServerPool(executor, limits.network_calls, self._note_release)
+        self._idle = asyncio.Event()
+        self._on_capacity = on_capacity
+        self._is_waited_for = True
+
+    @property
+    def in_use(self) -> int:
+        return self.general.in_use + self.network.in_use
+
+    async def until_idle(self) -> None:
+        while self.in_use and self._is_waited_for:
+            self._idle.clear()
+            await self._idle.wait()
+
+    def stop_waiting(self) -> None:
+        """End `until_idle`, although slots are still in use."""
+        self._is_waited_for = False
+        self._idle.set()
+
+    def _note_release(self) -> None:
+        if not self.in_use:
+            self._idle.set()
+        self._on_capacity()
+
+
+class _ServerPool:
+    """Its slots have no state, so this one object also serves as each."""
 
     is_absent = False
     worker_id = ""
 
-    def __init__(self, executor: Executor, count: int, on_capacity: Callable[[], None]) -> None:
-        self.free = self._count = count
-        self.idle = asyncio.Event()
-        self.idle.set()
+    def __init__(self, executor: Executor, count: int, on_release: Callable[[], None]) -> None:
+        self.free = count
+        self.in_use = 0
         self._executor = executor
-        self._on_capacity = on_capacity
+        self._on_release = on_release
 
-    def stop_waiting(self) -> None:
-        """Wake those who wait for `idle`, although slots are still in use."""
-        self.idle.set()
+    def unused(self, held: int) -> int:
+        return self.free
 
     def offer(self, wanted: int) -> tuple[str, int]:
         return "", min(wanted, self.free)
 
     def reserve(self, worker_id: str) -> Slot:
         self.free -= 1
-        self.idle.clear()
+        self.in_use += 1
         return self
 
     def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
@@ -88,9 +130,8 @@ class ServerSlots:
 
     def release(self) -> None:
         self.free += 1
-        if self.free == self._count:
-            self.idle.set()
-        self._on_capacity()
+        self.in_use -= 1
+        self._on_release()
 
     def settle(self, *, refused: bool) -> None:
         pass

@@ -8,13 +8,15 @@ from collections.abc import Callable, Collection, Iterator
 
 from dagwire_server.core.ready import Partition
 from dagwire_server.runtime.runs.run import Run
+from dagwire_server.runtime.scheduling.pools import PoolName, pool_of
+from dagwire_server.runtime.scheduling.shares import Holder
 
 _DEMAND_ENTRIES = 256
 _DEAD_ENTRIES_KEPT = 1000
 
 type Barrier = bytes | str
 """The hash of a concurrency key or a rate key, or the name of a type that has no worker."""
-type _Kind = tuple[str | None, int, float]
+type _Kind = tuple[PoolName | None, int, float]
 """A pool, a limit and a rate."""
 
 
@@ -28,19 +30,24 @@ class _RunEntries:
 
 
 class QueueEntry:
-    """One partition of one run. It is in a pool's queue, in a wait list, or at the limiter.
+    """One partition of one run. It is in a pool's queue, a wait list or the limiter, or set aside.
 
     Only `Queues` writes its attributes.
     """
 
     __slots__ = (
-        *("concurrency_key", "is_dead", "kind", "partition", "message"),
+        *("concurrency_key", "is_dead", "kind", "partition", "pool", "holders", "message"),
         *("order", "rate_key", "run", "probing", "siblings"),
     )
 
     def __init__(self, run: Run, partition: Partition, siblings: _RunEntries) -> None:
         self.run, self.partition, self.siblings = run, partition, siblings
-        self.kind: _Kind = partition.pool, partition.limit, partition.per_second
+        self.pool = pool = pool_of(partition)
+        self.holders: tuple[Holder, ...] = () if pool is None else (Holder(pool, run.id),)
+        """Those whose shares its slots count towards."""
+        if pool and partition.service:
+            self.holders += (Holder(pool, partition.service),)
+        self.kind: _Kind = pool, partition.limit, partition.per_second
         self.is_dead = False
         """Its run has left memory, and `run` is gone, but it has yet to come out of its heap."""
         self.order = 0, 0, 0
@@ -80,7 +87,9 @@ class _WaitList:
 
 class Queues:
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self.by_pool: dict[str | None, list[QueueEntry]] = {}
+        self.by_pool: dict[PoolName | None, list[QueueEntry]] = {}
+        self.over_share: dict[Holder, list[QueueEntry]] = {}
+        """The entries that are set aside until their run or service may hold more slots."""
         self._wait_lists: dict[Barrier, dict[_Kind, _WaitList]] = {}
         self._by_run: dict[Run, _RunEntries] = {}
         self._on_change = on_change
@@ -116,12 +125,24 @@ class Queues:
         siblings.round = max(siblings.round, self._round) + 1
         entry.order = -entry.partition.priority, siblings.round, next(self._arrivals)
 
-    def take(self, pool: str | None) -> QueueEntry:
+    def take(self, pool: PoolName | None) -> QueueEntry:
         entry = heapq.heappop(queue := self.by_pool[pool])
         if not queue:
             del self.by_pool[pool]
         self._round = max(self._round, entry.order[1])
         return entry
+
+    def set_aside(self, entry: QueueEntry, holder: Holder) -> None:
+        self.end_probe(entry)
+        heapq.heappush(self.over_share.setdefault(holder, []), entry)
+
+    def bring_back(self, holder: Holder, count: int) -> None:
+        """The first entries that were set aside for the holder return to their places."""
+        entries = self.over_share[holder]
+        for _ in range(min(count, len(entries))):
+            self._put(heapq.heappop(entries))
+        if not entries:
+            del self.over_share[holder]
 
     def forget(self, run: Run) -> None:
         siblings = self._by_run.pop(run, None)
@@ -137,14 +158,16 @@ class Queues:
     def demand(self) -> Iterator[tuple[str, int, int]]:
         """For each pool of workers: its highest priority, and roughly how many nodes wait."""
         for pool, queue in self.by_pool.items():
-            if pool and (count := sum(entry.waiting for entry in queue[:_DEMAND_ENTRIES])):
+            if not (pool and isinstance(pool, str)):
+                continue
+            if count := sum(entry.waiting for entry in queue[:_DEMAND_ENTRIES]):
                 yield pool, queue[0].partition.priority, count
 
     def waiting_for_slots(self) -> set[QueueEntry]:
         """The entries that wait for a slot or a worker, and not at a key."""
         wait_lists = (some.values() for at, some in self._wait_lists.items() if isinstance(at, str))
         unserved = (wait_list.entries for wait_list in itertools.chain(*wait_lists))
-        return {*itertools.chain(*self.by_pool.values(), *unserved)}
+        return {*itertools.chain(*self.by_pool.values(), *self.over_share.values(), *unserved)}
 
     def closed_to(self, entry: QueueEntry) -> Barrier:
         """A key at which entries of the same kind were refused, and still wait."""
@@ -187,7 +210,7 @@ class Queues:
             self.wake(barrier)
 
     def note_capacity(self) -> None:
-        if self.by_pool:
+        if self.by_pool or self.over_share:
             self._on_change()
 
     def _wait_list(self, barrier: Barrier, entry: QueueEntry) -> _WaitList | None:
@@ -195,7 +218,7 @@ class Queues:
 
     def _put(self, entry: QueueEntry) -> None:
         entry.message = ""
-        heapq.heappush(self.by_pool.setdefault(entry.partition.pool, []), entry)
+        heapq.heappush(self.by_pool.setdefault(entry.pool, []), entry)
 
     def _send_probes(self, barrier: Barrier, kind: _Kind) -> None:
         """The wait list is deleted once it is empty and no probe can return to it."""
@@ -215,7 +238,8 @@ class Queues:
         wait_lists = (
             wait_list for some in self._wait_lists.values() for wait_list in some.values()
         )
-        heaps = [*self.by_pool.values(), *(wait_list.entries for wait_list in wait_lists)]
+        heaps = [*self.by_pool.values(), *self.over_share.values()]
+        heaps += (wait_list.entries for wait_list in wait_lists)
         for heap in heaps:
             heap[:] = sorted(entry for entry in heap if not entry.is_dead)
         self.by_pool = {pool: queue for pool, queue in self.by_pool.items() if queue}

@@ -55,6 +55,8 @@ class Leases(AttemptOwner, Protocol):
 
     def code_version(self, worker_id: str, name: str) -> str: ...
 
+    def shared_capacity(self, name: str) -> int: ...
+
 
 class RemoteAttempt:
     """It holds its slot on the worker until it ends, and is awaited until its handler is gone."""

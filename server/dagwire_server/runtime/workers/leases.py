@@ -75,6 +75,15 @@ class WorkerLeases:
         seen = self._lease(worker_id).last_seen
         return seen.code_versions.get(name, "") if seen else ""
 
+    def shared_capacity(self, name: str) -> int:
+        """The slots of all a type's workers if any of them is at another replica, or else 0."""
+        sessions = self._directory.sessions
+        if self._leases.keys() <= sessions.keys():
+            return 0
+        serving = [seen for seen, connected in self.workers() if connected and name in seen.types]
+        is_shared = any(seen.stream.worker_id not in sessions for seen in serving)
+        return sum(seen.capacity for seen in serving) if is_shared else 0
+
     def locate(self, worker_id: str) -> WorkerLink | None:
         """The worker's stream, unless the worker is known to have opened a later one."""
         link = self._directory.locate(worker_id)
@@ -100,6 +109,7 @@ class WorkerLeases:
         self.claim(worker_id, *lease.attempts)
         for name in presence.types:
             self._queues.wake(name)
+        self._queues.note_capacity()
 
     def on_departure(self, presence: Presence) -> None:
         lease = self._lease(worker_id := presence.stream.worker_id)

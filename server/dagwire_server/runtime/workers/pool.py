@@ -19,6 +19,10 @@ class WorkerPool:
     def is_absent(self) -> bool:
         return not self._directory.is_served(self._name)
 
+    def unused(self, held: int) -> int:
+        capacity = self._leases.shared_capacity(self._name)
+        return max(self.free, capacity - held)
+
     def offer(self, wanted: int) -> tuple[str, int]:
         """The emptiest worker gets only its share, so that a fan-out spreads over all of them."""
         free = self._directory.free_slots(self._name)
