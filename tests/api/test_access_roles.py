@@ -2,18 +2,18 @@ import grpc
 import pytest
 from grpc_reflection.v1alpha import reflection_pb2
 
-from dagwire.v1 import access_pb2, engine_pb2, worker_pb2
+from dagwire.v1 import access_pb2, blobs_pb2, engine_pb2, worker_pb2
 from dagwire_server.api.auth.roles import check_role
 from dagwire_server.base.errors import NotPermittedError
 from tests.api.tokens import bearer, call, make_token, unique
 
 PATHS = {
     rpc.name: f"/{service.full_name}/{rpc.name}"
-    for module in (engine_pb2, worker_pb2, reflection_pb2)
+    for module in (engine_pb2, worker_pb2, blobs_pb2, reflection_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for rpc in service.methods
 }
-ANYBODY = {"GetCaller", "ServerReflectionInfo"}
+ANYBODY = {"GetCaller", "ServerReflectionInfo", "DownloadBlob"}
 READING = ANYBODY | {
     *("ValidateGraph", "WatchEvents", "GetRun", "ListRuns", "ReadOutput", "ListNodeTypes"),
     *("ListApprovals", "GetTemplate", "ListTemplates", "ListSchedules", "ListWorkers"),
@@ -22,17 +22,18 @@ READING = ANYBODY | {
 CONTROLLING = {
     *("SubmitGraph", "ExtendGraph", "CancelRun", "CancelNode", "PauseRun", "ResumeRun"),
     *("RetryRun", "ForkRun", "SaveTemplate", "DeleteTemplate", "SaveSchedule", "DeleteSchedule"),
+    "UploadBlob",
 }
 MANAGING = {"DeleteRun", "DeleteNodeType", "CreateToken", "ListTokens", "DeleteToken"}
 ALLOWED = {
     # Its other calls need a template or a run of its own, which an empty request does not name.
-    "start": ANYBODY,
-    "start watch": READING,
+    "start": ANYBODY | {"UploadBlob"},
+    "start watch": READING | {"UploadBlob"},
     "watch": READING,
     "submit": READING | CONTROLLING,
     "approve": READING | {"RespondApproval"},
-    "work": ANYBODY | {"Work"},
-    "approve work": READING | {"RespondApproval", "Work"},
+    "work": ANYBODY | {"Work", "UploadBlob"},
+    "approve work": READING | {"RespondApproval", "Work", "UploadBlob"},
     "admin": READING | CONTROLLING | MANAGING | {"RespondApproval", "Work"},
 }
 

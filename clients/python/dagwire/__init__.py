@@ -18,6 +18,7 @@ from dagwire.errors import (
     UnavailableError,
 )
 from dagwire.events import Event, EventBatch
+from dagwire.file_values import FileValue
 from dagwire.graph_types import EdgeDict, GraphDict, NodeDict
 from dagwire.literals import EventKind, NodeStatus, RunStatus
 from dagwire.results import (
@@ -83,6 +84,7 @@ __all__ = [
     "Extension",
     "Failure",
     "Fault",
+    "FileValue",
     "Graph",
     "GraphDict",
     "InvalidGraphError",

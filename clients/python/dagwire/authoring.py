@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from dagwire.code_version import code_version
+from dagwire.file_values import FileValue, OpenFile, Source
 
 _DEFINITION = "__dagwire_node__"
 
@@ -68,7 +69,7 @@ class NodeInput:
 
 
 class NodeContext(ABC):
-    """One attempt of one node. Its methods never block, and work from any thread."""
+    """One attempt of one node. Its methods work from any thread, and only files make them wait."""
 
     run_id: str
     node_id: str
@@ -108,6 +109,25 @@ class NodeContext(ABC):
     @abstractmethod
     def spend(self, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0) -> None:
         """Add to what the node has used, which counts against the run's budget."""
+
+    @abstractmethod
+    def open(self, file: FileValue) -> OpenFile:
+        """Read a file, a piece at a time. Raises `NodeError` if the namespace has no such file.
+
+        In a plain function, `with` gives a binary file. In a coroutine, `async with` gives one
+        that has `await read(size)`, and whose chunks `async for` gives.
+        """
+
+    @abstractmethod
+    def save(self, data: Source, media_type: str | None = None) -> Any:
+        """Store bytes, a `Path`, a binary file or chunks, and give the `FileValue` to output.
+
+        A coroutine must await it. The media type is by default guessed from a file's name.
+        """
+
+    def mask(self, text: str) -> str:
+        """The text with the run's secrets masked. Only the server's own process knows them."""
+        return text
 
 
 @dataclass(frozen=True, slots=True)

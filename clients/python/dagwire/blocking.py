@@ -114,6 +114,8 @@ class Client:
     node = _call(AsyncClient.node)
     params = _call(AsyncClient.params)
     output = _call(AsyncClient.output)
+    upload = _call(AsyncClient.upload)
+    download = _call(AsyncClient.download)
     list = _iterate(AsyncClient.list)
     cancel = _call(AsyncClient.cancel)
     approvals = _iterate(AsyncClient.approvals)

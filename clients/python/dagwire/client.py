@@ -6,7 +6,17 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from contextlib import aclosing
 from typing import Any, Concatenate, Self
 
-from dagwire import admin, control, decoding, encoding, open_runs, runs, submission, templates
+from dagwire import (
+    admin,
+    control,
+    decoding,
+    encoding,
+    open_runs,
+    runs,
+    submission,
+    templates,
+    transfers,
+)
 from dagwire.connection import Connection
 from dagwire.encoding import Addition, DryRun, Graph, Input, plan_fields
 from dagwire.endpoint import Endpoint, File
@@ -253,6 +263,9 @@ class AsyncClient:
 
     node = _method(runs.node)
     params = _method(runs.params)
+
+    upload = _method(transfers.upload)
+    download = _method(transfers.download)
 
     cancel = _method(control.cancel)
     approve = _method(control.approve)

@@ -12,9 +12,11 @@ from dagwire.encoding import new_request_id
 from dagwire.endpoint import Endpoint
 from dagwire.errors import DagwireError, OverloadedError, UnavailableError
 from dagwire.tracing import trace_headers
+from dagwire.v1.blobs_pb2_grpc import BlobServiceStub
 from dagwire.v1.engine_pb2_grpc import EngineServiceStub
 
 if TYPE_CHECKING:
+    from dagwire.v1.blobs_pb2_grpc import BlobServiceAsyncStub
     from dagwire.v1.engine_pb2_grpc import EngineServiceAsyncStub
 
 type Unary[Request, Response] = "grpc.aio.UnaryUnaryMultiCallable[Request, Response]"
@@ -74,6 +76,11 @@ class Connection:
             self._metadata = self._endpoint.read_credentials()
             self._reached |= reached
         return self._stub
+
+    async def blobs(self) -> BlobServiceAsyncStub:
+        await self.engine()
+        assert self._channel
+        return BlobServiceStub(self._channel)
 
     async def call[Request, Response](
         self, method: Unary[Request, Response], request: Request, *headers: tuple[str, str]

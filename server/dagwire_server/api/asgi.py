@@ -34,16 +34,25 @@ class Request:
 
     async def read(self, limit: int) -> bytearray:
         body = bytearray()
+        async for chunk in self.chunks():
+            body += chunk
+            if len(body) > limit:
+                too_large = f"the body is over the limit of {limit:,} bytes"
+                raise HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, too_large)
+        return body
+
+    async def chunks(self) -> AsyncIterator[bytes]:
         while True:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise HttpError(HTTPStatus.BAD_REQUEST, "the body was cut off")
-            body += message["body"]
-            if len(body) > limit:
-                too_large = f"the body is over the limit of {limit:,} bytes"
-                raise HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, too_large)
+            yield message["body"]
             if not message["more_body"]:
-                return body
+                return
+
+    async def wait_for_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
 
 
 @dataclass(frozen=True, slots=True)

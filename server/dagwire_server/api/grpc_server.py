@@ -79,6 +79,8 @@ def _handler(name: str, method: Callable[[Any], Any]) -> _Handler:
     rpc = RPCS[name]
     parse = message_factory.GetMessageClass(rpc.input_type).FromString
     serialise = message_factory.GetMessageClass(rpc.output_type).SerializeToString
+    if rpc.client_streaming and not rpc.server_streaming:
+        return grpc.stream_unary_rpc_method_handler(status.unary(method), parse, serialise)
     if rpc.client_streaming:
         return grpc.stream_stream_rpc_method_handler(status.streaming(method), parse, serialise)
     if not rpc.server_streaming:

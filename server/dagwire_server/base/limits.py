@@ -29,6 +29,8 @@ class Limits(AttemptLimits):
     """How long a blob's bytes are kept after the last thing that named it has gone."""
     network_calls: int = 8192
     """The slots for nodes that only wait on the network, apart from `running_nodes`."""
+    network_silence_ms: int = 300_000
+    """How long an `http` call may go without sending or receiving a byte."""
     expression_bytes: int = 8 * KIB
     unfinished_nodes: int = 1_000_000
     """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
@@ -109,6 +111,8 @@ UNCOUNTED_MEMORY_BYTES = 256 * MIB
 """The part of `memory_bytes` that is left for the code, small requests and the allocator."""
 SMALL_RESERVATION_BYTES = 1 * MIB
 """Work that needs no more memory than this never waits for it."""
+FILE_TRANSFER_BYTES = 4 * MIB
+"""What is reserved for the chunks of a file that is being read or written."""
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""

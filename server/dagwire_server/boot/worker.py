@@ -61,7 +61,7 @@ async def _serve_until_signalled(config: WorkerConfig, settings: HostSettings) -
             asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, None)
 
     # Until the plugins have loaded there is nothing to drain, so a signal ends the process.
-    await serve(config, partial(ProcessHost, settings), stops, on_start=listen)
+    await serve(config, partial(ProcessHost, settings, config.endpoint), stops, on_start=listen)
 
 
 def _keep_token_from_handlers() -> None:

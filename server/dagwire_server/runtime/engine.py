@@ -33,6 +33,7 @@ from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.scheduling.pools import ServerSlots
 from dagwire_server.runtime.scheduling.queues import Queues
 from dagwire_server.runtime.scheduling.result_cache import ResultCache
+from dagwire_server.runtime.services.files import Files
 from dagwire_server.runtime.services.retention import Retention
 from dagwire_server.runtime.services.submission import SubmissionService
 from dagwire_server.runtime.services.templates import Templates
@@ -120,7 +121,8 @@ class Engine:
         )
         self.retention = Retention(store, bus, history, run_cache, clock)
 
-        self._executor = IsolatingExecutor(registry, limits)
+        self.files = Files(store.blobs, secrets, limits)
+        self._executor = IsolatingExecutor(registry, limits, self.files)
         self._slots = ServerSlots(self._executor, limits, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)

@@ -6,6 +6,7 @@ import pytest
 
 from dagwire import NodeError
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.nodes.builtin import NotAllowedError
 from dagwire_server.nodes.files.file import file_type
 from dagwire_server.nodes.files.workspace import Workspace
@@ -117,7 +118,9 @@ def test_a_write_whose_attempt_ends_during_the_sync_does_not_land(tmp_path, monk
     ctx = SimpleNamespace(params={"action": "write", "path": "a", "content": "x"}, cancelled=False)
     monkeypatch.setattr(os, "fsync", lambda descriptor: setattr(ctx, "cancelled", True))
     with pytest.raises(NodeError):
-        file_type(Workspace(Policy(workspace=tmp_path), []), Limits()).call(ctx)
+        file_type(Workspace(Policy(workspace=tmp_path), []), Limits(), MemoryBudget(2**30)).call(
+            ctx
+        )
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 

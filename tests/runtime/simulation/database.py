@@ -36,6 +36,7 @@ class SimulatedStore:
         self.db = database
         self.is_cut_off = False
         self.metadata_store = self
+        self.blobs = None
         self.cluster = SimulatedCluster(self) if is_shared else None
 
     async def travel(self):

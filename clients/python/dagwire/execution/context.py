@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from dagwire.authoring import NodeContext, NodeError, NodeInput
+from dagwire.execution.files.access import FileAccess, FileReader
+from dagwire.execution.files.store import FileStore
 from dagwire.execution.limits import CHUNK_CHARS, ID_CHARS, AttemptLimits, over_limit
 from dagwire.execution.masking import StreamMask
 from dagwire.execution.reports import (
@@ -19,6 +21,7 @@ from dagwire.execution.reports import (
     Usage,
 )
 from dagwire.execution.values import decode, shorten
+from dagwire.file_values import FileValue, Source
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
 _REPORT_BYTES = 16
@@ -32,7 +35,9 @@ class LocalContext(NodeContext):
         launch: Job,
         report: Callable[[Report], None],
         limits: AttemptLimits,
+        files: FileStore | None = None,
     ) -> None:
+        """A context that only passes on another process's reports has no `files`."""
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
         self.idempotent, self.has_cost_budget = launch.idempotent, launch.has_cost_budget
         self.traceparent = launch.traceparent
@@ -44,6 +49,7 @@ class LocalContext(NodeContext):
         self._launch = launch
         self.report = report
         self._limits = limits
+        self._files = files
         self.loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._streamed = 0
@@ -77,6 +83,15 @@ class LocalContext(NodeContext):
             raise ValueError(f"what is spent must be from 0 to {_MOST_SPENT:,}, not {usage}")
         self._on_loop(self._emit_spent, AttemptSpent(self.node_id, self.attempt, usage))
 
+    def open(self, file: FileValue) -> FileReader:
+        return self._file_access().open(file)
+
+    def save(self, data: Source, media_type: str | None = None) -> Any:
+        return self._file_access().save(data, media_type)
+
+    def mask(self, text: str) -> str:
+        return secrets.mask(text) if (secrets := self._launch.secrets) else text
+
     def send_masked(self, channel: str, text: str) -> None:
         """Stream text that has already been counted against the limit."""
         if secrets := self._launch.secrets:
@@ -89,6 +104,11 @@ class LocalContext(NodeContext):
         """Send what was held back in case it began a secret."""
         for channel, mask in self._masks.items():
             self._send(channel, mask.finish())
+
+    def _file_access(self) -> FileAccess:
+        if not self._files:
+            raise NodeError("this process cannot reach the namespace's files", retryable=False)
+        return FileAccess(self._files, self.loop, lambda: self.cancelled)
 
     def _count(self, text: str) -> str:
         if not isinstance(text, str):

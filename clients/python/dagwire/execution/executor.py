@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.execution.context import LocalContext
 from dagwire.execution.failures import describe_error, handler_traceback
+from dagwire.execution.files.store import FileStore
 from dagwire.execution.limits import METADATA_BYTES, THREADS_PER_SLOT, AttemptLimits
 from dagwire.execution.registry import HandlerType, Registry
 from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Job, Report, timed_out
@@ -34,8 +35,11 @@ class Execution(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, registry: Registry, limits: AttemptLimits) -> None:
+    def __init__(
+        self, registry: Registry, limits: AttemptLimits, files: FileStore | None = None
+    ) -> None:
         self.registry = registry
+        self.files = files
         self.limits = limits
         self.threads = HandlerThreads(THREADS_PER_SLOT * limits.running_nodes)
         self.tasks: set[asyncio.Task[None]] = set()
@@ -53,7 +57,7 @@ class _LocalExecution:
     ) -> None:
         self._executor = executor
         self._launch = launch
-        self._context = LocalContext(run_id, launch, report, executor.limits)
+        self._context = LocalContext(run_id, launch, report, executor.limits, executor.files)
         self._timer: asyncio.TimerHandle | None = None
         self._is_stopping = False
         self._handler = executor.registry.handlers[launch.type]
@@ -84,7 +88,11 @@ class _LocalExecution:
                 make_current(context.traceparent)
             context.params = decode(self._launch.params_json)
             if handler.blocking:
-                output = await self._executor.threads.run(handler.name, handler.call, context)
+                output, raised = await self._executor.threads.run(
+                    handler.name, handler.call, context
+                )
+                if raised:
+                    raise raised
             else:
                 output = await handler.call(context)
         except NodeError as error:

@@ -24,6 +24,14 @@ def read_frame(stream: BinaryIO) -> bytes | None:
     return content if len(content) == size else None
 
 
+async def receive_frame(stream: asyncio.StreamReader) -> bytes | None:
+    """None if the stream ends first."""
+    try:
+        return await stream.readexactly(_LENGTH.unpack(await stream.readexactly(_LENGTH.size))[0])
+    except asyncio.IncompleteReadError, ConnectionError:
+        return None
+
+
 class FrameReader(asyncio.Protocol):
     def __init__(self, on_frame: Callable[[bytes], object]) -> None:
         self.closed = asyncio.Event()

@@ -17,7 +17,8 @@ class HandlerThreads:
 
     async def run(
         self, node_type: str, call: Callable[[NodeContext], Any], context: NodeContext
-    ) -> Any:
+    ) -> tuple[Any, BaseException | None]:
+        """Gives the output or the error, as futures and coroutines rewrite a StopIteration."""
         if not self._spare.acquire(blocking=False):
             message = f"{self._most:,} blocking handlers have not returned, most after a cancel"
             raise NodeError(message, reason="LIMIT_EXCEEDED")
@@ -26,7 +27,6 @@ class HandlerThreads:
         done.set_running_or_notify_cancel()
 
         def work() -> None:
-            # An error travels as a result, since asyncio's futures refuse or rewrite some.
             output, failure = None, None
             try:
                 output = call(context)
@@ -41,7 +41,4 @@ class HandlerThreads:
         except RuntimeError:  # The system has no more threads to give.
             self._spare.release()
             raise
-        output, failure = await asyncio.wrap_future(done)
-        if failure:
-            raise failure
-        return output
+        return await asyncio.wrap_future(done)

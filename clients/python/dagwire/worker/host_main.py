@@ -1,4 +1,4 @@
-"""A `ProcessHost`'s child. Its arguments are the descriptors of its order and report sockets."""
+"""A `ProcessHost`'s child. Its arguments are the numbers of its sockets: orders, reports, files."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ import sys
 import threading
 
 from dagwire.execution.errors import SetupError
+from dagwire.execution.files.relay import RelayedFiles
 from dagwire.execution.frames import FrameReader, frame, leave_signals_to_the_parent
 from dagwire.execution.loops import run_handler_loop
 from dagwire.v1 import worker_pb2 as pb
@@ -17,11 +18,12 @@ from dagwire.worker.runner import Runner
 
 
 def main() -> None:
-    orders, reports = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    orders, reports, files = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
     orders.set_inheritable(False)
     reports.set_inheritable(False)
     settings: HostSettings = pickle.load(sys.stdin.buffer)
     _end_with_the_worker()
+    relayed = RelayedFiles(files)
     try:
         registry = settings.load()
     except SetupError as error:
@@ -33,7 +35,7 @@ def main() -> None:
     def send(report: pb.WorkRequest) -> None:
         reports.sendall(frame(report.SerializeToString()))
 
-    run_handler_loop(_run(Runner(registry, settings.limits, send), orders))
+    run_handler_loop(_run(Runner(registry, settings.limits, relayed, send), orders))
 
 
 async def _run(runner: Runner, orders: socket.socket) -> None:

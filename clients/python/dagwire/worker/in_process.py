@@ -17,6 +17,7 @@ from dagwire.execution.loops import new_event_loop
 from dagwire.execution.plugins import check_definitions
 from dagwire.execution.registry import HandlerRegistry
 from dagwire.v1 import worker_pb2 as pb
+from dagwire.worker.files import RemoteFiles
 from dagwire.worker.host import UNWIND_SECONDS, OnReport, served_types
 from dagwire.worker.lifecycle import WorkerConfig, serve
 from dagwire.worker.runner import Runner
@@ -49,7 +50,8 @@ async def run_worker(
     endpoint = Endpoint(address, token, tls, ca_file, cert_file, key_file)
     config = WorkerConfig(endpoint=endpoint, name=name, capacity=capacity, grace_seconds=grace)
     limits = AttemptLimits(running_nodes=capacity)
-    make_host = partial(_LoopHost, asyncio.get_running_loop(), registry, limits)
+    files = RemoteFiles(endpoint)
+    make_host = partial(_LoopHost, asyncio.get_running_loop(), registry, limits, files)
 
     stops: asyncio.Queue[None] = asyncio.Queue()
     worker_loop = new_event_loop()
@@ -61,6 +63,7 @@ async def run_worker(
         except asyncio.CancelledError as error:
             cancel = error
             _call_on(worker_loop, stops.put_nowait, None)
+    await files.close()
     ended.result()
     if cancel:
         raise cancel
@@ -76,6 +79,7 @@ class _LoopHost:
         handler_loop: asyncio.AbstractEventLoop,
         registry: HandlerRegistry,
         limits: AttemptLimits,
+        files: RemoteFiles,
         on_report: OnReport,
     ) -> None:
         loop = asyncio.get_running_loop()
@@ -83,7 +87,7 @@ class _LoopHost:
         """This is never set, since the host cannot die without the worker."""
         self._handler_loop = handler_loop
         self._types = served_types(registry)
-        self._runner = Runner(registry, limits, partial(_call_on, loop, on_report))
+        self._runner = Runner(registry, limits, files, partial(_call_on, loop, on_report))
 
     async def start(self, announced: list[pb.ServedType] | None = None) -> list[pb.ServedType]:
         return self._types

@@ -13,11 +13,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dagwire.execution.errors import SetupError
+from dagwire.execution.files.relay import FileRelay
 from dagwire.execution.frames import FrameReader, describe_exit, frame
 from dagwire.execution.limits import AttemptLimits
 from dagwire.execution.registry import HandlerRegistry
 from dagwire.v1 import worker_pb2 as pb
 from dagwire.worker.host import UNWIND_SECONDS, OnReport
+lazy from dagwire.endpoint import Endpoint
+lazy from dagwire.worker.files import RemoteFiles
 
 _CHANGED = "the plugins have changed since the worker started"
 
@@ -31,7 +34,8 @@ class HostSettings(NamedTuple):
 class ProcessHost:
     isolates = True
 
-    def __init__(self, settings: HostSettings, on_report: OnReport) -> None:
+    def __init__(self, settings: HostSettings, endpoint: Endpoint, on_report: OnReport) -> None:
+        self._files = RemoteFiles(endpoint)
         self._settings = settings
         self._on_report = on_report
         self._loop = asyncio.get_running_loop()
@@ -42,8 +46,9 @@ class ProcessHost:
 
     async def start(self, announced: list[pb.ServedType] | None = None) -> list[pb.ServedType]:
         (orders, its_orders), (reports, its_reports) = socket.socketpair(), socket.socketpair()
-        with its_orders, its_reports:
-            numbers = its_orders.fileno(), its_reports.fileno()
+        self._relay = FileRelay(self._files)
+        with its_orders, its_reports, self._relay.childs_end as its_files:
+            numbers = its_orders.fileno(), its_reports.fileno(), its_files.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "dagwire.worker.host_main", *map(str, numbers)],
                 bufsize=0,
@@ -90,6 +95,8 @@ class ProcessHost:
     async def _wait(self) -> SetupError:
         code = await asyncio.to_thread(self._process.wait)
         await self._reports.wait_for_rest()
+        self._relay.close()
+        await self._files.close()
         return SetupError(f"the process that runs the handlers {describe_exit(code)}")
 
     def _receive(self, content: bytes) -> None:

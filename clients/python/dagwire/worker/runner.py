@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+from dagwire.execution.files.store import FileStore
 from dagwire.execution.isolation.execution import IsolatingExecutor
 from dagwire.execution.limits import AttemptLimits
 from dagwire.execution.registry import HandlerRegistry
@@ -17,10 +18,14 @@ _RESULTS_PER_REPORT = 32
 
 class Runner:
     def __init__(
-        self, registry: HandlerRegistry, limits: AttemptLimits, on_report: OnReport
+        self,
+        registry: HandlerRegistry,
+        limits: AttemptLimits,
+        files: FileStore,
+        on_report: OnReport,
     ) -> None:
         self._resources = registry.resources
-        self._executor = IsolatingExecutor(registry, limits)
+        self._executor = IsolatingExecutor(registry, limits, files)
         self._unsent = pb.WorkRequest()
         self._on_report = on_report
         self._running: dict[bytes, Attempt] = {}

@@ -47,6 +47,8 @@ _ALLOWED = {
     "DeleteTemplate": _SUBMITTERS,
     "SaveSchedule": _SUBMITTERS,
     "DeleteSchedule": _SUBMITTERS,
+    "UploadBlob": (ROLE_START, ROLE_WORK, *_SUBMITTERS),
+    "DownloadBlob": ROLES,  # An id cannot be guessed, so a caller reads only what it was shown.
     "RespondApproval": _APPROVERS,
     "Work": _WORKERS,
     "DeleteRun": _ADMINS,

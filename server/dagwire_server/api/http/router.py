@@ -15,11 +15,12 @@ from dagwire_server.api.asgi import HttpError, Receive, Request, Response, Scope
 from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.http.assets import read_assets, serve_asset
+from dagwire_server.api.http.blobs import BLOB_PREFIX, BlobRoutes
 from dagwire_server.api.http.connect import ENGINE, ConnectApplication
 from dagwire_server.api.http.error_hints import explaining
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import Service
-from dagwire_server.base.errors import UnauthenticatedError
+from dagwire_server.base.errors import RefusedError
 from dagwire_server.base.limits import Limits
 
 type _Handler = Callable[[Request], Awaitable[Response]]
@@ -39,10 +40,13 @@ class HttpRouter:
     def __init__(self, service: Service, limits: Limits) -> None:
         self._connect = ConnectApplication(service, limits)
         execgo = ExecGoRoutes(service, limits)
+        blobs = BlobRoutes(service, limits)
         self._routes: dict[str, dict[str, _Handler]] = {
             **{path: {"GET": partial(serve_asset, asset)} for path, asset in read_assets().items()},
             "/tasks": {"GET": execgo.get_all, "POST": execgo.submit},
             TASK_PREFIX: {"GET": execgo.get, "DELETE": execgo.delete},
+            "/blobs": {"POST": blobs.upload},
+            BLOB_PREFIX: {"GET": blobs.download},
             "/health": {"GET": execgo.health},
             "/metrics": {"GET": execgo.metrics},
         }
@@ -59,12 +63,12 @@ class HttpRouter:
             response = error.response
         except Exception as error:
             response = _refusal(error).response
-        # It is too late for a status, so a revoked token's response is broken off.
-        with contextlib.suppress(UnauthenticatedError):
+        # It is too late for a status, so a revoked token or a failing store breaks it off.
+        with contextlib.suppress(RefusedError):
             await response.send(send)
 
     def _handler(self, request: Request) -> _Handler:
-        path = TASK_PREFIX if request.path.startswith(TASK_PREFIX) else request.path
+        path = next(filter(request.path.startswith, (TASK_PREFIX, BLOB_PREFIX)), request.path)
         if not (methods := self._routes.get(path)):
             raise HttpError(HTTPStatus.NOT_FOUND, f"there is nothing at {path}")
         if not (handler := methods.get("GET" if request.method == "HEAD" else request.method)):

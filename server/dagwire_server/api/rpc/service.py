@@ -7,11 +7,12 @@ from typing import Any
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from dagwire.v1 import engine_pb2, worker_pb2
+from dagwire.v1 import blobs_pb2, engine_pb2, worker_pb2
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.auth.roles import check_role, only_starts
 from dagwire_server.api.auth.token_cache import CachedToken, TokenCache
 from dagwire_server.api.namespaces import EngineProvider
+from dagwire_server.api.rpc.blobs import BlobCalls
 from dagwire_server.api.rpc.control import ControlCalls
 from dagwire_server.api.rpc.reading import ReadingCalls
 from dagwire_server.api.rpc.starters import confine, starter_of
@@ -26,10 +27,11 @@ from dagwire_server.store.errors import StoreError
 SERVICES = (
     engine_pb2.DESCRIPTOR.services_by_name["EngineService"],
     worker_pb2.DESCRIPTOR.services_by_name["WorkerService"],
+    blobs_pb2.DESCRIPTOR.services_by_name["BlobService"],
 )
 _DESCRIBED = (*SERVICES, reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"])
 RPCS: dict[str, Any] = {rpc.name: rpc for each in _DESCRIBED for rpc in each.methods}
-_GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls)
+_GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls, BlobCalls)
 
 
 class Service:

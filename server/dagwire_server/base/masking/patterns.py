@@ -24,7 +24,7 @@ class Pattern:
         self._shapes |= {shape for text in texts for shape in _in_base64(text)}
         self._whole = _compile(_either(self._shapes, _whole_forms))
 
-    def is_in(self, text: str) -> bool:
+    def is_in(self, text: str | bytes) -> bool:
         return bool(self._whole.search(text))
 
     def spans(self, text: str) -> list[tuple[int, int]]:

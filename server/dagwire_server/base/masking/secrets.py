@@ -43,6 +43,7 @@ class Secrets:
         self._secrets = {value: _Secret(value) for value in (*values.values(), *self._hidden)}
         every = self._secrets.values()
         self._random = _prepared({part for secret in every for part in secret.random_parts})
+        self.has_random = self._random is not None
         self.has_ordinary = any(secret.ordinary for secret in every)
         self._select(self._secrets)
 
@@ -68,6 +69,10 @@ class Secrets:
             else:
                 joined.append((start, end))
         return joined
+
+    def random_is_in(self, data: bytes) -> bool:
+        """Only a random secret is looked for, as a large file holds any short word by chance."""
+        return bool(self._random and self._random.is_in(data))
 
     def mask(self, text: str) -> str:
         if not self._patterns:

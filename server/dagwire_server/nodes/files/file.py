@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json, quote, shorten
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.builtin import (
@@ -60,7 +61,7 @@ _FILE = TypeInfo(
 )
 
 
-def file_type(workspace: Workspace, limits: Limits) -> Builtin:
+def file_type(workspace: Workspace, limits: Limits, memory: MemoryBudget) -> Builtin:
     def locate(action: str, path: str) -> Path:
         target = workspace.locate("path", path, follow=action != "delete")
         if action in _WRITES:

@@ -58,6 +58,7 @@ _STRINGS = {"type": "string"}
 DNS = Builtin(
     TypeInfo(
         name="dns",
+        waits_on_network=True,
         description="Look up a name's addresses, its TXT records or its canonical name.",
         params_schema=object_schema(
             ["name"],

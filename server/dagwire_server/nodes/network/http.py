@@ -8,6 +8,7 @@ from functools import cache
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import HTTP_REDIRECTS, LONGEST_RETRY_AFTER_SECONDS, Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
 from dagwire_server.nodes.builtin import (
@@ -76,6 +77,7 @@ _HTTP = TypeInfo(
         encoding=described("string", "Present if the body is not text.", enum=["base64"]),
         json=described(None, "The body, parsed, if it is JSON."),
     ),
+    waits_on_network=True,
     only_reads=lambda params: method_of(params) in ("GET", "HEAD"),
     never_resent=lambda params: method_of(params) not in _REPEATABLE,
     text_params=frozenset({"headers", "query", "body"}),
@@ -84,7 +86,7 @@ _HTTP = TypeInfo(
 
 
 def http_type(
-    rules: AddressRules, proxy: str, limits: Limits, resources: AsyncExitStack
+    rules: AddressRules, proxy: str, limits: Limits, memory: MemoryBudget, resources: AsyncExitStack
 ) -> Builtin:
     proxy_url = _parse_proxy(proxy) if proxy else None
 

@@ -28,6 +28,7 @@ DEFAULT_TIMEOUT_MS = 5000
 
 _TCP = TypeInfo(
     name="tcp",
+    waits_on_network=True,
     description="Check that a TCP port accepts connections. The node fails if it does not.",
     params_schema=object_schema(
         ["address"],

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.builtin import (
@@ -90,7 +91,11 @@ _SCRIPT = replace(
 
 
 def process_types(
-    commands: Commands, workspace: Workspace, supervisor: Supervisor, limits: Limits
+    commands: Commands,
+    workspace: Workspace,
+    supervisor: Supervisor,
+    limits: Limits,
+    memory: MemoryBudget,
 ) -> list[Builtin]:
     def check(params: Json) -> None:
         _check_program(params, commands)

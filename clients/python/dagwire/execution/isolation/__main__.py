@@ -80,10 +80,10 @@ class _Forker:
         os._exit(0)  # A thread that a plugin has started must not keep this process.
 
     def _fork(self) -> None:
-        _, numbers, _, _ = socket.recv_fds(self._requests, 1, 1)
+        _, numbers, _, _ = socket.recv_fds(self._requests, 1, 2)
         if not numbers:
             raise EOFError
-        with socket.socket(fileno=numbers[0]) as channel:
+        with socket.socket(fileno=numbers[0]) as channel, socket.socket(fileno=numbers[1]) as files:
             flush_output()
             try:
                 pid = os.fork()
@@ -91,21 +91,21 @@ class _Forker:
                 self._send(NotForked(str(error)))
                 return
             if not pid:
-                self._become_child(channel)
+                self._become_child(channel, files)
         self._children.add(pid)
         # The child is sent its job only after this, so no handler runs outside the group.
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
         self._send(Forked(pid))
 
-    def _become_child(self, channel: socket.socket) -> None:
+    def _become_child(self, channel: socket.socket, files: socket.socket) -> None:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (self._requests, self._replies, self._signalled, self._signals):
                 inherited.close()
             channel.set_inheritable(False)
-            run_job(self._registry, channel)
+            run_job(self._registry, channel, files)
         finally:
             os._exit(1)
 

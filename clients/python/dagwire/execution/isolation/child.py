@@ -12,6 +12,7 @@ import threading
 from msgspec.structs import replace
 
 from dagwire.execution.executor import LocalExecutor
+from dagwire.execution.files.relay import RelayedFiles
 from dagwire.execution.frames import kill_group, leave_signals_to_the_parent, read_frame
 from dagwire.execution.isolation.logs import forward_logs
 from dagwire.execution.isolation.messages import JobRequest, sender
@@ -21,14 +22,14 @@ from dagwire.execution.reports import AttemptEnded, AttemptStopped, Failure, Rep
 from dagwire.execution.values import quote
 
 
-def run_job(registry: Registry, channel: socket.socket) -> None:
+def run_job(registry: Registry, channel: socket.socket, files: socket.socket) -> None:
     leave_signals_to_the_parent()
     faulthandler.enable()
     channel.setblocking(True)
     with channel.makefile("rb") as stream:
         content = read_frame(stream)
     if content:
-        run_handler_loop(_run(registry, pickle.loads(content), channel))
+        run_handler_loop(_run(registry, pickle.loads(content), channel, files))
 
 
 def flush_output() -> None:
@@ -37,7 +38,9 @@ def flush_output() -> None:
             stream.flush()
 
 
-async def _run(registry: Registry, job: JobRequest, channel: socket.socket) -> None:
+async def _run(
+    registry: Registry, job: JobRequest, channel: socket.socket, files: socket.socket
+) -> None:
     launch = replace(job.launch, inputs=lambda: job.inputs)
     kind = registry.catalogue.get(launch.type)
     send = sender(channel)
@@ -63,7 +66,8 @@ async def _run(registry: Registry, job: JobRequest, channel: socket.socket) -> N
         return
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     forward_logs(send)
-    execution = LocalExecutor(registry, job.limits).launch(job.run_id, launch, report)
+    executor = LocalExecutor(registry, job.limits, RelayedFiles(files))
+    execution = executor.launch(job.run_id, launch, report)
     # In a thread, since the loop would make the socket non-blocking, and reports must block.
     threading.Thread(target=wait_for_hang_up, name="dagwire-lifeline", daemon=True).start()
     await hung_up.wait()

@@ -5,12 +5,14 @@ import logging
 import pickle
 import socket
 from collections.abc import Callable
+from contextlib import closing
 
 from msgspec.structs import replace
 
 from dagwire.execution.context import LocalContext
 from dagwire.execution.errors import SetupError
 from dagwire.execution.executor import Execution, LocalExecutor, ignore
+from dagwire.execution.files.relay import FileRelay
 from dagwire.execution.frames import FrameReader, describe_exit, kill_group
 from dagwire.execution.isolation.forkserver import ForkServer, Process
 from dagwire.execution.isolation.logs import log_forwarded
@@ -58,6 +60,7 @@ class _IsolatedExecution:
     ) -> None:
         self._launch = launch
         self._limits = local.limits
+        self._files = local.files
         self._unwind_seconds = local.registry.catalogue[launch.type].unwind_seconds
         self._context = LocalContext(run_id, launch, report, local.limits)
         self._reader = FrameReader(self._receive)
@@ -88,7 +91,9 @@ class _IsolatedExecution:
 
     async def _run(self, server: ForkServer) -> None:
         try:
-            failure = await self._supervise(server)
+            assert self._files
+            with closing(FileRelay(self._files)) as relay:
+                failure = await self._supervise(server, relay.childs_end)
         except (SetupError, OSError) as error:
             failure = interrupted(f"it could not be given a process: {error}", ErrorKind.CRASHED)
         finally:
@@ -103,13 +108,13 @@ class _IsolatedExecution:
             ending = self._last or AttemptEnded(context.node_id, context.attempt, failure=failure)
             context.report(replace(ending, lingers=False))
 
-    async def _supervise(self, server: ForkServer) -> Failure:
+    async def _supervise(self, server: ForkServer, files: socket.socket) -> Failure:
         """Give how the attempt has failed, unless its process has said how it ended."""
         launch, loop = self._launch, self._context.loop
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, files:
             self._channel, _ = await loop.create_connection(lambda: self._reader, sock=ours)
-            self._process = process = await server.fork(theirs)
+            self._process = process = await server.fork(theirs, files)
         # Secrets are masked here, so the process knows only those in its params.
         job = Job(**{name: getattr(launch, name) for name in Job.__struct_fields__})
         bare = replace(job, inputs=dict, secrets=None, isolated=False)

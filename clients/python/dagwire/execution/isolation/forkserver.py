@@ -43,13 +43,13 @@ class ForkServer:
     def has_ended(self) -> bool:
         return self._task.done()
 
-    async def fork(self, channel: socket.socket) -> Process:
-        """The new process gets `channel`. Raises `SetupError` or `OSError`."""
+    async def fork(self, channel: socket.socket, files: socket.socket) -> Process:
+        """The new process gets both sockets. Raises `SetupError` or `OSError`."""
         async with self._turns:
             if self.has_ended:
                 raise SetupError(self._problem)
             with contextlib.suppress(ConnectionError):  # It has died, and `_run` will say why.
-                socket.send_fds(self._requests, [b"+"], [channel.fileno()])
+                socket.send_fds(self._requests, [b"+"], [channel.fileno(), files.fileno()])
             answer: asyncio.Future[Process] = asyncio.Future()
             self._asked.append(answer)
             return await answer

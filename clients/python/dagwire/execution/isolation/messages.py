@@ -13,7 +13,7 @@ from dagwire.execution.reports import Inputs, Job
 
 
 class Setup(NamedTuple):
-    """The fork server's standard input. After it, each socket that it is sent asks for a fork."""
+    """The fork server's standard input. After it, two sockets sent together ask for a fork."""
 
     plugins: tuple[str, ...]
     path: list[str]

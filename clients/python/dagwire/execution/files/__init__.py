@@ -1,0 +1,1 @@
+"""Files for handlers: `ctx.open` and `ctx.save`, wherever the handler runs."""
