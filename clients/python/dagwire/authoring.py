@@ -81,6 +81,8 @@ class NodeContext(ABC):
     """Whether the node may be repeated when an attempt's outcome is unknown."""
     has_cost_budget: bool = False
     """Whether the run relies on `spend` being told the cost."""
+    timeout: float | None = None
+    """The seconds that the attempt may take, if the node says."""
     traceparent: str = ""
     """The W3C trace context of the attempt, to pass on; empty if the server does not trace."""
     metadata: dict[str, Any]

@@ -92,7 +92,9 @@ async def test_a_fifo_fails_at_once(client, folder, action):
 async def test_a_file_over_the_limit_fails_with_its_size(client, folder):
     (folder / "big").touch()
     os.truncate(folder / "big", 10**9)
-    node = await run_node(client, "file", {"action": "read", "path": str(folder / "big")})
+    node = await run_node(
+        client, "file", {"action": "read", "path": str(folder / "big"), "encoding": "utf-8"}
+    )
     assert node.error.reason == "LIMIT_EXCEEDED"
     assert "1,000,000,000, over the limit of 33,554,432" in node.error.message
 

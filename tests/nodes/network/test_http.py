@@ -3,6 +3,7 @@ import socket
 import ssl
 import subprocess
 import time
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 from urllib.parse import quote
 
@@ -10,7 +11,9 @@ import pytest
 from aiohttp import web
 
 from dagwire_server.base.limits import Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.nodes.builtin import NotAllowedError
+from dagwire_server.nodes.large_data import Reservation
 from dagwire_server.nodes.network import client as http_client
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import Request
@@ -217,9 +220,10 @@ async def test_a_name_is_checked_by_the_address_it_resolves_to(serve, monkeypatc
         for name in ("allowed.test", "other.test")
     )
     connections = http_client.HttpClient(AddressRules(["allowed.test"]), None, Limits())
-    assert (await connections.exchange(allowed)).status == 200
+    attempt = SimpleNamespace(params={}, timeout=None), Reservation(MemoryBudget(2**30))
+    assert (await connections.exchange(allowed, *attempt)).status == 200
     with pytest.raises(NotAllowedError, match="--allow-host other"):
-        await connections.exchange(other)
+        await connections.exchange(other, *attempt)
     await connections.close()
     assert len(site.requests) == 1
 

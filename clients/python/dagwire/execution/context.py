@@ -40,12 +40,13 @@ class LocalContext(NodeContext):
         """A context that only passes on another process's reports has no `files`."""
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
         self.idempotent, self.has_cost_budget = launch.idempotent, launch.has_cost_budget
-        self.traceparent = launch.traceparent
+        self.traceparent, self.timeout = launch.traceparent, launch.timeout_ms / 1000 or None
         self.metadata: dict[str, Any] = {}
         self.cancelled = False
         self.closed = False
         """The attempt is over, so only usage is still reported."""
         self.inputs_unread = True
+        self.reported_from_thread = False
         self._launch = launch
         self.report = report
         self._limits = limits
@@ -124,6 +125,7 @@ class LocalContext(NodeContext):
         if threading.get_ident() == self._loop_thread:
             function(*arguments)
         else:
+            self.reported_from_thread = True
             with contextlib.suppress(RuntimeError):  # The thread has outlived the loop.
                 self.loop.call_soon_threadsafe(function, *arguments)
 

@@ -1,6 +1,7 @@
 """Runs attempts in this process: coroutines as tasks, and plain functions in threads."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -105,6 +106,10 @@ class _LocalExecution:
                 where = {"run_id": context.run_id, "node_id": context.node_id}
                 logger.warning("a handler raised", exc_info=error, extra=where)
             failure = Failure("FAILED", describe_error(error), traceback=handler_traceback(error))
+        if context.reported_from_thread:
+            # A finished thread's future can be awaited without the loop running what it queued.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
         self._executor.tasks.discard(self._task)
         if not context.closed:
             context.report(self._ending(output, failure))

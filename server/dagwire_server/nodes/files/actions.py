@@ -1,17 +1,20 @@
-"""What `file` does to a name inside an open folder. No link is followed, and nothing waits."""
+"""What `file` does to a name inside an open folder. No link is followed."""
 
+import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import IO, Any
 
-from dagwire_server.base.limits import Limits
+from dagwire.authoring import NodeError
 from dagwire_server.base.values import Json, shorten
-from dagwire_server.nodes.builtin import check_size
+
+_LOCK_POLL_SECONDS = 0.01
 
 
 class NotRegularError(OSError):
@@ -20,15 +23,9 @@ class NotRegularError(OSError):
         super().__init__(None, f"it is {kind}")
 
 
-def read(folder: int, name: str, limits: Limits) -> bytes:
-    with _open_regular(folder, name, "rb") as file:
-        check_size("the size of the file", os.fstat(file.fileno()).st_size, limits)
-        data: bytes = file.read(limits.value_bytes + 1)
-    check_size("the size of the file so far", len(data), limits)  # It may have grown.
-    return data
-
-
-def write(folder: int, name: str, data: bytes, check_wanted: Callable[[], None]) -> None:
+def write(
+    folder: int, name: str, chunks: Iterable[bytes], check_wanted: Callable[[], None]
+) -> None:
     """A reader, or a restart after a power cut, finds all of the old content or all of the new."""
     mode = _regular_mode(folder, name)
     draft = f".dagwire-{secrets.token_hex(8)}.tmp"
@@ -36,7 +33,8 @@ def write(folder: int, name: str, data: bytes, check_wanted: Callable[[], None])
         with open(draft, "xb", opener=partial(_open, folder)) as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
-            _write_through(file, data)
+            file.writelines(chunks)
+            _sync(file)
         check_wanted()  # A sync can outlast the attempt, and its retry may have written since.
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
@@ -46,9 +44,21 @@ def write(folder: int, name: str, data: bytes, check_wanted: Callable[[], None])
     os.fsync(folder)
 
 
-def append(folder: int, name: str, data: bytes) -> None:
-    with _open_regular(folder, name, "ab") as file:
-        _write_through(file, data)
+def append(
+    folder: int, name: str, chunks: Iterable[bytes], check_wanted: Callable[[], None]
+) -> None:
+    """Appends take turns, so that their chunks do not mix, and one that fails is taken back."""
+    with open_regular(folder, name, "ab") as file:
+        with _locked(file, check_wanted):
+            size = os.fstat(file.fileno()).st_size
+            try:
+                for chunk in chunks:
+                    file.write(chunk)
+                    file.flush()
+            except NodeError:
+                file.truncate(size)
+                raise
+        _sync(file)
     os.fsync(folder)
 
 
@@ -86,7 +96,7 @@ def _open(folder: int, name: str, flags: int) -> int:
 
 
 @contextmanager
-def _open_regular(folder: int, name: str, mode: str) -> Iterator[IO[Any]]:
+def open_regular(folder: int, name: str, mode: str) -> Iterator[IO[Any]]:
     _regular_mode(folder, name)  # Opening a device can have side effects.
     with open(name, mode, opener=partial(_open, folder)) as file:
         yield file
@@ -103,8 +113,27 @@ def _regular_mode(folder: int, name: str) -> int | None:
     return status.st_mode & 0o777  # New content does not inherit set-user-ID.
 
 
-def _write_through(file: IO[bytes], data: bytes) -> None:
+@contextmanager
+def _locked(file: IO[bytes], check_wanted: Callable[[], None]) -> Iterator[None]:
+    """It polls, as a thread that waited in the system could not be cancelled."""
+    while not _try_lock(file, fcntl.LOCK_EX):
+        check_wanted()
+        time.sleep(_LOCK_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        _try_lock(file, fcntl.LOCK_UN)
+
+
+def _try_lock(file: IO[bytes], operation: int) -> bool:
+    try:
+        fcntl.flock(file, operation | fcntl.LOCK_NB)
+    except OSError as error:  # A file system without locks can still be appended to.
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _sync(file: IO[bytes]) -> None:
     """The change must be on disk before the log records that it happened."""
-    file.write(data)
     file.flush()
     os.fsync(file.fileno())

@@ -1,8 +1,8 @@
 """The `file` type."""
 
-import base64
 import errno
 import os
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,13 +14,13 @@ from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.builtin import (
     Builtin,
     ObjectionError,
-    as_text,
     described,
     known,
     object_schema,
     review_by,
 )
 from dagwire_server.nodes.files import actions
+from dagwire_server.nodes.files.content import Content
 from dagwire_server.nodes.files.workspace import Workspace
 
 _READS = ("read", "stat", "list")
@@ -42,13 +42,18 @@ _FILE = TypeInfo(
         ["action", "path"],
         action=described("string", "What to do.", enum=[*_READS, *_WRITES, "delete"]),
         path=described("string", "Inside the workspace, and relative to it.", minLength=1),
-        content=described(None, "What to write or append: text, or any other value as JSON."),
+        content=described(
+            None, "What to write or append: text, a file, or any other value as JSON."
+        ),
         encoding=described(
-            "string", "How content is written: base64 for bytes.", enum=["utf-8", "base64"]
+            "string",
+            "How content is given: base64 for bytes, or blob for a file. By default it is UTF-8, "
+            "and a file if it is too large for a value.",
+            enum=["utf-8", "base64", "blob"],
         ),
     ),
     output_schema=object_schema(
-        content=described("string", "What was read."),
+        content=described(None, "What was read.", type=["string", "object"]),
         bytes_written=described("integer", "By write or append."),
         deleted=described("boolean", "True after delete."),
         entries=described("array", "What was listed, by name.", items=object_schema(**_STATUS)),
@@ -80,20 +85,22 @@ def file_type(workspace: Workspace, limits: Limits, memory: MemoryBudget) -> Bui
                 raise NodeError(f"the attempt ended before it could {action} {quote(path)}")
 
         target = locate(action, path)
-        binary = ctx.params.get("encoding") == "base64"
-        data = _to_bytes(_content(ctx.params), binary) if action in _WRITES else b""
-        check_wanted()
-        with workspace.enter(target, create=action in _WRITES) as (folder, name):
+        with closing(Content(ctx, limits, memory)) as content, ExitStack() as held:
+            if action in _WRITES:
+                chunks, size = held.enter_context(content.to_write(_content(ctx.params)))
+            check_wanted()
+            folder, name = held.enter_context(workspace.enter(target, create=action in _WRITES))
             match action:
                 case "read":
-                    data = actions.read(folder, name, limits)
-                    return {"content": _to_content(data, binary), "size": len(data)}
+                    return content.read(
+                        held.enter_context(actions.open_regular(folder, name, "rb"))
+                    )
                 case "write":
-                    actions.write(folder, name, data, check_wanted)
-                    return {"bytes_written": len(data)}
+                    actions.write(folder, name, chunks, check_wanted)
+                    return {"bytes_written": size}
                 case "append":
-                    actions.append(folder, name, data)
-                    return {"bytes_written": len(data)}
+                    actions.append(folder, name, chunks, check_wanted)
+                    return {"bytes_written": size}
                 case "delete":
                     actions.delete(folder, name)
                     return {"deleted": True}
@@ -122,22 +129,3 @@ def _content(params: Json) -> Json:
         message = f"{params['action']} needs content"
         raise ObjectionError("content", message, 'give it, or "" for an empty file')
     return params["content"]
-
-
-def _to_bytes(content: Json, binary: bool) -> bytes:
-    text = as_text(content)
-    if not binary:
-        return text.encode()
-    try:
-        return base64.b64decode("".join(text.split()), validate=True)
-    except ValueError as error:
-        raise ObjectionError("content", "content is not base64", str(error)) from error
-
-
-def _to_content(data: bytes, binary: bool) -> str:
-    try:
-        return (base64.b64encode(data) if binary else data).decode()
-    except UnicodeDecodeError as error:
-        raise ObjectionError(
-            "encoding", f"the file is not UTF-8 at byte {error.start}", "set encoding to base64"
-        ) from error

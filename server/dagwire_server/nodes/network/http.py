@@ -7,7 +7,12 @@ from functools import cache
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.errors import StartupError
-from dagwire_server.base.limits import HTTP_REDIRECTS, LONGEST_RETRY_AFTER_SECONDS, Limits
+from dagwire_server.base.limits import (
+    FILE_TRANSFER_BYTES,
+    HTTP_REDIRECTS,
+    LONGEST_RETRY_AFTER_SECONDS,
+    Limits,
+)
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
@@ -15,12 +20,12 @@ from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
     ObjectionError,
-    check_size_with_json,
     described,
     known,
     object_schema,
     review_by,
 )
+from dagwire_server.nodes.large_data import Reservation, check_output_fits
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import (
     TOKEN_PATTERN,
@@ -33,7 +38,7 @@ from dagwire_server.nodes.network.request import (
 )
 from dagwire_server.nodes.network.response import NoResponseError, Response
 
-type Exchange = Callable[[Request], Awaitable[Response]]
+type Exchange = Callable[[Request, NodeContext, Reservation], Awaitable[Response]]
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _REPEATABLE = {"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}  # RFC 9110, section 9.2.2
@@ -46,7 +51,7 @@ _HTTP = TypeInfo(
         url=described("string", "An http:// or https:// URL."),
         method=described(
             "string",
-            "The default is GET, or POST with json or a body.",
+            "The default is GET, or POST with a body, json or multipart.",
             pattern=f"^$|{TOKEN_PATTERN}",
             examples=_METHODS,
         ),
@@ -61,8 +66,16 @@ _HTTP = TypeInfo(
             "Added to the URL's query, percent-encoded. A list repeats its name.",
             additionalProperties={"type": [*SCALAR["type"], "array"], "items": SCALAR},
         ),
-        body=described(None, "The body: text, or any other value as JSON."),
+        body=described(None, "The body: text, a file, or any other value as JSON."),
         json=described(None, "A value to send as application/json, instead of body."),
+        multipart=described(
+            "object",
+            "A form to send as multipart/form-data, instead of body. A field is text, a file, "
+            "{content, filename, media_type}, or a list of these.",
+        ),
+        response=described(
+            "string", "How the body is given: blob for a file, of any size.", enum=["text", "blob"]
+        ),
         ok_status=described(
             "array",
             "Statuses that succeed although they are 400 or more.",
@@ -73,14 +86,18 @@ _HTTP = TypeInfo(
         ["status_code", "headers", "body"],
         status_code=described("integer", "The status of the last response."),
         headers=described("object", "By lower-case name.", additionalProperties={"type": "string"}),
-        body=described("string", "The body as text, or in base64 if it is not text."),
+        body=described(
+            None,
+            "The body as text, in base64 if it is not text, or as a file.",
+            type=["string", "object"],
+        ),
         encoding=described("string", "Present if the body is not text.", enum=["base64"]),
         json=described(None, "The body, parsed, if it is JSON."),
     ),
     waits_on_network=True,
     only_reads=lambda params: method_of(params) in ("GET", "HEAD"),
     never_resent=lambda params: method_of(params) not in _REPEATABLE,
-    text_params=frozenset({"headers", "query", "body"}),
+    text_params=frozenset({"headers", "query", "body", "multipart"}),
     url_params=frozenset({"url"}),
 )
 
@@ -100,17 +117,19 @@ def http_type(
         return client.exchange
 
     def check(params: Json) -> None:
-        if "body" in params and "json" in params:
-            raise ObjectionError("json", "body and json exclude each other", "give one of them")
+        if len(given := [name for name in ("body", "json", "multipart") if name in params]) > 1:
+            message = f"{given[0]} and {given[1]} exclude each other"
+            raise ObjectionError(given[1], message, "give one of them")
         if headers := known(params, "headers"):
             headers_param(headers)
         if (text := known(params, "url")) is not None:
             check_origin(url_param(text).origin, rules)
 
     async def run(ctx: NodeContext) -> Json:
-        output = await _call(ctx, open_client())
-        check_size_with_json(output, "the body", limits)
-        return output
+        async with Reservation(memory) as reservation:
+            output = await _call(ctx, open_client(), reservation)
+            check_output_fits(output, "body", limits, "response")
+            return output
 
     return Builtin(replace(_HTTP, review=review_by(check)), run)
 
@@ -125,13 +144,18 @@ def _parse_proxy(text: str) -> Url:
     return url
 
 
-async def _call(ctx: NodeContext, exchange: Exchange) -> Json:
+async def _call(ctx: NodeContext, exchange: Exchange, reservation: Reservation) -> Json:
     request = Request.from_params(ctx.params, ctx.traceparent)
+    if request.files or ctx.params.get("response") == "blob":
+        await reservation.resize(FILE_TRANSFER_BYTES)
+    for file in request.files:
+        async with ctx.open(file):  # One that is missing fails the node before anything is sent.
+            pass
     method = request.method
     may_have_acted = False
     try:
         for _ in range(HTTP_REDIRECTS + 1):
-            response = await exchange(request)
+            response = await exchange(request, ctx, reservation)
             if not response.location:
                 may_have_acted |= response.outcome_unknown
                 return _conclude(request, response, ctx.params.get("ok_status", ()))
@@ -158,7 +182,7 @@ def _follow(request: Request, status: int, location: str) -> Request:
 
 
 def _conclude(request: Request, response: Response, ok_status: Json) -> Json:
-    if response.status < 400 or response.status in ok_status:
+    if response.succeeds(ok_status):
         return response.output()
     message = f"{request.method} {request.url.origin} answered HTTP {response.status}"
     if response.asks_too_long:

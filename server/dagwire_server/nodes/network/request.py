@@ -2,12 +2,13 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
 from urllib import parse
 
+from dagwire.file_values import FileValue, is_file
 from dagwire_server.base import values
 from dagwire_server.base.values import Json, quote
 from dagwire_server.nodes.builtin import ObjectionError, as_text
@@ -17,6 +18,7 @@ from dagwire_server.nodes.network.addresses import (
     format_endpoint,
     parse_endpoint,
 )
+from dagwire_server.nodes.network.multipart import Piece, encode_form, file_param
 
 TOKEN_PATTERN = "^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 """A method or a header's name."""
@@ -89,7 +91,11 @@ class Request(NamedTuple):
     method: str
     url: Url
     headers: Mapping[str, str]
-    body: bytes | None
+    body: Sequence[Piece]
+
+    @property
+    def files(self) -> list[FileValue]:
+        return [piece for piece in self.body if not isinstance(piece, bytes)]
 
     @classmethod
     def from_params(cls, params: Json, traceparent: str = "") -> Self:
@@ -100,15 +106,23 @@ class Request(NamedTuple):
             user, _, password = url.userinfo.partition(":")
             credentials = base64.b64encode(parse.unquote_to_bytes(f"{user}:{password}"))
             implied["Authorization"] = f"Basic {credentials.decode()}"
+        body: list[Piece]
         if "json" in params:
             implied["Content-Type"] = "application/json"
-            body = values.encode(params["json"])
+            body = [values.encode(params["json"])]
+        elif "multipart" in params:
+            # A Content-Type of the node's own could not name the boundary.
+            headers = {k: v for k, v in headers.items() if k.lower() != "content-type"}
+            implied["Content-Type"], body = encode_form(params["multipart"])
+        elif is_file(content := params.get("body", "")):
+            body = [file := file_param("body", content)]
+            implied["Content-Type"] = file["media_type"]
         else:
-            body = as_text(params.get("body", "")).encode()
+            body = [as_text(content).encode()] if content != "" else []
         for name, value in implied.items():
             if name.lower() not in map(str.lower, headers):
                 headers[name] = value
-        return cls(method_of(params), url, headers, body or None)
+        return cls(method_of(params), url, headers, body)
 
     def redirected(self, status: int, location: str) -> Self:
         """The next request, by the rules of the Fetch standard. Raises `ValueError`."""
@@ -122,7 +136,7 @@ class Request(NamedTuple):
             headers = {k: v for k, v in headers.items() if k.lower() in _HARMLESS_HEADERS}
         if (status == 303 and self.method != "HEAD") or (status < 303 and self.method == "POST"):
             headers = {k: v for k, v in headers.items() if not k.lower().startswith("content-")}
-            return self._replace(method="GET", url=url, headers=headers, body=None)
+            return self._replace(method="GET", url=url, headers=headers, body=())
         return self._replace(url=url, headers=headers)
 
 
@@ -133,7 +147,7 @@ def check_origin(origin: Origin, rules: AddressRules) -> None:
 
 def method_of(params: Json) -> str:
     """Empty while it is still a template."""
-    sends = "json" in params or params.get("body", "") != ""
+    sends = "json" in params or "multipart" in params or params.get("body", "") != ""
     method = params.get("method") or ("POST" if sends else "GET")
     return method.upper() if isinstance(method, str) else ""
 

@@ -10,6 +10,7 @@ from encodings.aliases import aliases
 from functools import lru_cache
 from typing import NamedTuple
 
+from dagwire.file_values import FileValue
 from dagwire_server.base.limits import LONGEST_RETRY_AFTER_SECONDS
 from dagwire_server.base.values import Json
 from dagwire_server.nodes.builtin import with_json
@@ -31,13 +32,16 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     """By lower-case name."""
-    body: bytes
+    body: bytes | FileValue
     charset: str | None
 
     @property
     def location(self) -> str | None:
         """Where it redirects to, if it does."""
         return self.headers.get("location") if self.status in _REDIRECTS else None
+
+    def succeeds(self, ok_status: Json) -> bool:
+        return self.status < 400 or self.status in ok_status
 
     @property
     def may_improve(self) -> bool:
@@ -65,6 +69,8 @@ class Response(NamedTuple):
 
     def output(self) -> dict[str, Json]:
         output: dict[str, Json] = {"status_code": self.status, "headers": self.headers}
+        if not isinstance(self.body, bytes):
+            return output | {"body": self.body}
         try:
             text = self.body.decode(_codec(self.charset))
         except ValueError, LookupError:

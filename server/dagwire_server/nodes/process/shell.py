@@ -2,22 +2,22 @@
 
 import base64
 import signal
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
-from dagwire_server.base.limits import Limits
+from dagwire.file_values import UNKNOWN_MEDIA_TYPE, is_file, is_media_type
+from dagwire_server.base.limits import FILE_TRANSFER_BYTES, Limits
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
-from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
 from dagwire_server.nodes.builtin import (
     SCALAR,
     Builtin,
     NotAllowedError,
     ObjectionError,
     as_text,
-    check_size_with_json,
     described,
     known,
     object_schema,
@@ -25,8 +25,10 @@ from dagwire_server.nodes.builtin import (
     with_json,
 )
 from dagwire_server.nodes.files.workspace import Workspace, check_path_text
+from dagwire_server.nodes.large_data import Reservation, check_output_fits
 from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
+from dagwire_server.nodes.process.pipes import Streams
 from dagwire_server.nodes.process.stopping import TERM_GRACE_SECONDS
 from dagwire_server.nodes.process.supervisor import Exit, Launch, Supervisor
 
@@ -41,12 +43,14 @@ _SHARED_PARAMS = {
         propertyNames={"pattern": "^[^=]+$"},
         additionalProperties=SCALAR,
     ),
-    "stdin": described(None, "The standard input: text, or any other value as JSON."),
+    "stdin": described(None, "The standard input: text, a file, or any other value as JSON."),
     "encoding": described(
         "string",
-        "How stdout is given: base64 for bytes, or lossy for U+FFFD in place of what is not UTF-8.",
-        enum=["utf-8", "base64", "lossy"],
+        "How stdout is given: blob for a file, base64 for bytes, or lossy for U+FFFD in place of "
+        "what is not UTF-8.",
+        enum=["utf-8", "base64", "lossy", "blob"],
     ),
+    "media_type": described("string", "That of stdout as a file, such as image/png."),
     "ok_exit_codes": described(
         "array", "The exit codes that succeed. Default [0].", items={"type": "integer"}, minItems=1
     ),
@@ -68,7 +72,9 @@ _SHELL = TypeInfo(
     ),
     output_schema=object_schema(
         ["stdout", "stderr", "exit_code"],
-        stdout=described("string", "The standard output, in the node's encoding."),
+        stdout=described(
+            None, "The standard output, in the node's encoding.", type=["string", "object"]
+        ),
         stderr=described("string", "The standard error, as UTF-8."),
         exit_code=described("integer", "Negative if a signal ended the process."),
         json=described(None, "A script's standard output, parsed, if it is JSON."),
@@ -100,23 +106,36 @@ def process_types(
     def check(params: Json) -> None:
         _check_program(params, commands)
         _folder(params, commands, workspace)
+        _check_media_type(params)
 
     async def run(ctx: NodeContext) -> Json:
         params = ctx.params
         # Judged again: since the submit a link may have appeared, or the server's flags changed.
         _check_program(params, commands)
-        with _invocation(params, commands) as program:
+        _check_media_type(params)
+        async with AsyncExitStack() as held:
+            program = held.enter_context(_invocation(params, commands))
+            stdin = params.get("stdin", "")
             launch = Launch(
                 argv=[*program, *map(as_text, params.get("args", ()))],
                 folder=_folder(params, commands, workspace),
                 env={name: as_text(value) for name, value in params.get("env", {}).items()},
-                stdin=as_text(params.get("stdin", "")).encode(),
+                stdin=None if is_file(stdin) else as_text(stdin).encode(),
             )
             _check_no_nul(launch)
-            ended = await supervisor.run(launch, ctx)
-        output = _output(ended, params)
-        check_size_with_json(output, "stdout", limits)
-        return output
+            saves_stdout = params.get("encoding") == "blob"
+            reservation = await held.enter_async_context(Reservation(memory))
+            if transfers := is_file(stdin) + saves_stdout:
+                await reservation.resize(transfers * FILE_TRANSFER_BYTES)
+            streams = Streams(
+                await held.enter_async_context(ctx.open(stdin))
+                if launch.stdin is None
+                else launch.stdin,
+                params.get("media_type", UNKNOWN_MEDIA_TYPE) if saves_stdout else None,
+            )
+            output = _output(await supervisor.run(launch, streams, ctx, reservation), params)
+            check_output_fits(output, "stdout", limits, "encoding")
+            return output
 
     shell_off = script_off = "" if commands.enabled else _ALLOW
     if commands.restricted:
@@ -151,6 +170,13 @@ def _check_program(params: Json, commands: Commands) -> None:
         scripts.interpreter_of(script, _runner(params))
 
 
+def _check_media_type(params: Json) -> None:
+    if "media_type" in params and params.get("encoding") not in ("blob", UNKNOWN):
+        raise ObjectionError("media_type", "only a file has a media_type", "set encoding to blob")
+    if (media_type := known(params, "media_type")) is not None and not is_media_type(media_type):
+        raise ObjectionError("media_type", "invalid media_type", 'write it as "image/png"')
+
+
 def _invocation(params: Json, commands: Commands) -> AbstractContextManager[list[str]]:
     """What comes before the node's `args`."""
     if command := params.get("command"):
@@ -182,15 +208,17 @@ def _check_no_nul(launch: Launch) -> None:
 def _output(ended: Exit, params: Json) -> Json:
     """Raises `NodeError`, with the output, unless the command has succeeded."""
     encoding = params.get("encoding", "utf-8")
-    stdout = base64.b64encode(ended.stdout) if encoding == "base64" else ended.stdout
+    stdout: Json = ended.stdout
+    if encoding == "base64":
+        stdout = base64.b64encode(stdout)
     output: Json = {
-        "stdout": stdout.decode(errors="replace"),
+        "stdout": stdout if is_file(stdout) else stdout.decode(errors="replace"),
         "stderr": ended.stderr.decode(errors="replace"),
         "exit_code": ended.code,
     }
     if ended.stopped:
         raise NodeError("stopped", output=output)
-    if params.get("script") and encoding != "base64":
+    if params.get("script") and encoding in ("utf-8", "lossy"):
         with_json(output, output["stdout"])
     if ended.code not in params.get("ok_exit_codes", (0,)):
         raise NodeError(_failure(output), output=output)
@@ -198,7 +226,9 @@ def _output(ended: Exit, params: Json) -> Json:
         try:
             stdout.decode()
         except UnicodeDecodeError as error:
-            message = f"stdout is not UTF-8 at byte {error.start}: set encoding to base64 or lossy"
+            message = (
+                f"stdout is not UTF-8 at byte {error.start}: set encoding to blob, base64 or lossy"
+            )
             raise NodeError(
                 message, reason="INVALID_OUTPUT", output=output, retryable=False
             ) from None

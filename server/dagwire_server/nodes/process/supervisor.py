@@ -10,21 +10,21 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire.file_values import FileValue
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import quote
+from dagwire_server.nodes.large_data import Reservation
 from dagwire_server.nodes.process import guardian
-from dagwire_server.nodes.process.pipes import Pipes
+from dagwire_server.nodes.process.pipes import LINGER_SECONDS as LINGER_SECONDS
+from dagwire_server.nodes.process.pipes import Pipes, Streams
 from dagwire_server.nodes.process.stopping import MARKER_PREFIX, stop_processes
-
-LINGER_SECONDS = 0.25
-"""How long a command's helpers, such as a `tee`, may go on writing once it has exited."""
 
 _TRANSIENT = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
 
@@ -35,13 +35,13 @@ class Launch:
     folder: Path
     env: Mapping[str, str]
     stdin: bytes | None
-    """None is a pipe that the caller writes to."""
+    """None is a pipe, which the caller or a file writes to."""
     inherits: bool = True
     """Whether `env` is added to the server's environment, or is all that there is."""
 
 
 class Exit(NamedTuple):
-    stdout: bytes
+    stdout: bytes | FileValue
     stderr: bytes
     code: int
     stopped: bool = False
@@ -67,31 +67,32 @@ class Supervisor:
         # A plugin's forked worker would otherwise hide the server's death from the guardian.
         os.register_at_fork(after_in_child=self._hang_up)
 
-    async def run(self, launch: Launch, ctx: NodeContext) -> Exit:
+    async def run(
+        self, launch: Launch, streams: Streams, ctx: NodeContext, reservation: Reservation
+    ) -> Exit:
         """To cancel this is to stop the process. It returns only once the process is gone."""
-        with (
-            self.start(launch) as (process, exited),
-            closing(Pipes(process, launch.stdin or b"", ctx, self._limits)) as pipes,
-        ):
-            try:
-                endings: list[asyncio.Future[Any]] = [exited, pipes.ended]
-                await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-                if not pipes.ended.done():
-                    await asyncio.wait([pipes.ended], timeout=LINGER_SECONDS)
-                if pipes.error:
+        with self.start(launch) as (process, exited):
+            async with aclosing(Pipes(process, exited, streams, ctx, self._limits)) as pipes:
+                try:
+                    endings: list[asyncio.Future[Any]] = [exited, pipes.failure]
+                    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+                    await pipes.wait_for_rest()
+                    if pipes.failure.done():
+                        await self._stop(process.pid)
+                    else:
+                        await reservation.for_value(pipes.size)
+                    return Exit(*pipes.collect(), await asyncio.shield(exited))
+                except asyncio.CancelledError:
                     await self._stop(process.pid)
-                return Exit(*pipes.collect(), await asyncio.shield(exited))
-            except asyncio.CancelledError:
-                await self._stop(process.pid)
-                if not ctx.cancelled:
-                    raise
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([exited], timeout=LINGER_SECONDS)
-                code = -signal.SIGKILL if process.returncode is None else process.returncode
-                return Exit(*pipes.collect(), code, stopped=True)
-            finally:
-                # Before its pipes close, which it could take for the end of its input.
-                guardian.kill_group(process.pid)
+                    if not ctx.cancelled:
+                        raise
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait([exited], timeout=LINGER_SECONDS)
+                    code = -signal.SIGKILL if process.returncode is None else process.returncode
+                    return Exit(*pipes.collect(), code, stopped=True)
+                finally:
+                    # Before its pipes close, which it could take for the end of its input.
+                    guardian.kill_group(process.pid)
 
     @contextmanager
     def start(
