@@ -243,7 +243,8 @@ class Run:
         released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):
             append.types, self._saved_types = machine.types, len(state.added_types)
-        if may_hand_over:
+        # A run that only waits for its handlers to stop ends here, where they are.
+        if may_hand_over and (ended or not machine.is_ending):
             append.hands_over = not (self.pins or step.instructions or machine.owes_work)
         hooks, self._hooks = self._hooks, []
         for probe, answer in self._probes:
