@@ -70,11 +70,11 @@ async def test_a_frozen_replica_wakes_to_append_and_start_nothing_and_joins_anew
 ):
     frozen, heir = [start_server(*FLAGS, store=postgres_url) for _ in "12"]
     starts = tmp_path / "starts"
-    async with load([frozen], starts, idempotent=True) as run_ids, frozen.client() as client:
-        await more(run_ids)
-        nap = node("nap", "gate", idempotent=True)
-        marker = await client.submit(graph(nap))
+    async with frozen.client() as client:
+        marker = await client.submit(graph(node("nap", "gate", idempotent=True)))
         await until(client.watch(marker.id), "node_started")
+    async with load([frozen], starts, idempotent=True) as run_ids:
+        await more(run_ids)
         frozen.process.send_signal(signal.SIGSTOP)
     async with heir.client() as client:
         await until(client.watch(marker.id), "node_retrying")

@@ -133,3 +133,61 @@ def test_small_runs_do_not_wait_for_a_large_one(seed, servers):
         assert set(order[20:]) == {"large"}
 
     simulate(seed, servers, scenario)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_a_watcher_that_changes_replicas_gets_every_entry_once_and_in_order(seed):
+    async def scenario(deployment):
+        seen = []
+
+        async def watch():
+            while True:
+                feed, after = deployment.any_engine().bus.feed, seen[-1].position if seen else 0
+                with contextlib.suppress(TimeoutError, RefusedError, StoreError):
+                    async with asyncio.timeout(deployment.random.uniform(0.1, 3)):
+                        async for entries, _ in feed.follow(after, 0, "", {}):
+                            seen.extend(entries)
+                await asyncio.sleep(0.01)
+
+        watching = asyncio.create_task(watch())
+        await churn(deployment)
+        await asyncio.sleep(5)
+        watching.cancel()
+        for run_id, entries in deployment.db.log.items():
+            assert [entry for entry in seen if entry.run_id == run_id] == entries
+
+    simulate(seed, 3, scenario)
+
+
+@pytest.mark.parametrize("loss", [0, 0.1])
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_runs_spread_from_a_busy_replica_and_stay_at_an_idle_one(seed, loss):
+    async def scenario(deployment):
+        called, slow = deployment.engines[0], graph(node("a", "local", {"seconds": 5}))
+        await asyncio.sleep(1)
+        deployment.db.loss = loss
+        await deployment.submit(slow, called)
+        assert len(called.run_cache.runs) == 1
+        for _ in range(59):
+            with contextlib.suppress(RefusedError):
+                await deployment.submit(slow, called)
+        await asyncio.sleep(2)
+        # A run whose message is lost goes to whichever replica polls first.
+        most = max(len(engine.run_cache.runs) for engine in deployment.engines)
+        assert most < (45 if loss else 31)
+        await deployment.finish()
+        deployment.db.loss = 0
+
+    simulate(seed, 3, scenario)
+
+
+def test_an_idle_namespace_polls_only_in_its_turn():
+    async def scenario(deployment):
+        submitter, other = deployment.engines
+        await deployment.submit(graph(node("a", "local", {"seconds": 1})), submitter)
+        await asyncio.sleep(10)
+        before = other.store.cluster.renewals
+        await asyncio.sleep(100)
+        assert other.store.cluster.renewals - before < 35
+
+    simulate(0, 2, scenario)

@@ -44,8 +44,8 @@ async def commit(store, *appends):
     assert await store.append(appends, resend=False) == [None] * len(appends)
 
 
-async def joined(database, namespace="default", lease_ms=LONG_LEASE_MS):
+async def joined(database, namespace="default", lease_ms=LONG_LEASE_MS, on_hint=lambda _: None):
     store = await database.store(namespace)
     if store.cluster:
-        await store.cluster.join(lease_ms)
+        await store.cluster.join(lease_ms, on_hint)
     return store

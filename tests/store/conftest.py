@@ -39,8 +39,8 @@ async def store(database):
 def replica(connect, request):
     """Gives the store of one more replica."""
 
-    async def add(url=None, lease_ms=LONG_LEASE_MS, namespace="default"):
+    async def add(url=None, lease_ms=LONG_LEASE_MS, namespace="default", **options):
         database = await connect(url or request.getfixturevalue("postgres_url"))
-        return await joined(database, namespace, lease_ms)
+        return await joined(database, namespace, lease_ms, **options)
 
     return add

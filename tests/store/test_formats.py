@@ -95,5 +95,5 @@ async def test_a_replica_of_the_first_format_is_shut_out(postgres_url, connect, 
     await old._sql.rows(join)
     await connect(postgres_url)
     assert query(postgres_url, "TABLE leases") == []
-    with pytest.raises(StoreError, match="format"):
+    with pytest.raises(StoreError, match="duration"):
         await old._sql.rows(join)

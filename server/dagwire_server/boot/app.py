@@ -24,6 +24,7 @@ from dagwire_server.boot.config import Config
 from dagwire_server.boot.namespace_config import NamespaceConfigs
 from dagwire_server.boot.namespaces import Namespaces
 from dagwire_server.boot.saved_policies import save_policy
+from dagwire_server.boot.waiting import open_when_reachable
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.opening import is_postgres_url, open_database, without_password
 
@@ -88,8 +89,13 @@ async def embedded(config: Config) -> AsyncIterator[Server]:
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, namespace_configs: NamespaceConfigs) -> AsyncIterator[Server]:
-    """The engines drain while the ports are open, so that workers can still hand in results."""
+async def running(
+    config: Config, namespace_configs: NamespaceConfigs, stop: asyncio.Event | None = None
+) -> AsyncIterator[Server]:
+    """The engines drain while the ports are open, so that workers can still hand in results.
+
+    Given `stop`, it waits for its database until that is set.
+    """
     tuning.allow_open_files()
     config = replace(config, limits=tuning.within_open_files(config.limits))
     token, health, loops = resolve_token(config.token), Health(), Loops()
@@ -97,7 +103,9 @@ async def running(config: Config, namespace_configs: NamespaceConfigs) -> AsyncI
         if config.health:
             address = await stack.enter_async_context(health.port(config.health))
             logger.info("answering health checks", extra={"address": address})
-        database = await open_database(config.store, config.blobs)
+        database = await open_when_reachable(
+            lambda: open_database(config.store, config.blobs), stop
+        )
         stack.push_async_callback(database.close)
         if config.resume and not is_postgres_url(config.store):
             save_policy(Path(config.store), config.policy)
@@ -139,7 +147,7 @@ async def _serve(config: Config, namespace_configs: NamespaceConfigs) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with running(config, namespace_configs) as server:
+    async with running(config, namespace_configs, stop) as server:
         where = {"address": server.address, "store": without_password(config.store)}
         if server.link:
             where["link"] = server.link

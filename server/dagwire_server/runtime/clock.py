@@ -29,9 +29,11 @@ def now() -> int:
 SYSTEM_CLOCK = Clock(now, time.monotonic, SystemRandom())
 
 
-async def nap(woken: asyncio.Event, seconds: float) -> None:
-    """Sleep until the event is set or the time is up."""
+async def nap(woken: asyncio.Event, seconds: float) -> bool:
+    """Sleep until the event is set or the time is up. Gives whether it was set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await woken.wait()
+    was_set = woken.is_set()
     woken.clear()
+    return was_set

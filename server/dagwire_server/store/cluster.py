@@ -11,6 +11,12 @@ from dagwire_server.store.errors import StoreError
 
 NEW_MESSAGES = "messages"
 """The hint that a replica gets when messages were sent to it."""
+POLL = "poll"
+"""The hint to look at everything, since other hints may have been lost. Every namespace gets it
+when a server has gone or the database has failed, and about once a second one gets it in its turn.
+"""
+STUCK_LEASES = 5
+"""A server that has renewed in none of its namespaces for this many leases is given up."""
 
 
 class LeaseLostError(StoreError):
@@ -29,19 +35,26 @@ class Cluster(Protocol):
     A replica that is frozen at any moment holds up no other for more than two seconds.
     """
 
-    on_hint: Callable[[str], None]
-    """Called with another replica's topic. Hints may be lost."""
+    @property
+    def is_sure_of_lease(self) -> bool:
+        """Whether, by this machine's clock, the lease cannot have ended."""
 
-    async def join(self, lease_ms: int) -> int:
-        """Take a new lease, under which the store writes from now on. Gives its number."""
+    async def join(self, lease_ms: int, on_hint: Callable[[str], None]) -> int:
+        """Take a new lease, under which the store writes from now on. Gives its number.
+
+        The server's heartbeat keeps all its leases, whatever the event loop does meanwhile. None
+        ends until the database has answered for a whole lease, so its restart costs nobody theirs.
+        `on_hint` is called with the other replicas' topics.
+        """
 
     async def renew(self, notice: bytes) -> dict[int, bytes]:
-        """Extend the lease and publish a notice. Gives the other replicas' notices, by number.
+        """Confirm the lease and publish a notice. Gives the other replicas' notices, by number.
 
-        It also ends the leases that have run out, though none until the database has answered this
-        replica for a whole lease, so that its restart or stall costs nobody theirs. Raises
-        LeaseLostError.
+        It also ends the leases of servers that have gone. Raises LeaseLostError.
         """
+
+    async def next_wake_time(self) -> int | None:
+        """The earliest at which a dormant run is due."""
 
     async def leave(self) -> None:
         """End the lease now."""

@@ -12,10 +12,9 @@ from dagwire_server.store.errors import StoreError
 from dagwire_server.store.opening import is_postgres_url, without_password
 from dagwire_server.store.postgres.database import while_opening
 from dagwire_server.store.postgres.pool import Connection, as_store_errors, connect
-from dagwire_server.store.postgres.schemas import check_server, prepare_schema, schema_of
+from dagwire_server.store.postgres.schemas import check_server, is_served, prepare_schema, schema_of
 from dagwire_server.store.postgres.text import escape
 from dagwire_server.store.sqlite.file import mark_as_moved, namespace_files, open_exclusively
-from dagwire_server.store.sqlite.store import HEAD
 
 _SETTINGS = {"synchronous_commit": "on", "statement_timeout": "0"}
 _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
@@ -25,7 +24,6 @@ _SCHEMAS = """
     SELECT quote_ident(schemaname) FROM pg_tables
     WHERE starts_with(schemaname, 'dagwire_') AND tablename = 'format'
 """
-_IS_SERVED = "SELECT EXISTS (SELECT FROM {}.leases WHERE renewed + duration > now())"
 
 
 async def move_store(path: Path, url: str) -> dict[str, int]:
@@ -56,7 +54,7 @@ async def _move(
     sources: dict[str, sqlite3.Connection], target: Connection, name: str
 ) -> dict[str, int]:
     tables = [table for (table,) in sources[DEFAULT_NAMESPACE].execute(_TABLES)]
-    await target.execute("BEGIN")
+    await target.begin()
     for namespace in sources:
         await prepare_schema(target, schema_of(namespace), name)
     for (schema,) in await target.fetch(_SCHEMAS):
@@ -71,8 +69,6 @@ async def _move(
             await target.copy_records_to_table(
                 table, schema_name=schema, columns=columns, records=_converted(rows, columns)
             )
-        ((head,),) = source.execute(HEAD)
-        await target.execute(f"UPDATE {schema}.head SET position = $1", head)
         ((runs[namespace],),) = source.execute("SELECT count(*) FROM runs")
     # Before the commit, so that no crash leaves two stores that can be served. If the commit is
     # lost, the marked file can be moved again.
@@ -83,10 +79,11 @@ async def _move(
 
 
 async def _check_unused(target: Connection, schema: str, tables: list[str], name: str) -> None:
-    if await target.fetchval(_IS_SERVED.format(schema)):
+    if await is_served(target):
         raise StartupError(f"a server is using {name}: stop it first")
     filled = [f"EXISTS (TABLE {schema}.{table})" for table in tables if table != "deletions"]
-    if await target.fetchval(f"SELECT position > 0 OR {' OR '.join(filled)} FROM {schema}.head"):
+    is_used = f"SELECT highest > 0 OR {' OR '.join(filled)} FROM {schema}.deletions"
+    if await target.fetchval(is_used):
         raise StartupError(f"{name} is not empty: its schema {schema} already holds a store")
 
 

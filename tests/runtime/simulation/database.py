@@ -1,10 +1,9 @@
-"""A store in memory, with delays. Between replicas it loses messages and hints."""
+"""A store in memory, with delays. It loses the answers to commits."""
 
 import asyncio
 import itertools
 from collections import defaultdict
 
-from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError, PeerMessage
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.limiter import KeyState, LimitGrant, acquire, holders_of, keys_of
 from dagwire_server.store.log import Page
@@ -32,12 +31,12 @@ class Database:
 class SimulatedStore:
     """One server's connection. It is also its own metadata store."""
 
-    def __init__(self, database, *, is_shared):
+    def __init__(self, database):
         self.db = database
         self.is_cut_off = False
         self.metadata_store = self
         self.blobs = None
-        self.cluster = SimulatedCluster(self) if is_shared else None
+        self.cluster = None
 
     async def travel(self):
         await asyncio.sleep(self.db.clock.random.uniform(0.001, 0.01))
@@ -133,62 +132,3 @@ class SimulatedStore:
 
     async def save_node_types(self, definitions):
         self.db.node_types |= definitions
-
-
-class SimulatedCluster:
-    def __init__(self, store):
-        self.number, self.notice, self.inbox = 0, b"", []
-        self._db, self._travel = store.db, store.travel
-
-    async def join(self, lease_ms):
-        await self._travel()
-        self.number, self._lease_seconds = next(self._db.numbers), lease_ms / 1000
-        self.expiry = self._db.clock.monotonic() + self._lease_seconds
-        self.inbox = []
-        self._db.replicas[self.number] = self
-        return self.number
-
-    async def renew(self, notice):
-        await self._travel_with_lease()
-        db, now = self._db, self._db.clock.monotonic()
-        self.notice, self.expiry = notice, now + self._lease_seconds
-        db.replicas = {number: each for number, each in db.replicas.items() if each.expiry > now}
-        return {number: each.notice for number, each in db.replicas.items() if each is not self}
-
-    async def leave(self):
-        await self._travel()
-        self._db.replicas.pop(self.number, None)
-
-    async def claim(self, run_id):
-        await self._travel_with_lease()
-        if self._db.is_free(run_id):
-            self._db.owners[run_id], self._db.records[run_id].wake_time = self.number, 0
-        return self._db.owners[run_id]
-
-    async def send(self, messages):
-        await self._travel_with_lease()
-        if self._db.loses():
-            raise StoreError("the messages were lost")
-        for number, body in messages:
-            if (peer := self._db.replicas.get(number)) and not self._db.loses():
-                peer.inbox.append(PeerMessage(self.number, body))
-                self._hint(peer, NEW_MESSAGES)
-
-    async def receive(self):
-        await self._travel()
-        messages, self.inbox = self.inbox, []
-        return messages
-
-    def hint(self, topic):
-        for peer in self._db.replicas.values():
-            if peer is not self:
-                self._hint(peer, topic)
-
-    def _hint(self, peer, topic):
-        if not self._db.loses():
-            asyncio.get_running_loop().call_later(0.002, peer.on_hint, topic)
-
-    async def _travel_with_lease(self):
-        await self._travel()
-        if self.number not in self._db.replicas:
-            raise LeaseLostError("this replica has no lease")

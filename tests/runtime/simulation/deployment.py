@@ -17,6 +17,7 @@ from dagwire_server.runtime import engine as engine_module
 from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.runtime.services import submission
 from dagwire_server.telemetry.process import Telemetry
+from tests.runtime.simulation.cluster import SharedStore
 from tests.runtime.simulation.database import Database, SimulatedStore
 from tests.runtime.simulation.handlers import Handlers, SimulatedExecutor, SimulatedWorker
 from tests.runtime.simulation.virtual_time import VirtualLoop, virtual_clock
@@ -62,7 +63,7 @@ class Deployment:
         served = SimulatedWorker.TYPE
         self.db.node_types[served.name] = served.SerializeToString(deterministic=True)
 
-    def make_executor(self, _registry, limits):
+    def make_executor(self, _registry, limits, _files):
         return SimulatedExecutor(self.handlers, limits)
 
     def any_engine(self):
@@ -72,7 +73,7 @@ class Deployment:
         local = TypeInfo(name="local", description="", idempotent=True)
         observer = Telemetry(serves_metrics=False).observer("default")
         engine = await Engine.open(
-            SimulatedStore(self.db, is_shared=self.is_shared),
+            (SharedStore if self.is_shared else SimulatedStore)(self.db),
             SimpleNamespace(catalogue={"local": local}),
             Secrets({}),
             EngineOptions(LIMITS, MemoryBudget(LIMITS.memory_bytes), clock=self.clock),

@@ -3,16 +3,16 @@ import asyncio
 import pytest
 
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, POLL, LeaseLostError, PeerMessage
 from dagwire_server.store.errors import StoreError
 from tests.postgres import query
 from tests.store.appends import AWKWARD, LONG_LEASE_MS, append, bare, commit, ended, limit_request
 
 
-def hints_of(store):
-    hints = asyncio.Queue()
-    store.cluster.on_hint = hints.put_nowait
-    return hints
+class Hints(asyncio.Queue):
+    def __call__(self, topic):
+        if topic != POLL:
+            self.put_nowait(topic)
 
 
 async def test_replicas_read_each_others_notices_until_a_lease_runs_out(replica):
@@ -22,13 +22,14 @@ async def test_replicas_read_each_others_notices_until_a_lease_runs_out(replica)
     await first.cluster.renew(b"one")
     while (notices := await second.cluster.renew(b"two")) != {1: b"one"}:
         assert notices == {1: b"one", 3: b"three"}
+        await asyncio.sleep(0.02)
     for call in (brief.cluster.renew(b""), brief.cluster.claim("a"), brief.cluster.send([])):
         with pytest.raises(LeaseLostError):
             await call
     outcomes = await brief.append([append("a", 3), append("new")], resend=False)
     assert [type(outcome) for outcome in outcomes] == [LeaseLostError] * 2
     assert await brief.admit([limit_request("a", "x", limit=1)], 0) == [(0, b"", 0)]
-    assert await brief.cluster.join(LONG_LEASE_MS) == 4
+    assert await brief.cluster.join(LONG_LEASE_MS, Hints()) == 4
     assert (await brief.due_runs(0, ()), await brief.cluster.claim("a")) == (["a"], 4)
     await commit(brief, append("a", 3))
 
@@ -136,8 +137,8 @@ async def test_the_replica_that_was_turned_away_is_next_in_line(replica, postgre
 
 
 async def test_messages_arrive_once_in_order_and_are_stored_sealed(replica, postgres_url):
-    first, second, third = await replica(), await replica(), await replica()
-    hints = hints_of(second)
+    hints = Hints()
+    first, second, third = await replica(), await replica(on_hint=hints), await replica()
     await first.cluster.send(
         [PeerMessage(2, b"secret"), PeerMessage(3, b"unread"), PeerMessage(2, b"")]
     )
@@ -155,9 +156,10 @@ async def test_messages_arrive_once_in_order_and_are_stored_sealed(replica, post
 
 
 async def test_a_hint_reaches_the_other_replicas_of_its_namespace_alone(replica):
-    first, second, foreign = await replica(), await replica(), await replica(namespace="other")
+    hints = [Hints() for _ in range(3)]
+    first, second = await replica(on_hint=hints[0]), await replica(on_hint=hints[1])
+    await replica(namespace="other", on_hint=hints[2])
     neighbour = await replica(namespace="other")
-    hints = [hints_of(store) for store in (first, second, foreign)]
     for _ in range(3):
         first.cluster.hint(AWKWARD)
     assert await hints[1].get() == AWKWARD

@@ -3,9 +3,10 @@ import asyncio
 import asyncpg
 import pytest
 
-from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError
+from dagwire_server.store.cluster import POLL, LeaseLostError
 from dagwire_server.store.errors import StoreError
-from dagwire_server.store.postgres.pool import SETTINGS, as_store_errors
+from dagwire_server.store.postgres.connection import APPLICATION
+from dagwire_server.store.postgres.pool import as_store_errors
 from tests.postgres import query
 from tests.store.appends import LONG_LEASE_MS, append, bare, commit, ended
 
@@ -110,7 +111,7 @@ async def test_a_resend_does_not_take_back_a_run_that_another_has_claimed(replic
 async def test_a_resend_belongs_to_the_lease_of_its_first_sending(replica):
     store = await replica()
     await commit(store, append("a"))
-    await store.cluster.join(LONG_LEASE_MS)
+    await store.cluster.join(LONG_LEASE_MS, print)
     (outcome,) = await store.append([append("a")], resend=True)
     assert isinstance(outcome, LeaseLostError)
     await commit(store, append("b"))
@@ -120,6 +121,8 @@ async def test_a_run_is_not_taken_over_in_the_middle_of_an_append(replica, bysta
     brief, other = await replica(lease_ms=1), await replica()
     await commit(brief, append("busy"), ended("retried"))
     await abandon(brief, [append("busy", 3), append("retried", 3)], bystander)
+    while await bystander.fetchval("SELECT count(*) FROM dagwire_default.servers") > 1:
+        await asyncio.sleep(0.02)
     assert [*await other.cluster.renew(b"")] == [1]
     claiming = asyncio.create_task(other.cluster.claim("retried"))
     await until_blocked(bystander, 2)
@@ -133,7 +136,7 @@ async def test_a_run_is_not_taken_over_in_the_middle_of_an_append(replica, bysta
 
 async def test_a_replica_that_freezes_between_prepare_and_execute_is_cut_off(replica, postgres_url):
     store = await replica()
-    frozen = await asyncpg.connect(postgres_url, server_settings=SETTINGS)
+    frozen = await asyncpg.connect(postgres_url, server_settings={"application_name": APPLICATION})
     await commit(store, append("a"))
     await frozen.execute("BEGIN; SELECT FROM dagwire_default.runs FOR UPDATE")
     await frozen.prepare("SELECT 1")
@@ -146,11 +149,10 @@ async def test_a_replica_that_freezes_between_prepare_and_execute_is_cut_off(rep
 async def test_a_restart_of_postgres_costs_no_commit_and_no_lease(own_postgres, replica, end):
     url = own_postgres.new_database()
     query(url, "ALTER ROLE dagwire SET synchronous_commit = off")
-    first, second = await replica(url), await replica(url)
     hints = asyncio.Queue()
-    second.cluster.on_hint = hints.put_nowait
+    first, second = await replica(url), await replica(url, on_hint=hints.put_nowait)
     # As if the database were to stay down for longer than their leases.
-    query(url, "UPDATE leases SET renewed = now() - interval '1 day'")
+    query(url, "UPDATE servers SET renewed = now() - interval '1 day'")
     query(url, "UPDATE recovery SET time = now() - interval '1 day'")
     await commit(first, append("a"))
     await asyncio.to_thread(getattr(own_postgres, end))
@@ -165,8 +167,10 @@ async def test_a_restart_of_postgres_costs_no_commit_and_no_lease(own_postgres, 
     await asyncio.to_thread(own_postgres.start)
     assert await first.append([append("a", 3)], resend=True) == [None]
     assert len((await first.read_run("a", 0)).entries) == 2
-    assert [[*await first.cluster.renew(b"")] for _ in range(2)] == [[2], [2]]
-    assert await hints.get() == NEW_MESSAGES
-    first.cluster.hint("heard")
+    while query(url, "SELECT FROM servers WHERE renewed < now() - interval '1 hour'"):
+        await asyncio.sleep(0.02)
+    assert [*await first.cluster.renew(b"")] == [2]
+    assert await hints.get() == POLL
     while await hints.get() != "heard":
-        pass
+        first.cluster.hint("heard")
+    assert second.cluster.is_sure_of_lease

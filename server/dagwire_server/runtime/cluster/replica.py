@@ -1,23 +1,29 @@
-"""This replica's lease on the shared store, and the notices that the other replicas post."""
+"""This replica's lease on a namespace, and the notices that the other replicas post."""
 
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
+from dagwire_server.base.limits import DORMANT_SECONDS
 from dagwire_server.runtime.clock import Clock, nap
-from dagwire_server.store.cluster import Cluster, LeaseLostError
+from dagwire_server.store.cluster import POLL, Cluster, LeaseLostError
 from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 
-NOTICES_HINT = "notices"
 _RENEWALS_PER_LEASE = 6
+_LONGEST_PAUSE_SECONDS = 1
 _LEAVING_SECONDS = 2
+_ACTIVE_SECONDS = 3
+"""How long a namespace counts as busy after anything has happened in it."""
 
 
 class Replica:
+    """It renews by its own timer only while the namespace is busy, and otherwise when prompted."""
+
     def __init__(self, cluster: Cluster, lease_ms: int, clock: Clock) -> None:
         self.number = 0
         self.peers: dict[int, bytes] = {}
@@ -27,11 +33,13 @@ class Replica:
         self._cluster = cluster
         self._clock = clock
         self._lease_ms = lease_ms
-        self._safe_until = 0.0
+        self._pause = min(lease_ms / 1000 / _RENEWALS_PER_LEASE, _LONGEST_PAUSE_SECONDS)
         self._is_lost = False
         self._renewed = asyncio.Event()
         self._woken = asyncio.Event()
         self._has_news = False
+        self._active_until = -math.inf
+        self._next_wake_time: int | None = None
 
     async def claim(self, run_id: str) -> int | None:
         """Try to become the run's owner. Gives its owner, or None if there is no such run."""
@@ -45,24 +53,33 @@ class Replica:
             self._cluster.hint(f"{topic}:{detail}" if detail else topic)
 
     def announce(self) -> None:
-        """The notice has changed in a way that the others should hear of at once."""
+        """The notice or the store has changed in a way that the others should hear of at once."""
         self._has_news = True
         self._woken.set()
 
-    async def join(self) -> None:
-        asked = self._clock.monotonic()
-        self.number = await self._cluster.join(self._lease_ms)
-        self._safe_until, self._is_lost = asked + self._lease_ms / 1000, False
+    @property
+    def is_active(self) -> bool:
+        return self._clock.monotonic() < self._active_until
+
+    def note_activity(self) -> None:
+        if not self.is_active:
+            self.announce()
+        self._active_until = self._clock.monotonic() + _ACTIVE_SECONDS
+
+    async def join(self, on_hint: Callable[[str], None]) -> None:
+        self.number = await self._cluster.join(self._lease_ms, on_hint)
+        self._is_lost = False
         self.announce()
 
     async def leave(self) -> None:
         with contextlib.suppress(StoreError, TimeoutError):  # The lease then runs out.
             await asyncio.wait_for(self._cluster.leave(), _LEAVING_SECONDS)
+            self.hint(POLL)
 
     @property
     def is_sure_of_lease(self) -> bool:
         """A commit proves nothing, since the process may have been frozen after it."""
-        return self._clock.monotonic() < self._safe_until
+        return not self._is_lost and self._cluster.is_sure_of_lease
 
     async def confirm_lease(self) -> bool:
         while not (self.is_sure_of_lease or self._is_lost):
@@ -76,18 +93,22 @@ class Replica:
         notice: Callable[[], bytes],
         on_renewal: Callable[[], None],
         rejoin: Callable[[], Awaitable[None]],
+        is_busy: Callable[[], bool],
     ) -> NoReturn:
         """`rejoin` gives up every run, and then calls `join`."""
         while True:
-            was_in_touch = self.is_in_touch
+            was_in_touch, was_busy = self.is_in_touch, is_busy()
+            self._woken.clear()
             try:
                 if self._is_lost:
                     await rejoin()
                 await self._renew(notice())
+                if not was_busy:
+                    self._next_wake_time = await self._cluster.next_wake_time()
                 self.is_in_touch = True
             except LeaseLostError:
                 logger.error("the lease ran out: giving up all runs", extra={"lease": self.number})
-                self._is_lost, self._safe_until, self.is_in_touch = True, 0, False
+                self._is_lost, self.is_in_touch = True, False
                 self._woken.set()
                 self._renewed.set()
             except StoreError as error:
@@ -95,12 +116,21 @@ class Replica:
                 if was_in_touch:
                     logger.error("cannot renew the lease", extra={"error": str(error)})
             on_renewal()
-            await nap(self._woken, self._lease_ms / 1000 / _RENEWALS_PER_LEASE)
+            while not await nap(self._woken, self._pause):
+                if was_busy or is_busy() or not self.is_in_touch or self._has_run_due():
+                    break
+
+    def _has_run_due(self) -> bool:
+        soon = self._clock.now() + DORMANT_SECONDS * 10**6
+        return self._next_wake_time is not None and self._next_wake_time <= soon
 
     async def _renew(self, notice: bytes) -> None:
-        asked, had_news, self._has_news = self._clock.monotonic(), self._has_news, False
-        self.peers = await self._cluster.renew(notice)
-        self._safe_until = asked + self._lease_ms / 1000
+        had_news, self._has_news = self._has_news, False
+        try:
+            self.peers = await self._cluster.renew(notice)
+        except StoreError:
+            self._has_news |= had_news
+            raise
         self._renewed.set()
         if had_news:
-            self.hint(NOTICES_HINT)
+            self.hint(POLL)

@@ -1,6 +1,10 @@
 """A replica's run cache, which loads a run only after it has become the run's owner."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable
+from typing import NoReturn
+from weakref import WeakKeyDictionary
 
 from dagwire_server.base.errors import UnavailableError
 from dagwire_server.base.masking import Secrets
@@ -9,15 +13,22 @@ from dagwire_server.core.transitions import RUN_ENDED
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.runtime.availability import Availability
 from dagwire_server.runtime.clock import Clock
+from dagwire_server.runtime.cluster.placement import Adopt, Placement
 from dagwire_server.runtime.cluster.replica import Replica
+from dagwire_server.runtime.cluster.transport import PeerTransport
 from dagwire_server.runtime.peers import FREE_RUNS_HINT
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.run import Run
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.watch.bus import unknown_run
+from dagwire_server.store.errors import StoreError
 from dagwire_server.store.log import Store
 
-_POLL_SECONDS = 1
+_POLL_SECONDS = 3600
+"""Each renewal of the lease also makes it look for runs."""
+_ADOPTIONS_AT_ONCE = 4
+_WAITING_ADOPTIONS = 10_000
+"""Runs beyond this are left to whichever replica polls first."""
 
 
 class OwnedElsewhereError(UnavailableError):
@@ -30,6 +41,8 @@ class ClusterRunCache(RunCache):
     def __init__(
         self,
         replica: Replica,
+        transport: PeerTransport,
+        placement: Placement,
         store: Store,
         history: History,
         compiler: Compiler,
@@ -40,14 +53,48 @@ class ClusterRunCache(RunCache):
     ) -> None:
         super().__init__(store, history, compiler, secrets, on_change, availability, clock)
         self._replica = replica
+        self._transport = transport
+        self._placement = placement
+        self._destinations: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
+        """For the new runs that their first commit hands over."""
+        self._to_adopt: asyncio.Queue[str] = asyncio.Queue()
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
-        return Run(machine, self.clock, self._on_change, plan, saves_types=True)
+        """An open run stays, since its client is about to send it commands through this replica."""
+        if self.runs:
+            self._replica.note_activity()  # It then soon knows the others' loads.
+        weight, is_open = len(machine.state.nodes), machine.state.spec.graph.open
+        peer = None if is_open else self._placement.choose(self.weight, weight)
+        run = Run(machine, self.clock, self._on_change, plan, saves_types=True, leaving=bool(peer))
+        if peer:
+            self._destinations[run] = peer
+        return run
 
     def unload(self, run: Run, *, was_refused: bool) -> None:
         super().unload(run, was_refused=was_refused)
-        if run.leaving and not was_refused:
+        self._replica.note_activity()
+
+    def _pass_on(self, run: Run) -> None:
+        if not (peer := self._destinations.pop(run, None)):
+            super()._pass_on(run)
             self._replica.hint(FREE_RUNS_HINT)
+        elif not run.dormant:
+            self._transport.send(peer, Adopt(run.id))
+
+    def adopt(self, run_id: str) -> None:
+        if self._to_adopt.qsize() < _WAITING_ADOPTIONS:
+            self._to_adopt.put_nowait(run_id)
+
+    async def adopt_forever(self) -> NoReturn:
+        async def adopt_in_turn() -> NoReturn:
+            while True:
+                with contextlib.suppress(StoreError):
+                    await self._wake(iter([await self._to_adopt.get()]))
+
+        async with asyncio.TaskGroup() as others:
+            for _ in range(_ADOPTIONS_AT_ONCE - 1):
+                others.create_task(adopt_in_turn())
+            await adopt_in_turn()
 
     async def resume(self, run_id: str) -> None:
         """The run is left to its owner, or to whichever replica claims it."""

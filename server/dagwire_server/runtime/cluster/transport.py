@@ -38,6 +38,7 @@ class PeerTransport:
         """A message's fields may be protobuf messages."""
         self._outbox[address].append((type(message).__name__, message))
         self._to_send.set()
+        self._replica.note_activity()
 
     def wake_receiver(self) -> None:
         self._to_receive.set()
@@ -61,12 +62,19 @@ class PeerTransport:
     async def receive_forever(self, handlers: Handlers) -> NoReturn:
         kinds = {kind.__name__: kind for kind in handlers}
         while True:
-            await nap(self._to_receive, _POLL_SECONDS if self._replica.peers else 4 * _POLL_SECONDS)
+            if self._replica.is_active and self._replica.peers:
+                await nap(self._to_receive, _POLL_SECONDS)
+            else:
+                await self._to_receive.wait()
+                self._to_receive.clear()
             try:
                 batches = await self._cluster.receive()
             except StoreError:
                 self.losses += 1
+                self._replica.note_activity()
                 continue
+            if batches:
+                self._replica.note_activity()
             for sender, body in batches:
                 for name, raw in _split(body):
                     if (message := _decode(kinds, name, raw)) is not None:

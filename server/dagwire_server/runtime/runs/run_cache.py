@@ -86,7 +86,11 @@ class RunCache:
         if was_refused:
             self._to_reload.add(run.id)
         elif run.leaving:
-            self._woken.set()
+            self._pass_on(run)
+
+    def _pass_on(self, run: Run) -> None:
+        """The run has been given up, to be loaded again."""
+        self._woken.set()
 
     def look_for_runs(self) -> None:
         self._woken.set()

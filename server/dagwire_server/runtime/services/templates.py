@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 from dagwire.v1.graph_pb2 import TaskGraph
 from dagwire_server.base.errors import (
@@ -29,11 +31,16 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = 1
 
 
-class ScheduleTiming(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ScheduleTiming:
     poll_seconds: float = 30
     """The loop's clock does not follow the wall clock when that is set, or the machine sleeps."""
     refusal_grace_micros: int = 0
     """For this long after it is due, a firing that is refused here is left to other servers."""
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the schedules may have changed."""
+    announce: Callable[[], None] = lambda: None
+    """Tells other servers that they have."""
 
 
 class Templates:
@@ -53,7 +60,6 @@ class Templates:
         self._clock = clock
         self._timing = timing
         self._secrets = secrets.unnamed()
-        self._schedules_changed = asyncio.Event()
         self._firing = asyncio.Lock()
         """This keeps a schedule from firing once its change or deletion has been acknowledged."""
 
@@ -91,7 +97,8 @@ class Templates:
         schedule = schedule._replace(next_time=next_time)
         async with self._firing:
             check_same(await self.metadata_store.save_schedule(schedule, idempotency), idempotency)
-        self._schedules_changed.set()
+        self._timing.woken.set()
+        self._timing.announce()
         for saved in await self.metadata_store.list_schedules(schedule.name, 1):
             if saved.name == schedule.name:
                 return saved
@@ -109,7 +116,7 @@ class Templates:
                     seconds = await self._fire_first()
             except StoreError, UnavailableError:
                 seconds = _RETRY_SECONDS
-            await nap(self._schedules_changed, seconds)
+            await nap(self._timing.woken, seconds)
 
     def _refuse_secrets(self, text: str, what: str) -> None:
         """It is kept as it was written, for every reader, and so cannot be masked."""

@@ -1,39 +1,33 @@
 """Leases and the ownership of runs."""
 
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 
 from nacl.public import PrivateKey
 
 from dagwire_server.base.errors import UnavailableError
-from dagwire_server.store.cluster import NEW_MESSAGES, LeaseLostError, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, POLL, LeaseLostError, PeerMessage
 from dagwire_server.store.log import RUN_FORMAT
 from dagwire_server.store.postgres.dialect import PostgresDialect
+from dagwire_server.store.postgres.heartbeat import Heartbeat, Registration
 from dagwire_server.store.postgres.listener import Hint
 from dagwire_server.store.postgres.messages import PeerTransport
 from dagwire_server.store.postgres.positions import raise_sequence, settled_position
+from dagwire_server.store.postgres.schemas import SHARED_SCHEMA
 
-_NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"
 _LEAVE = "DELETE FROM ns.leases WHERE replica = $1"
 _JOIN = f"""
-    WITH recovered AS ({_NOTE_RECOVERY}), left_behind AS ({_LEAVE})
-    INSERT INTO ns.leases (duration, public_key, format) VALUES ($2, $3, {RUN_FORMAT})
+    WITH left_behind AS ({_LEAVE})
+    INSERT INTO ns.leases (server, public_key, format) VALUES ($2, $3, {RUN_FORMAT})
     RETURNING replica
 """
+_IS_ALIVE = f"server IN (SELECT server FROM {SHARED_SCHEMA}.servers)"
 # A lease that is locked has an append under way, and is ended by a later renewal.
 _RENEW = f"""
-    WITH recovered AS ({_NOTE_RECOVERY}),
-    renewal AS (
-        UPDATE ns.leases SET renewed = clock_timestamp(), notice = $2, steady = CASE
-            WHEN clock_timestamp() - renewed > duration / 2 THEN clock_timestamp() ELSE steady END
-        WHERE replica = $1 RETURNING replica, steady
-    ),
+    WITH lease AS (SELECT FROM ns.leases WHERE replica = $1 AND {_IS_ALIVE}),
+    published AS (UPDATE ns.leases SET notice = $2 WHERE replica = $1 AND notice != $2),
     ended AS (
         DELETE FROM ns.leases WHERE replica = ANY(ARRAY(
-            SELECT replica FROM ns.leases WHERE replica != (SELECT replica FROM renewal)
-                AND now() - duration > greatest(
-                    renewed, pg_postmaster_start_time(), (SELECT steady FROM renewal),
-                    coalesce((SELECT time FROM ns.recovery), now()))
+            SELECT replica FROM ns.leases WHERE replica != $1 AND NOT {_IS_ALIVE}
             FOR UPDATE SKIP LOCKED))
         RETURNING replica
     ),
@@ -43,9 +37,10 @@ _RENEW = f"""
             WHERE addressee NOT IN (SELECT replica FROM ns.leases EXCEPT TABLE ended)
             FOR UPDATE SKIP LOCKED))
     )
-    SELECT replica, notice, public_key FROM ns.leases
-    WHERE EXISTS (TABLE renewal) AND replica NOT IN (TABLE ended)
+    SELECT replica, notice, public_key, {_IS_ALIVE} FROM ns.leases
+    WHERE EXISTS (TABLE lease) AND replica NOT IN (TABLE ended)
 """
+_NEXT_WAKE_TIME = "SELECT min(wake_time) FROM ns.runs WHERE wake_time > 0"
 _HOLDER = "(SELECT replica FROM ns.leases WHERE replica = runs.owner AND runs.wake_time = 0)"
 # If the owner changes while the update waits for the row, this snapshot may lack the new owner's
 # lease. The update then does nothing, and the claim is made again.
@@ -69,29 +64,45 @@ def lease_lost() -> LeaseLostError:
 
 
 class PostgresCluster:
-    def __init__(self, sql: PostgresDialect, schema: str) -> None:
-        self.on_hint: Callable[[str], None] = lambda _: None
+    def __init__(self, sql: PostgresDialect, schema: str, heartbeat: Heartbeat) -> None:
         self.replica: int = 0
         """The number of its latest lease."""
+        self.has_leases_to_end = False
+        """Whether a lease was locked when its server had gone, so that it should renew again."""
         self._sql = sql
+        self._heartbeat = heartbeat
+        self._registration = Registration()
+        self._on_hint: Callable[[str], None] = lambda _: None
         self._transport = PeerTransport(sql, schema)
 
-    async def join(self, lease_ms: int) -> int:
+    @property
+    def is_sure_of_lease(self) -> bool:
+        return self._registration.is_sure
+
+    async def join(self, lease_ms: int, on_hint: Callable[[str], None]) -> int:
         await raise_sequence(self._sql)
-        duration, key = timedelta(milliseconds=lease_ms), PrivateKey.generate()
-        rows = await self._sql.rows(_JOIN, self.replica, duration, bytes(key.public_key))
+        registration, key = await self._heartbeat.register(lease_ms), PrivateKey.generate()
+        rows = await self._sql.rows(_JOIN, self.replica, registration.server, bytes(key.public_key))
         self.replica, self._transport.private_key = int(rows[0][0]), key
+        self._registration, self._on_hint = registration, on_hint
         return self.replica
 
     async def renew(self, notice: bytes) -> dict[int, bytes]:
         mine = self.replica
-        leases = await self._sql.rows(_RENEW, mine, notice)
-        if not leases:
+        is_alive = await self._heartbeat.confirm(self._registration)
+        if not (is_alive and (leases := await self._sql.rows(_RENEW, mine, notice))):
             raise lease_lost()
-        self._transport.public_keys = {replica: key for replica, _, key in leases}
-        return {replica: theirs for replica, theirs, _ in leases if replica != mine}
+        self._heartbeat.note_progress()
+        self.has_leases_to_end = not all(has_server for *_, has_server in leases)
+        self._transport.public_keys = {replica: key for replica, _, key, _ in leases}
+        return {replica: theirs for replica, theirs, *_ in leases if replica != mine}
+
+    async def next_wake_time(self) -> int | None:
+        time: int | None = (await self._sql.rows(_NEXT_WAKE_TIME))[0][0]
+        return time
 
     async def leave(self) -> None:
+        self._registration = Registration()
         await self._sql.rows(_LEAVE, self.replica)
 
     async def claim(self, run_id: str) -> int | None:
@@ -119,7 +130,7 @@ class PostgresCluster:
     async def receive(self) -> list[PeerMessage]:
         messages, more = await self._transport.receive(self.replica)
         if more:
-            self.on_hint(NEW_MESSAGES)
+            self._on_hint(NEW_MESSAGES)
         return messages
 
     def hint(self, topic: str) -> None:
@@ -127,7 +138,10 @@ class PostgresCluster:
 
     def take_hint(self, hint: Hint) -> None:
         if hint.addressee == self.replica if hint.addressee else hint.sender != self.replica:
-            self.on_hint(hint.topic)
+            self._on_hint(hint.topic)
+
+    def prompt_poll(self) -> None:
+        self._on_hint(POLL)
 
     async def close(self) -> None:
         await self._transport.close()

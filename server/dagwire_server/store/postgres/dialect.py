@@ -30,9 +30,13 @@ class PostgresDialect:
         self._turn = asyncio.Lock()
 
     async def rows(self, text: str, *arguments: Any) -> list[Row]:
-        """One round trip. A statement that writes is a transaction of its own."""
+        """A transaction of its own, in one round trip unless a pooler needs the settings again."""
         async with self._pool.connection() as connection:
+            if is_pooled := self._pool.endpoint.is_pooled:
+                await connection.begin()
             rows: list[Row] = await self._run(connection, Statement(text, arguments, True))
+            if is_pooled:
+                await connection.execute("COMMIT")
             return rows
 
     async def page(self, text: str, *arguments: Any) -> tuple[list[Row], bool]:
@@ -41,11 +45,9 @@ class PostgresDialect:
         return [row[:-1] for row in rows], more
 
     async def transact[Result](self, steps: Steps[Result], *, alone: bool = False) -> Result:
-        opening = ["BEGIN"]
-        if alone:
-            opening.append(f"SELECT FROM{self._prefix}deletions FOR UPDATE")
+        locks = [f"SELECT FROM{self._prefix}deletions FOR UPDATE"] if alone else []
         async with self._pool.connection(self._turn if alone else None) as connection:
-            await connection.execute("; ".join(opening))
+            await connection.begin(*locks)
             answer: Any = None
             while True:
                 try:

@@ -1,25 +1,25 @@
-"""A server's one listening connection, which also cuts off replicas that froze holding a lock."""
+"""A server's one connection for hints, which also cuts off replicas that froze holding a lock.
+
+Hints come by NOTIFY. A pooler does not pass that on, so a server behind one polls a table.
+"""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
-from dagwire_server.store.cluster import NEW_MESSAGES
 from dagwire_server.store.errors import StoreError
-from dagwire_server.store.postgres.pool import (
-    APPLICATION,
-    CONNECT_SECONDS,
-    FROZEN_SECONDS,
-    SETTINGS,
-    as_store_errors,
-    connect,
-)
+from dagwire_server.store.postgres.connection import APPLICATION, Endpoint
+from dagwire_server.store.postgres.pool import FROZEN_SECONDS, SETTINGS, as_store_errors
+from dagwire_server.store.postgres.schemas import SHARED_SCHEMA
 
-CHANNEL = "dagwire"
+_CHANNEL = "dagwire"
 _CHECK_SECONDS = 0.5
+_ANSWER_SECONDS = 5
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS, _POLL_GROWTH = 0.002, 0.1, 1.25
 # PostgreSQL's own timeout does not run between preparing a statement and executing it, nor while
 # a result waits to be read.
 _CUT_OFF_FROZEN = f"""
@@ -29,6 +29,16 @@ _CUT_OFF_FROZEN = f"""
         AND wait_event IN ('ClientRead', 'ClientWrite')
         AND state_change < clock_timestamp() - interval '{FROZEN_SECONDS}s'
 """
+_TAKE_HINTS = f"DELETE FROM {SHARED_SCHEMA}.hints WHERE server = $1 RETURNING payload"
+
+POST_HINTS = f"""
+    posted AS (
+        INSERT INTO {SHARED_SCHEMA}.hints (server, payload)
+        SELECT server, hint FROM {SHARED_SCHEMA}.servers, unnest($1::text[]) AS hint WHERE polls
+    ),
+    notified AS (SELECT count(pg_notify('{_CHANNEL}', hint)) FROM unnest($1::text[]) AS hint)
+"""
+"""Parts of a statement, which must read `notified`, and whose first argument is the payloads."""
 
 
 class Hint(NamedTuple):
@@ -43,16 +53,24 @@ class Hint(NamedTuple):
 
 
 class Listener:
-    def __init__(self, url: str) -> None:
-        self.receivers: dict[str, Callable[[Hint], None]] = {}
-        """By schema."""
-        self._url = url
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        server: Callable[[], int],
+        on_hint: Callable[[Hint], None],
+        on_gap: Callable[[], None],
+    ) -> None:
+        """`server` gives this one's number. `on_gap` is called when hints may have been missed."""
+        self._endpoint = endpoint
+        self._server = server
+        self._on_hint = on_hint
+        self._on_gap = on_gap
 
     async def start(self) -> None:
         """Raises StoreError. Once it has started, it reconnects by itself."""
         with as_store_errors():
             await self._connect()
-        self._task = asyncio.create_task(self._check_forever())
+        self._task = asyncio.create_task(self._listen_forever())
 
     async def stop(self) -> None:
         self._task.cancel()
@@ -60,25 +78,41 @@ class Listener:
         self._connection.terminate()
 
     async def _connect(self) -> None:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            self._connection = await connect(self._url, SETTINGS)
-            await self._connection.add_listener(CHANNEL, self._deliver)
+        self._connection = await self._endpoint.connect(SETTINGS)
+        if not self._endpoint.is_pooled:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await self._connection.add_listener(_CHANNEL, self._on_notification)
 
-    async def _check_forever(self) -> None:
+    async def _listen_forever(self) -> None:
+        self._poll_seconds: float = _LONGEST_POLL_SECONDS
         while True:
-            await asyncio.sleep(_CHECK_SECONDS)
             try:
                 with as_store_errors():
                     if self._connection.is_closed():
                         await self._connect()
-                        for schema, receive in self.receivers.items():
-                            receive(Hint(schema, NEW_MESSAGES, sender=-1))
-                    await self._connection.fetch(_CUT_OFF_FROZEN, timeout=CONNECT_SECONDS)
+                        self._on_gap()
+                    async with asyncio.timeout(_CHECK_SECONDS + _ANSWER_SECONDS):
+                        await self._take_hints_until(time.monotonic() + _CHECK_SECONDS)
+                        await self._connection.fetch(_CUT_OFF_FROZEN)
             except StoreError:
                 self._connection.terminate()
+                await asyncio.sleep(_CHECK_SECONDS)
 
-    def _deliver(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
+    async def _take_hints_until(self, end: float) -> None:
+        """Polls are close together while hints keep coming, and grow apart when none do."""
+        if not (self._endpoint.is_pooled and self._server()):
+            await asyncio.sleep(end - time.monotonic())
+            return
+        while time.monotonic() < end:
+            await asyncio.sleep(self._poll_seconds)
+            self._poll_seconds = min(self._poll_seconds * _POLL_GROWTH, _LONGEST_POLL_SECONDS)
+            for (payload,) in await self._connection.fetch(_TAKE_HINTS, self._server()):
+                self._poll_seconds = _SHORTEST_POLL_SECONDS
+                self._deliver(payload)
+
+    def _on_notification(self, _connection: object, _pid: int, _on: str, payload: object) -> None:
+        self._deliver(str(payload))
+
+    def _deliver(self, payload: str) -> None:
         with contextlib.suppress(msgspec.DecodeError):
-            hint = msgspec.json.decode(str(payload), type=Hint)
-            if receive := self.receivers.get(hint.schema):
-                receive(hint)
+            self._on_hint(msgspec.json.decode(payload, type=Hint))

@@ -1,29 +1,32 @@
 """Messages and hints between replicas. Neither waits for a disk, and a crash loses both."""
 
 import asyncio
-import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
 from nacl.public import PrivateKey, PublicKey, SealedBox
 
-from dagwire_server.store.cluster import NEW_MESSAGES, PeerMessage
+from dagwire_server.store.cluster import NEW_MESSAGES, POLL, PeerMessage
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.dialect import PostgresDialect
-from dagwire_server.store.postgres.listener import CHANNEL, Hint
+from dagwire_server.store.postgres.listener import POST_HINTS, Hint
 
 _BATCHES_PER_RECEIVE = 256
 _HINT_PAUSE_SECONDS = 0.005
 """Hints that follow each other more closely than this are sent together."""
+_HINT_RETRY_SECONDS = 0.5
+_UNSENT_HINTS = 1000
+"""While the database fails, more than this many are replaced by one that stands for all."""
 
 _SEND = f"""
-    WITH lease AS (SELECT FROM ns.leases WHERE replica = $1),
+    WITH lease AS (SELECT FROM ns.leases WHERE replica = $2),
     sent AS (
         INSERT INTO ns.peer_messages (sender, addressee, sealed)
-        SELECT $1, * FROM unnest($2::bigint[], $3::bytea[]) WHERE EXISTS (TABLE lease)
-    )
-    SELECT (SELECT count(pg_notify('{CHANNEL}', hint)) FROM unnest($4::text[]) AS hint) FROM lease
+        SELECT $2, * FROM unnest($3::bigint[], $4::bytea[]) WHERE EXISTS (TABLE lease)
+    ),
+    {POST_HINTS}
+    SELECT (TABLE notified) FROM lease
 """
 _RECEIVE = f"""
     WITH taken AS (
@@ -34,7 +37,7 @@ _RECEIVE = f"""
     )
     SELECT sender, sealed FROM taken ORDER BY number
 """
-_NOTIFY = f"SELECT count(pg_notify('{CHANNEL}', hint)) FROM unnest($1::text[]) AS hint"
+_NOTIFY = f"WITH {POST_HINTS} TABLE notified"
 
 
 class PeerTransport:
@@ -66,7 +69,7 @@ class PeerTransport:
                 Hint(self._schema, NEW_MESSAGES, sender, addressee).payload()
                 for addressee in sealed
             ]
-            return bool(await self._sql.rows(_SEND, sender, [*sealed], [*sealed.values()], hints))
+            return bool(await self._sql.rows(_SEND, hints, sender, [*sealed], [*sealed.values()]))
 
     async def receive(self, addressee: int) -> tuple[list[PeerMessage], bool]:
         """With whether more may be waiting."""
@@ -94,6 +97,12 @@ class PeerTransport:
     async def _send_hints(self) -> None:
         while self._hints:
             hints, self._hints = self._hints, set()
-            with contextlib.suppress(StoreError):
+            try:
                 await self._sql.rows(_NOTIFY, [hint.payload() for hint in hints])
-            await asyncio.sleep(_HINT_PAUSE_SECONDS)
+                await asyncio.sleep(_HINT_PAUSE_SECONDS)
+            except StoreError:
+                # An idle namespace hardly polls, so a hint is not given up.
+                self._hints |= hints
+                if len(self._hints) > _UNSENT_HINTS:
+                    self._hints = {Hint(self._schema, POLL)}
+                await asyncio.sleep(_HINT_RETRY_SECONDS)

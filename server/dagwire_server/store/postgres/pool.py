@@ -8,19 +8,15 @@ import asyncpg
 
 from dagwire_server.base.errors import RefusedError
 from dagwire_server.store.errors import StoreError
+from dagwire_server.store.postgres.connection import Connection as Connection
+from dagwire_server.store.postgres.connection import Endpoint
 
-type Connection = "asyncpg.Connection[asyncpg.Record]"
-
-APPLICATION = "dagwire"
 CALL_SECONDS = 30
-CONNECT_SECONDS = 5
 FROZEN_SECONDS = 2
 """How long a replica may keep the database waiting while it holds a lock."""
 _CONNECTIONS = 8
-_CACHED_STATEMENTS = 500
 
 SETTINGS = {
-    "application_name": APPLICATION,
     "synchronous_commit": "on",
     "default_transaction_isolation": "read committed",
     "idle_in_transaction_session_timeout": f"{FROZEN_SECONDS}s",
@@ -63,12 +59,7 @@ def as_store_errors() -> Iterator[None]:
 
 
 async def connect(url: str, settings: dict[str, str]) -> Connection:
-    return await asyncpg.connect(
-        url,
-        timeout=CONNECT_SECONDS,
-        statement_cache_size=_CACHED_STATEMENTS,
-        server_settings=settings,
-    )
+    return await Endpoint(url).connect(settings)
 
 
 class ConnectionPool:
@@ -77,8 +68,8 @@ class ConnectionPool:
     asyncpg's pool would do, but it starts a task for each call, which slows every commit.
     """
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
         self._slots = asyncio.Semaphore(_CONNECTIONS)
         self._idle: list[Connection] = []
         self._is_closed = False
@@ -111,7 +102,7 @@ class ConnectionPool:
         while self._idle:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
-        return await connect(self._url, SETTINGS)
+        return await self.endpoint.connect(SETTINGS)
 
 
 def _first_line(error: Exception) -> str:

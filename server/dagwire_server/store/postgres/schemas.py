@@ -25,6 +25,10 @@ def schema_of(namespace: str) -> str:
     return f"dagwire_{plain}__{hashlib.sha256(namespace.encode()).hexdigest()[:16]}"
 
 
+SHARED_SCHEMA = schema_of(DEFAULT_NAMESPACE)
+"""It also has the tables that concern all namespaces."""
+
+
 def check_server(connection: Connection, store: str) -> None:
     """Raises StartupError."""
     if (version := connection.get_server_version().major) < _OLDEST_VERSION:
@@ -52,6 +56,6 @@ async def prepare_schema(connection: Connection, schema: str, store: str) -> Non
 
 
 async def is_served(connection: Connection) -> bool:
-    """Whether a replica has a lease. The default namespace's schema must be up to date."""
-    query = "SELECT EXISTS (SELECT FROM {}.leases WHERE renewed + duration > now())"
-    return bool(await connection.fetchval(query.format(schema_of(DEFAULT_NAMESPACE))))
+    """Whether a server is alive. The shared schema must be up to date."""
+    alive = f"SELECT FROM {SHARED_SCHEMA}.servers WHERE renewed + duration > now()"
+    return bool(await connection.fetchval(f"SELECT EXISTS ({alive})"))

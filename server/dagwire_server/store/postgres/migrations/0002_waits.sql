@@ -4,6 +4,23 @@ ALTER TABLE leases ADD COLUMN format bigint;
 DELETE FROM leases;
 ALTER TABLE leases ALTER format SET NOT NULL;
 
+-- A lease now lasts as long as its server's row, so a server has one heartbeat for all namespaces.
+ALTER TABLE leases DROP duration, DROP renewed, DROP steady, ADD server bigint NOT NULL;
+
+-- Only the default namespace's schema uses these two, and `recovery`.
+CREATE TABLE servers (
+    server   bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    duration interval NOT NULL,
+    renewed  timestamptz NOT NULL DEFAULT clock_timestamp(),
+    steady   timestamptz NOT NULL DEFAULT '-infinity',  -- its last heartbeat that came late
+    polls    boolean NOT NULL  -- it is behind a pooler, and so gets its hints from the next table
+);
+CREATE UNLOGGED TABLE hints (
+    server  bigint NOT NULL,
+    payload text NOT NULL
+);
+CREATE INDEX hints_by_server ON hints (server);
+
 -- The name of the token that saved it, which may not answer its runs' `not_submitter` questions.
 ALTER TABLE schedules ADD COLUMN author text NOT NULL DEFAULT '';
 
@@ -32,6 +49,7 @@ DROP TABLE approvals;
 -- The last position given out. Each append takes a block: see positions.py.
 CREATE SEQUENCE positions INCREMENT 65536 MINVALUE 0;
 SELECT setval('positions', position) FROM head;
+DROP TABLE head;
 
 ALTER TABLE gates RENAME TO limit_keys;
 ALTER TABLE letters RENAME TO peer_messages;
