@@ -52,6 +52,7 @@ async def test_a_kept_store_is_opened_and_all_its_runs_finish(kept, start_server
             for approval in [each async for each in client.approvals(approver="ada")]:
                 await client.approve(approval.run_id, approval.node_id, by="ada")
             endings = {name: await ending(client, run["id"]) for name, run in runs.items()}
+            endings["agent"][1]["a"].pop("messages", None)  # The released agent gave none.
             assert endings == {name: run["ending"] for name, run in runs.items()}
             assert await client.output(runs["large"]["id"], "big") == "x" * LARGE
             await check_library(client, runs)
