@@ -83,6 +83,12 @@ async def talk(ctx):
         await asyncio.sleep(0)
 
 
+@dagwire.node("block")
+async def block(ctx):
+    """Holds the event loop, as an async handler that calls a blocking library does."""
+    time.sleep(ctx.params["seconds"])
+
+
 @dagwire.node("big")
 async def big(ctx):
     return ctx.params.get("text", "x") * ctx.params["size"]
