@@ -23,6 +23,7 @@ PARTS = [
     "soak",
     "history",
     "features",
+    "agents",
 ]
 """Each is a module with `compare(setup)`, which prints tables and says if all targets were met."""
 

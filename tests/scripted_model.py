@@ -62,6 +62,15 @@ class Events:
 
 
 @dataclass
+class Raw:
+    """A response that is no stream of events."""
+
+    body: bytes
+    status: int = 200
+    headers: dict = field(default_factory=lambda: {"content-type": "application/json"})
+
+
+@dataclass
 class Request:
     path: str
     headers: dict[str, str]
@@ -123,11 +132,14 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             if isinstance(step, Error):
                 self._refuse(step)
+            elif isinstance(step, Raw):
+                self._begin(step.status, step.headers)
+                self.wfile.write(step.body)
             elif isinstance(step, Events):
                 self._stream(step.events)
             else:
                 reply = step if isinstance(step, Reply) else Reply(_as_text(step))
-                self._stream((_anthropic if self.path.endswith("/messages") else _openai)(reply))
+                self._stream((_anthropic if "/messages" in self.path else _openai)(reply))
                 if reply.ending == "stall":
                     self.server.closing.wait()
 
@@ -143,7 +155,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, events):
         self._begin(200, {"content-type": "text/event-stream"})
         for event in events:
-            name = f"event: {event['type']}\n" if "type" in event else ""
+            name = (
+                f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+            )
             self.wfile.write(f"{name}data: {_as_text(event)}\n\n".encode())
 
     def _begin(self, status, headers):

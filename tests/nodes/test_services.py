@@ -52,7 +52,11 @@ def test_a_server_without_providers_says_how_to_get_one():
     [
         ("providers = [", "services.toml"),
         ('[providers.openai]\napi_key = "k"', "unknown field `api_key`"),
-        ('[providers.groq]\nkey = "k"', "base_url of providers.groq"),
+        ('[providers.acme]\nkey = "k"', "base_url of providers.acme"),
+        ("[providers.ollama]", "base_url of providers.ollama"),
+        ("[providers.groq]", "give a key"),
+        ('[providers.acme]\nkind = "acme"', "unknown kind"),
+        ('[providers.openai]\nregion = "eu"', "region is only for"),
         ('[providers.openai]\nkey = {env = "NOT_SET_ANYWHERE"}', "NOT_SET_ANYWHERE is not set"),
         ('[providers.openai]\nkey = "a\\nb"', "one line"),
         ("[providers.openai]\nprices.m = {input = -1, output = 1}", ">= 0"),

@@ -197,7 +197,7 @@ def test_the_standard_switches_turn_tracing_off(configure, off):
 
 
 def test_settings_that_cannot_work_stop_the_start(configure, monkeypatch):
-    with pytest.raises(StartupError, match="over gRPC, not http/json"):
+    with pytest.raises(StartupError, match="http/protobuf, not http/json"):
         configure(OTEL_EXPORTER_OTLP_PROTOCOL="http/json")
     monkeypatch.delitem(sys.modules, "dagwire_server.telemetry.tracing", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)

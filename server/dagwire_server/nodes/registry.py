@@ -135,6 +135,6 @@ def _builtins(
         http_type(rules, policy.proxy, limits, memory, resources),
         DNS,
         tcp_type(rules),
-        ai_type(services, limits, resources),
+        ai_type(services, limits, memory, resources),
         mcp_type(services, supervisor, limits, resources),
     ]

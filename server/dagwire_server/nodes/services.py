@@ -13,7 +13,15 @@ from dagwire_server.base.errors import StartupError
 from dagwire_server.base.text import read_text
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.builtin import NotAllowedError
-from dagwire_server.nodes.services_file import McpServer, Provider, ServicesFile, Text
+from dagwire_server.nodes.services_file import (
+    CLOUD_KINDS,
+    KINDS,
+    SELF_HOSTED_KINDS,
+    McpServer,
+    Provider,
+    ServicesFile,
+    Text,
+)
 
 _OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 # A shorter key is a placeholder such as "none" or "ollama", and masking it would damage outputs.
@@ -92,18 +100,30 @@ class Services:
         base_url = self._environment.get(f"{kind.upper()}_BASE_URL", "")
         if key or base_url:
             provider = self.providers.setdefault(kind, Provider())
-            if not (provider.key or provider.base_url) and provider.kind in (None, kind):
+            if not (provider.key or provider.base_url) and provider.kind in ("", kind):
                 provider.key, provider.base_url = key, base_url
 
     def _settle_provider(self, name: str, provider: Provider) -> None:
         where = f"providers.{name}"
         if not name or "/" in name:
             raise ValueError(f'{where}: a name is needed, without "/"')
-        provider.kind = provider.kind or ("anthropic" if name == "anthropic" else "openai")
+        # An address alone is taken for one that imitates OpenAI, as most servers do.
+        by_name = name == "anthropic" or (name in KINDS and not provider.base_url)
+        kind = provider.kind = provider.kind or (name if by_name else "openai")
+        if kind not in KINDS:
+            raise ValueError(f"{where}: unknown kind {quote(kind)}; use one of {', '.join(KINDS)}")
         # Were this the default under any name, a forgotten line would send the key elsewhere.
-        if name == provider.kind:
-            provider.base_url = provider.base_url or _OFFICIAL_URLS[name]
-        _check_url(f"the base_url of {where}", provider.base_url)
+        if name == kind:
+            provider.base_url = provider.base_url or _OFFICIAL_URLS.get(name, "")
+        if provider.base_url or kind in (*_OFFICIAL_URLS, *SELF_HOSTED_KINDS):
+            _check_url(f"the base_url of {where}", provider.base_url)
+        if provider.api and kind not in ("openai", "azure"):
+            raise ValueError(f"{where}: api is only for the kinds openai and azure")
+        if provider.region and kind not in CLOUD_KINDS:
+            raise ValueError(f"{where}: region is only for the kinds {', '.join(CLOUD_KINDS)}")
+        if not (provider.base_url or provider.key or kind in CLOUD_KINDS):
+            raise ValueError(f"{where}: give a key, or the base_url of a server that needs none")
+        provider.options = {key: self._read(where, text) for key, text in provider.options.items()}
         self._settle_credentials(where, provider)
 
     def _settle_server(self, where: str, server: McpServer, folder: Path) -> None:

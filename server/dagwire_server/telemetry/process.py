@@ -1,6 +1,7 @@
 """The telemetry of a process, which all of its namespaces share."""
 
 import os
+import re
 from collections import defaultdict
 
 from dagwire_server.base.errors import StartupError
@@ -20,12 +21,13 @@ class Telemetry:
         if _wants_traces():
             try:
                 from dagwire_server.telemetry.tracing import Tracer
+
+                self._tracer = Tracer(_protocol(), _otlp_setting("ENDPOINT"))
             except ModuleNotFoundError as error:
                 raise StartupError(
                     f"an OTLP endpoint is set, but {error.name} is missing:"
                     ' pip install "dagwire[otel]", or set OTEL_TRACES_EXPORTER=none'
                 ) from None
-            self._tracer = Tracer()
         if serves_metrics:
             from dagwire_server.telemetry.metrics import EngineCollector
 
@@ -46,19 +48,24 @@ class Telemetry:
 
 
 def _wants_traces() -> bool:
+    return bool(
+        _otlp_setting("ENDPOINT")
+        and os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true"
+        and os.environ.get("OTEL_TRACES_EXPORTER", "").lower() != "none"
+    )
+
+
+def _protocol() -> str:
     """Raises StartupError."""
-    if (
-        not _otlp_setting("ENDPOINT")
-        or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
-        or os.environ.get("OTEL_TRACES_EXPORTER", "").lower() == "none"
-    ):
-        return False
-    if (protocol := _otlp_setting("PROTOCOL")) not in ("", "grpc"):
+    # Collectors serve HTTP on port 4318, and gRPC has no paths.
+    is_http = re.search(r":4318(/|$)|/v1/traces/?$", _otlp_setting("ENDPOINT"))
+    protocol = _otlp_setting("PROTOCOL") or ("http/protobuf" if is_http else "grpc")
+    if protocol not in ("grpc", "http/protobuf"):
         raise StartupError(
-            f"traces are sent by OTLP over gRPC, not {protocol}:"
-            " set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=grpc, or OTEL_TRACES_EXPORTER=none"
+            f"traces are sent by OTLP as grpc or http/protobuf, not {protocol}:"
+            " set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to one, or OTEL_TRACES_EXPORTER=none"
         )
-    return True
+    return protocol
 
 
 def _otlp_setting(name: str) -> str:

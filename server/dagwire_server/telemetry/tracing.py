@@ -4,15 +4,25 @@ import asyncio
 import os
 import secrets
 import threading
+from collections.abc import Iterator
 from typing import Any
 
-from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags, get_current_span
+from opentelemetry.trace import (
+    SpanContext,
+    SpanKind,
+    Status,
+    StatusCode,
+    TraceFlags,
+    get_current_span,
+)
+lazy import requests
+lazy from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc_exporter
+lazy from opentelemetry.exporter.otlp.proto.http import trace_exporter as http_exporter
 
 from dagwire.execution.tracing import context_of
 from dagwire.local import is_local
@@ -21,6 +31,7 @@ from dagwire_server.core.records import Ending
 from dagwire_server.core.spans import span_id
 from dagwire_server.core.state import RunState
 from dagwire_server.graph.spec import TraceSpec
+from dagwire_server.telemetry.gen_ai import Operation, operations_of
 
 _QUEUED_SPANS = 32_768
 """The SDK's own default is less than one large fan-out."""
@@ -29,24 +40,28 @@ _SCOPE = InstrumentationScope("dagwire")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
-def _exporter() -> OTLPSpanExporter:
+def _exporter(protocol: str, endpoint: str) -> SpanExporter:
     """The environment's proxy must not get the headers, and so the key, of a local collector."""
-    names = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"
-    endpoint = next(filter(None, map(os.environ.get, names)), "")
-    address = endpoint.rpartition("//")[2].partition("/")[0]
-    options: Any = (("grpc.enable_http_proxy", int(not is_local(address))),)
-    return OTLPSpanExporter(channel_options=options)
+    may_use_proxy = not is_local(endpoint.rpartition("//")[2].partition("/")[0])
+    if protocol == "http/protobuf":
+        session = requests.Session()
+        session.trust_env = may_use_proxy
+        return http_exporter.OTLPSpanExporter(session=session)
+    options: Any = (("grpc.enable_http_proxy", int(may_use_proxy)),)
+    return grpc_exporter.OTLPSpanExporter(channel_options=options)
 
 
 class Tracer:
-    def __init__(self) -> None:
-        """Raises StartupError."""
+    def __init__(self, protocol: str, endpoint: str) -> None:
+        """Raises StartupError, or ModuleNotFoundError."""
         named = Resource.create({SERVICE_NAME: "dagwire"})
         self._resource = named.merge(OTELResourceDetector().detect())
         queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS
         try:
             self._sampler = TracerProvider(resource=named, shutdown_on_exit=False).sampler
-            self._processor = BatchSpanProcessor(_exporter(), queued)
+            self._processor = BatchSpanProcessor(_exporter(protocol, endpoint), queued)
+        except ModuleNotFoundError:
+            raise
         except Exception as error:  # The SDK has no one class for a bad setting.
             raise StartupError(f"the OTEL_ variables cannot be used: {error}") from None
 
@@ -64,7 +79,8 @@ class Tracer:
     ) -> None:
         for ending in endings:
             if ending.start_time or ending.is_failure:
-                self._processor.on_end(self._span(namespace, state, trace, ending))
+                for span in self._spans(namespace, state, trace, ending):
+                    self._processor.on_end(span)
 
     async def close(self) -> None:
         """A collector that is down must not hold up the exit for long."""
@@ -72,9 +88,9 @@ class Tracer:
         flush.start()
         await asyncio.to_thread(flush.join, _FLUSH_SECONDS)
 
-    def _span(
+    def _spans(
         self, namespace: str, state: RunState, trace: TraceSpec, ending: Ending
-    ) -> ReadableSpan:
+    ) -> Iterator[ReadableSpan]:
         attributes: dict[str, str | int] = {
             "dagwire.namespace": namespace,
             "dagwire.run.id": state.run_id,
@@ -97,17 +113,24 @@ class Tracer:
         else:
             name = f"run {state.spec.graph.name}".rstrip()
             parent = _context(trace, trace.parent_id, is_remote=True) if trace.parent_id else None
-        return ReadableSpan(
-            name,
-            _context(trace, own_id),
-            parent,
-            self._resource,
-            {key: value for key, value in attributes.items() if value},
-            status=Status(StatusCode.ERROR if ending.is_failure else StatusCode.UNSET),
-            start_time=min(ending.start_time or ending.end_time, ending.end_time) * 1000,
-            end_time=ending.end_time * 1000,
-            instrumentation_scope=_SCOPE,
-        )
+        operations = operations_of(state, ending) or [Operation(name, SpanKind.INTERNAL, {})]
+        for operation in operations:
+            # The innermost has the id that the node's children and its handler know.
+            is_innermost = operation is operations[-1]
+            context = _context(trace, own_id if is_innermost else span_id(own_id, "", 0, 0))
+            yield ReadableSpan(
+                operation.name,
+                context,
+                parent,
+                self._resource,
+                {key: value for key, value in (attributes | operation.attributes).items() if value},
+                kind=operation.kind,
+                status=Status(StatusCode.ERROR if ending.is_failure else StatusCode.UNSET),
+                start_time=min(ending.start_time or ending.end_time, ending.end_time) * 1000,
+                end_time=ending.end_time * 1000,
+                instrumentation_scope=_SCOPE,
+            )
+            parent = context
 
 
 def _context(trace: TraceSpec, span: str, *, is_remote: bool = False) -> SpanContext:

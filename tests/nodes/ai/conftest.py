@@ -28,6 +28,43 @@ base_url = "{url}/v1"
 key = {{env = "GATEWAY_KEY"}}
 headers = {{X-Team = "blue"}}
 max_tokens_field = "max_completion_tokens"
+
+[providers.small]
+base_url = "{url}/v1"
+windows."*" = 4000
+
+[providers.responses]
+kind = "openai"
+api = "responses"
+base_url = "{url}/v1"
+key = "the-responses-key"
+
+[providers.azure]
+kind = "azure"
+base_url = "{url}"
+key = "the-azure-key"
+options = {{api_version = "2024-10-21"}}
+
+[providers.google]
+kind = "google"
+base_url = "{url}"
+key = "the-google-key"
+
+[providers.bedrock]
+kind = "bedrock"
+base_url = "{url}"
+region = "us-east-1"
+key = "the-bedrock-key"
+
+[providers.openrouter]
+kind = "openrouter"
+base_url = "{url}/api/v1"
+key = "the-openrouter-key"
+
+[providers.deepseek]
+kind = "deepseek"
+base_url = "{url}/v1"
+key = "the-deepseek-key"
 """
 
 
@@ -44,6 +81,7 @@ def server(tmp_path_factory, model):
     services = model.services_file(folder / "workspace", MORE_PROVIDERS.format(url=model.url))
     env = {**AMBIENT, "GATEWAY_KEY": "the-gateway-key"}
     env["DAGWIRE_SECRET_DB"] = '{"db": "production", "password": "q7Zk2vX9pLw4Rt8NbC1y"}'
+    env["DAGWIRE_SECRET_PIN"] = "1234"
     shared = ServerProcess(folder, "--allow-shell", "--services", services, env=env)
     yield shared
     shared.finish()

@@ -118,7 +118,7 @@ async def test_a_conversation_is_written_as_anthropic_wants_it(client, model):
     assert inputs == [{"q": "owls"}, {"INVALID_JSON": "{oops"}]
     errors = [(block["tool_use_id"], block["is_error"]) for block in results["content"]]
     assert errors == [("a", False), ("b", True)]
-    assert (body["system"], body["tool_choice"]) == ("Be brief.", {"type": "none"})
+    assert (body["system"][0]["text"], body["tool_choice"]) == ("Be brief.", {"type": "none"})
     assert body["tools"][0]["input_schema"]["type"] == "object"
 
 
@@ -194,7 +194,8 @@ async def test_what_a_failed_call_used_counts_against_the_budget(client, model):
         ({"prompt": "Hi", "model": "gateway"}, "has no default model"),
         ({"prompt": "Hi", "base_url": "http://127.0.0.1"}, "base_url"),
         ({"prompt": "Hi", "schema": {"type": "word"}}, "invalid schema"),
-        ({"prompt": "Hi", "messages": HISTORY}, "exactly one"),
+        ({"messages": []}, "nothing to ask"),
+        ({"prompt": "Hi", "tools": [SEARCH, SEARCH]}, "two tools"),
         ({"messages": [{"role": "tool", "content": "4"}]}, "tool_call_id"),
         ({"prompt": ""}, "empty"),
     ],

@@ -1,0 +1,42 @@
+"""What models cost: as the services file says, or else as genai-prices has it bundled."""
+
+from contextlib import suppress
+from typing import Any
+
+lazy import genai_prices
+
+from dagwire_server.nodes.ai.exchange import Target, Tokens
+from dagwire_server.nodes.services_file import Price
+
+_SELLERS = {"bedrock": "aws", "bedrock-mantle": "aws", "google-cloud": "google", "xai": "x-ai"}
+_SAMPLE_TOKENS = 1000
+
+
+def written_price(target: Target) -> Price | None:
+    prices = target.provider.prices
+    return prices.get(target.model) or prices.get("*")
+
+
+def listed_cost(target: Target, tokens: Tokens) -> float | None:
+    """It follows the seller's tiers for long prompts, which a `Price` cannot."""
+    usage = genai_prices.Usage(
+        input_tokens=max(tokens.input, tokens.cached + tokens.cache_written),
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cached,
+        cache_write_tokens=tokens.cache_written,
+    )
+    kind, url = target.provider.kind, target.provider.base_url
+    sellers: list[Any] = [{"provider_api_url": url}] if url else []
+    for seller in (*sellers, {"provider_id": _SELLERS.get(kind, kind)}):
+        with suppress(LookupError, ValueError):
+            return float(genai_prices.calc_price(usage, target.model, **seller).total_price)
+    return None
+
+
+def listed_price(target: Target) -> Price | None:
+    """For estimates."""
+    reading = listed_cost(target, Tokens(input=_SAMPLE_TOKENS))
+    writing = listed_cost(target, Tokens(output=_SAMPLE_TOKENS))
+    if reading is None or writing is None:
+        return None
+    return Price(input=reading * 1e6 / _SAMPLE_TOKENS, output=writing * 1e6 / _SAMPLE_TOKENS)
