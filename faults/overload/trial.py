@@ -97,7 +97,8 @@ class WatchedServer(ServerProcess):
         try:
             yield
         finally:
-            bystander.cancel()
+            async with self._visiting:  # A visit under way would outlive the server.
+                bystander.cancel()
             await asyncio.wait([bystander])
             done.set()
             sampler.join()
