@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.graphs import finish, graph, node
+from tests.graphs import graph, node
 from tests.nodes.ai import strict
 from tests.nodes.graphs import output_of, run_node
 from tests.scripted_model import Error, Events, Raw, Reply
