@@ -123,8 +123,10 @@ LOAD_BYTES = 8 * MIB
 """A run reads this much of its values at a time, unless one node needs more."""
 COMMIT_VALUE_BYTES = 8 * MIB
 """A commit takes no more large values once it has this much, since every run waits for it."""
-FAN_OUT_WINDOW = 300
+FAN_OUT_WINDOW = 100
 """While memory is tight, a parent makes no more children once this many have yet to start."""
+CHECKPOINT_EVENTS = 1000
+"""A run that leaves memory saves its state if it has had this many events since it last did."""
 NODE_BYTES, PLANNED_NODE_BYTES = 600, 800
 """What the state and the plan of one node take in memory."""
 BATCH_BYTES = 512 * KIB
