@@ -57,7 +57,8 @@ class S3Server:
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env={"HOME": str(self.folder)},
+                # A new master waits 15 seconds before it makes a second volume.
+                env={"HOME": str(self.folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
             )
         atexit.register(self.finish)
         self._wait_until_writable()

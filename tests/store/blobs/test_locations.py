@@ -7,6 +7,7 @@ import pytest
 
 from dagwire_cli.commands import stores
 from dagwire_server.base.errors import StartupError
+from dagwire_server.store.blobs import folder
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database
@@ -80,16 +81,16 @@ async def test_a_file_and_its_new_folders_are_synced_before_it_is_given_out(
 @in_a_folder
 async def test_runs_go_on_while_the_storage_fails_and_deletions_are_retried(store, blobs, held):
     await saved(store)
-    folder = Path(blobs, "default")
-    away = folder.rename(folder.with_name("away"))
-    folder.touch()
+    place = Path(blobs, "default")
+    away = place.rename(place.with_name("away"))
+    place.touch()
     await commit(store, naming("a", v=b"value"))
     assert await store.read_value("a", "v") == b"value"
     with pytest.raises(StoreError, match="cannot use the blobs in"):
         await saved(store)
     assert await store.collect(now() + 25 * HOUR) is not None
-    folder.unlink()
-    away.rename(folder)
+    place.unlink()
+    away.rename(place)
     assert await store.collect(now() + 27 * HOUR) is None
     assert held() == set()
 
@@ -137,3 +138,14 @@ async def test_nothing_is_collected_during_a_backup(store, location, held):
     with backup_lock(Path(location), fcntl.LOCK_SH):
         await store.collect(now() + 25 * HOUR)
     assert held() == {blob_id}
+
+
+@in_a_folder
+async def test_deleting_a_file_in_steps_spares_a_hard_link(
+    store, blobs, held, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(folder, "_BYTES_PER_DELETION", len(DATA) // 3)
+    linked, _ = [await saved(store, DATA) for _ in "12"]
+    (snapshot := tmp_path / "snapshot").hardlink_to(Path(blobs, "default", linked[:2], linked))
+    await store.collect(now() + 25 * HOUR)
+    assert held() == set() and snapshot.read_bytes() == DATA

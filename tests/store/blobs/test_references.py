@@ -61,6 +61,7 @@ async def test_a_blob_that_was_just_let_go_can_still_be_named(store):
 
 async def test_a_write_that_outlasts_its_day_fails_and_leaves_nothing(store, held):
     async def slow():
+        yield bytes(MIB)
         await store.collect(now() + 25 * HOUR)
         yield b"late"
 

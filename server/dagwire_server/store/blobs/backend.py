@@ -32,6 +32,9 @@ async def in_pieces(chunks: AsyncIterable[bytes], size: int) -> AsyncGenerator[b
     """The same bytes in pieces of this size. The last may be shorter, but is not empty."""
     held = bytearray()
     async for chunk in chunks:
+        if len(chunk) == size and not held:
+            yield chunk
+            continue
         rest = memoryview(chunk)
         while len(held) + len(rest) >= size:
             taken = size - len(held)

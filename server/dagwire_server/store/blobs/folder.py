@@ -14,6 +14,7 @@ from dagwire_server.store.errors import StoreError
 
 _CHUNKS_PER_SYNC = 8
 """A sync of gigabytes at once would hold up the commits of a database on the same disk."""
+_BYTES_PER_DELETION = 32 * CHUNK_BYTES
 # Commits wait for these threads, so they are not the default ones, which long jobs can fill.
 _THREADS = ThreadPoolExecutor(8, "blob-folder")
 
@@ -31,6 +32,7 @@ class FolderBackend:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._durable: set[Path] = set()
+        self._deleting = asyncio.Lock()
 
     async def write(self, blob_id: str, chunks: AsyncIterable[bytes]) -> None:
         """Nothing reads the file until the database has its size, so it needs no draft name."""
@@ -55,7 +57,13 @@ class FolderBackend:
             yield chunk
 
     async def delete(self, blob_id: str) -> None:
-        await self._run(_delete, self._path(blob_id))
+        """A step at a time, leaving half of the disk's time to others."""
+        clock, more = asyncio.get_running_loop().time, True
+        while more:
+            async with self._deleting:
+                began = clock()
+                more = await self._run(_delete_some, self._path(blob_id))
+                await asyncio.sleep(clock() - began)
 
     def _path(self, blob_id: str) -> Path:
         return self._folder / blob_id[:2] / blob_id
@@ -107,7 +115,14 @@ def _read(path: Path, offset: int, length: int) -> bytes:
     return b""
 
 
-def _delete(path: Path) -> None:
+def _delete_some(path: Path) -> bool:
+    """Says whether more is left. A file that has another name, as in a snapshot, stays whole."""
     with contextlib.suppress(FileNotFoundError):
+        status = path.stat()
+        if status.st_size > _BYTES_PER_DELETION and status.st_nlink == 1:
+            os.truncate(path, status.st_size - _BYTES_PER_DELETION)
+            sync(path)
+            return True
         path.unlink()
         sync(path.parent)
+    return False

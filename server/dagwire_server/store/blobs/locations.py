@@ -57,7 +57,8 @@ def blobs_variables(given: str) -> set[str]:
 async def check_writable(location: str) -> None:
     """Finds a wrong bucket, key or permission at the start. Raises StartupError."""
     try:
-        backend, probe = open_backend(location), new_blob_id()
+        # No namespace's name begins like this one.
+        backend, probe = open_backend(location), f"__{new_blob_id()}"
         await backend.write(probe, one_chunk(b"probe"))
         await backend.delete(probe)
     except StoreError as error:

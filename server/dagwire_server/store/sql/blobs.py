@@ -7,13 +7,17 @@ import msgspec
 
 from dagwire_server.base.errors import NotFoundError
 from dagwire_server.base.values import quote
+from dagwire_server.store.blobs.backend import CHUNK_BYTES, in_pieces
 from dagwire_server.store.blobs.backends import Backends
 from dagwire_server.store.blobs.ids import BLOB_ID, ids_in_json, new_blob_id
+from dagwire_server.store.blobs.locations import IN_DATABASE
 from dagwire_server.store.blobs.store import StoredBlob
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.log import Append
+from dagwire_server.store.sql.blob_chunks import ADD_CHUNK
 from dagwire_server.store.sql.blob_references import NOBODY, UNNAMED_MICROS, add_blob, now_micros
 from dagwire_server.store.sql.dialect import Dialect, Steps, change
+from dagwire_server.store.sql.pacing import BulkWriter
 from dagwire_server.store.sql.value_writer import ValueWriter
 
 _SET_SIZE = "UPDATE ns.blobs SET size = $2 WHERE blob_id = $1"
@@ -28,18 +32,37 @@ _FIND = """
 
 
 class SqlBlobStore:
-    def __init__(self, sql: Dialect, backends: Backends) -> None:
+    def __init__(self, sql: Dialect, bulk: BulkWriter, backends: Backends) -> None:
         self._sql = sql
+        self._bulk = bulk
         self._backends = backends
         self._values = ValueWriter(sql, backends)
 
     async def write(self, chunks: AsyncIterable[bytes]) -> StoredBlob:
-        blob_id, location, size = new_blob_id(), self._backends.location, 0
+        async with contextlib.aclosing(in_pieces(chunks, CHUNK_BYTES)) as pieces:
+            first = await anext(pieces, b"")
+            if len(first) < CHUNK_BYTES and not self._backends.location:
+                return await self._write_in_one_commit(first)
+            return await self._write_in_steps(first, pieces)
+
+    async def _write_in_one_commit(self, body: bytes) -> StoredBlob:
+        blob_id = new_blob_id()
+
+        def add() -> Steps[None]:
+            yield from add_blob(blob_id, IN_DATABASE, len(body), now_micros() + UNNAMED_MICROS)
+            yield from change(ADD_CHUNK, blob_id, 0, body)
+
+        await self._bulk.transact(add())
+        return StoredBlob(blob_id, len(body))
+
+    async def _write_in_steps(self, first: bytes, rest: AsyncIterable[bytes]) -> StoredBlob:
+        blob_id, location, size = new_blob_id(), self._backends.location, len(first)
         deadline = now_micros() + UNNAMED_MICROS
 
         async def counted() -> AsyncGenerator[bytes]:
             nonlocal size
-            async for chunk in chunks:
+            yield first
+            async for chunk in rest:
                 size += len(chunk)
                 yield chunk
 

@@ -82,7 +82,7 @@ class SqlStore:
         self.metadata_store = SqlMetadataStore(sql)
         self._bulk = BulkWriter(sql)
         self._backends = Backends({IN_DATABASE: DatabaseBackend(sql, self._bulk)})
-        self.blobs = SqlBlobStore(sql, self._backends)
+        self.blobs = SqlBlobStore(sql, self._bulk, self._backends)
         self._values = ValueReader(sql, self._backends)
         self._collector = Collector(sql, self._bulk, self._backends)
 

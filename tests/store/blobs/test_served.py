@@ -1,0 +1,25 @@
+import asyncio
+import json
+
+from tests import seaweedfs
+from tests.graphs import graph, node
+from tests.harness import PLUGIN
+
+
+async def test_a_server_keeps_values_in_s3_and_its_key_to_itself(start_server, s3):
+    url = s3.new_url()
+    flags = "--plugin", PLUGIN, "--allow-shell", "--limit", "blob_grace_ms=20"
+    server = start_server(*flags, env=s3.environment | {"DAGWIRE_BLOBS": url})
+    plan = graph(node("big", "big", {"size": 300_000}), node("env", "shell", {"command": "env"}))
+    async with server.client() as client:
+        run = await client.run(plan)
+    server.restart()
+    async with server.client() as client:
+        assert len(json.dumps(await client.output(run.id, "big"))) > 300_000
+        assert s3.keys(url) and server.query("SELECT * FROM large_values") == []
+        seen = json.dumps([await client.output(run.id, "env"), server.log()])
+        assert "PATH=" in seen
+        assert seaweedfs.KEY_ID not in seen and seaweedfs.SECRET_KEY not in seen
+        await client.delete(run.id)
+        while s3.keys(url):
+            await asyncio.sleep(0.02)
