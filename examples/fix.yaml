@@ -1,5 +1,6 @@
-# Runs the tests, and lets a model rewrite one file until they pass. The tests then run what the
-# model wrote, so use a checkout that you can throw away. It needs a model: see docs/models.md.
+# Runs the tests, and lets a model rewrite one file until they pass, in one conversation. The tests
+# then run what the model wrote, so use a checkout that you can throw away. It needs a model: see
+# docs/models.md.
 #   dagwire run examples/fix.yaml --input '{"file": "parser.py", "test_args": ["-m", "unittest"]}'
 name: fix
 input: {test_args: [-m, pytest, -q]}
@@ -12,7 +13,10 @@ nodes:
     until: $.green
     max_iterations: 5
     params:
-      input: ${{ input }}
+      input:
+        file: ${{ input.file }}
+        test_args: ${{ input.test_args }}
+        messages: ${{ previous.messages ?? [] }}
       graph:
         nodes:
           - id: test
@@ -24,6 +28,7 @@ nodes:
             type: agent
             retry: 3
             params:
+              messages: ${{ input.messages }}
               prompt: |
                 Change ${{ input.file }} so that these tests pass.
                 ${{ nodes.test.output.stdout }}${{ nodes.test.output.stderr }}
@@ -35,4 +40,7 @@ nodes:
                    params: {action: write, path: "${{ input.file }}"}}
         edges:
           - {source: test, target: mend, on: failed}
-        output: {green: "${{ nodes.test.status == 'completed' }}"}
+        output:
+          green: ${{ nodes.test.status == 'completed' }}
+          messages: ${{ nodes.mend.output.messages ?? [] }}
+output: {green: "${{ nodes.round.output.green }}"}

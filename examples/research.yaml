@@ -30,7 +30,10 @@ nodes:
           name: fetch
           description: Get a web page.
           parameters: {properties: {url: {type: string}}, required: [url]}
-          timeout_ms: 20000
+          timeout: 20s
+          retry: 2
+          cache: {ttl: 1h}
+          rate: {key: research, per_second: 5}
 
   - id: report
     type: graph

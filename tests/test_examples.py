@@ -78,12 +78,13 @@ def test_the_fix_loop_goes_on_until_the_tests_pass(dagwire, tmp_path):
         model.script(Reply(calls=[("read", {})]), wrong, "Try that.", right, "Or that.")
         flags = "--services", model.services_file(tmp_path), "--input", json.dumps(given)
         run = json.loads(dagwire("run", ROOT / "examples" / "fix.yaml", "--json", *flags).stdout)
-    assert run["output"] == {"round": {"green": True}}
+    assert run["output"] == {"green": True}
+    assert "Try that." in json.dumps(model.requests[3].body)
     assert "AssertionError" in model.requests[0].last
     assert run["nodes"]["round/2/mend"]["status"] == "skipped"
 
 
-async def test_the_research_is_planned_spread_revised_and_approved(start_server, tmp_path):
+async def test_the_research_and_the_refund_wait_for_a_person(start_server, tmp_path):
     def answer(request):
         if "List the questions" in request.last:
             return {"questions": ["Why?", "How?"]}
@@ -101,7 +102,22 @@ async def test_the_research_is_planned_spread_revised_and_approved(start_server,
             assert (run.status, len(model.requests)) == ("waiting", 7)
             await client.approve(run.id, "approve")
             assert (await client.wait(run.id)).status == "completed"
+            await check_refund(client, model)
     assert (server.workspace / "report.md").read_text() == "second draft"
+
+
+async def check_refund(client, model):
+    refunds = [("refund", {"order": 17, "euros": euros}) for euros in (8, 80)]
+    model.script(
+        Reply(calls=[("adviser", {"prompt": "Lost?"})]), "All.", Reply(calls=refunds), "OK"
+    )
+    run = await client.run(ROOT / "examples" / "refund.yaml", input={"complaint": "It is lost."})
+    (question,) = [each async for each in client.approvals(run.id)]
+    await client.approve(run.id, question.node_id)
+    assert (question.context["arguments"]["euros"], (await client.wait(run.id)).output) == (
+        80,
+        "OK",
+    )
 
 
 def test_the_published_schema_is_current(dagwire):

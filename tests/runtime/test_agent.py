@@ -34,6 +34,10 @@ def agent(*tools, **params):
     return graph(node("agent", "agent", {"prompt": "Go.", "tools": [*tools], **params}))
 
 
+def answer(run):
+    return run.output["agent"]["text"], run.output["agent"]["turns"]
+
+
 def results(request):
     return [each["content"] for each in request.body["messages"] if each["role"] == "tool"]
 
@@ -61,7 +65,7 @@ async def test_whatever_goes_wrong_with_a_call_goes_back_to_the_model(client, mo
     ]
     model.script(Reply(calls=calls), "Sorry.")
     run = await client.run(agent("fail", narrow, "sleep"))
-    assert run.output == {"agent": {"text": "Sorry.", "turns": 2}}
+    assert answer(run) == ("Sorry.", 2)
     expected = [
         "told to fail",
         "no tool",
@@ -88,6 +92,11 @@ async def test_arguments_stay_data_and_fixed_params_stay_hidden_and_fixed(client
     assert "s3cret" not in str([request.body for request in model.requests])
 
 
+async def test_an_empty_answer_is_asked_for_again_by_default(client, model):
+    model.script(Reply(""), "Done.")
+    assert answer(await client.run(agent())) == ("Done.", 1)
+
+
 async def test_turns_are_capped_and_the_last_calls_are_not_made(client, model):
     model.answer(lambda _: Reply(calls=[("echo", {})]))
     run = await finish(client, agent("echo", max_turns=2))
@@ -105,7 +114,7 @@ async def test_a_budget_stops_an_agent(client, model):
         await client.retry(run.id)
     model.script("Done.")
     await client.retry(run.id, budget={"tokens": 100})
-    assert (await client.wait(run.id)).output == {"agent": {"text": "Done.", "turns": 3}}
+    assert answer(await client.wait(run.id)) == ("Done.", 3)
 
 
 @pytest.mark.parametrize(("tokens", "calls"), [(30, 4), (450, 30), (10**6, 100)])
@@ -196,12 +205,14 @@ async def test_templates_and_mcp_servers_are_tools_too(client, model):
 async def test_an_edit_that_the_tool_would_refuse_leaves_the_request_open(
     client, model, tool, good, bad
 ):
-    schema = {"properties": {"amount": {"maximum": 500}}}
+    schema = {"properties": {"amount": {"maximum": 500}}, "additionalProperties": False}
     await client.save_template("capped", graph(node("a", "value", 1), input_schema=schema))
     model.script(Reply(calls=[(*tool.values(), good)]), "Done.")
     run = await client.run(agent(tool | {"approval": True}))
-    with pytest.raises(dagwire.DagwireError, match="cannot replace the call's arguments"):
+    with pytest.raises(dagwire.DagwireError, match="does not fit the schema"):
         await client.approve(run.id, "agent/turn-0-call-0-approval", data=bad)
+    with pytest.raises(dagwire.DagwireError, match="cannot replace the call's arguments"):
+        await client.approve(run.id, "agent/turn-0-call-0-approval", data={"unknown": 1})
     await client.approve(run.id, "agent/turn-0-call-0-approval", data=good)
     await client.wait(run.id)
     assert (await client.get(run.id)).nodes["agent/turn-0-call-0"].status == "completed"
@@ -217,7 +228,7 @@ async def test_after_a_crash_it_goes_on_from_the_last_finished_call(
     run = await client.submit(agent(record, "gate"))
     await until(client.watch(run.id), "node_completed", "agent/turn-1-call-0")
     server.restart()
-    assert (await client.wait(run.id)).output == {"agent": {"text": "Done.", "turns": 3}}
+    assert answer(await client.wait(run.id)) == ("Done.", 3)
     *recorded, interrupted = results(model.requests[2])
     assert recorded == (["1"] * len((tmp_path / "starts").read_text().splitlines())) == ["1", "1"]
     assert "INTERRUPTED" in interrupted

@@ -1,11 +1,11 @@
-"""One turn of a model's tool calls as parallel nodes, and their results as its next messages."""
+"""A model's tool calls as parallel nodes, their results as messages, and an agent's messages."""
 
 import hashlib
 import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -21,6 +21,10 @@ _REFUSED = "refused call"
 _NOT_IN_IDS = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_ID = 100
 """Half of what a node's id may have, which leaves room for a prefix and a suffix."""
+
+
+class _Downloads(Protocol):
+    async def download(self, file: Any, /) -> bytes | None: ...
 
 
 class _Call(NamedTuple):
@@ -82,6 +86,14 @@ def tool_messages(calls: ToolCalls, nodes: Mapping[str, Node]) -> list[dict[str,
             messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
     # Anthropic wants all the results of a turn in one message.
     return [*messages, {"role": "user", "content": blocks}] if blocks else messages
+
+
+async def read_messages(client: _Downloads, messages: Iterable[Any]) -> list[dict[str, Any]]:
+    """Give an agent's `messages` with each file of earlier messages replaced by what it holds."""
+    whole: list[dict[str, Any]] = []
+    for item in messages:
+        whole += json.loads(await client.download(item) or b"") if "$blob" in item else [item]
+    return whole
 
 
 def refusal(node_id: str, why: Failure) -> dict[str, Any]:

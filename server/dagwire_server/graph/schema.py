@@ -22,11 +22,15 @@ def document_schema(catalogue: Catalogue) -> Json:
         part["required"] = names
         for name in names:
             del part["properties"][name]["default"]
-    graph["anyOf"] = [
-        {"required": ["nodes"], "properties": {"nodes": {"minItems": 1}}},
-        {"required": ["open"], "properties": {"open": {"const": True}}},
-    ]
-    graph["properties"]["$schema"] = {"type": "string"}
+    # Providers refuse anyOf, oneOf, allOf, enum and not at the root of a tool's schema.
+    graph["if"] = {"required": ["open"], "properties": {"open": {"const": True}}}
+    graph["else"] = {"required": ["nodes"], "properties": {"nodes": {"minItems": 1}}}
+    # Anthropic refuses a tool with such a name among its properties.
+    graph["patternProperties"] = {r"^\$schema$": {"type": "string"}}
+    # OpenAI refuses an array that does not describe its items.
+    for form in node["properties"]["for_each"]["anyOf"]:
+        if form["type"] == "array":
+            form["items"] = {}
     node["properties"]["id"]["minLength"] = 1
     node["properties"]["type"]["enum"] = sorted(catalogue)
     parts["Deferred"] = {"anyOf": [_TEMPLATE, _LITERAL]}
@@ -59,7 +63,7 @@ def _allow_templates(schema: Json) -> Json:
     """Any part of params may be a template, whatever it must turn into."""
     if not isinstance(schema, dict):
         return schema
-    widened = dict(schema)
+    widened = {"items": {}, **schema} if schema.get("type") == "array" else dict(schema)
     for keyword in ("items", "additionalProperties"):
         if keyword in schema:
             widened[keyword] = _allow_templates(schema[keyword])
@@ -70,4 +74,6 @@ def _allow_templates(schema: Json) -> Json:
         properties = schema["properties"].items()
         widened["properties"] = {name: _allow_templates(part) for name, part in properties}
     notes = {key: widened.pop(key) for key in ("title", "description") if key in widened}
+    if not widened:  # It takes any value already.
+        return notes
     return {**notes, "anyOf": [widened, {"$ref": "#/$defs/Deferred"}]}

@@ -12,7 +12,8 @@ from dagwire_server.base.limits import Limits
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.catalogue import UNKNOWN
-from dagwire_server.nodes.ai import window
+from dagwire_server.graph.params import params_problems
+from dagwire_server.nodes.ai import archive, window
 from dagwire_server.nodes.ai.conversation import Conversation, compile_schema, error_of, question_of
 from dagwire_server.nodes.ai.exchange import (
     CHARS_PER_TOKEN,
@@ -89,11 +90,15 @@ class _Ai:
             self._target(params)
 
     def estimate_usage(self, params: Json, streamed_chars: int) -> tuple[int, int, float]:
+        given = params.get("messages", ())
+        archived = sum(item["size"] for item in given if archive.is_archive(item))
+        inline = [item for item in given if not archive.is_archive(item)]
         try:
-            target, question = self._target(params), question_of(params)
+            target, question = self._target(params), question_of(params | {"messages": inline})
         except ObjectionError:  # No call was made.
             return 0, 0, 0
-        tokens = Tokens(window.estimate(question), streamed_chars // CHARS_PER_TOKEN)
+        asked = window.estimate(question) + archived // CHARS_PER_TOKEN
+        tokens = Tokens(asked, streamed_chars // CHARS_PER_TOKEN)
         price = written_price(target) or listed_price(target)
         return tokens.input, tokens.output, tokens.cost(price)
 
@@ -101,7 +106,12 @@ class _Ai:
         target = self._target(ctx.params)
         ctx.metadata["model"] = f"{target.name}/{target.model}"
         ctx.metadata["kind"] = target.provider.kind
-        question = await with_texts(question_of(ctx.params), ctx)
+        question = await with_texts(question_of(await self._unpacked(ctx)), ctx)
+        stored = {}
+        if ctx.params.get("archive"):  # Before the call, whose reply a failure here would waste.
+            stored["archived"] = await archive.pack(
+                ctx.params.get("messages", []), ctx, self._limits
+            )
         with self._pool().lease(target) as process:
             described = await asyncio.shield(process.describe(target))
             if described.failure:
@@ -123,13 +133,21 @@ class _Ai:
                 size and window.room_in(size, ctx.params.get("max_tokens"))
             )
             conversation = Conversation(ctx, ask, price, room, self._limits)
-            output = await conversation.hold(question)
+            output = await conversation.hold(question) | stored
         if conversation.room and conversation.room != room:
             self._rooms[key] = conversation.room
             if len(self._rooms) > REMEMBERED_WINDOWS:
                 del self._rooms[next(iter(self._rooms))]
         check_size_with_json(output, "the reply", self._limits)
         return output
+
+    async def _unpacked(self, ctx: NodeContext) -> Json:
+        given = ctx.params.get("messages", [])
+        if (messages := await archive.unpack(given, ctx, self._limits)) is given:
+            return ctx.params
+        for problem in params_problems(AI, {"messages": messages}):
+            raise ObjectionError("messages", f"in a file: {problem.message}", problem.hint)
+        return ctx.params | {"messages": messages}
 
     def _target(self, params: Json) -> Target:
         name, model = self._services.model(params.get("model"))

@@ -1,6 +1,7 @@
 """The params and the output of the `ai` type."""
 
 from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.nodes.ai.archive import ARCHIVE
 from dagwire_server.nodes.builtin import described, object_schema
 
 DEFAULT_REPAIRS = 2
@@ -31,6 +32,7 @@ MESSAGE = {
     "if": {"properties": {"role": {"const": "tool"}}},
     "then": {"required": ["tool_call_id"]},
 }
+_ITEM = {"if": {"type": "object", "required": ["$blob"]}, "then": ARCHIVE, "else": MESSAGE}
 SETTINGS = {
     "model": described("string", "PROVIDER/NAME. The default is the operator's."),
     "system": described("string", "Instructions that come before the conversation."),
@@ -57,9 +59,10 @@ AI = TypeInfo(
     description="Ask a language model, for text, for JSON that fits a schema, or for tool calls.",
     params_schema=object_schema(
         prompt=described(None, f"What to ask: text, {_PARTS}, or any other value as JSON."),
-        messages=described("array", "A conversation, which prompt may go on with.", items=MESSAGE),
+        messages=described("array", "A conversation, which prompt may go on with.", items=_ITEM),
         tools=described("array", "What the model may ask to call. Nothing is run.", items=TOOL),
         shorten=described("boolean", "Shorten old tool results to fit the model's window."),
+        archive=described("boolean", "Also store messages as files, and give those as archived."),
         **SETTINGS,
     ),
     output_schema=object_schema(
@@ -68,6 +71,7 @@ AI = TypeInfo(
         json=described(None, "With schema, the reply parsed, unless it calls tools."),
         tool_calls=described("array", "The calls that the model asks for.", items=_TOOL_CALL),
         reply=described("object", "The reasoning and signatures, to send back in a message."),
+        archived=described("array", "With archive, files that stand for the messages."),
         usage=object_schema(
             ["input_tokens", "output_tokens", "cost"],
             input_tokens=described("integer", "Cached ones included."),

@@ -25,15 +25,21 @@ from dagwire_server.nodes.services import Services, check_listed
 if TYPE_CHECKING:
     from dagwire_server.nodes.mcp.tools import Tools
 
+_INLINE_BYTES = 2**20
+
 _MCP = TypeInfo(
     name="mcp",
     uses_service_keys=True,
+    waits_on_network=True,
     description="Call a tool of an MCP server, or list its tools.",
     params_schema=object_schema(
         ["server"],
         server=described("string", "A server that the operator has named."),
         tool=described("string", "The tool to call. Without it, tools are listed.", minLength=1),
         arguments=described("object", "The tool's arguments."),
+        inline_bytes=described(
+            "integer", "Larger binary content is given as a file. Default 1 MiB.", minimum=0
+        ),
     ),
     output_schema=object_schema(
         text=described("string", "The text of the result."),
@@ -69,7 +75,9 @@ def mcp_type(
         tools = await tools_of(ctx.params["server"])
         if "tool" not in ctx.params:
             return {"tools": await tools.describe()}
-        output = await tools.call(ctx.params["tool"], ctx.params.get("arguments", {}), ctx)
+        arguments = ctx.params.get("arguments", {})
+        inline_bytes = ctx.params.get("inline_bytes", _INLINE_BYTES)
+        output = await tools.call(ctx.params["tool"], arguments, ctx, inline_bytes)
         check_size_with_json(output, "the result", limits)
         return output
 

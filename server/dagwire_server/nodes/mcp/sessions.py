@@ -13,14 +13,22 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
 
 from dagwire.authoring import NodeError
-from dagwire_server.base.limits import HTTP_CONNECT_SECONDS, MCP_OPENING_SECONDS, Limits
+from dagwire_server.base.limits import (
+    HTTP_CONNECT_SECONDS,
+    LONGEST_RETRY_AFTER_SECONDS,
+    MCP_OPENING_SECONDS,
+    Limits,
+)
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.mcp.stdio import StdioServer
 from dagwire_server.nodes.network.proxies import proxy_options
+from dagwire_server.nodes.network.response import Response
 from dagwire_server.nodes.process.supervisor import Supervisor
 from dagwire_server.nodes.services_file import McpServer, as_texts
 
 type _Transport = AbstractAsyncContextManager[Any]
+
+_DENIED, _BUSY = (401, 403), (429, 503)
 
 for _chatty in "httpx2", "mcp":  # They would log every request, and the ids of sessions.
     logging.getLogger(_chatty).setLevel(logging.WARNING)
@@ -64,7 +72,10 @@ class _Session:
 
     async def _hold(self, transport: _Transport) -> None:
         try:
-            async with asyncio.timeout(MCP_OPENING_SECONDS) as opening, Client(transport) as client:
+            async with (
+                asyncio.timeout(MCP_OPENING_SECONDS) as opening,
+                _client(transport) as client,
+            ):
                 opening.reschedule(None)
                 if self.process:  # Older servers complain at length of the SDK's first request.
                     self.process.last_words.clear()
@@ -78,8 +89,32 @@ class _Session:
             self._opened.set()
 
 
+def _client(transport: _Transport) -> Client:
+    # The SDK would throw away a result that misses its schema, though the tool has done its work.
+    return Client(transport, validate_tool_results=False)
+
+
 class _NotOpenedError(Exception):
     """Its cause says why."""
+
+
+class _RefusedError(httpx2.RequestError):
+    """An HTTP status that the SDK would hide. It hands this kind of error to the caller."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code} {response.reason_phrase}".strip())
+        self.is_denied = response.status_code in _DENIED
+        self.retry_after = Response(
+            response.status_code, dict(response.headers), b"", None
+        ).retry_after
+
+
+async def _raise_refusal(response: httpx2.Response) -> None:
+    request, status = response.request, response.status_code
+    # A gateway may deny the newest protocol's opening request and allow the older one.
+    is_probe = request.headers.get("mcp-method") == "server/discover"
+    if request.method == "POST" and (status in _BUSY or (status in _DENIED and not is_probe)):
+        raise _RefusedError(response)
 
 
 class Sessions:
@@ -106,7 +141,8 @@ class Sessions:
         except (MCPError, _NotOpenedError) as error:
             failure = self._failure(error, session)
             # Over HTTP, servers report a lost session in many ways. A process just ends.
-            if failure.retryable and not session.process:
+            is_refusal = isinstance(_first_cause(error), _RefusedError)
+            if failure.retryable and not (session.process or is_refusal):
                 session.retire()
             raise failure from None
 
@@ -139,6 +175,7 @@ class Sessions:
                 headers=bearer | as_texts(server.headers),
                 timeout=httpx2.Timeout(None, connect=HTTP_CONNECT_SECONDS),
                 limits=httpx2.Limits(max_connections=None),
+                event_hooks={"response": [_raise_refusal]},
                 **proxy_options(server.url),
             )
         )
@@ -158,8 +195,17 @@ class Sessions:
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
             hopeless = error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
             return NodeError(f"{who} answered: {error}", retryable=not hopeless)
-        trouble = "cannot be used" if isinstance(error, _NotOpenedError) else "was lost"
         cause = _first_cause(error)
+        if isinstance(cause, _RefusedError):
+            if cause.is_denied:
+                message = f"{who} answered {cause}: check its key in the services file"
+                return NodeError(message, retryable=False)
+            return NodeError(
+                f"{who} answered {cause}",
+                retryable=cause.retry_after <= LONGEST_RETRY_AFTER_SECONDS,
+                retry_after=min(cause.retry_after, LONGEST_RETRY_AFTER_SECONDS),
+            )
+        trouble = "cannot be used" if isinstance(error, _NotOpenedError) else "was lost"
         detail = str(cause) or type(cause).__name__
         last_words = session.process.last_words if session.process else ()
         return NodeError(

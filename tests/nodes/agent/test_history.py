@@ -1,0 +1,89 @@
+import base64
+
+import pytest
+
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.values import encode
+from dagwire_server.nodes.agent.history import History
+from dagwire_server.nodes.agent.toolbox import Tool, Toolbox
+from dagwire_server.nodes.ai.schemas import SETTINGS
+from tests.core.driver import Driver
+from tests.nodes.agent.driver import agent, calling, output, reply, sent, told
+
+PICTURE = {"$blob": "a" * 32, "size": 9, "media_type": "image/png"}
+INLINE = {"type": "image", "media_type": "image/png", "data": base64.b64encode(b"png").decode()}
+
+
+def test_replies_go_back_whole_across_a_crash_and_into_the_output():
+    run, signed = Driver.of(agent("work", messages=[{"role": "user", "content": "Hi."}])), {"s": 1}
+    reply(run, "a/turn-0", ("work", {}), text="Wait.", reply=signed)
+    run.finish("a/turn-0-call-0", "ok")
+    run.restart()
+    run.wait(1)
+    messages = sent(run, "a/turn-1")["messages"]
+    assert [each["content"] for each in messages] == ["Hi.", "Go.", "Wait.", "ok"]
+    assert messages[2]["reply"] == signed
+    reply(run, "a/turn-1", text="Done.", reply={"s": 2})
+    last = {"role": "assistant", "content": "Done.", "reply": {"s": 2}}
+    assert output(run) == {"text": "Done.", "turns": 2, "messages": [*messages, last]}
+
+
+def test_every_setting_reaches_each_turn_but_only_the_first_must_call():
+    settings = {"model": "m", "system": "s", "schema": {}, "repairs": 1, "max_tokens": 9}
+    settings |= {"temperature": 1, "stop": ["x"], "effort": "low", "prompt_cache": False}
+    assert SETTINGS.keys() == {*settings, "tool_choice"}
+    run = Driver.of(agent("work", **settings, tool_choice="required"))
+    assert sent(run, "a/turn-0")["tool_choice"] == "required"
+    reply(run, "a/turn-0", ("absent", {}))
+    assert settings.items() <= sent(run, "a/turn-1").items()
+    assert "tool_choice" not in sent(run, "a/turn-1")
+
+
+@pytest.mark.parametrize(
+    ("result", "attached"),
+    [
+        (PICTURE, [PICTURE]),
+        ({"body": PICTURE, "again": [PICTURE]}, [PICTURE]),
+        (["A chart.", INLINE], [INLINE]),
+        (INLINE | {"data": "not base64"}, []),
+        ({"type": "image", "url": "https://example.com/a.png"}, []),
+        (PICTURE | {"size": 2**30}, []),
+        ({"$blob": 7}, []),
+    ],
+)
+def test_the_files_in_a_result_are_attached_to_it(result, attached):
+    run = calling({"type": "work"}, {})
+    run.finish("a/turn-0-call-0", result)
+    (content,) = told(run, "a/turn-1")
+    if attached:
+        assert content[1:] == attached
+        assert INLINE["data"] not in content[0]["text"]
+    else:
+        assert content == encode(result).decode()
+
+
+def test_the_conversation_of_an_agent_inside_a_result_is_left_out():
+    run = calling({"type": "work"}, {})
+    run.finish("a/turn-0-call-0", {"b": {"text": "Yes.", "turns": 1, "messages": [PICTURE]}})
+    assert told(run, "a/turn-1") == ['{"b":{"text":"Yes.","turns":1}}']
+
+
+def test_the_oldest_results_go_before_a_conversation_outgrows_a_value():
+    history, marks = History(Limits(value_bytes=20_000)), []
+    for number in range(100):
+        history.add_result(str(number), "x" * 1000, False)
+        marks.append(history.mark())
+    messages = history.messages(history.mark())
+    assert (len(messages), messages[-1]["content"]) == (100, "x" * 1000)
+    assert len(encode(messages)) < 25_000
+    assert history.messages(marks[0])[0]["content"] == "x" * 1000
+
+
+def test_no_tool_is_lost_to_a_collision_of_names():
+    names = ["a.b", "a/b", "a b", "s_a_b_2", "x" * 70, "x" * 71, "x" * 72, ""]
+    toolbox = Toolbox([(Tool(0, {}, "", {}, name), (name, f"s_{name}")) for name in names])
+    offered = [tool["name"] for tool in toolbox.offer]
+    assert all(0 < len(name) <= 64 for name in offered)
+    reached = {n: toolbox.resolve({"name": n, "arguments": {}})[1].mcp_name for n in offered}
+    assert sorted(reached.values()) == sorted(names)
+    assert reached["s_a_b_2"] == "s_a_b_2"
