@@ -114,7 +114,8 @@ def check_stream(graph, events, read_value=None):
         if not node_id or kind == "node_usage":
             continue
         if kind == "node_queued":
-            assert last.get(node_id) in _MAY_FOLLOW["node_started"], f"misplaced: {event}"
+            may_follow = _MAY_FOLLOW["node_started"] | _MAY_FOLLOW["graph_extended"]
+            assert last.get(node_id) in may_follow, f"misplaced: {event}"
             continue
 
         assert last.get(node_id) in _MAY_FOLLOW[kind], f"{event} after {last.get(node_id)}"
@@ -162,4 +163,9 @@ def check_store(store):
 
 def _read_value(store, run_id, value_id):
     sql = "SELECT body FROM large_values WHERE run_id = ? AND value_id = ?"
-    return query(store, sql, run_id, value_id)[0][0]
+    in_chunks = (
+        "SELECT body FROM blob_chunks JOIN blob_references USING (blob_id) "
+        "WHERE owner = ? AND value_id = ? ORDER BY number"
+    )
+    rows = query(store, sql, run_id, value_id) or query(store, in_chunks, run_id, value_id)
+    return b"".join(body for (body,) in rows)

@@ -17,6 +17,7 @@ from dagwire_server.core.retry_fork.fork import change_labels, check_questions_s
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES, RUN_STATUS_NAMES, WaitKind
+from dagwire_server.core.values import Values
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.spec import RunSpec
@@ -52,7 +53,7 @@ def sub_graph(node_id, *nodes, **fields):
 class Driver:
     def __init__(self, plan, run_id="run", first=None):
         self.spec, self.id, self.now = plan.spec, run_id, 1_000_000
-        self.values, self.log, self.launches, self.running, self.prompts = {}, [], [], {}, {}
+        self.values, self.log, self.launches, self.running, self.prompts = Values(), [], [], {}, {}
         state = RunState(run_id, plan.spec)
         self.machine = Machine(plan, state, self.values, NO_SECRETS, COMPILER)
         self.send(first or commands.Advance())
@@ -85,7 +86,6 @@ class Driver:
                 ready = self.machine.ready.first(partition, 100)
                 self.machine.handle(commands.StartReady(ready), self.now)
         step = self.machine.take()
-        self.values |= step.values
         for event in (e for b in step.batches for e in EventBatch.FromString(b.events).events):
             self.log.append(event)
             if event.HasField("human_approval_request"):
@@ -131,7 +131,9 @@ class Driver:
         plan = COMPILER.plan(forked)
         if params:
             check_questions_stand(plan, COMPILER.plan(spec))
-        inherited = inheritance(plan, self.state, spec, self.values, NO_SECRETS, from_nodes)
+        inherited = inheritance(
+            plan, self.state, spec, self.values, NO_SECRETS, Limits(), from_nodes
+        )
         return Driver(plan, run_id, inherited)
 
     def restart(self):

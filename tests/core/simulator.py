@@ -12,9 +12,10 @@ from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
 from dagwire_server.core import commands
 from dagwire_server.core.machine import Machine
-from dagwire_server.core.records import Answer
+from dagwire_server.core.records import Answer, logged_sequence
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.core.values import NotLoadedError, Values
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.nodes.subgraph import GRAPH
@@ -46,6 +47,7 @@ class Simulator:
         self.spec = COMPILER.compile(json.dumps(graph)).spec
         self.log = list(log)
         self.launches = []
+        self.load_count = 0
         self.retried_from = []
         self.now = max((event.time_unix_micros for event in log), default=1_000_000)
         self.crash()
@@ -53,7 +55,10 @@ class Simulator:
     def crash(self):
         """Whatever was not committed is gone, and so are the running attempts."""
         plan, state = COMPILER.lenient().plan(self.spec), fold(self.spec, self.log)
-        self.machine = Machine(plan, state, {}, NO_SECRETS, COMPILER)
+        values = Values()
+        values.fetch = self._fetch
+        self.machine = Machine(plan, state, values, NO_SECRETS, COMPILER)
+        values.fetch = None
         self.running = []
         self.aborted = []
 
@@ -78,18 +83,39 @@ class Simulator:
             self.now += self.random.choice([1, 1000, 20_000])
             if self.random.random() < 0.7:
                 self.commit()
-                if self.machine.state.status in RUN_ENDED and not (mishaps and self._retry()):
+                state = self.machine.state
+                has_ended = state.status in RUN_ENDED and state.sequence == len(self.log)
+                if has_ended and not (mishaps and self._retry()):
                     return
         raise AssertionError("the run hangs")
 
     def _send(self, command):
-        with contextlib.suppress(WrongStateError):
-            self.machine.handle(command, self.now)
+        try:
+            with contextlib.suppress(WrongStateError):
+                self.machine.handle(command, self.now)
+        except NotLoadedError as missing:
+            self.machine.values.pin(self._load(missing.wanted))
+            self._send(command)
+
+    def _load(self, wanted):
+        peek = self.machine.values.peek
+        return {each.value_id: peek(each) or self._fetch(each) for each in wanted}
+
+    def _fetch(self, value):
+        event = self.log[logged_sequence(self.log[0].run_id, value) - 1]
+        return (event.node_completed.output_json or event.node_failed.output_json).encode()
 
     def commit(self):
         step = self.machine.take()
         for batch in step.batches:
             self.log += EventBatch.FromString(batch.events).events
+            self.machine.values.saved(batch.logged)
+        self.machine.values.trim(0)
+        if self.machine.has_used_loaded:
+            self.machine.values.unpin()
+            if self.machine.loads:
+                self.load_count += 1
+                self._send(commands.Loaded(self._load(self.machine.loads.begin())))
         # An aborted attempt stays in `running`, so that its late result is offered and refused.
         launched = [each for each in step.instructions if isinstance(each, commands.Launch)]
         self.running += launched

@@ -34,6 +34,18 @@ def test_random_runs_follow_the_reference_model(mishaps):
         assert vars(fold(simulator.spec, simulator.log)) == vars(simulator.machine.state)
 
 
+def test_random_runs_do_the_same_when_no_output_stays_in_memory(monkeypatch):
+    monkeypatch.setattr("dagwire_server.core.state.RESIDENT_OUTPUT_BYTES", -1)
+    monkeypatch.setattr("dagwire_server.core.state.SHORT_OUTPUT_CHARS", 0)
+    loads = 0
+    for seed in range(200):
+        graph, simulator = simulate(seed, mishaps=0.05)
+        check_stream(graph, simulator.log)
+        check_rounds(graph, simulator.log, simulator.retried_from)
+        loads += simulator.load_count
+    assert loads > 50
+
+
 def test_a_run_ends_correctly_from_every_prefix_of_its_log():
     for seed in range(120):
         graph, whole = simulate(seed, mishaps=0.05)

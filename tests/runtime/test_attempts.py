@@ -50,12 +50,6 @@ async def test_a_handler_that_ignores_its_timeout_is_given_up_on(client):
     assert run.error.reason == "TIMEOUT"
 
 
-async def test_a_runs_outputs_are_bounded_together(start_server):
-    async with start_server("--plugin", PLUGIN, "--limit", "run_bytes=1000").client() as client:
-        run = await client.run(graph(*chain(3, "big", {"size": 400})))
-    assert (run.failed_node, run.error.reason) == ("n2", "LIMIT_EXCEEDED")
-
-
 async def test_waiting_for_a_slot_uses_no_timeout_and_timers_need_no_slot(start_server):
     server = start_server("--plugin", PLUGIN, "--limit", "running_nodes=1")
     async with server.client() as client:
@@ -123,7 +117,7 @@ async def test_too_much_output_fails_with_the_size_and_the_limit(start_server):
             client.run(graph(node("a", "talk", {"chunks": ["x" * 600], "repeat": 2}))),
             client.run(graph(*(node(name, "big", {"size": 600}) for name in "ab"))),
         )
-    assert {run.error.reason for run in (big, talk, many)} == {"LIMIT_EXCEEDED"}
+    assert {run.error.reason for run in (big, talk)} == {"LIMIT_EXCEEDED"}
     assert "2,002, over the limit of 1,000 (value_bytes)" in big.error.message
     assert "1,200, over the limit of 1,000 (stream_bytes)" in talk.error.message
-    assert "set `output`" in many.error.message
+    assert many.output == dict.fromkeys("ab", "x" * 600)

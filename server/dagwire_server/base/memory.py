@@ -4,9 +4,21 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncIterator
+from enum import IntEnum
 
 from dagwire_server.base.errors import OverloadedError
 from dagwire_server.base.limits import SMALL_RESERVATION_BYTES, UNCOUNTED_MEMORY_BYTES
+
+_LEAD_SECONDS = 2
+"""The lead passes on once its holder has not asked for it for this long."""
+
+
+class Use(IntEnum):
+    OTHER = 0
+    RUNS = 1
+    ATTEMPTS = 2
+    VALUES = 3
+    VIEWS = 4
 
 
 class MemoryBudget:
@@ -21,17 +33,41 @@ class MemoryBudget:
         """Held for as long as its owner needs, such as the runs that are in memory."""
         self.reserved = 0
         """Held by work that will soon end, and that others can therefore wait for."""
+        self.used = [0] * len(Use)
+        """What is charged, by its use."""
+        self._leader, self._led_until = "", 0.0
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     @property
     def free(self) -> int:
         return self.capacity - self.charged - self.reserved
 
-    def charge(self, size: int) -> None:
+    def charge(self, size: int, use: Use = Use.OTHER) -> None:
         """Count memory that is already in use. A negative size gives some back."""
         self.charged += size
+        self.used[use] += size
         if size < 0:
             self._admit()
+
+    def occupy(self, size: int) -> None:
+        """Like `charge`, for memory that will soon be given back, so that others wait for it."""
+        self.reserved += size
+        if size < 0:
+            self._admit()
+
+    def take_lead(self, run_id: str, now: float) -> bool:
+        """While memory is short one large run at a time may grow, so that some run ends."""
+        if run_id != self._leader and now < self._led_until:
+            return False
+        self._leader, self._led_until = run_id, now + _LEAD_SECONDS
+        return True
+
+    def leads(self, run_id: str, now: float) -> bool:
+        return run_id == self._leader and now < self._led_until
+
+    def yield_lead(self, run_id: str) -> None:
+        if run_id == self._leader:
+            self._led_until = 0
 
     @contextlib.asynccontextmanager
     async def reserve(self, size: int, *, patience: float | None = None) -> AsyncIterator[None]:

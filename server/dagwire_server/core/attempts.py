@@ -2,25 +2,26 @@
 
 import zlib
 from contextlib import suppress
-from functools import partial
 
-from dagwire.execution.reports import ErrorKind, Failure, Inputs, Usage
+from dagwire.execution.reports import ErrorKind, Failure, Usage
 from dagwire_server.base.limits import (
     DURATION_MS,
     FREE_RETRIES,
     FREE_WORKER_LOSSES,
     Limits,
-    over_limit,
 )
 from dagwire_server.base.values import InvalidValueError, Json, encode, encode_checked
 from dagwire_server.core import approvals, spans
 from dagwire_server.core.commands import Abort, Adopt, CacheQuery, Instruction, Launch, Suspect
+from dagwire_server.core.inputs import Gather, InputReader
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering
+from dagwire_server.core.pacing import Pacing
 from dagwire_server.core.records import Error, NodeState, Result, Wait, lineage
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import RUNNING, SKIPPED
+from dagwire_server.core.transitions import RUNNING
+from dagwire_server.core.values import DECODED_FACTOR
 from dagwire_server.core.waits import RULES, Context, Timers
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.catalogue import NOT_RESENT, TypeInfo
@@ -32,7 +33,6 @@ _DEFAULT_MAX_DELAY_MS = 10_000
 _FREE_RETRY_MS = 10
 _JITTER = 0.25
 _INTERRUPTIONS = (ErrorKind.INTERRUPTED, ErrorKind.WORKER_LOST)
-_NOT_KEPT = "(its output is not kept: the run's outputs have reached run_bytes)"
 
 
 def _no_more_free_retries(node: NodeState, error: Error) -> str:
@@ -60,12 +60,11 @@ class Attempts:
         lingering: Lingering,
     ) -> None:
         self.instructions = instructions
+        self.complete = journal.completed
         self.launches = 0
         self.is_dry = state.spec.is_dry
-        self._output_bytes = 0
         self._plan = plan
         self._state = state
-        self._sources = state.nodes
         self._journal = journal
         self._scope = scope
         self._limits = limits
@@ -74,6 +73,9 @@ class Attempts:
             state, journal, scope, approvals.RetryNotes(state, scope), self._params
         )
         self.timers = Timers(state)
+        self.pacing = Pacing(state, journal)
+        self._inputs = InputReader(state, scope, limits)
+        self.keep_inputs = self._inputs.keep
 
     def start(
         self,
@@ -90,6 +92,8 @@ class Attempts:
         spec, journal = planned.spec, self._journal
         try:
             params = None if planned.child else self._params(planned)
+            is_launched = not (kind.evaluate or kind.wait or planned.grows or self.is_dry)
+            inputs, input_bytes = self._gather(planned, kind) if is_launched else (dict, 0)
         except _UnusableParamsError as error:
             self.fail(node, error.failure)
             return
@@ -109,14 +113,25 @@ class Attempts:
             idempotent = spec.idempotent
             if idempotent is None:
                 idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
-            journal.started(node, idempotent, worker_id=worker_id)
-            self._launch(planned, kind, node, params)
+            secrets = self._scope.secrets
+            text = encode(kind.mask_params(params, secrets) if kind.mask_params else params)
+            if self.pacing.may_start(node, DECODED_FACTOR * (len(text) + input_bytes)):
+                journal.started(node, idempotent, worker_id=worker_id)
+                self._launch(planned, kind, node, params, text, inputs)
 
     def reuse(self, node: NodeState, cached: Result) -> None:
         self._journal.started(node, True)
         self.complete(node, cached.output, cached.metadata)
 
-    def _launch(self, planned: PlannedNode, kind: TypeInfo, node: NodeState, params: Json) -> None:
+    def _launch(
+        self,
+        planned: PlannedNode,
+        kind: TypeInfo,
+        node: NodeState,
+        params: Json,
+        text: bytes,
+        inputs: Gather,
+    ) -> None:
         spec, secrets = planned.spec, self._scope.secrets
         key, budget = self._scope.key(node.id), self._state.budget
         self.instructions.append(
@@ -124,46 +139,39 @@ class Attempts:
                 node.id,
                 node.attempts,
                 spec.type,
-                encode(kind.mask_params(params, secrets) if kind.mask_params else params),
-                dict if kind.is_builtin else partial(self._inputs, planned),
+                text,
+                inputs,
                 milliseconds(spec.timeout) if spec.timeout else 0,
                 node.idempotent,
                 key,
                 budget is not None and budget.cost is not None,
                 spans.traceparent(self._state, node),
                 node.is_suspect and not kind.is_builtin,
-                caching=self._cache_query(planned, kind, params) if spec.cache else None,
+                caching=self._cache_query(planned, kind, params, inputs) if spec.cache else None,
                 sequence=node.assigned.sequence if node.assigned else 0,
                 secrets=secrets,
             )
         )
         self.launches += 1
 
-    def keep_inputs(self) -> None:
-        """Before a retry replaces nodes whose results an earlier launch has yet to gather."""
-        self._sources = self._sources.copy()
-
-    def _inputs(self, planned: PlannedNode) -> Inputs:
-        inputs = {}
-        for source in planned.upstream if planned.inputs is None else planned.inputs:
-            if (upstream := self._sources[source]).status != SKIPPED:
-                name = source.rpartition("/")[2] if planned.parent else source
-                if upstream.sealed:
-                    result = self._scope.result(upstream)
-                    inputs[name] = result.output or "null", result.metadata.decode()
-                else:
-                    inputs[name] = self._scope.output_json(upstream), upstream.metadata
-        return inputs
+    def _gather(self, planned: PlannedNode, kind: TypeInfo) -> tuple[Gather, int]:
+        try:
+            return (dict, 0) if kind.is_builtin else self._inputs.of(planned)
+        except EvaluationError as error:
+            raise _UnusableParamsError(error.reason, str(error)) from None
 
     def cache_query(self, planned: PlannedNode, kind: TypeInfo) -> CacheQuery | None:
         """None if no earlier result will do."""
         try:
-            query = self._cache_query(planned, kind, self._params(planned))
+            params, (inputs, _) = self._params(planned), self._gather(planned, kind)
+            query = self._cache_query(planned, kind, params, inputs)
         except _UnusableParamsError:
             return None
         return query if query and not query.refresh else None
 
-    def _cache_query(self, planned: PlannedNode, kind: TypeInfo, params: Json) -> CacheQuery | None:
+    def _cache_query(
+        self, planned: PlannedNode, kind: TypeInfo, params: Json, inputs: Gather
+    ) -> CacheQuery | None:
         assert planned.spec.cache
         if kind.not_cached:
             return None
@@ -178,7 +186,7 @@ class Attempts:
             code_version=kind.code_version,
             params_json=encode(params),
             variant=str(variant),
-            inputs=None if kind.is_builtin else partial(self._inputs, planned),
+            inputs=None if kind.is_builtin else inputs,
             ttl_ms=milliseconds(planned.spec.cache.ttl),
             refresh=any(self._state.nodes[each.id].generation for each in above),
             secrets=self._scope.secrets,
@@ -205,7 +213,7 @@ class Attempts:
     def conclude(self, node: NodeState, result: Result) -> None:
         """End a parent. Its children have had the retries."""
         if result.error:
-            self._fail_for_good(node, result.error, result.output)
+            self._journal.failed(node, result.error, result.output, b"")
         else:
             self.complete(node, result.output, failures=result.failures)
 
@@ -218,21 +226,6 @@ class Attempts:
         if failure:
             self.fail(node, failure)
 
-    def count_outputs(self) -> None:
-        outputs = (node.output for node in self._state.nodes.values())
-        self._output_bytes = sum(len(v) if isinstance(v, str) else v.size_bytes for v in outputs)
-
-    def complete(
-        self, node: NodeState, output: bytes, metadata: bytes = b"", failures: bytes = b""
-    ) -> None:
-        total, limit = self._output_bytes + len(output), self._limits.run_bytes
-        if total > limit:
-            message = over_limit("the size of the run's outputs", total, limit, "run_bytes")
-            self.fail(node, Failure("LIMIT_EXCEEDED", message, retryable=False))
-        else:
-            self._output_bytes = total
-            self._journal.completed(node, output, metadata, failures)
-
     def fail(
         self, node: NodeState, failure: Failure, output: bytes = b"", metadata: bytes = b""
     ) -> None:
@@ -240,6 +233,9 @@ class Attempts:
         retry, kind = planned.spec.retry, planned.type
         policy = RetrySpec(retry) if isinstance(retry, int) else retry
         error = Error(failure.reason, failure.message, failure.error_kind)
+        cut_off = error.kind in (*_INTERRUPTIONS, ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
+        may_retry = failure.retryable and node.retries_used < policy.count
+        never_resent = may_retry and cut_off and self._never_resent(node)
         if kind and not kind.is_builtin and node.may_have_caused(error):
             is_proven = error.kind == ErrorKind.CRASHED
             self.instructions.append(Suspect(node.id, kind.name, kind.code_version, is_proven))
@@ -251,38 +247,20 @@ class Attempts:
                 self._retry(node, Result(output, error), failure.traceback, pause_ms, counted=False)
                 return
             error = error._replace(message=f"{error.message}, {objection}")
-        cut_off = error.kind in (*_INTERRUPTIONS, ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
-        may_retry = failure.retryable and node.retries_used < policy.count
-        if may_retry and cut_off and self._never_resent(node):
+        if never_resent:
             may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
         if may_retry:
             delay_ms = min(max(self._backoff_ms(node, policy), failure.retry_after_ms), DURATION_MS)
             self._retry(node, Result(output, error), failure.traceback, delay_ms, counted=True)
         else:
-            self._fail_for_good(node, error, output, metadata, failure.traceback)
+            self._journal.failed(node, error, output, metadata, failure.traceback)
 
     def _retry(
         self, node: NodeState, left: Result, traceback: str, delay_ms: float, *, counted: bool
     ) -> None:
-        if self._output_bytes + len(left.output) > self._limits.run_bytes:
-            left = left._replace(output=b"")
-        self._output_bytes += len(left.output)
         due = self._journal.now + int(delay_ms * 1000)
         self._journal.retrying(node, left, traceback, due, counted=counted)
         self.timers.add(node)
-
-    def _fail_for_good(
-        self,
-        node: NodeState,
-        error: Error,
-        output: bytes,
-        metadata: bytes = b"",
-        traceback: str = "",
-    ) -> None:
-        if self._output_bytes + len(output) > self._limits.run_bytes:
-            output, error = b"", error._replace(message=f"{error.message} {_NOT_KEPT}")
-        self._output_bytes += len(output)
-        self._journal.failed(node, error, output, metadata, traceback)
 
     def adopt(self, node: NodeState) -> None:
         assert node.assigned
@@ -320,8 +298,6 @@ class Attempts:
             params = self._scope.params(planned)
             if filled := planned.template or planned.supply:
                 encode_checked(params, "params", self._limits)
-            if self._state.has_sealed_results and not kind.is_builtin:
-                self._inputs(planned)  # A lost result fails the node here, not in its handler.
         except (EvaluationError, InvalidValueError) as error:
             raise _UnusableParamsError(error.reason, str(error)) from None
         if kind.judges_params and (filled or not planned.judged):

@@ -7,7 +7,7 @@ import msgspec
 from dagwire.execution.reports import Inputs, Job, Report, Usage
 from dagwire_server.base.masking import NO_SECRETS, Secrets
 from dagwire_server.core.ready import Partition
-from dagwire_server.core.records import Answer, Error, Result
+from dagwire_server.core.records import Answer, Error, Result, Stored
 from dagwire_server.graph.spec import BudgetSpec, RunSpec
 
 
@@ -82,7 +82,7 @@ class Inherited(_Message):
 
     node_id: str
     status: int
-    output_json: bytes
+    output_json: bytes | Stored
     metadata_json: bytes
     error: Error | None
     skip_reason: str
@@ -95,6 +95,10 @@ class Inherit(_Message):
     """A fork's first command."""
 
     nodes: list[Inherited]
+    shared: list[str] = []
+    """The ids of the earlier run's stored values that their outputs refer to."""
+    copied: dict[str, bytes] = {}
+    """By id: those that they refer to in the earlier run's events."""
 
 
 class Reclaim(_Message):
@@ -137,9 +141,24 @@ class LookedUp(_Message):
     found: Result | None
 
 
+class Loaded(_Message):
+    """Answers `Machine.begin_load`, with each value's text by its id."""
+
+    texts: dict[str, bytes]
+
+
 type Request = CancelRun | CancelNode | EndWait | Pause | Resume | Retry | Extend
 type Command = (
-    Advance | StartReady | Queue | Report | LookedUp | Request | Inherit | Reclaim | Abandon
+    Advance
+    | StartReady
+    | Queue
+    | Report
+    | LookedUp
+    | Loaded
+    | Request
+    | Inherit
+    | Reclaim
+    | Abandon
 )
 
 

@@ -1,8 +1,9 @@
 """The result of a graph whose nodes have all settled, be it a run or a sub-graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
-from dagwire_server.base.limits import Limits, over_limit
+from dagwire_server.base.limits import INLINE_VALUE_BYTES, Limits, over_limit
 from dagwire_server.base.values import (
     InvalidValueError,
     ValueTooLargeError,
@@ -11,9 +12,11 @@ from dagwire_server.base.values import (
     quote,
 )
 from dagwire_server.core.budget import budget_error
+from dagwire_server.core.composites import compose
 from dagwire_server.core.journal import Journal
-from dagwire_server.core.records import Error, NodeState
+from dagwire_server.core.records import Error, NodeState, Stored, Value, size_of
 from dagwire_server.core.scope import RunScope
+from dagwire_server.core.sealed import sealed_value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, SKIPPED
 from dagwire_server.expr import EvaluationError
@@ -57,7 +60,7 @@ def end_run(
 
 def graph_output(
     plan: Plan, frame: Frame, state: RunState, scope: RunScope, limits: Limits
-) -> bytes:
+) -> bytes | Stored:
     """Raises EvaluationError or InvalidValueError."""
     prefix = frame.prefix
     if plan.output:
@@ -67,27 +70,41 @@ def graph_output(
             plan.output.render(scope.inside(frame), skipped), "the output", limits
         )
 
-    def output_of(node: NodeState) -> bytes:
-        # A run's own output is only ever shown, so it must not fail for a secret that has changed.
-        return scope.result(node).output if prefix and node.sealed else scope.text(node.output)
-
-    members = (
-        encode(node_id) + b":" + (output_of(state.nodes[prefix + node_id]) or b"null")
-        for node_id in _last_nodes(plan)
-    )
-    return b"{" + joined(members, limits, "set `output` to the part that is wanted") + b"}"
+    keys = [*_last_nodes(plan)]
+    nodes = [state.nodes[prefix + node_id] for node_id in keys]
+    # A run's own output is only ever shown, so it must not fail for a secret that has changed.
+    return joined(nodes, keys, scope, limits, unmasked=bool(prefix))
 
 
 def _last_nodes(plan: Plan) -> Iterable[str]:
     return (name for name, node in plan.nodes.items() if not (node.successors or node.parent))
 
 
-def joined(members: Iterable[bytes], limits: Limits, advice: str) -> bytes:
-    """Outputs are JSON text already, so they are put together without being read."""
-    parts, size = [], 1
-    for member in members:
-        parts.append(member)
-        if (size := size + len(member) + 1) > limits.value_bytes:
-            message = over_limit("its size so far", size, limits.value_bytes, "value_bytes")
-            raise ValueTooLargeError(f"{message}; {advice}")
-    return b",".join(parts)
+def joined(
+    nodes: Sequence[NodeState | None],
+    keys: Sequence[str] | None,
+    scope: RunScope,
+    limits: Limits,
+    *,
+    unmasked: bool = True,
+) -> bytes | Stored:
+    """Their outputs as a list or, with `keys`, as an object. None of them is decoded."""
+    outputs: list[Value] = [node.output or "null" if node else "null" for node in nodes]
+    sealed = [node for node in nodes if node and node.sealed] if unmasked else []
+    stored = [output for output in outputs if isinstance(output, Stored)]
+    size = sum(map(size_of, outputs)) + len(outputs) + sum(len(key) + 3 for key in keys or ())
+    brackets = b"[]" if keys is None else b"{}"
+    if not sealed and size > INLINE_VALUE_BYTES and (stored or size >= limits.value_bytes):
+        return compose(zip(keys or repeat(None), outputs, strict=False), brackets, scope.values)
+    if sealed and size > limits.value_bytes:
+        message = over_limit("its size", size, limits.value_bytes, "value_bytes")
+        raise ValueTooLargeError(f"{message}, which holds for outputs that have secrets in them")
+    scope.values.require([*stored, *map(sealed_value, sealed)])
+    texts = [
+        scope.text(scope.result(node).output if sealed and node and node.sealed else output)
+        or b"null"
+        for node, output in zip(nodes, outputs, strict=True)
+    ]
+    if keys is not None:
+        texts = [encode(key) + b":" + text for key, text in zip(keys, texts, strict=True)]
+    return brackets[:1] + b",".join(texts) + brackets[1:]

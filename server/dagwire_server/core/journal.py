@@ -1,6 +1,5 @@
 """Writes a run's events. Each is masked, applied to the state, and gathered into a batch."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -12,6 +11,7 @@ from dagwire.v1.graph_pb2 import Budget
 from dagwire_server.base.limits import (
     BATCH_BYTES,
     CHILDREN_PER_EVENT,
+    COMMIT_VALUE_BYTES,
     ID_CHARS,
     INLINE_VALUE_BYTES,
     QUESTION_BYTES,
@@ -26,7 +26,9 @@ from dagwire_server.core.records import (
     NodeState,
     Result,
     Stop,
+    Stored,
     Wait,
+    is_inline,
     sealed_id,
 )
 from dagwire_server.core.sealed import mask_spec, seal_result
@@ -52,6 +54,7 @@ from dagwire_server.core.transitions import (
     RunStatus,
     WaitKind,
 )
+from dagwire_server.core.values import Values
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import SUBMITTER, BudgetSpec
 
@@ -79,13 +82,16 @@ class Batch(msgspec.Struct, gc=False):
     last_sequence: int
     events: bytes
     """A serialised EventBatch."""
+    values: dict[str, bytes]
+    """To save beside it."""
+    logged: list[str]
+    """The ids of the outputs in it that the state only refers to."""
 
 
 class Journal:
-    def __init__(self, state: RunState, secrets: Secrets, values: dict[str, bytes]) -> None:
+    def __init__(self, state: RunState, secrets: Secrets, values: Values) -> None:
         self.now = 0
         self.values = values
-        """Every value of the run that is kept outside the log, by id."""
         self.batches: list[Batch] = []
         self._state = state
         self._secrets = secrets
@@ -93,17 +99,31 @@ class Journal:
         self._first_edges: bytes | None = None
         self._has_masked = False
         """Whether anything in the event that is being written has been masked."""
-        self._new_values: dict[str, bytes] = {}
+        self._is_spec_sealed = False
         self._outside_waits: WaitChanges = {}
         self._endings: list[Ending] = []
         self._open_batch()
 
-    def take(self) -> tuple[list[Batch], dict[str, bytes], WaitChanges, list[Ending]]:
-        """What was written since the last call: batches, large values, waits and endings."""
+    def take(self) -> tuple[list[Batch], WaitChanges, list[Ending]]:
+        """What was written since the last call."""
         self._close_batch()
-        taken = self.batches, self._new_values, self._outside_waits, self._endings
-        self.batches, self._new_values, self._outside_waits, self._endings = [], {}, {}, []
+        taken = self.batches, self._outside_waits, self._endings
+        self.batches, self._outside_waits, self._endings = [], {}, []
         return taken
+
+    def take_first(self) -> list[Batch]:
+        """The oldest batches, if more follow than one commit should take. Otherwise none.
+
+        A run can go on from any prefix of its log that splits no request's events, and needs no
+        rows in `waits`.
+        """
+        size = 0
+        for count, batch in enumerate(() if self._outside_waits else self.batches[:-1], 1):
+            size += len(batch.events) + sum(map(len, batch.values.values()))
+            if size >= COMMIT_VALUE_BYTES:
+                first, self.batches = self.batches[:count], self.batches[count:]
+                return first
+        return []
 
     def drop_unapplied(self) -> None:
         """Forget an event whose writing was cut short by an exception."""
@@ -112,7 +132,8 @@ class Journal:
     def plan(self, nodes: Iterable[PlannedNode]) -> bytes:
         """What a new run's log starts with."""
         text, sealed = mask_spec(self._state.spec, self._secrets)
-        self._keep_sealed(1, sealed)
+        self._state.spec_bytes = len(text)
+        self._is_spec_sealed = self._keep_sealed(1, sealed)
         self._first_edges = encode_edges(nodes, self._secrets)  # A large plan is off the loop now.
         return text
 
@@ -120,7 +141,7 @@ class Journal:
         graph, event = self._state.spec.graph, self._begin()
         started = event.workflow_started
         started.node_count = len(graph.nodes)
-        if sealed_id(1) in self.values:
+        if self._is_spec_sealed:
             started.masked = True
         if graph.name or self._state.labels:
             started.name = graph.name
@@ -197,7 +218,7 @@ class Journal:
         event.node_usage.CopyFrom(events_pb2.Usage(**usage._asdict()))
         self._to_node("node_usage", node, event, node.status, node.wait)
 
-    def run_completed(self, output: bytes, *, masked: bool) -> None:
+    def run_completed(self, output: bytes | Stored, *, masked: bool) -> None:
         event = self._begin()
         self._set_output(event.workflow_completed, output)
         event.workflow_completed.masked = masked or self._has_masked
@@ -263,7 +284,7 @@ class Journal:
         )
 
     def completed(
-        self, node: NodeState, output: bytes, metadata: bytes = b"", failures: bytes = b""
+        self, node: NodeState, output: bytes | Stored, metadata: bytes = b"", failures: bytes = b""
     ) -> None:
         event = self._begin(node.id, node.attempts)
         completed, outcome = event.node_completed, "completed"
@@ -280,7 +301,12 @@ class Journal:
         self._end_node("node_completed", outcome, node, event, COMPLETED)
 
     def failed(
-        self, node: NodeState, error: Error, output: bytes, metadata: bytes, traceback: str = ""
+        self,
+        node: NodeState,
+        error: Error,
+        output: bytes | Stored,
+        metadata: bytes,
+        traceback: str = "",
     ) -> None:
         event, left = self._begin(node.id, node.attempts), Result(output, error, b"", metadata)
         self._set_failure(event.node_failed, left, traceback)
@@ -358,6 +384,9 @@ class Journal:
     ) -> None:
         state, began = self._state, node.attempt_time
         self._to_node(kind, node, event, status, wait)
+        if isinstance(node.output, Stored) and is_inline(node.output):
+            self.values.hold(node.output.value_id, getattr(event, kind).output_json.encode())
+            self._logged.append(node.output.value_id)
         ending = Ending(outcome, began, self.now, node.error, node.id, node.type, node.attempts)
         if (trace := state.spec.trace) and trace.sampled:
             ending.span_above = span_above(state, node.id)
@@ -424,8 +453,10 @@ class Journal:
         self._set_output(payload, left.output)
         payload.traceback = self._text(traceback, TRACEBACK_CHARS)
 
-    def _set_output(self, payload: _HoldsOutput, text: bytes) -> None:
-        if len(text) <= INLINE_VALUE_BYTES and self._secrets.mask_json(text) is text:
+    def _set_output(self, payload: _HoldsOutput, text: bytes | Stored) -> None:
+        if isinstance(text, Stored):
+            payload.stored_output.value_id, payload.stored_output.size_bytes = text
+        elif len(text) <= INLINE_VALUE_BYTES and self._secrets.mask_json(text) is text:
             # Most outputs are small and plain, and merely reaching `stored_output` takes time.
             self._size += len(text)
             payload.output_json = text.decode()
@@ -446,15 +477,12 @@ class Journal:
         return ""
 
     def _store(self, text: bytes, reference: events_pb2.StoredValue) -> None:
-        value_id = hashlib.sha256(text).hexdigest()
-        if value_id not in self.values:
-            self.values[value_id] = self._new_values[value_id] = text
-        reference.value_id, reference.size_bytes = value_id, len(text)
+        reference.value_id, reference.size_bytes = self.values.store(text)
 
     def _keep_sealed(self, sequence: int, sealed: bytes) -> bool:
         """It goes beside the log, not into it, so that no watcher is sent it."""
         if sealed:
-            self.values[sealed_id(sequence)] = self._new_values[sealed_id(sequence)] = sealed
+            self.values.save(sealed_id(sequence), sealed)
         return bool(sealed)
 
     def _set_error(self, target: events_pb2.Error, error: Error) -> None:
@@ -479,7 +507,8 @@ class Journal:
     def _close_batch(self) -> None:
         if self._state.sequence >= self._first_sequence:
             events = self._batch.SerializeToString()
-            self.batches.append(Batch(self._first_sequence, self._state.sequence, events))
+            sequences = self._first_sequence, self._state.sequence
+            self.batches.append(Batch(*sequences, events, self.values.take_new(), self._logged))
             self._open_batch()
 
     def _open_batch(self) -> None:
@@ -487,3 +516,4 @@ class Journal:
         self._add_event = self._batch.events.add
         self._first_sequence = self._state.sequence + 1
         self._size = 0
+        self._logged: list[str] = []

@@ -6,7 +6,7 @@ import msgspec
 
 from dagwire.execution import reports
 from dagwire_server.base.errors import WrongStateError
-from dagwire_server.base.limits import over_limit
+from dagwire_server.base.limits import PLANNED_NODE_BYTES, over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import quote
 from dagwire_server.core import alarms, commands
@@ -15,6 +15,8 @@ from dagwire_server.core.children.replay import ReplayError
 from dagwire_server.core.ending import end_run
 from dagwire_server.core.journal import Batch, Journal, WaitChanges
 from dagwire_server.core.lingering import Lingering
+from dagwire_server.core.loads import Loads
+from dagwire_server.core.pacing import Allowance, Pacing, Unlimited
 from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Ending, Error, NodeState, Stop, cancellation
 from dagwire_server.core.retry_fork.coverage import check_extension
@@ -38,6 +40,7 @@ from dagwire_server.core.transitions import (
     SETTLED,
     WaitKind,
 )
+from dagwire_server.core.values import NotLoadedError, Values
 from dagwire_server.core.waits import RULES
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
@@ -49,7 +52,6 @@ class Step(msgspec.Struct, gc=False):
     """What to commit, and what to do once it is committed."""
 
     batches: list[Batch]
-    values: dict[str, bytes]
     waits: WaitChanges
     endings: list[Ending]
     instructions: list[commands.Instruction]
@@ -60,13 +62,15 @@ class Machine:
         self,
         plan: Plan,
         state: RunState,
-        values: dict[str, bytes],
+        values: Values,
         secrets: Secrets,
         compiler: Compiler,
         unusable: Error | None = None,
     ) -> None:
         """`plan` is that of `whole_spec`. An `unusable` run can only fail, and be deleted."""
         self.state = state
+        self.values = values
+        self._allowance: Allowance = Unlimited()
         self._plan = plan
         self._secrets = secrets.unnamed()
         self._compiler = compiler
@@ -94,7 +98,33 @@ class Machine:
     @property
     def awaits_reports(self) -> bool:
         """Whether it needs to hear from something other than an attempt that is under way."""
-        return bool(self._scheduler.lookups or self._lingering.awaited or self._lingering.deferred)
+        scheduler, lingering = self._scheduler, self._lingering
+        is_held = scheduler.loads or scheduler.pacing.held or scheduler.pacing.is_stalled
+        return bool(scheduler.lookups or lingering.awaited or lingering.deferred or is_held)
+
+    @property
+    def loads(self) -> Loads:
+        """Its owner begins each load, and answers with a Loaded."""
+        return self._scheduler.loads
+
+    @property
+    def pacing(self) -> Pacing:
+        return self._scheduler.pacing
+
+    @property
+    def size_bytes(self) -> int:
+        """About what its state and its plan take in memory."""
+        return self.state.size_bytes + len(self._plan.nodes) * PLANNED_NODE_BYTES
+
+    @property
+    def has_used_loaded(self) -> bool:
+        """Whether the nodes for which the latest load was have moved on."""
+        served, unblocked = self.loads.served, self._scheduler.unblocked
+        is_next = unblocked and unblocked[0] in served and self.state.unsettled
+        return not (is_next or any(node_id in self.ready for node_id in served))
+
+    def limit_memory(self, allowance: Allowance) -> None:
+        self._allowance = self.pacing.allowance = allowance
 
     @property
     def is_ending(self) -> bool:
@@ -158,7 +188,10 @@ class Machine:
         return self._journal.plan(self._plan.nodes.values())
 
     def handle(self, command: commands.Command, now: int) -> None:
-        """The one way in. A RefusedError means that the command changed nothing."""
+        """The one way in. After a RefusedError or a NotLoadedError, the command changed nothing.
+
+        Only a request can raise either.
+        """
         self._journal.now = now
         if isinstance(command, commands.Abandon):
             self._abandon(Error("INTERNAL", command.message))
@@ -178,9 +211,15 @@ class Machine:
                 if self._lingering.awaited:
                     self._lingering.expire(now)
                     self._scheduler.unblocked += self._lingering.take_deferred()
+                if self.pacing.held:
+                    self._scheduler.unblocked += self.pacing.due_attempts()
                 self._scheduler.advance(now)
+                if self.pacing.parents:
+                    self._scheduler.unblocked += self.pacing.due_parents()
             case commands.StartReady():
                 self._scheduler.start_ready(command.node_ids, command.worker_id)
+                if self.pacing.parents:
+                    self._scheduler.unblocked += self.pacing.due_parents()
             case commands.Queue():
                 for node_id in self.ready.unexplained(command.partition, command.message):
                     self._journal.queued(self.state.nodes[node_id], command.message)
@@ -199,6 +238,8 @@ class Machine:
                 self._scheduler.unblocked += self._lingering.take_deferred()
             case commands.LookedUp():
                 self._scheduler.end_look_up(command)
+            case commands.Loaded():
+                self.loads.end(command.texts)
             case commands.Reclaim():
                 self._reclaim(command.node_ids)
             case commands.Extend():
@@ -209,6 +250,7 @@ class Machine:
                 self._cancel_node(command)
             case commands.EndWait():
                 find_node(self.state, command.node_id)
+                self.values.read.clear()
                 self._scheduler.end_wait(command)
             case commands.Pause():
                 self._pause(command)
@@ -225,23 +267,34 @@ class Machine:
         self._instructions.clear()
         return step
 
+    def take_first(self) -> list[Batch]:
+        """A part of the next step that can be committed alone, if the whole is too large."""
+        return self._journal.take_first()
+
     def dismantle(self) -> None:
         """Free its plan a node at a time: all at once, a large one would stop every thread."""
         while self._plan.nodes:
             self._plan.nodes.popitem()
 
     def _create_scheduler(self) -> None:
-        self._scope = RunScope(self.state, self._journal.values, self._secrets)
-        self._scope.top.input = self._plan.spec.input  # The state's may be masked.
-        expander = Expander(self.state, self._scope, self._compiler, self._plan.spec.templates)
-        self._scheduler = Scheduler(
-            self._plan, expander, self._journal, self._instructions, self._lingering
-        )
-        if len(self.state.nodes) > len(self._plan.nodes):
-            try:
-                self._scheduler.replay_children()
-            except ReplayError as replay:
-                self._unusable = self._unusable or replay.error
+        """It changes nothing if it raises NotLoadedError."""
+        planned, value_bytes = self._plan.nodes, self._compiler.limits.value_bytes
+        plan = msgspec.structs.replace(self._plan)
+        if has_children := any(node.children for node in self.state.nodes.values()):
+            plan.nodes = {name: node for name, node in planned.items() if not node.parent}
+        elif len(planned) > len(self.state.nodes):
+            plan.nodes = {name: planned[name] for name in self.state.nodes}
+        scope = RunScope(self.state, self.values, self._secrets, value_bytes)
+        scope.top.input = plan.spec.input  # The state's may be masked.
+        expander = Expander(self.state, scope, self._compiler, plan.spec.templates)
+        scheduler = Scheduler(plan, expander, self._journal, self._instructions, self._lingering)
+        scheduler.pacing.allowance = self._allowance
+        try:
+            if has_children:
+                scheduler.replay_children()
+        except ReplayError as replay:
+            self._unusable = self._unusable or replay.error
+        self._plan, self._scope, self._scheduler = plan, scope, scheduler
 
     def _reclaim(self, node_ids: list[str]) -> None:
         """A worker may still be running the handler of an attempt that has ended."""
@@ -268,10 +321,7 @@ class Machine:
             # A handler that is stopping may yet report what it has spent, or be tidying up.
             waits = self._lingering.awaited and not (state.stop and state.stop.forced)
             if state.status not in RUN_ENDED and not waits:
-                limits = self._compiler.limits
-                end_run(
-                    self._plan, state, self._journal, self._scope, limits, scheduler.failed_node
-                )
+                self._end()
         elif state.status == RUN_RUNNING and (state.waiting or not state.unsettled):
             outside = sum(len(state.waiting.get(kind, ())) for kind in OUTSIDE_WAITS)
             if state.unsettled and not outside:
@@ -280,6 +330,18 @@ class Machine:
             busy = state.active > outside + parents or self.awaits_reports
             if not (busy or (state.unsettled and (scheduler.ready or scheduler.unblocked))):
                 self._journal.run_paused(requested=False)
+
+    def _end(self) -> None:
+        if "" in self.loads.deferred:
+            return
+        self.values.read.clear()
+        given = self._plan, self.state, self._journal, self._scope, self._compiler.limits
+        try:
+            end_run(*given, self._scheduler.failed_node)
+        except NotLoadedError as missing:
+            self.loads.defer("", missing, lambda: None)  # Every command ends by trying this.
+        else:
+            self.loads.clear()
 
     def _extend(self, extend: commands.Extend) -> None:
         state, extension = self.state, extend.extension
@@ -358,8 +420,12 @@ class Machine:
         if self._unusable:
             raise WrongStateError(f"{self._unusable.message}: submit it again instead")
         nodes = self.state.nodes
+        self.values.read.clear()
+        if self.state.status in RUN_ENDED and not self.values.fetch:
+            # This plans again the children that have completed, and asks for all that that reads.
+            self._scheduler.attempts.keep_inputs()
+            self._create_scheduler()
         to_reset = nodes_to_reset(self._plan, self.state, self._scheduler.edges, retry)
-        self._scheduler.attempts.keep_inputs()
         self._journal.run_retried(
             len(to_reset), retry.budget, retry.author if retry.outputs or retry.from_nodes else ""
         )
@@ -369,14 +435,12 @@ class Machine:
             if node_id in retry.outputs:
                 self._scheduler.decide_early(node_id)
                 self._journal.completed(nodes[node_id], retry.outputs[node_id])
-        self._plan.nodes = {
-            name: node for name, node in self._plan.nodes.items() if not node.parent
-        }
         self._lingering.deferred.clear()
         self._create_scheduler()
-        self._scheduler.attempts.count_outputs()
 
     def _inherit(self, inherit: commands.Inherit) -> None:
+        for value_id, text in inherit.copied.items():
+            self.values.save(value_id, text)
         for old in inherit.nodes:
             node = self.state.nodes[old.node_id]
             if old.sealed:  # This masks its secrets, even if the fork no longer names them.
@@ -390,12 +454,12 @@ class Machine:
                 self._journal.failed(node, old.error, old.output_json, old.metadata_json)
             else:
                 self._journal.cancelled(node, old.error.message)
-        self._scheduler.attempts.count_outputs()
 
     def _abandon(self, error: Error) -> None:
         state = self.state
         self._opened = True
         self._journal.drop_unapplied()
+        self.loads.clear()
         self._scheduler.ready.clear()
         if not state.sequence:
             self._journal.run_started(self._plan.nodes.values())

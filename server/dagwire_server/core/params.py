@@ -1,6 +1,5 @@
 """The params that a node got, worked out again from its run's log and masked."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from dagwire_server.base.masking import SecretChangedError, Secrets
@@ -13,7 +12,9 @@ from dagwire_server.core.scope import RunScope
 from dagwire_server.core.sealed import name_secrets, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import FAILED, NODE_STATUS_NAMES, SETTLED
+from dagwire_server.core.values import Values
 from dagwire_server.expr import EvaluationError
+from dagwire_server.expr.large import LargeValue
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.params import params_problems
 
@@ -30,7 +31,7 @@ class Given(NamedTuple):
 def given_to(
     node: NodeState,
     state: RunState,
-    values: Mapping[str, bytes],
+    values: Values,
     secrets: Secrets,
     compiler: Compiler,
 ) -> Given:
@@ -39,7 +40,7 @@ def given_to(
     try:
         plan = compiler.plan(whole_spec(state, values, secrets))
         name_secrets(plan, secrets, compiler)
-        scope = RunScope(state, values, secrets)
+        scope = RunScope(state, values, secrets, compiler.limits.value_bytes)
         scope.top.input = plan.spec.input
         replay = Replay(plan.nodes, Expander(state, scope, compiler, plan.spec.templates))
         planned = replay.node(node.id)
@@ -47,8 +48,9 @@ def given_to(
         return Given(problem=str(error))
 
     frames = filter(None, (each.frame for each in lineage(plan.nodes, node.id)))
-    items = (encode(frame.names["item"]) for frame in frames if "item" in frame.names)
-    item = secrets.mask_json(next(items, b""))
+    items = (scope.inside(frame).root("item") for frame in frames if "item" in frame.names)
+    item = next((b"" if isinstance(each, LargeValue) else encode(each) for each in items), b"")
+    item = secrets.mask_json(item)
     if planned.child:
         return Given(b"", item, f"its children get them: ask for {quote(node.id + '/0')}")
     if not node.start_time and (node.status != FAILED or is_inherited(node, state)):

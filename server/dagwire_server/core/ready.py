@@ -98,6 +98,9 @@ class Ready:
     def __bool__(self) -> bool:
         return bool(self.partitions)
 
+    def __contains__(self, node_id: str) -> bool:
+        return node_id in self._partition_of
+
     def add(self, planned: PlannedNode, partition: Partition) -> None:
         if planned.id not in self._partition_of:
             self._partition_of[planned.id], self._grown[partition] = partition, None

@@ -10,10 +10,11 @@ from dagwire_server.core.transitions import PENDING, NodeStatus, WaitKind
 from dagwire_server.graph.plan import PlannedNode
 
 SEALED = "sealed-"
+_LOGGED = "event-"
 
 
 class Stored(NamedTuple):
-    """Stands for a value that is kept outside the log."""
+    """Stands for a value that the store has: beside the log or, if it is `logged`, in an event."""
 
     value_id: str
     size_bytes: int
@@ -21,6 +22,27 @@ class Stored(NamedTuple):
 
 type Value = str | Stored
 """JSON text, or a reference to it. Empty text is no value."""
+
+
+def logged(run_id: str, sequence: int, text: str) -> Stored:
+    """The output in an event. A fork that needs it saves a copy under the same id."""
+    return Stored(f"{_LOGGED}{sequence}-{run_id}", len(text if text.isascii() else text.encode()))
+
+
+def logged_sequence(run_id: str, value: Stored) -> int:
+    """That of the run's event which has the value, or 0."""
+    sequence = value.value_id.removeprefix(_LOGGED).removesuffix(f"-{run_id}")
+    is_own = value.value_id == f"{_LOGGED}{sequence}-{run_id}"
+    return int(sequence) if is_own and sequence.isdecimal() and len(sequence) < 19 else 0
+
+
+def size_of(value: Value) -> int:
+    return len(value) if isinstance(value, str) else value.size_bytes
+
+
+def is_inline(output: Value) -> bool:
+    """Whether events and responses have an output's text, rather than a reference."""
+    return isinstance(output, str) or output.value_id.startswith(_LOGGED)
 
 
 class Error(NamedTuple):
@@ -38,7 +60,8 @@ class Error(NamedTuple):
 class Result(NamedTuple):
     """What a node has left, as JSON text. Empty text is no value."""
 
-    output: bytes = b""
+    output: bytes | Stored = b""
+    """It is a reference only if it is too large for an event, and holds no secret."""
     error: Error | None = None
     failures: bytes = b""
     metadata: bytes = b""

@@ -10,7 +10,12 @@ from functools import cached_property, partial
 
 from dagwire.execution.reports import AttemptEnded, AttemptSpent, Failure, interrupted
 from dagwire_server.base.errors import WrongStateError
-from dagwire_server.base.limits import FREE_WORKER_LOSSES, STEP_NODES, over_limit
+from dagwire_server.base.limits import (
+    FREE_WORKER_LOSSES,
+    INLINE_VALUE_BYTES,
+    STEP_NODES,
+    over_limit,
+)
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
 from dagwire_server.core.budget import Spending
@@ -21,6 +26,7 @@ from dagwire_server.core.commands import EndWait, Instruction, LookedUp
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.lingering import Lingering
+from dagwire_server.core.loads import Loads
 from dagwire_server.core.lookups import Lookups
 from dagwire_server.core.ready import Ready, partition_of
 from dagwire_server.core.records import Error, NodeState, Result, Stop, cancellation
@@ -36,6 +42,7 @@ from dagwire_server.core.transitions import (
     WAITING,
     WaitKind,
 )
+from dagwire_server.core.values import NotLoadedError
 from dagwire_server.core.waits import RULES_BY_DELIVERY
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Plan, PlannedNode
@@ -58,6 +65,9 @@ class Scheduler:
             plan, state, journal, expander.scope, limits, instructions, lingering
         )
         self.lookups: Lookups | None = None
+        self.loads = Loads(state, expander.scope.values)
+        self.pacing = self.attempts.pacing
+        self._read = expander.scope.values.read
         self._plan = plan
         self._planned = plan.nodes
         self._state = state
@@ -77,7 +87,6 @@ class Scheduler:
         for node_id in [*self._state.failures]:
             if node_id in self._planned:
                 self._note_failure(self._state.nodes[node_id])
-        self.attempts.count_outputs()
         for node in self._state.nodes.values():
             if node.status == WAITING:
                 self.attempts.timers.add(node)
@@ -89,10 +98,12 @@ class Scheduler:
                 if self._spending:
                     self._spending.begin(node)
             elif node.status == RUNNING and not self._planned[node.id].grows:
-                message = "the server stopped while the attempt was running"
-                self.attempts.charge_lost_call(self._planned[node.id], node)
-                self.attempts.fail(node, interrupted(message))
-                self._follow_up(node)
+                self.loads.attempt(node.id, partial(self._interrupt, node))
+
+    def _interrupt(self, node: NodeState) -> None:
+        self.attempts.charge_lost_call(self._planned[node.id], node)
+        self.attempts.fail(node, interrupted("the server stopped while the attempt was running"))
+        self._follow_up(node)
 
     def advance(self, now: int) -> None:
         """Returns after an expression, which may be slow, so the caller can check its clock."""
@@ -102,14 +113,29 @@ class Scheduler:
             if not state.unsettled or len(self._journal.batches) > full_batches:
                 return
             if unblocked:
-                self._consider(node := planned[unblocked.popleft()])
+                if not (node := planned.get(unblocked.popleft())):
+                    continue
+                self._read.clear()
+                try:
+                    self._consider(node)
+                except NotLoadedError as missing:
+                    self._defer(node.id, missing)
             elif (due := self.attempts.timers.next_due()) is not None and due <= now:
-                self.end_wait(command := self.attempts.timers.pop())
-                node = planned[command.node_id]
+                node = planned[(command := self.attempts.timers.pop()).node_id]
+                self._read.clear()
+                try:
+                    self.end_wait(command)
+                except NotLoadedError as missing:
+                    resume = partial(self.attempts.timers.add, state.nodes[node.id])
+                    self.loads.defer(node.id, missing, resume)
             else:
                 return
             if node.evaluates:
                 return
+
+    def _defer(self, node_id: str, missing: NotLoadedError) -> None:
+        if node_id not in self.loads.deferred:
+            self.loads.defer(node_id, missing, partial(self.unblocked.appendleft, node_id))
 
     def refill(self) -> None:
         """Bring back the nodes that were set aside, and that nothing else would now wake."""
@@ -121,13 +147,24 @@ class Scheduler:
     def start_ready(self, node_ids: list[str], worker_id: str) -> None:
         for node_id in node_ids:
             if self.ready.remove(node_id):
-                self._start(self._planned[node_id], worker_id)
+                self._read.clear()
+                try:
+                    self._start(self._planned[node_id], worker_id)
+                except NotLoadedError as missing:
+                    self._defer(node_id, missing)
 
     def end_attempt(self, node: NodeState, ended: AttemptEnded) -> None:
+        if (size := len(ended.output_json)) > INLINE_VALUE_BYTES:
+            self.pacing.note_output(node, size)
         if ended.failure:
-            self.attempts.fail(node, ended.failure, ended.output_json, ended.metadata_json)
+            self.loads.attempt(node.id, partial(self._fail_attempt, node, ended))
         else:
             self.attempts.complete(node, ended.output_json, ended.metadata_json)
+            self._follow_up(node)
+
+    def _fail_attempt(self, node: NodeState, ended: AttemptEnded) -> None:
+        assert ended.failure
+        self.attempts.fail(node, ended.failure, ended.output_json, ended.metadata_json)
         self._follow_up(node)
 
     def charge(self, node: NodeState, report: AttemptSpent) -> None:
@@ -174,7 +211,7 @@ class Scheduler:
         """For a node that is about to settle without running: say what became of its edges."""
         planned, nodes = self._planned[node_id], self._state.nodes
         if planned.upstream and all(nodes[up].status in SETTLED for up in planned.upstream):
-            with suppress(EvaluationError):
+            with suppress(EvaluationError, NotLoadedError):
                 self._decide(planned, self._early_edges)
 
     @cached_property
@@ -308,6 +345,8 @@ class Scheduler:
             self.attempts.reuse(node, cached)
             self._follow_up(node)
         elif planned.type:
+            if self.pacing.held and not self.pacing.may_try(node):
+                return
             spending = self._spending if planned.type.may_spend and not planned.grows else None
             if spending and not spending.admits(node):
                 return
@@ -330,7 +369,8 @@ class Scheduler:
             error = Error("TIMEOUT", f"it took longer than its limit of {limit_ms:,.0f} ms")
             self.stop(Stop(error, cancelled=False, forced=False), node)
         stop = (node.stop or self._stop_for(node)) if self._state.stopping else None
-        step = None if stop else group.step()
+        goes_on = not (stop or group.is_joining) and self.pacing.may_grow(node, group.unreleased)
+        step = group.step() if goes_on else None
         if isinstance(step, list):
             self._add_children(node, group, step)
         self._unblock_children(group, everyone=bool(stop))
@@ -406,6 +446,8 @@ class Scheduler:
                     self._adopt(group, children)
 
     def _follow_up(self, node: NodeState) -> None:
+        if self.pacing.attempt_bytes or self.pacing.held:
+            self.pacing.update(node)
         if self._spending:
             self.unblocked.extend(self._spending.update(node))
         if node.status in SETTLED:
@@ -435,9 +477,16 @@ class Scheduler:
         if planned.parent:
             group = self._groups[planned.parent]
             group.unreleased -= 1
+            if not (planned.grows or planned.successors or planned.upstream):
+                self._forget(planned, group)
             self._unblock_children(group)
             if not group.unreleased:
                 self.unblocked.append(planned.parent)
+
+    def _forget(self, child: PlannedNode, group: ChildGroup) -> None:
+        """Nothing reads the plan of a completed item or iteration, and a retry makes it again."""
+        if group.makes_copies and self._state.nodes[child.id].status == COMPLETED:
+            del self._planned[child.id]
 
     def _note_failure(self, node: NodeState) -> None:
         state, parent_id = self._state, self._planned[node.id].parent

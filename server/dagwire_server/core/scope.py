@@ -1,14 +1,17 @@
 """What a run's expressions and handlers can see of it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 
+from dagwire_server.base.limits import INLINE_VALUE_BYTES
 from dagwire_server.base.masking import SecretChangedError, Secrets
 from dagwire_server.base.values import Json, decode, quote
-from dagwire_server.core.records import Error, NodeState, Result, Stored, Value, lineage
-from dagwire_server.core.sealed import unseal_result
+from dagwire_server.core.composites import LargeComposite, Member, manifest_of
+from dagwire_server.core.records import Error, NodeState, Result, Stored, Value, is_inline, lineage
+from dagwire_server.core.sealed import sealed_value, unseal_result
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import NODE_STATUS_NAMES
+from dagwire_server.core.values import Values
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Frame, Permissions, PlannedNode
 
@@ -22,21 +25,27 @@ class LostResultError(EvaluationError):
 
 
 class RunScope:
-    """Point it at a node, and at an edge's source, before evaluating. A retry needs a new one."""
+    """Point it at a node, and at an edge's source, before evaluating. A retry needs a new one.
 
-    def __init__(self, state: RunState, values: Mapping[str, bytes], secrets: Secrets) -> None:
+    Whatever reads a result may raise NotLoadedError.
+    """
+
+    def __init__(self, state: RunState, values: Values, secrets: Secrets, value_bytes: int) -> None:
         self.top = Frame("", state.spec.input, Permissions(), state.spec.graph.fail_fast)
         self.is_strict = state.spec.language > 1
         self.hides_secrets = False
         """Whether a template gives "***" for each expression that reads a secret."""
         self._state = state
-        self._values = values
+        self.values = values
+        self._value_bytes = value_bytes
         self.secrets = secrets
         self._frame = self.top
         self._node_id = ""
         self._source_id = ""
         self._decoded: dict[str, Json] = {}
-        self._unsealed: dict[str, Result] = {}
+        self._unsealed: tuple[str, Result] = "", Result()
+        self._large: dict[tuple[Stored, str], LargeComposite] = {}
+        """By value and by what `$` is. Each keeps what its queries have found so far."""
 
     def at(self, node: PlannedNode, source_id: str = "") -> RunScope:
         self._frame, self._node_id, self._source_id = node.frame or self.top, node.id, source_id
@@ -72,7 +81,8 @@ class RunScope:
                 return self.secrets.values
             case "previous":
                 return self.output(self._frame.previous) if self._frame.previous else None
-        return self._frame.names[name]
+        value = self._frame.names[name]
+        return value.of[value.index] if isinstance(value, Member) else value
 
     def node_field(self, node_id: str, field: str) -> Json:
         node = self._state.nodes[self._frame.prefix + node_id]
@@ -88,8 +98,8 @@ class RunScope:
                     (self.result(node).metadata if node.sealed else node.metadata) or "{}"
                 )
             case "failures":
-                shown = self.text(node.failed_items)
-                return decode((self.result(node).failures if node.sealed else shown) or b"[]")
+                text = self.result(node).failures if node.sealed else self.text(node.failed_items)
+                return decode(text or b"[]")
         raise KeyError(field)
 
     def key(self, node_id: str) -> str:
@@ -105,12 +115,12 @@ class RunScope:
     def result(self, node: NodeState) -> Result:
         """Exactly as the node left it, with no secret masked. Raises LostResultError."""
         if not node.sealed:
-            output, failures = self.text(node.output), self.text(node.failed_items)
+            output, failures = self.reference(node), self.text(node.failed_items)
             return Result(output, node.error, failures, node.metadata.encode())
         try:
-            if node.sealed not in self._unsealed:
-                self._unsealed[node.sealed] = unseal_result(node, self._values, self.secrets)
-            return self._unsealed[node.sealed]
+            if self._unsealed[0] != node.sealed:
+                self._unsealed = node.sealed, unseal_result(node, self.values, self.secrets)
+            return self._unsealed[1]
         except SecretChangedError as error:
             *_, top = lineage(self._state.nodes, node.id)
             advice = f"put it back, or retry or fork from {quote(top.id)}"
@@ -119,22 +129,51 @@ class RunScope:
     def error(self, node: NodeState) -> Error | None:
         return self.result(node).error if node.sealed else node.error
 
-    def text(self, value: Value) -> bytes:
-        """As it is stored, and so perhaps masked."""
-        return self._values[value.value_id] if isinstance(value, Stored) else value.encode()
+    def text(self, value: Value | bytes) -> bytes:
+        """As it is stored, and so perhaps masked. Raises EvaluationError for one over the limit."""
+        if not isinstance(value, Stored):
+            return value.encode() if isinstance(value, str) else value
+        if self.is_large(value):
+            raise self._read(value).error()
+        return self.values[value]
 
-    def output_json(self, node: NodeState) -> str | bytes:
-        """As `result` gives it, but without copying it."""
+    def reference(self, node: NodeState) -> bytes | Stored:
+        """Its output, unmasked. A large one is not read."""
         if node.sealed:
-            return self.result(node).output or "null"
-        if isinstance(node.output, Stored):
-            return self._values[node.output.value_id]
-        return node.output or "null"
+            return self.result(node).output
+        if isinstance(node.output, Stored) and not is_inline(node.output):
+            return node.output
+        return self.text(node.output)
+
+    def require(self, node_ids: Iterable[str]) -> None:
+        """After this, reading the results of these nodes raises no NotLoadedError."""
+        wanted: list[Stored] = []
+        for node in filter(None, map(self._state.nodes.get, node_ids)):
+            if node.sealed:
+                wanted.append(sealed_value(node))
+            if isinstance(output := node.output, Stored):
+                wanted.append((self.is_large(output) and manifest_of(output)) or output)
+        self.values.require(wanted)
+
+    def is_large(self, value: Stored) -> bool:
+        return value.size_bytes > self._value_bytes and manifest_of(value) is not None
 
     def output(self, node_id: str) -> Json:
-        # A fan of nodes that all read one large output decodes it once.
-        if node_id not in self._decoded:
-            if len(self._decoded) == _DECODED_OUTPUTS:
-                del self._decoded[next(iter(self._decoded))]
-            self._decoded[node_id] = decode(self.output_json(self._state.nodes[node_id]))
-        return self._decoded[node_id]
+        if node_id in self._decoded:
+            return self._decoded[node_id]
+        node = self._state.nodes[node_id]
+        if isinstance(output := self.result(node).output if node.sealed else node.output, Stored):
+            return self._read(output)
+        value = decode(output or "null")
+        # A fan of nodes that all read one output decodes it once.
+        if len(self._decoded) == _DECODED_OUTPUTS or len(output) > INLINE_VALUE_BYTES:
+            self._decoded.clear()
+        self._decoded[node_id] = value
+        return value
+
+    def _read(self, value: Stored) -> Json:
+        if not self.is_large(value):
+            return self.values.decoded(value)
+        if (key := (value, self._source_id)) not in self._large:
+            self._large[key] = LargeComposite(value, self._value_bytes, self.values, self._read)
+        return self._large[key]

@@ -1,6 +1,6 @@
 """The originals of what is stored masked. They are encrypted, and only a run's nodes get them."""
 
-from collections.abc import Mapping
+from typing import cast
 
 import msgspec
 
@@ -8,8 +8,9 @@ from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import ID_CHARS
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import encode, quote, shorten
-from dagwire_server.core.records import NodeState, Result, Stored, Value
+from dagwire_server.core.records import NodeState, Result, Stored, Value, size_of
 from dagwire_server.core.state import RunState
+from dagwire_server.core.values import Values
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import GraphSpec, RunSpec, decode_run_spec
@@ -19,17 +20,25 @@ from dagwire_server.graph.tools import types_named
 def seal_result(result: Result, secrets: Secrets) -> bytes:
     reason, message = result.error[:2] if result.error else ("", "")
     error = (text.encode(errors="backslashreplace") for text in (reason, message))
-    return secrets.seal([result.output, result.failures, result.metadata, *error])
+    output = b"" if isinstance(result.output, Stored) else result.output
+    return secrets.seal([output, result.failures, result.metadata, *error])
 
 
-def unseal_result(node: NodeState, values: Mapping[str, bytes], secrets: Secrets) -> Result:
+def sealed_value(node: NodeState) -> Stored:
+    """Its size is about that of the masked output."""
+    return Stored(node.sealed, size_of(node.output))
+
+
+def unseal_result(node: NodeState, values: Values, secrets: Secrets) -> Result:
     """Raises SecretChangedError."""
     what = f"the result of node {quote(node.id)}"
-    output, failures, metadata, reason, message = secrets.unseal(values[node.sealed], what)
+    sealed = values[sealed_value(node)]
+    output, failures, metadata, reason, message = secrets.unseal(sealed, what)
     error = node.error and node.error._replace(
         reason=shorten(reason.decode(), ID_CHARS), message=shorten(message.decode())
     )
-    return Result(output, error, failures, metadata)
+    is_reference = not output and isinstance(node.output, Stored)
+    return Result(cast(Stored, node.output) if is_reference else output, error, failures, metadata)
 
 
 def mask_spec(spec: RunSpec, secrets: Secrets) -> tuple[bytes, bytes]:
@@ -50,7 +59,7 @@ def mask_spec(spec: RunSpec, secrets: Secrets) -> tuple[bytes, bytes]:
     return masked, secrets.seal([text])
 
 
-def whole_spec(state: RunState, values: Mapping[str, bytes], secrets: Secrets | None) -> RunSpec:
+def whole_spec(state: RunState, values: Values, secrets: Secrets | None) -> RunSpec:
     """The run's graph, with the nodes that it has been sent since.
 
     It is masked unless `secrets` are given. Raises SecretChangedError.
@@ -59,10 +68,11 @@ def whole_spec(state: RunState, values: Mapping[str, bytes], secrets: Secrets | 
     def original(sealed_id: str) -> RunSpec | None:
         if not (secrets and sealed_id):
             return None
-        return decode_run_spec(secrets.unseal(values[sealed_id], "the run's graph or input")[0])
+        sealed = values[Stored(sealed_id, 0)]
+        return decode_run_spec(secrets.unseal(sealed, "the run's graph or input")[0])
 
     def shown(value: Value) -> RunSpec:
-        return decode_run_spec(values[value.value_id] if isinstance(value, Stored) else value)
+        return decode_run_spec(values[value] if isinstance(value, Stored) else value)
 
     spec = original(state.sealed_spec) or state.spec
     extensions = [
@@ -84,9 +94,11 @@ def name_secrets(plan: Plan, secrets: Secrets, compiler: Compiler) -> None:
         )
 
 
-def sealed_ids(state: RunState) -> list[str]:
-    of_nodes = (node.sealed for node in state.nodes.values()) if state.has_sealed_results else ()
-    return [*filter(None, (state.sealed_spec, *state.sealed_extensions.values(), *of_nodes))]
+def spec_values(state: RunState) -> list[Stored]:
+    """The values that `whole_spec` reads."""
+    sealed = filter(None, (state.sealed_spec, *state.sealed_extensions.values()))
+    extensions = (value for value in state.extensions if isinstance(value, Stored))
+    return [*(Stored(value_id, 0) for value_id in sealed), *extensions]
 
 
 def _names(graph: GraphSpec) -> object:

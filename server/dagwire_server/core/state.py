@@ -1,9 +1,11 @@
 """A run's state: the fold of its events. Nothing but applying an event changes it."""
 
 from collections import defaultdict
+from sys import intern
 
 from dagwire.execution.reports import ErrorKind, Usage
 from dagwire.v1 import events_pb2
+from dagwire_server.base.limits import NODE_BYTES, RESIDENT_OUTPUT_BYTES, SHORT_OUTPUT_CHARS
 from dagwire_server.core.records import (
     Answer,
     Approval,
@@ -16,7 +18,9 @@ from dagwire_server.core.records import (
     Wait,
     cancellation,
     lineage,
+    logged,
     sealed_id,
+    size_of,
 )
 from dagwire_server.core.transitions import (
     CANCELLED,
@@ -38,11 +42,16 @@ from dagwire_server.core.transitions import (
 )
 from dagwire_server.graph.spec import SUBMITTER, BudgetSpec, RunSpec
 
+_SPEC_FACTOR = 8
+"""A document takes about this many times its size once it is decoded."""
+
 
 class RunState:
-    def __init__(self, run_id: str, spec: RunSpec) -> None:
+    def __init__(self, run_id: str, spec: RunSpec, spec_bytes: int = 0) -> None:
         self.run_id = run_id
         self.spec = spec
+        self.spec_bytes = spec_bytes
+        """Of the text of its plan and its extensions."""
         self.labels = spec.graph.labels | spec.origin
         self.nodes = {
             node.id: NodeState(node.id, node.type, node.label) for node in spec.graph.nodes
@@ -63,6 +72,10 @@ class RunState:
         self.sealed_spec = ""
         """If `spec` was stored masked: the id of its encrypted original."""
         self.has_sealed_results = False
+        self.has_references = False
+        """Whether any node's output is not in the state itself."""
+        self.text_bytes = 0
+        """Of the outputs, metadata and errors that it has taken in."""
         self.added_types: set[str] = set()
         self.authors = {*spec.authors, spec.origin.get(SUBMITTER, "")} - {""}
         """The names of the tokens that have decided what the run does."""
@@ -83,6 +96,11 @@ class RunState:
         self.round_time = 0
         """When it started, or was last retried."""
         self.end_time = 0
+
+    @property
+    def size_bytes(self) -> int:
+        """About what it takes in memory."""
+        return len(self.nodes) * NODE_BYTES + self.text_bytes + _SPEC_FACTOR * self.spec_bytes
 
     def fold(self, batch: bytes) -> None:
         """Apply the events of a stored batch that are new to this state."""
@@ -146,8 +164,7 @@ class RunState:
                 node.attempt_usage, node.unpaid_chars = Usage(), 0
         elif kind == "node_completed":
             completed = event.node_completed
-            node.output = completed.output_json or stored_value(completed.stored_output)
-            node.metadata = completed.metadata_json
+            self._keep_result(node, completed)
             if completed.masked:
                 self._note_sealed(node)
             if node.children or before == PENDING:
@@ -165,6 +182,20 @@ class RunState:
             ):
                 self.failures[node.id] = None
         self.sequence += 1
+
+    def _keep_result(
+        self, node: NodeState, left: events_pb2.NodeCompleted | events_pb2.NodeFailed
+    ) -> None:
+        text, node.metadata = left.output_json, left.metadata_json
+        if not text:
+            node.output = stored_value(left.stored_output)
+            self.has_references |= bool(node.output)
+        elif self.text_bytes > RESIDENT_OUTPUT_BYTES and _may_leave(node, text):
+            node.output, self.has_references = logged(self.run_id, self.sequence + 1, text), True
+        else:
+            node.output = text
+            self.text_bytes += len(text)
+        self.text_bytes += len(node.metadata)
 
     def _note_sealed(self, node: NodeState) -> None:
         node.sealed, self.has_sealed_results = sealed_id(self.sequence + 1), True
@@ -185,7 +216,8 @@ class RunState:
 
     def _append(self, extended: events_pb2.GraphExtended, parent: str) -> list[str]:
         added = {
-            new.id: NodeState(new.id, new.type, new.label, parent=parent) for new in extended.nodes
+            (node_id := new.id): NodeState(node_id, intern(new.type), new.label, parent=parent)
+            for new in extended.nodes
         }
         if not self.nodes.keys().isdisjoint(added):
             raise IllegalTransitionError("a node is added twice")
@@ -200,7 +232,7 @@ class RunState:
         elif kind == "node_usage":
             self._add_usage(node, event.attempt, event.node_usage)
         elif kind == "node_queued":
-            node.wait_reason = event.node_queued.message
+            node.wait_reason = intern(event.node_queued.message)
         elif kind == "node_reset":
             self._reset(node, event.node_reset.new_key, event.node_reset.drops_children)
         elif kind == "node_retrying":
@@ -212,8 +244,9 @@ class RunState:
             node.is_suspect |= node.may_have_caused(node.error)
         elif kind == "node_failed":
             failed = event.node_failed
-            node.error, node.metadata = _error(failed.error), failed.metadata_json
-            node.output = failed.output_json or stored_value(failed.stored_output)
+            node.error = _error(failed.error)
+            self.text_bytes += len(node.error.message)
+            self._keep_result(node, failed)
             node.is_suspect |= node.may_have_caused(node.error)
             if failed.masked:
                 self._note_sealed(node)
@@ -235,7 +268,7 @@ class RunState:
             answer = Answer(*(getattr(given, field) for field in Answer._fields))
             node.approval = (node.approval or Approval(given.approval_id))._replace(answer=answer)
         elif kind == "graph_extended":
-            node.children = node.children or []
+            node.children, node.wait_reason = node.children or [], ""
             node.children += self._append(event.graph_extended, node.id)
         elif kind == "workflow_stopping":
             node.stop, self.stopping = _stop(event.workflow_stopping), True
@@ -247,7 +280,7 @@ class RunState:
             status in RUN_ENDED and self.unsettled
         ):
             raise IllegalTransitionError(
-                f"{kind} cannot follow {RUN_STATUS_NAMES[self.status]}, "
+                f"{kind} cannot follow {RUN_STATUS_NAMES.get(self.status, 'no event')}, "
                 f"with {self.unsettled} nodes unsettled"
             )
         self.status, self.last_time = status, time
@@ -267,6 +300,7 @@ class RunState:
             self.authors |= {extended.author} - {""}
             if definition := stored_value(extended.stored_definition):
                 self.extensions.append(definition)
+                self.spec_bytes += size_of(definition)
                 if extended.masked:
                     self.sealed_extensions[len(self.extensions) - 1] = sealed_id(event.sequence)
         elif kind == "workflow_failed":
@@ -285,6 +319,11 @@ class RunState:
         if status in RUN_ENDED:
             self.end_time = time
         self.sequence += 1
+
+
+def _may_leave(node: NodeState, output: str) -> bool:
+    """A person's answer stays, since retries and extensions are judged by it."""
+    return len(output) > SHORT_OUTPUT_CHARS and node.type != "human"
 
 
 def stored_value(reference: events_pb2.StoredValue) -> Value:

@@ -68,7 +68,7 @@ def _stays(event: str, *phases: Phase) -> list[tuple[str, Phase, Phase]]:
 
 NODE_TRANSITIONS: Final = frozenset(
     [
-        *_stays("node_queued", PENDING, _BACKOFF),
+        *_stays("node_queued", PENDING, _BACKOFF, _CHILDREN),
         *_moves("node_started", [PENDING, _BACKOFF], RUNNING, _TIMER),
         *_moves("node_started", [PENDING], _CHILDREN),
         *_stays("node_progress", RUNNING),

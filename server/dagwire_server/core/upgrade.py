@@ -1,6 +1,5 @@
 """Rewrites a log of format 1, whose events gave no statuses, waits, edges or error kinds."""
 
-import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -19,6 +18,7 @@ from dagwire_server.core.routing import EdgeEvaluator, Skip
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import WaitKind
+from dagwire_server.core.values import Values
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan, PlannedNode
@@ -54,15 +54,12 @@ _KINDS = {
 class Upgrade:
     """Give it a run's batches in their order. Every event keeps its sequence and its content."""
 
-    def __init__(
-        self, plan: Plan, state: RunState, values: dict[str, bytes], compiler: Compiler
-    ) -> None:
+    def __init__(self, plan: Plan, state: RunState, values: Values, compiler: Compiler) -> None:
         """`plan` is that of `whole_spec`, and `state` has had no event yet."""
-        self.new_values: dict[str, bytes] = {}
         self.outside_waits: dict[str, pb.WorkflowEvent] = {}
         self._plan = plan
         self._state = state
-        self._scope = scope = RunScope(state, values, NO_SECRETS)
+        self._scope = scope = RunScope(state, values, NO_SECRETS, compiler.limits.value_bytes)
         self._replay = Replay(plan.nodes, Expander(state, scope, compiler, plan.spec.templates))
         self._edges = EdgeEvaluator(plan, state, scope)
 
@@ -149,8 +146,8 @@ class Upgrade:
         if len(edges) <= INLINE_VALUE_BYTES:
             payload.edges_json = edges.decode()
         else:
-            self.new_values[value_id := hashlib.sha256(edges).hexdigest()] = edges
-            payload.stored_edges.value_id, payload.stored_edges.size_bytes = value_id, len(edges)
+            stored = payload.stored_edges
+            stored.value_id, stored.size_bytes = self._scope.values.store(edges)
 
     def _classify(self, error: pb.Error, node: NodeState | None) -> None:
         kind = _KINDS.get(error.reason, ErrorKind.FAILED)

@@ -75,9 +75,9 @@ class _Timer(WaitRules):
 
 class _Person(WaitRules):
     def begin(self, run: Context, planned: PlannedNode, node: NodeState, params: Json) -> None:
+        params = run.notes.added_to(params, node)
         run.journal.started(node, True)
-        timeout_ms = milliseconds(planned.spec.timeout)
-        approvals.ask(run.journal, node, run.notes.added_to(params, node), timeout_ms)
+        approvals.ask(run.journal, node, params, milliseconds(planned.spec.timeout))
 
     def stub(self, run: Context, planned: PlannedNode, node: NodeState, given: Json) -> None:
         given = given if isinstance(given, dict) else {}

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import logging
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
+from dagwire_server.base.limits import COMMIT_VALUE_BYTES, INLINE_VALUE_BYTES
 from dagwire_server.core.commands import Advance
 from dagwire_server.runtime.availability import Availability
 from dagwire_server.runtime.clock import Clock
@@ -59,6 +61,8 @@ class Committer:
         self._may_sleep = may_sleep
         self._availability = availability
         self._clock = clock
+        self._deferred: dict[Run, float] = {}
+        """Since when each has waited to commit its large values."""
 
     async def run_forever(self) -> NoReturn:
         dirty = self._dirty
@@ -100,7 +104,25 @@ class Committer:
             self._dirty.discard(run)
             if run.machine.owes_work:
                 self._dirty.add(run)
-        return [self._flush(run, now) for run in moved.values()]
+        return [self._flush(run, now) for run in self._within_one_commit(moved.values())]
+
+    def _within_one_commit(self, runs: Iterable[Run]) -> Iterator[Run]:
+        """Runs with large values take turns, so that a commit stays short for all the others."""
+        size, heavy = 0, []
+        for run in runs:
+            if run.machine.values.unsaved_bytes > INLINE_VALUE_BYTES:
+                heavy.append(run)
+            else:
+                yield run
+        for run in sorted(
+            heavy, key=lambda run: self._deferred.setdefault(run, self._clock.monotonic())
+        ):
+            if size >= COMMIT_VALUE_BYTES:
+                self._dirty.add(run)
+            else:
+                size += run.machine.values.unsaved_bytes
+                del self._deferred[run]
+                yield run
 
     def _flush(self, run: Run, now: int) -> Flush:
         may_sleep = self._may_sleep and not self._launcher.holds_slots(run)
@@ -166,7 +188,7 @@ class Committer:
 
     def _follow_commit(self, flush: Flush) -> None:
         run = flush.run
-        run.note_committed(flush.summary)
+        run.note_committed(flush)
         self._run_cache.weigh(run)
         if flush.append.entries:
             self._bus.publish(flush.append.entries)
@@ -186,6 +208,7 @@ class Committer:
 
     def _drop(self, run: Run, message: str, *, was_refused: bool = False) -> None:
         run.retire(message)
+        self._deferred.pop(run, None)
         self._dirty.discard(run)
         self._dispatcher.forget(run)
         self._launcher.release_run(run)

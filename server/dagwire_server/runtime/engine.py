@@ -93,7 +93,7 @@ class Engine:
         self.memory = options.memory
         self.store = store
         self.secrets = secrets
-        self.history = history = History(store)
+        self.history = history = History(store, options.memory)
         self.compiler = compiler = Compiler(catalogue, secrets.values.keys(), limits)
         self._dirty = dirty = DirtySet()
         queues = Queues(dirty.wake)
@@ -112,7 +112,7 @@ class Engine:
         self.worker_types = WorkerTypes(
             store.metadata_store, peers, catalogue, run_cache.reload_for_new_types
         )
-        self.waiting = RunWaiter(run_cache, history, bus)
+        self.waiting = RunWaiter(store, run_cache, history, bus)
         self.submissions = SubmissionService(
             store, history, run_cache, self.worker_types, compiler, secrets, observer
         )
@@ -179,7 +179,8 @@ class Engine:
                 return None
             return state.status, [copy(state.nodes[node_id]) for node_id in node_ids]
 
-        return await self.waiting.until(run_id, probe)
+        status, nodes = await self.waiting.until(run_id, probe)
+        return status, await self.history.first_page(run_id, nodes)
 
     async def greet(self, hello: Hello) -> Session:
         self._availability.check()
@@ -208,6 +209,7 @@ class Engine:
         self._committer.drop_all(SHUTTING_DOWN)
         self._topology.abandon_requests()
         self.bus.close()
+        self.history.forget_all()
         self.connections.close_all(UnavailableError(SHUTTING_DOWN))
         if self._executor.tasks:
             await asyncio.wait(self._executor.tasks, timeout=_UNWIND_SECONDS)
@@ -220,6 +222,7 @@ class Engine:
     def _loops(self, options: EngineOptions) -> list[Loop]:
         loops = [
             self._committer.run_forever(),
+            self.run_cache.pressure.relieve_forever(may_unload=options.resume),
             self.connections.tick_forever(),
             self.connections.check_unclaimed_forever(),
             self.bus.feed.advance_idle_cursors_forever(),

@@ -1,7 +1,6 @@
 """The engine's own objects as API messages."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 from dagwire.execution.reports import Usage
@@ -47,8 +46,8 @@ def run_summary(record: RunRecord) -> engine_pb2.RunSummary:
     )
 
 
-def run_page(state: RunState, token: str | None, size: int) -> engine_pb2.GetRunResponse:
-    """Without a token, it has no nodes."""
+def run_head(state: RunState) -> engine_pb2.GetRunResponse:
+    """All but its nodes."""
     response = engine_pb2.GetRunResponse(
         run=run_summary(record_of(state)),
         failed_node=state.failed_node,
@@ -57,10 +56,6 @@ def run_page(state: RunState, token: str | None, size: int) -> engine_pb2.GetRun
     set_result(response, state)
 
     _set_usage(response, state.usage)
-    add = partial(add_node, response)
-    nodes = state.nodes.values()
-    if token is not None:
-        response.next_page_token = fill_page(nodes, add, token, size)
     return response
 
 

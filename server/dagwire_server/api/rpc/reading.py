@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator
 from functools import cached_property, partial
+from itertools import islice
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1.events_pb2 import StoredValue
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.rpc import fields, messages, watching
-from dagwire_server.api.rpc.paging import append_to, fill_page, page_size
+from dagwire_server.api.rpc.paging import append_to, fill_page, page_size, read_number
 from dagwire_server.base.errors import InvalidRequestError, WrongStateError
 from dagwire_server.base.limits import INLINE_VALUE_BYTES, LABEL_COUNT, PAGE_BYTES
 from dagwire_server.base.values import quote
@@ -40,7 +41,14 @@ class ReadingCalls:
         history, run_id = self._engine.history, fields.required(request.run_id, "run_id")
         _, on_edges, token = request.page_token.rpartition(_EDGES)
         state = await history.view(run_id)
-        response = messages.run_page(state, None if on_edges else token, request.page_size)
+        response = messages.run_head(state)
+        if not on_edges:
+            start, most = read_number(token, "page_token"), request.page_size
+            nodes = islice(state.nodes.values(), start, start + most + 1 if most > 0 else None)
+            page = await history.first_page(run_id, nodes)
+            add = partial(messages.add_node, response)
+            if count := fill_page(page, add, "", most):
+                response.next_page_token = str(start + int(count))
         if on_edges or (request.include_edges and not response.next_page_token):
             edges = await self._inspection.edges(run_id)
             token = fill_page(
@@ -59,6 +67,7 @@ class ReadingCalls:
         node = find_node(await self._engine.history.view(run_id), node_id)
         response = pb.GetNodeResponse()
         if not request.page_token:
+            (node,) = await self._engine.history.first_page(run_id, [node])
             messages.set_node(response.node, node)
             params, item, response.params_problem = await self._inspection.given(run_id, node_id)
             response.params_json = _inline(params, response.stored_params, f"params:{node_id}")
@@ -112,10 +121,11 @@ class ReadingCalls:
         part, _, node_id = request.value_id.partition(":")
         if part in ("params", "item"):
             text = getattr(await self._inspection.given(run_id, node_id), part) or b"null"
+            chunks = self._engine.history.stream(run_id, text.decode())
         else:
-            text = await self._engine.history.read(run_id, await self._locate(request))
-        for start in range(0, len(text), PAGE_BYTES):
-            yield pb.ReadOutputResponse(chunk=text[start : start + PAGE_BYTES])
+            chunks = self._engine.history.stream(run_id, await self._locate(request))
+        async for page in _pages(chunks):
+            yield pb.ReadOutputResponse(chunk=page)
 
     async def list_node_types(self, request: pb.ListNodeTypesRequest) -> pb.ListNodeTypesResponse:
         await self._engine.worker_types.refresh()
@@ -136,6 +146,18 @@ class ReadingCalls:
             status = NODE_STATUS_NAMES[node.status]
             raise WrongStateError(f"node {quote(request.node_id)} is still {status}")
         return node.output
+
+
+async def _pages(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    rest = b""
+    async for chunk in chunks:
+        text = rest + chunk
+        whole = len(text) - len(text) % PAGE_BYTES
+        for start in range(0, whole, PAGE_BYTES):
+            yield text[start : start + PAGE_BYTES]
+        rest = text[whole:]
+    if rest:
+        yield rest
 
 
 def _inline(text: bytes, reference: StoredValue, value_id: str) -> str:

@@ -3,10 +3,12 @@
 Each way is a generator. It yields a list of new children, or `JOIN` to wait until all have
 settled, and returns the parent's result. It depends only on the plan and on settled nodes, so
 running it again after a crash or a retry gives the children that the log already has.
+It reads results by way of `when_loaded`, since an exception would end it.
 """
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -18,12 +20,16 @@ from dagwire_server.base.limits import (
     over_limit,
 )
 from dagwire_server.base.values import Json, encode, quote
+from dagwire_server.core.composites import LargeComposite, Member
 from dagwire_server.core.ending import failure_of, graph_output, joined
 from dagwire_server.core.records import Error, NodeState, Result
 from dagwire_server.core.scope import RunScope
+from dagwire_server.core.sealed import sealed_value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED
+from dagwire_server.core.values import NotLoadedError
 from dagwire_server.expr.errors import kind_of
+from dagwire_server.expr.large import TooLargeError
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.graph.compiler import Compiler, too_deep
 from dagwire_server.graph.faults import Fault, InvalidGraphError
@@ -34,7 +40,16 @@ _DEFAULT_ITERATIONS = 10
 
 
 JOIN = None
-type Steps = Generator[list[PlannedNode] | None, None, Result]
+type Steps = Generator[list[PlannedNode] | NotLoadedError | None, None, Result]
+
+
+def when_loaded[Found](read: Callable[[], Found]) -> Generator[NotLoadedError, None, Found]:
+    """For `yield from`: what `read` gives, once the values that it needs are in memory."""
+    while True:
+        try:
+            return read()
+        except NotLoadedError as missing:
+            yield missing
 
 
 class Rules:
@@ -61,8 +76,7 @@ class Expander:
         self._planned_templates: dict[tuple[str, Permissions, bool], Plan] = {}
 
     def each(self, parent: PlannedNode, rules: Rules) -> Steps:
-        assert parent.items
-        items, limits = parent.items(self.scope.at(parent)), self.compiler.limits
+        items, limits = (yield from when_loaded(partial(self._items, parent))), self.compiler.limits
         if not isinstance(items, list):
             message = f"for_each gave {kind_of(items)}, not a list"
             return Result(error=Error("EXPRESSION_ERROR", message))
@@ -78,11 +92,26 @@ class Expander:
                 _copy(parent, index, replace(frame, names={"item": item, "index": index}))
                 for index, item in enumerate(items[start : start + CHILDREN_PER_EVENT], start)
             ]
+        count = len(items)
+        del items
         yield JOIN
+        return (yield from when_loaded(partial(self._gathered, parent, count, rules)))
 
-        children = [self.state.nodes[f"{parent.id}/{index}"] for index in range(len(items))]
-        outputs = (self._output(c) if c.status == COMPLETED else b"null" for c in children)
-        output = b"[" + joined(outputs, limits, "give less from each item") + b"]"
+    def _items(self, parent: PlannedNode) -> Json:
+        assert parent.items
+        try:
+            return parent.items(self.scope.at(parent))
+        except TooLargeError as error:
+            whole = error.value if isinstance(parent.spec.for_each, str) else None
+            if not (isinstance(whole, LargeComposite) and whole.is_list):
+                raise
+            return [Member(whole, index) for index in range(len(whole))]
+
+    def _gathered(self, parent: PlannedNode, count: int, rules: Rules) -> Result:
+        children = [self.state.nodes[f"{parent.id}/{index}"] for index in range(count)]
+        self.scope.values.require(sealed_value(c) for c in children if c.sealed and c.error)
+        completed = [child if child.status == COMPLETED else None for child in children]
+        output = joined(completed, None, self.scope, self.compiler.limits)
         failures = [
             {"index": index, **error.as_json()}
             for index, child in enumerate(children)
@@ -98,7 +127,6 @@ class Expander:
         return Result(output, failures=encode(failures) if failures else b"")
 
     def loop(self, parent: PlannedNode, rules: Rules) -> Steps:
-        assert parent.until
         frame, previous = parent.frame or self.scope.top, ""
         most = parent.spec.max_iterations or _DEFAULT_ITERATIONS
         for iteration in range(most):
@@ -106,19 +134,34 @@ class Expander:
             child = _copy(parent, iteration, replace(frame, names=names, previous=previous))
             yield [child]
             yield JOIN
-            node, previous = self.state.nodes[child.id], child.id
-            output = self._output(node)
-            if node.status != COMPLETED:
-                return Result(output, self._failure_of(node))
-            if parent.until.holds(self.scope.at(child, child.id)):
-                return Result(output)
-        if parent.spec.on_max == "complete":
-            return Result(output)
+            previous = child.id
+            # If the log has the next iteration, there is no need to read this one's output again.
+            if f"{parent.id}/{iteration + 1}" not in self.state.nodes:
+                judge = partial(self._loop_result, parent, child, is_last=iteration + 1 == most)
+                if result := (yield from when_loaded(judge)):
+                    return result
+        raise AssertionError("the last iteration gives a result")
+
+    def _loop_result(
+        self, parent: PlannedNode, child: PlannedNode, *, is_last: bool
+    ) -> Result | None:
+        assert parent.until
+        node = self.state.nodes[child.id]
+        if node.status != COMPLETED:
+            return Result(self.scope.reference(node), self._failure_of(node))
+        holds = parent.until.holds(self.scope.at(child, child.id))
+        if holds or (is_last and parent.spec.on_max == "complete"):
+            return Result(self.scope.reference(node))
+        if not is_last:
+            return None
+        most = parent.spec.max_iterations or _DEFAULT_ITERATIONS
         message = f"until still does not hold after {most:,} iterations: {parent.until.text}"
-        return Result(output, Error("MAX_ITERATIONS", message, ErrorKind.EXHAUSTED))
+        error = Error("MAX_ITERATIONS", message, ErrorKind.EXHAUSTED)
+        return Result(self.scope.reference(node), error)
 
     def graph(self, parent: PlannedNode, rules: Rules) -> Steps:
-        outer, params = parent.frame or self.scope.top, self.scope.params(parent)
+        outer = parent.frame or self.scope.top
+        params = yield from when_loaded(partial(self.scope.params, parent))
         if outer.depth == GRAPH_DEPTH:
             raise too_deep()
         # Children in the log show that it was accepted once.
@@ -145,12 +188,12 @@ class Expander:
         rules.fail_fast, rules.deadline_ms = graph.fail_fast, milliseconds(graph.deadline)
         yield [_moved(node, parent.id, frame) for node in body.nodes.values()]
         yield JOIN
+        return (yield from when_loaded(partial(self._graph_result, body, frame, rules)))
+
+    def _graph_result(self, body: Plan, frame: Frame, rules: Rules) -> Result:
         if rules.failed_node:
             return Result(error=self._failure_of(self.state.nodes[rules.failed_node]))
         return Result(graph_output(body, frame, self.state, self.scope, self.compiler.limits))
-
-    def _output(self, child: NodeState) -> bytes:
-        return self.scope.result(child).output if child.sealed else self.scope.text(child.output)
 
     def _failure_of(self, child: NodeState) -> Error:
         return failure_of(child, self.scope.error(child))

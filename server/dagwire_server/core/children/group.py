@@ -8,6 +8,7 @@ from dagwire_server.base.values import InvalidValueError, encode
 from dagwire_server.core.children.expander import JOIN, Expander, ParentType, Rules, Steps
 from dagwire_server.core.records import Error, Result, Wait
 from dagwire_server.core.transitions import WaitKind
+from dagwire_server.core.values import NotLoadedError
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.plan import PlannedNode
@@ -28,6 +29,7 @@ class ChildGroup:
     def __init__(self, expander: Expander, parent: PlannedNode) -> None:
         self.rules = Rules()
         self.expansion = _EXPANSIONS[parent.grows]
+        self.makes_copies = parent.child is not None
         self.size = 0
         self.unreleased = 0
         self._held: deque[str] = deque()
@@ -35,8 +37,11 @@ class ChildGroup:
         self._joining = False
         self._previous: tuple[str, ...] = ()
         self._latest: list[PlannedNode] = []
+        self._expander = expander
         self._steps: Steps
+        self._is_foreign = False
         if isinstance(parent.type, ParentType) and parent.grows == parent.type.grows:
+            self._is_foreign = True
             self._steps = parent.type.expand(expander, parent)
         else:
             self._steps = getattr(expander, parent.grows)(parent, self.rules)
@@ -51,15 +56,25 @@ class ChildGroup:
         """As events give it. No run has that many nodes."""
         return min(self.rules.max_parallel, 2**32 - 1)
 
+    @property
+    def is_joining(self) -> bool:
+        return self._joining and self.unreleased > 0
+
     def wait_from(self, start_time: int) -> Wait:
         limit_ms = self.time_limit_ms
         return Wait(WaitKind.CHILDREN, "", start_time + int(limit_ms * 1000) if limit_ms else 0)
 
     def step(self, *, replaying: bool = False) -> list[PlannedNode] | Result | None:
-        """New children, the parent's result, or None while it waits for those that it has."""
+        """New children, the parent's result, or None while it waits for those that it has.
+
+        It can be called again after a NotLoadedError.
+        """
         try:
-            while replaying or not (self._joining and self.unreleased):
-                children = next(self._steps)
+            while replaying or not self.is_joining:
+                if self._joining and self._is_foreign:
+                    self._expander.scope.require(child.id for child in self._latest)
+                if isinstance(children := next(self._steps), NotLoadedError):
+                    raise children
                 if children:
                     self._link(children)
                 self._joining = children is JOIN
@@ -79,7 +94,8 @@ class ChildGroup:
         if self._joining:
             self._previous = tuple(child.id for child in self._latest if not child.successors)
             self._latest = []
-        self._latest += children
+        if self.expansion != events_pb2.EXPANSION_ITEMS:  # Nothing follows a fan-out's one join.
+            self._latest += children
         for child in children if self._previous else ():
             if not child.upstream:
                 child.follows = self._previous

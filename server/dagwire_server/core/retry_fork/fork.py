@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from dagwire_server.base.errors import InvalidRequestError, WrongStateError
+from dagwire_server.base.limits import Limits, over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import Json, encode, quote, shorten
 from dagwire_server.core.commands import Inherit, Inherited
+from dagwire_server.core.composites import held_by
 from dagwire_server.core.questions import (
     CHANGED_INPUT,
     CHANGED_PARAMS,
@@ -14,14 +16,16 @@ from dagwire_server.core.questions import (
     is_supplied,
     needed_sources,
 )
-from dagwire_server.core.records import NodeState, lineage
+from dagwire_server.core.records import NodeState, Stored, lineage, logged_sequence
 from dagwire_server.core.retry_fork.coverage import acted, lapsed_approvals
 from dagwire_server.core.retry_fork.kept import work_to_keep
 from dagwire_server.core.retry_fork.retry import in_order, to_redo, top_level
 from dagwire_server.core.routing import EdgeEvaluator
 from dagwire_server.core.scope import LostResultError, RunScope
+from dagwire_server.core.sealed import sealed_value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SETTLED
+from dagwire_server.core.values import Values
 from dagwire_server.expr import EvaluationError, Scope
 from dagwire_server.expr.tokens import template_end
 from dagwire_server.graph.plan import Plan, PlannedNode, with_ancestors, with_descendants
@@ -67,12 +71,13 @@ def inheritance(
     plan: Plan,
     earlier: RunState,
     earlier_spec: RunSpec,
-    values: Mapping[str, bytes],
+    values: Values,
     secrets: Secrets,
+    limits: Limits,
     from_nodes: Collection[str],
 ) -> Inherit:
     """`plan` is the fork's: the same nodes as the earlier run's, with other params or input."""
-    before, after = RunScope(earlier, values, secrets), RunScope(earlier, values, secrets)
+    before, after = (RunScope(earlier, values, secrets, limits.value_bytes) for _ in range(2))
     before.top.input, after.top.input = earlier_spec.input, plan.spec.input
     new_input = encode(before.top.input) != encode(after.top.input)
     old_params = {node.id: node.params for node in earlier_spec.graph.nodes}
@@ -102,15 +107,25 @@ def inheritance(
             output, error, failures, metadata = before.result(node)
         except LostResultError as lost:
             raise WrongStateError(str(lost)) from None
-        rest = error, node.skip_reason, failures, values.get(node.sealed, b"")
+        rest = error, node.skip_reason, failures, values[sealed_value(node)] if node.sealed else b""
         return Inherited(node.id, node.status, output, metadata, *rest)
 
     kept = in_order(plan.nodes, plan.nodes.keys() - redo)
+    outputs = [earlier.nodes[node_id].output for node_id in kept]
+    held = {
+        each for output in outputs if isinstance(output, Stored) for each in held_by(output, values)
+    }
+    in_events = {each for each in held if logged_sequence(earlier.run_id, each)}
+    if (size := sum(each.size_bytes for each in in_events)) > (most := limits.memory_bytes // 4):
+        what, name = "the size of the small outputs to copy", "a quarter of memory_bytes"
+        raise WrongStateError(f"{over_limit(what, size, most, name)}: retry the run instead")
+    parts = sorted(in_events.difference(outputs))
+    copied = {each.value_id: values[each] for each in parts}
     inherited = [inherit(earlier.nodes[node_id]) for node_id in kept]
     for node in inherited:
         if is_supplied(earlier.nodes[node.node_id]):
             node.metadata_json = SUPPLIED_METADATA.encode()
-    return Inherit(inherited)
+    return Inherit(inherited, sorted(each.value_id for each in held - in_events), copied)
 
 
 def _changed_keys(new: Mapping[str, Json], old: Mapping[str, Json]) -> list[str]:

@@ -89,7 +89,7 @@ class ClusterRunCache(RunCache):
         async def adopt_in_turn() -> NoReturn:
             while True:
                 with contextlib.suppress(StoreError):
-                    await self._wake(iter([await self._to_adopt.get()]))
+                    await self._wake(await self._to_adopt.get())
 
         async with asyncio.TaskGroup() as others:
             for _ in range(_ADOPTIONS_AT_ONCE - 1):

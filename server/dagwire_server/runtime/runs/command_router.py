@@ -1,7 +1,5 @@
 """Applies each request's command to its run, once, and answers after the commit."""
 
-import asyncio
-
 from dagwire_server.base.errors import RefusedError
 from dagwire_server.core.commands import Request, Retry
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
@@ -30,9 +28,9 @@ class CommandRouter:
                 try:
                     if not earlier and is_fresh and isinstance(command, Retry):
                         # A retry walks the whole graph in one step, which would block the loop.
-                        await asyncio.to_thread(run.apply, command, self._run_cache.clock.now())
+                        await self._run_cache.apply_in_thread(run, command)
                     elif not earlier:
-                        run.apply(command, self._run_cache.clock.now())
+                        await self._run_cache.loader.apply(run, command)
                 except RefusedError as error:
                     refusal = error
             committed = run.next_commit(

@@ -1,105 +1,179 @@
 """Runs as the log has them. Reads come from here, so they never see what is not committed."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable
+from copy import copy
 from functools import partial
+from weakref import WeakValueDictionary
 
-from dagwire_server.base.errors import NotFoundError, WrongStateError
-from dagwire_server.base.limits import CACHED_VIEWS, INLINE_PARSE_BYTES
+import msgspec
+
+from dagwire_server.base.errors import WrongStateError
+from dagwire_server.base.limits import CACHED_VIEWS, INLINE_PARSE_BYTES, NODE_BYTES, PAGE_BYTES
+from dagwire_server.base.memory import MemoryBudget, Use
 from dagwire_server.base.values import encode, quote
-from dagwire_server.core.records import SEALED, Stored, Value
-from dagwire_server.core.sealed import sealed_ids, whole_spec
+from dagwire_server.core.records import SEALED, NodeState, Stored, Value, is_inline, size_of
+from dagwire_server.core.sealed import spec_values, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import IllegalTransitionError
+from dagwire_server.core.values import Values
 from dagwire_server.graph.spec import RunSpec, decode_run_spec
+from dagwire_server.runtime.runs.value_reader import ValueReader, unknown_value
 from dagwire_server.runtime.watch.bus import unknown_run
-from dagwire_server.store.log import Store
+from dagwire_server.store.log import LogEntry, Store
 
 GRAPH_VALUE_ID = "graph"
+READER_PATIENCE_SECONDS = 60
+"""How long a reader waits for memory before it is refused."""
+_VIEWS_SHARE = 0.1
 
 
 async def read_plan[Result](
     store: Store, run_id: str, use: Callable[[RunSpec], Result]
 ) -> Result | None:
-    """None if there is no such run. A large plan is decoded, and used, off the event loop."""
+    """None if there is no such run."""
     plan = await store.read_plan(run_id)
-    if plan is None:
-        return None
+    return None if plan is None else await _decoded(plan, use)
+
+
+async def _decoded[Result](plan: bytes, use: Callable[[RunSpec], Result]) -> Result:
+    """A large plan is decoded, and used, off the event loop."""
     if len(plan) <= INLINE_PARSE_BYTES:
         return use(decode_run_spec(plan))
     return await asyncio.to_thread(lambda: use(decode_run_spec(plan)))
 
 
+async def read_log(store: Store, run_id: str, after: int = 0) -> AsyncIterator[LogEntry]:
+    """A run's entries from the one that has the event after this sequence."""
+    more = True
+    while more:
+        entries, more = await store.read_run(run_id, after)
+        for entry in entries:
+            after = entry.last_sequence
+            yield entry
+
+
 class History:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, memory: MemoryBudget) -> None:
+        self.memory = memory
+        self.values = ValueReader(store)
         self._store = store
-        self._views: OrderedDict[str, RunState] = OrderedDict()
+        self._views: dict[str, tuple[RunState, int]] = {}
+        """With what each is charged, least recently used first."""
+        self._folding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def view(self, run_id: str) -> RunState:
         """A shared state, to be read at once. It is cached, so each event is folded once."""
-        state = self._views[run_id] = await self.catch_up(run_id, self._views.get(run_id))
-        self._views.move_to_end(run_id)
-        if len(self._views) > CACHED_VIEWS:
-            self._views.popitem(last=False)
+        async with self._folding.setdefault(run_id, asyncio.Lock()):
+            cached, _ = self._views.get(run_id, (None, 0))
+            state = await self.catch_up(run_id, cached)
+            self.forget(run_id)
+            self._views[run_id] = state, state.size_bytes
+            self.memory.charge(state.size_bytes, Use.VIEWS)
+        most = self.memory.capacity * _VIEWS_SHARE
+        while len(self._views) > (1 if self.memory.used[Use.VIEWS] > most else CACHED_VIEWS):
+            self.forget(next(iter(self._views)))
         return state
 
     def forget(self, run_id: str) -> None:
-        self._views.pop(run_id, None)
+        _, size = self._views.pop(run_id, (None, 0))
+        self.memory.charge(-size, Use.VIEWS)
 
-    async def load(self, run_id: str) -> tuple[RunState, dict[str, bytes]]:
-        """A state for a machine to own, and the large values that it refers to."""
+    def forget_all(self) -> None:
+        for run_id in [*self._views]:
+            self.forget(run_id)
+
+    async def load(self, run_id: str) -> tuple[RunState, Values]:
+        """A state for a machine to own, with only the values that its whole spec is made of."""
         state = await self.catch_up(run_id, None)
-        held = (
-            value for node in state.nodes.values() for value in (node.output, node.failed_items)
-        )
-        sealed = (Stored(value_id, 0) for value_id in sealed_ids(state))
-        return state, await self._read_all(run_id, [*held, *state.extensions, *sealed])
+        return state, await self._spec_values(state)
 
     async def read(self, run_id: str, value: Value) -> bytes:
+        return b"".join([chunk async for chunk in self.stream(run_id, value)])
+
+    async def stream(self, run_id: str, value: Value) -> AsyncIterator[bytes]:
         if isinstance(value, str):
-            return value.encode() or b"null"
-        if value.value_id == GRAPH_VALUE_ID:
+            yield value.encode() or b"null"
+        elif value.value_id == GRAPH_VALUE_ID:
             state = await self.view(run_id)
-            spec = whole_spec(state, await self._read_all(run_id, state.extensions), None)
-            return await asyncio.to_thread(encode, spec.as_document())
-        if value.value_id.startswith(SEALED):
-            raise _unknown_value(run_id, value)  # It would let a reader test guesses at a secret.
-        return await self._read_stored(run_id, value)
+            spec = whole_spec(state, await self._spec_values(state), None)
+            yield await asyncio.to_thread(encode, spec.as_document())
+        elif value.value_id.startswith(SEALED):
+            raise unknown_value(run_id, value)  # It would let a reader test guesses at a secret.
+        else:
+            async for chunk in self.values.stream(run_id, value):
+                yield chunk
+
+    async def first_page(self, run_id: str, nodes: Iterable[NodeState]) -> list[NodeState]:
+        """More of them than fit a page, or all, with the outputs that a response has inline."""
+        page, size = [], 0
+        for node in nodes:
+            page.append(node)
+            if size >= PAGE_BYTES:
+                break
+            size += len(node.id) + (size_of(node.output) if is_inline(node.output) else 0)
+        wanted = [
+            output
+            for node in page
+            if isinstance(output := node.output, Stored) and is_inline(output)
+        ]
+        if not wanted:
+            return page
+        page = [*map(copy, page)]
+        texts = await self.values.read_all(run_id, wanted)
+        for node in page:
+            if isinstance(node.output, Stored) and node.output.value_id in texts:
+                node.output = texts[node.output.value_id].decode()
+        return page
 
     async def catch_up(self, run_id: str, state: RunState | None) -> RunState:
-        state, more = state or await self._begin(run_id), True
-        while more:
-            entries, more = await self._store.read_run(run_id, state.sequence)
-            for entry in entries:
-                try:
-                    state.fold(entry.events)
-                except IllegalTransitionError as error:
-                    raise WrongStateError(
-                        f"the log of run {quote(run_id)} is damaged, or could not be upgraded "
-                        f"when the server started: {error}"
-                    ) from error
+        is_new = state is None
+        state = state or await self._begin(run_id)
+        entries, more = await self._store.read_run(run_id, state.sequence)
+        _fold(state, entries)
+        async with self._room_for(run_id) if more and is_new else contextlib.nullcontext():
+            while more:
+                entries, more = await self._store.read_run(run_id, state.sequence)
+                _fold(state, entries)
         # A deletion between two reads looks just like the end of the log.
         if not entries and not await self._store.read_record(run_id):
             raise unknown_run(run_id)
         return state
 
+    @contextlib.asynccontextmanager
+    async def _room_for(self, run_id: str) -> AsyncIterator[None]:
+        record = await self._store.read_record(run_id)
+        size = NODE_BYTES * record.node_count if record else 0
+        async with self.memory.reserve(size, patience=READER_PATIENCE_SECONDS):
+            yield
+
     async def _begin(self, run_id: str) -> RunState:
-        state = await read_plan(self._store, run_id, partial(RunState, run_id))
-        if state is None:
+        if (plan := await self._store.read_plan(run_id)) is None:
             raise unknown_run(run_id)
-        return state
+        try:
+            return await _decoded(plan, partial(RunState, run_id, spec_bytes=len(plan)))
+        except msgspec.DecodeError as error:
+            raise _damaged(run_id, error) from error
 
-    async def _read_all(self, run_id: str, values: list[Value]) -> dict[str, bytes]:
-        stored = {value for value in values if isinstance(value, Stored)}
-        return {value.value_id: await self._read_stored(run_id, value) for value in stored}
-
-    async def _read_stored(self, run_id: str, value: Stored) -> bytes:
-        text = await self._store.read_value(run_id, value.value_id)
-        if text is None:
-            raise _unknown_value(run_id, value)
-        return text
+    async def _spec_values(self, state: RunState) -> Values:
+        values = Values()
+        # A shared state may gain extensions while these are read.
+        while wanted := [each for each in spec_values(state) if values.peek(each) is None]:
+            values.pin(await self.values.read_all(state.run_id, wanted))
+        return values
 
 
-def _unknown_value(run_id: str, value: Stored) -> NotFoundError:
-    return NotFoundError(f"run {quote(run_id)} has no value {quote(value.value_id)}")
+def _fold(state: RunState, entries: list[LogEntry]) -> None:
+    try:
+        for entry in entries:
+            state.fold(entry.events)
+    except IllegalTransitionError as error:
+        raise _damaged(state.run_id, error) from error
+
+
+def _damaged(run_id: str, error: Exception) -> WrongStateError:
+    return WrongStateError(
+        f"the log of run {quote(run_id)} is damaged, or could not be upgraded "
+        f"when the server started: {error}"
+    )

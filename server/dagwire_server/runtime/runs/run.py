@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,13 +10,16 @@ import msgspec
 
 from dagwire.execution.reports import AttemptStopped
 from dagwire_server.base.errors import RefusedError, UnavailableError
-from dagwire_server.base.limits import DORMANT_SECONDS, KIB, LINGERING_NODES
+from dagwire_server.base.limits import COMMIT_VALUE_BYTES, DORMANT_SECONDS, KIB, LINGERING_NODES
 from dagwire_server.core.commands import Abandon, Command, Instruction
+from dagwire_server.core.journal import Batch
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Ending, Error, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
+from dagwire_server.core.values import NotLoadedError
 from dagwire_server.runtime.clock import Clock
+from dagwire_server.runtime.runs.account import Account
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import Append, LogEntry, RunRecord
 
@@ -75,6 +78,8 @@ class Flush(msgspec.Struct):
     released_keys: Collection[bytes]
     hooks: list[CommitHook]
     endings: list[Ending]
+    saves: list[str]
+    """The ids of the values that must stay in memory until it has landed."""
 
 
 class Run:
@@ -110,6 +115,10 @@ class Run:
         """It starts nothing, and is handed over once nothing of it runs in this server."""
         self.retired = False
         """It has left memory, and another object may by now stand for the same run."""
+        self.account: Account | None = None
+        """Set while it is in the run cache."""
+        self._shared: Mapping[str, str] = {}
+        self._is_awaited = False
         self._hooks: list[CommitHook] = []
         self._clock = clock
         self._probes: list[tuple[Callable[[RunState], Any], asyncio.Future[Any]]] = []
@@ -137,11 +146,26 @@ class Run:
     def apply(self, command: Command, now: int) -> None:
         try:
             self.machine.handle(command, now)
-        except RefusedError:
+        except RefusedError, NotLoadedError:
             raise
         except Exception as error:
             logger.exception("a bug ended a run", extra={"run_id": self.id})
             self.machine.handle(Abandon(f"internal error: {type(error).__name__}: {error}"), now)
+        if self.machine.values.unsaved_bytes:
+            self.weigh()
+
+    def weigh(self) -> None:
+        """Bring its account up to date."""
+        if self.account:
+            self.account.update()
+
+    def open_account(self, account: Account) -> None:
+        self.account = account
+        account.update()
+
+    def share(self, blobs: Mapping[str, str]) -> None:
+        """Its first commit names these, which are an earlier run's."""
+        self._shared = blobs
 
     def on_commit(self, hook: CommitHook) -> None:
         """The hook is told the result of the run's next commit. It does not cause one."""
@@ -154,6 +178,7 @@ class Run:
         if record:
             self._idempotency.append(record)
         waiter: _Waiter = asyncio.get_running_loop().create_future()
+        self._is_awaited = True
         self.on_commit(partial(_tell_waiter, waiter))
         self._on_change(self)
         return waiter
@@ -178,8 +203,10 @@ class Run:
     def unpin(self) -> None:
         self.pins -= 1
 
-    def note_committed(self, summary: RunSummary) -> None:
-        self.summary = summary
+    def note_committed(self, flush: Flush) -> None:
+        self.summary = flush.summary
+        if flush.saves:
+            self.machine.values.saved(flush.saves)
 
     def note_delay(self, delay: CommitResult) -> None:
         """The commit before its next one is being retried."""
@@ -196,6 +223,9 @@ class Run:
 
     def retire(self, message: str) -> None:
         self.retired = True
+        if self.account:
+            self.account.close()
+            self.account = None
         self._set_timer(None, 0)
         hooks, self._hooks = self._hooks, []
         call_hooks(hooks, CommitResult(message))
@@ -206,19 +236,14 @@ class Run:
     def flush(self, now: int, may_sleep: bool, may_hand_over: bool) -> Flush:
         """Take all that has to be committed. The caller knows whether attempts hold the run."""
         machine, state = self.machine, self.machine.state
-        step, graph, ended = machine.take(), state.spec.graph, state.status in RUN_ENDED
-        entries = [
-            LogEntry(
-                self.id,
-                batch.first_sequence,
-                batch.last_sequence,
-                ended and batch.last_sequence == state.sequence,
-                batch.events,
-                graph.name,
-                state.labels,
-            )
-            for batch in step.batches
-        ]
+        if machine.values.unsaved_bytes > COMMIT_VALUE_BYTES and (first := self._first_batches()):
+            entries, values, saves = self._contents(first)
+            append = Append(self.id, entries, values, None, None, ())
+            self.dormant = False
+            self._on_change(self)
+            return Flush(self, append, self.summary, [], (), [], [], saves)
+        step, ended, self._is_awaited = machine.take(), state.status in RUN_ENDED, False
+        entries, values, saves = self._contents(step.batches)
 
         due = machine.next_due()
         # The run stays in memory to release the key of a handler that has yet to stop.
@@ -237,9 +262,9 @@ class Run:
             self._saved = saved
             record = record_of(state, wake_time)
 
-        append = Append(
-            self.id, entries, step.values, record, self._plan, self._idempotency, step.waits
-        )
+        append = Append(self.id, entries, values, record, self._plan, self._idempotency, step.waits)
+        if self._shared:
+            append.blobs, self._shared = self._shared, {}
         released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):
             append.types, self._saved_types = machine.types, len(state.added_types)
@@ -255,7 +280,27 @@ class Run:
                 answer.set_exception(error)
         self._plan, self._idempotency = None, []
         summary, instructions = RunSummary.of(state), step.instructions
-        return Flush(self, append, summary, instructions, released, hooks, step.endings)
+        return Flush(self, append, summary, instructions, released, hooks, step.endings, saves)
+
+    def _first_batches(self) -> list[Batch]:
+        """Many large values are committed a few at a time, unless a request waits for them."""
+        is_plain = self._saved and self._saved[2] == 0 and not (self._is_awaited or self.leaving)
+        return self.machine.take_first() if is_plain else []
+
+    def _contents(self, batches: list[Batch]) -> tuple[list[LogEntry], dict[str, bytes], list[str]]:
+        state = self.machine.state
+        last = state.sequence if state.status in RUN_ENDED else 0
+        entries, values, saves = [], dict[str, bytes](), list[str]()
+        for batch in batches:
+            sequences = batch.first_sequence, batch.last_sequence
+            about = state.spec.graph.name, state.labels
+            entries.append(
+                LogEntry(self.id, *sequences, sequences[1] == last, batch.events, *about)
+            )
+            if batch.values or batch.logged:
+                values |= batch.values
+                saves += (*batch.values, *batch.logged)
+        return entries, values, saves
 
     def _release_keys(self, append: Append, endings: list[Ending]) -> list[bytes]:
         node_ids, self._may_not_hold = self._may_not_hold, []

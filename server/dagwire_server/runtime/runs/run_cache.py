@@ -4,30 +4,41 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
-from dagwire_server.base.errors import UnavailableError
-from dagwire_server.base.limits import DORMANT_SECONDS
+from dagwire_server.base.errors import OverloadedError, UnavailableError
+from dagwire_server.base.limits import (
+    DORMANT_SECONDS,
+    NODE_BYTES,
+    PLANNED_NODE_BYTES,
+    SMALL_RESERVATION_BYTES,
+)
 from dagwire_server.base.masking import SecretChangedError, Secrets
-from dagwire_server.core.commands import Reclaim
+from dagwire_server.core.commands import Command, Reclaim
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Error
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.core.values import Values
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
 from dagwire_server.runtime.availability import Availability
 from dagwire_server.runtime.clock import Clock, nap
+from dagwire_server.runtime.runs.account import Account
 from dagwire_server.runtime.runs.history import History
+from dagwire_server.runtime.runs.pressure import Pressure
 from dagwire_server.runtime.runs.run import Run
+from dagwire_server.runtime.runs.value_loader import ValueLoader
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.log import Store
 
 logger = logging.getLogger(__name__)
 
 _LOADS_AT_ONCE = 8
+_SHORT_POLL_SECONDS = 1
 _SLOW_TO_FREE = 20_000
 
 
@@ -57,9 +68,12 @@ class RunCache:
         """Runs to load again that `due_runs` may not list, since this server still owns them."""
         self._damaged: set[str] = set()
         self._woken = asyncio.Event()
+        self.memory = history.memory
+        self.loader = ValueLoader(history.values, self.memory, clock)
+        self.pressure = Pressure(self.memory, clock, on_change)
 
     def machine(
-        self, plan: Plan, state: RunState, values: dict[str, bytes], unusable: Error | None = None
+        self, plan: Plan, state: RunState, values: Values, unusable: Error | None = None
     ) -> Machine:
         compiler = self._compiler.for_run(dry=state.spec.is_dry)
         return Machine(plan, state, values, self._secrets, compiler, unusable)
@@ -69,6 +83,7 @@ class RunCache:
 
     def keep(self, run: Run) -> None:
         self.runs[run.id] = run
+        run.open_account(Account(run.machine, self.memory, self.clock))
         self.weigh(run)
         self._on_change(run)
 
@@ -76,11 +91,21 @@ class RunCache:
         """This is repeated after each commit, since a run can grow."""
         self.weight += (weight := run.weight) - self._weights.get(run.id, 0)
         self._weights[run.id] = weight
+        run.weigh()
+        self.loader.follow_commit(run)
+        self.pressure.note(run)
+
+    async def apply_in_thread(self, run: Run, command: Command) -> None:
+        """Only for a run that the commit loop has yet to see."""
+        apply = partial(run.apply, command, self.clock.now())
+        await self._history.values.in_thread(run.id, run.machine.values, apply)
 
     def unload(self, run: Run, *, was_refused: bool) -> None:
         if self.runs.get(run.id) is run:
             del self.runs[run.id]
             self.weight -= self._weights.pop(run.id)
+        self.loader.forget(run)
+        self.pressure.forget(run)
         if run.summary.node_count > _SLOW_TO_FREE and not run.pins:
             asyncio.get_running_loop().run_in_executor(None, run.machine.dismantle)
         if was_refused:
@@ -138,6 +163,7 @@ class RunCache:
     async def wake_due_runs(self) -> NoReturn:
         """Recovers runs that have no owner, and brings back dormant ones in time."""
         while True:
+            large: list[tuple[str, int]] = []
             with contextlib.suppress(StoreError):
                 soon = self.clock.now() + DORMANT_SECONDS * 10**6
                 types = [*self._compiler.catalogue]
@@ -147,8 +173,16 @@ class RunCache:
                 } - self.runs.keys()
                 order = self._load_order(due)
                 run_ids = iter(order)
-                await asyncio.gather(*(self._wake(run_ids) for _ in order[:_LOADS_AT_ONCE]))
-            await nap(self._woken, self._poll_seconds())
+                await asyncio.gather(
+                    *(self._wake_small(run_ids, large) for _ in order[:_LOADS_AT_ONCE])
+                )
+            lacks_room = False
+            for run_id, size in large:
+                if self.pressure.may_load(run_id, size):
+                    await self._wake(run_id)
+                else:
+                    lacks_room = True
+            await nap(self._woken, _SHORT_POLL_SECONDS if lacks_room else self._poll_seconds())
 
     def _load_order(self, run_ids: set[str]) -> list[str]:
         return sorted(run_ids)
@@ -156,15 +190,25 @@ class RunCache:
     def _poll_seconds(self) -> float:
         return DORMANT_SECONDS / 2
 
-    async def _wake(self, run_ids: Iterator[str]) -> None:
+    async def _wake_small(self, run_ids: Iterator[str], others: list[tuple[str, int]]) -> None:
+        """The others are left to be loaded one at a time, as far as there is room for them."""
         for run_id in run_ids:
-            try:
-                if run_id not in self._damaged:
-                    async with self.pin(run_id):
-                        pass
-            except StoreError, UnavailableError:
-                pass
-            except Exception:
+            record = await self._store.read_record(run_id)
+            size = (NODE_BYTES + PLANNED_NODE_BYTES) * record.node_count if record else 0
+            if size > SMALL_RESERVATION_BYTES or not self.pressure.may_load(run_id, size):
+                others.append((run_id, size))
+            else:
+                await self._wake(run_id)
+
+    async def _wake(self, run_id: str) -> None:
+        try:
+            if run_id not in self._damaged:
+                async with self.pin(run_id):
+                    pass
+        except StoreError, UnavailableError, OverloadedError:
+            pass
+        except Exception:
+            with contextlib.suppress(StoreError):
                 if await self._store.read_record(run_id):
                     logger.exception("cannot resume a run", extra={"run_id": run_id})
                     self._damaged.add(run_id)
@@ -172,7 +216,9 @@ class RunCache:
 
     async def _load(self, run_id: str) -> Run:
         state, values = await self._history.load(run_id)
-        machine = await asyncio.to_thread(self._restore, state, values)
+        restore = partial(self._restore, state, values)
+        machine = await self._history.values.in_thread(run_id, values, restore)
+        values.unpin()
         run = self._wrap_loaded(machine)
         if held := await self._store.held_keys(run_id):
             for node_id, key in held.items():
@@ -186,7 +232,7 @@ class RunCache:
     def _wrap_loaded(self, machine: Machine) -> Run:
         return self.wrap(machine, None)
 
-    def _restore(self, state: RunState, values: dict[str, bytes]) -> Machine:
+    def _restore(self, state: RunState, values: Values) -> Machine:
         try:
             spec, unusable = whole_spec(state, values, self._secrets), None
         except SecretChangedError as error:

@@ -114,6 +114,7 @@ class _CachedExecution:
         launch, query = self._launch, self._launch.caching
         assert query
         if not query.refresh and (found := await self._cache.find(query)):
+            assert isinstance(found.output, bytes)
             self._report(AttemptEnded(launch.node_id, launch.attempt, found.output, found.metadata))
             return
         if not await self._cache.peers.confirm_lease():

@@ -1,17 +1,19 @@
 """What a run's log says beyond its state: its edges, and a node's params and attempts."""
 
-import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 
 from dagwire.v1 import engine_pb2, events_pb2, graph_pb2
+from dagwire_server.base.limits import PLANNED_NODE_BYTES
 from dagwire_server.base.masking import Secrets
 from dagwire_server.core.edges import LoggedEdge, decode_edges
 from dagwire_server.core.params import Given, given_to
 from dagwire_server.core.retry_fork.retry import find_node
 from dagwire_server.core.state import stored_value
 from dagwire_server.core.transitions import FAILED, SETTLED
+from dagwire_server.core.values import DECODED_FACTOR
 from dagwire_server.graph.compiler import Compiler
-from dagwire_server.runtime.runs.history import History
+from dagwire_server.runtime.runs.history import READER_PATIENCE_SECONDS, History, read_log
 from dagwire_server.store.log import Store
 
 
@@ -27,7 +29,12 @@ class Inspection:
     async def given(self, run_id: str, node_id: str) -> Given:
         state, values = await self._history.load(run_id)
         node = find_node(state, node_id)
-        return await asyncio.to_thread(given_to, node, state, values, self._secrets, self._compiler)
+        work = partial(given_to, node, state, values, self._secrets, self._compiler)
+        size = state.size_bytes + len(state.nodes) * PLANNED_NODE_BYTES
+        if state.has_references:
+            size += DECODED_FACTOR * self._compiler.limits.value_bytes
+        async with self._history.memory.reserve(size, patience=READER_PATIENCE_SECONDS):
+            return await self._history.values.in_thread(run_id, values, work)
 
     async def attempts(self, run_id: str, node_id: str) -> list[engine_pb2.Attempt]:
         attempts: list[engine_pb2.Attempt] = []
@@ -70,13 +77,9 @@ class Inspection:
         ]
 
     async def _events(self, run_id: str) -> AsyncIterator[events_pb2.WorkflowEvent]:
-        after, more = 0, True
-        while more:
-            entries, more = await self._store.read_run(run_id, after)
-            for entry in entries:
-                after = entry.last_sequence
-                for event in events_pb2.EventBatch.FromString(entry.events).events:
-                    yield event
+        async for entry in read_log(self._store, run_id):
+            for event in events_pb2.EventBatch.FromString(entry.events).events:
+                yield event
 
 
 def edge_message(edge: LoggedEdge, state: events_pb2.EdgeState.ValueType) -> events_pb2.RunEdge:

@@ -17,7 +17,7 @@ from dagwire_server.base.errors import (
 from dagwire_server.base.limits import INLINE_PARSE_BYTES, over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import Json, decode, encode, quote
-from dagwire_server.core.commands import Extend
+from dagwire_server.core.commands import Extend, Inherit
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.retry_fork.fork import change_labels, check_questions_stand, inheritance
@@ -25,14 +25,16 @@ from dagwire_server.core.retry_fork.retry import find_node
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.core.values import Values
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import SUBMITTER, RunSpec
 from dagwire_server.graph.text import parse_json_field
+from dagwire_server.runtime.runs.account import run_bytes
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import check_same, idempotency_record
-from dagwire_server.runtime.runs.run import RunSummary
+from dagwire_server.runtime.runs.run import Run, RunSummary
 from dagwire_server.runtime.runs.run_cache import RunCache
 from dagwire_server.runtime.workers.types import WorkerTypes
 from dagwire_server.store.idempotency import IdempotencyRecord
@@ -43,7 +45,12 @@ from dagwire_server.telemetry.observer import Observer
 STARTER = "dagwire.starter"
 """The label by which a token with the role `start` owns a run."""
 
-type _Prepared = tuple[Machine, bytes]
+
+class _Prepared(NamedTuple):
+    machine: Machine
+    plan: bytes
+    shared: Mapping[str, str] = {}
+    """For `Append.blobs`: what a fork takes over from the earlier run."""
 
 
 class Submission(NamedTuple):
@@ -108,10 +115,10 @@ class SubmissionService:
         plan = await self.check(submission)
         plan.spec.trace = self._observer.begin_trace(submission.traceparent)
 
-        def prepare() -> tuple[Machine, bytes, IdempotencyRecord | None]:
+        def prepare() -> tuple[_Prepared, IdempotencyRecord | None]:
             # Not its templates, whose latest versions may change before a resend.
             content = plan.spec.graph, plan.spec.input, plan.spec.dry_outputs
-            return *self._begin(plan), idempotency_record(
+            return self._begin(plan), idempotency_record(
                 request_id, content
             ) if request_id else None
 
@@ -160,7 +167,24 @@ class SubmissionService:
             plan.spec.origin |= _label_for(submitter)
             plan.spec.trace = self._observer.begin_trace(traceparent)
             await self.pin_templates(plan)
-            return await asyncio.to_thread(self._begin_fork, plan, fork, earlier, spec, values)
+            limits, reader = self._compiler.limits, self._history.values
+            given = plan, earlier, spec, values, self._secrets, limits, fork.from_nodes
+            inherited = await reader.in_thread(fork.run_id, values, partial(inheritance, *given))
+            shared = (
+                await self._store.share_values(fork.run_id, inherited.shared)
+                if inherited.shared
+                else {}
+            )
+            # Until its first commit, the values that it shares are only the earlier run's.
+            own = Values()
+            begin = partial(
+                self._begin_fork,
+                plan,
+                inherited,
+                own,
+                closes=spec.graph.open and not earlier.is_open,
+            )
+            return (await reader.in_thread(fork.run_id, own, begin))._replace(shared=shared)
 
         return await self._start_once(prepare, idempotency_record(request_id, ("fork", fork)))
 
@@ -224,20 +248,18 @@ class SubmissionService:
         self._run_cache.check_available()
         if earlier := await self._store.find_request(idempotency.request_id):
             return await self._rejoin(earlier, idempotency)
-        return await self._admit(*await prepare(), idempotency if idempotency.request_id else None)
+        return await self._admit(await prepare(), idempotency if idempotency.request_id else None)
 
-    async def _admit(
-        self, machine: Machine, plan: bytes, idempotency: IdempotencyRecord | None
-    ) -> Started:
-        run_cache, limit = self._run_cache, self._compiler.limits.unfinished_nodes
+    async def _admit(self, prepared: _Prepared, idempotency: IdempotencyRecord | None) -> Started:
+        run_cache, (machine, plan, shared) = self._run_cache, prepared
         run_cache.check_available()
         run = run_cache.wrap(machine, plan)
-        if run_cache.weight and (work := run_cache.weight + run.weight) > limit:
+        run.share(shared)
+        if message := self._refusal(run):
             earlier = (
                 await self._store.find_request(idempotency.request_id) if idempotency else None
             )
             if not earlier:
-                message = over_limit("the unfinished work", work, limit, "unfinished_nodes")
                 raise OverloadedError(f"{message}: submit again later")
         else:
             run_cache.keep(run)
@@ -248,16 +270,24 @@ class SubmissionService:
             return await self._rejoin(earlier, idempotency)
         return Started(run.id, machine.state.spec, run.summary)
 
+    def _refusal(self, run: Run) -> str:
+        run_cache, limit = self._run_cache, self._compiler.limits.unfinished_nodes
+        if run_cache.weight and (work := run_cache.weight + run.weight) > limit:
+            return over_limit("the unfinished work", work, limit, "unfinished_nodes")
+        if not run_cache.pressure.admits(run_bytes(run.machine)):
+            return "the unfinished runs have brought the server near its limit of memory_bytes"
+        return ""
+
     async def _rejoin(self, earlier: IdempotencyRecord, idempotency: IdempotencyRecord) -> Started:
         state = await self._history.view(check_same(earlier, idempotency).subject)
         if state.status not in RUN_ENDED:
             await self._run_cache.resume(state.run_id)
         return Started(state.run_id, state.spec, RunSummary.of(state))
 
-    def _begin(self, plan: Plan) -> _Prepared:
+    def _begin(self, plan: Plan, values: Values | None = None) -> _Prepared:
         state = RunState(self._run_cache.clock.new_run_id(), plan.spec)
-        machine = self._run_cache.machine(plan, state, {})
-        return machine, machine.stored_plan()
+        machine = self._run_cache.machine(plan, state, values or Values())
+        return _Prepared(machine, machine.stored_plan())
 
     def _plan_fork(self, fork: Fork, earlier: RunState, spec: RunSpec) -> Plan:
         limits, nodes = self._compiler.limits, {node.id: node for node in spec.graph.nodes}
@@ -288,14 +318,13 @@ class SubmissionService:
         return plan
 
     def _begin_fork(
-        self, plan: Plan, fork: Fork, earlier: RunState, spec: RunSpec, values: dict[str, bytes]
+        self, plan: Plan, inherited: Inherit, values: Values, *, closes: bool
     ) -> _Prepared:
-        inherited = inheritance(plan, earlier, spec, values, self._secrets, fork.from_nodes)
-        machine, stored = self._begin(plan)
-        machine.handle(inherited, self._run_cache.clock.now())
-        if spec.graph.open and not earlier.is_open:
-            machine.handle(Extend(None, close=True), self._run_cache.clock.now())
-        return machine, stored
+        prepared = self._begin(plan, values)
+        prepared.machine.handle(inherited, self._run_cache.clock.now())
+        if closes:
+            prepared.machine.handle(Extend(None, close=True), self._run_cache.clock.now())
+        return prepared
 
 
 def _label_for(submitter: str) -> dict[str, str]:

@@ -1,0 +1,103 @@
+"""Brings in the values that runs wait for, and evicts those that were used longest ago."""
+
+import asyncio
+import contextlib
+import logging
+
+from dagwire_server.base.errors import NotFoundError
+from dagwire_server.base.memory import MemoryBudget, Use
+from dagwire_server.core.commands import Abandon, Command, Loaded
+from dagwire_server.core.records import Stored
+from dagwire_server.core.values import DECODED_FACTOR, NotLoadedError
+from dagwire_server.runtime.clock import Clock
+from dagwire_server.runtime.runs.run import Run
+from dagwire_server.runtime.runs.value_reader import ValueReader
+from dagwire_server.store.errors import StoreError
+
+logger = logging.getLogger(__name__)
+
+_CACHE_SHARE, _CACHE_BYTES = 0.1, 256 << 20
+"""The cache of all runs has the smaller of these."""
+_PINNED_SECONDS = 5
+"""How long loaded values are kept for nodes that still wait for a slot."""
+_RETRY_SECONDS = 1
+
+
+class ValueLoader:
+    def __init__(self, reader: ValueReader, budget: MemoryBudget, clock: Clock) -> None:
+        self._reader = reader
+        self._budget = budget
+        self._clock = clock
+        self._cache_bytes = int(min(budget.capacity * _CACHE_SHARE, _CACHE_BYTES))
+        self._tasks: dict[Run, asyncio.Task[None]] = {}
+        self._cached: dict[Run, None] = {}
+        """The runs that have values in memory, least recently changed first."""
+
+    def follow_commit(self, run: Run) -> None:
+        if run.machine.loads and run not in self._tasks:
+            self._tasks[run] = asyncio.create_task(self._serve(run))
+        if run.machine.values.size:
+            self._cached.pop(run, None)
+            self._cached[run] = None
+            self._evict()
+
+    def forget(self, run: Run) -> None:
+        self._cached.pop(run, None)
+        if task := self._tasks.pop(run, None):
+            task.cancel()
+
+    async def apply(self, run: Run, request: Command) -> None:
+        """Apply a request, once it has the values that it reads."""
+        texts: dict[str, bytes] = {}
+        while True:
+            for value_id, text in texts.items():
+                run.machine.values.add(value_id, text)
+            try:
+                return run.apply(request, self._clock.now())
+            except NotLoadedError as missing:
+                texts |= await self._read(run, missing.wanted)
+
+    def _evict(self) -> None:
+        while self._cached and (excess := self._budget.used[Use.VALUES] - self._cache_bytes) > 0:
+            values = (run := next(iter(self._cached))).machine.values
+            values.trim(max(values.size - excess, 0))
+            run.weigh()
+            if not values.size:
+                del self._cached[run]
+
+    async def _serve(self, run: Run) -> None:
+        try:
+            while run.machine.loads:
+                await self._load(run, run.machine.loads.begin())
+        except Exception as error:
+            logger.exception("cannot load a run's values", extra={"run_id": run.id})
+            cause = error if isinstance(error, NotFoundError) else repr(error)
+            run.send(Abandon(f"a value cannot be read: {cause}"))
+        finally:
+            self._tasks.pop(run, None)
+
+    async def _load(self, run: Run, wanted: list[Stored]) -> None:
+        machine, loads = run.machine, run.machine.loads
+        async with self._budget.reserve(DECODED_FACTOR * sum(each.size_bytes for each in wanted)):
+            texts = await self._read_until_done(run, wanted)
+            if machine.loads is not loads:  # A retry has begun the run's work afresh.
+                return
+            run.send(Loaded(texts))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PINNED_SECONDS):
+                    await run.when(lambda _: machine.has_used_loaded or None)
+            machine.values.unpin()
+
+    async def _read_until_done(self, run: Run, wanted: list[Stored]) -> dict[str, bytes]:
+        while True:
+            try:
+                return await self._read(run, wanted)
+            except StoreError as error:
+                logger.error("cannot read values: retrying", extra={"error": str(error)})
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _read(self, run: Run, wanted: list[Stored]) -> dict[str, bytes]:
+        peek = run.machine.values.peek
+        texts = {each.value_id: text for each in wanted if (text := peek(each)) is not None}
+        missing = [each for each in wanted if each.value_id not in texts]
+        return texts | await self._reader.read_all(run.id, missing)
