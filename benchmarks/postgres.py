@@ -7,26 +7,30 @@ import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-import asyncpg
 import psutil
 import uvloop
 
 from benchmarks.peers import rates_of
-from benchmarks.report import report, report_times, times_as_fast
+from benchmarks.report import at_most, report, report_times, times_as_fast
 from benchmarks.server import complete, connected, measure_server
 from benchmarks.setup import Setup
-from benchmarks.workloads import WORKLOADS, RunGraph, Shape, graph_of
+from benchmarks.workloads import WORKLOADS, RunGraph, Shape, chain, graph_of
 from tests.postgres import PostgresServer, query
 
 TARGETS = {"single": 2, "chain": 3, "fan": 20, "many": 10}
 """The least multiple of DBOS's throughput."""
 REPLICAS = (1, 3)
 LOAD_SECONDS = 5
-PROBE_COMMITS = 1000
+SLOW_COMMITS = "commit_delay=5000", "commit_siblings=0"
+"""As across availability zones."""
+SLOW_REPLICAS, SLOW_STEPS, SLOW_ROUNDS = (1, 2, 4), 200, 3
+MOST_TIMES_AS_LONG = 1.5
+"""For a step, against one replica alone."""
 
 _COUNTERS = """
     SELECT xact_commit, (pg_current_wal_insert_lsn() - '0/0')::bigint, pg_database_size(datid),
-        (SELECT coalesce(sum(n_tup_upd), 0)::bigint FROM pg_stat_user_tables WHERE relname = 'head')
+        (SELECT coalesce(sum(last_value / increment_by), 0)::bigint FROM pg_sequences
+            WHERE sequencename = 'positions')
     FROM pg_stat_database WHERE datname = current_database()
 """
 _SESSIONS = "SELECT FROM pg_stat_activity WHERE application_name = 'dagwire'"
@@ -43,7 +47,7 @@ class Usage(NamedTuple):
 def compare(setup: Setup) -> bool:
     met = "dbos" not in setup.peers or _compare_with_dbos(setup.postgres)
     _report_costs(setup.postgres)
-    return met
+    return _compare_replicas() and met
 
 
 def _compare_with_dbos(postgres: PostgresServer) -> bool:
@@ -67,8 +71,27 @@ def _report_costs(postgres: PostgresServer) -> None:
         rows.append([f"{name}, {count}", nodes / seconds, *counts, *cpu])
     per_node = ["transactions", "appends", "WAL bytes", "stored bytes", "database CPU, µs"]
     report(["workload, replicas", "nodes/s", *per_node, "nodes/s per database core"], rows)
-    rate = uvloop.run(_commits_per_second(postgres.new_database()))
-    report(["commits of one row, one after another, per second"], [[rate]])
+
+
+def _compare_replicas() -> bool:
+    postgres = PostgresServer(*SLOW_COMMITS, fsync=True)
+    try:
+        times = {n: uvloop.run(_step_ms(postgres.new_database(), n)) for n in SLOW_REPLICAS}
+    finally:
+        postgres.finish()
+    rows = [[n, ms, at_most(ms / times[1], MOST_TIMES_AS_LONG)] for n, ms in times.items()]
+    return report(["replicas, with commits of 5 ms", "a step, ms", "times as long"], rows)
+
+
+async def _step_ms(url: str, replicas: int) -> float:
+    """Every replica runs a chain at once."""
+    async with _replicas(url, replicas) as run_graph:
+        times = []
+        for _ in range(SLOW_ROUNDS):
+            start = time.perf_counter()
+            await asyncio.gather(*(run_graph(chain(SLOW_STEPS)) for _ in range(replicas)))
+            times.append(time.perf_counter() - start)
+    return 1000 * min(times) / SLOW_STEPS
 
 
 async def _load(url: str, replicas: int, name: str) -> tuple[int, float]:
@@ -110,15 +133,3 @@ def _usage(postgres: PostgresServer, url: str) -> Usage:
         with contextlib.suppress(psutil.NoSuchProcess):
             cpu_seconds += sum(process.cpu_times()[:4])
     return Usage(*counters, cpu_seconds)
-
-
-async def _commits_per_second(url: str) -> float:
-    """A namespace's appends commit one at a time, so this is about the most that there can be."""
-    connection = await asyncpg.connect(url)
-    await connection.execute("CREATE TABLE probe AS SELECT 0 AS count")
-    start = time.perf_counter()
-    for _ in range(PROBE_COMMITS):
-        await connection.execute("UPDATE probe SET count = count + 1")
-    seconds = time.perf_counter() - start
-    await connection.close()
-    return PROBE_COMMITS / seconds

@@ -41,15 +41,14 @@ def query(url, sql, *arguments):
         finally:
             await connection.close()
 
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, fetch()).result()
+    return _blocking(fetch())
 
 
 class PostgresServer:
-    def __init__(self, *, fsync=False):
+    def __init__(self, *settings, fsync=False):
         """Without `fsync` it still loses nothing when it is killed, only when the machine is."""
         self.folder = _private_folder()
-        self._settings = ["listen_addresses=", "max_connections=200", f"fsync={fsync}"]
+        self._settings = ["listen_addresses=", "max_connections=200", f"fsync={fsync}", *settings]
         self._numbers = itertools.count(1)
         subprocess.run(_as_owner("cp", "-R", _new_cluster(), self.folder), check=True)
         self.start()
@@ -63,21 +62,21 @@ class PostgresServer:
         query(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
-    def start(self):
-        log, settings = self.folder / "log", [f"--{setting}" for setting in self._settings]
+    def write(self, name, content):
+        """Put a file in its data folder, for it alone to read."""
+        (path := self.folder / "data" / name).write_bytes(content)
+        path.chmod(0o600)
+        shutil.chown(path, self.folder.stat().st_uid)
+
+    def start(self, *more_settings):
+        log = self.folder / "log"
+        settings = [f"--{setting}" for setting in (*self._settings, *more_settings)]
         command = [binaries() / "postgres", "-D", self.folder / "data", "-k", self.folder]
         with log.open("a") as output:
             self.process = subprocess.Popen(
                 _as_owner(*command, *settings), stdout=output, stderr=output, cwd="/"
             )
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while True:
-            try:
-                query(self.url("postgres"), "SELECT")
-                return
-            except OSError, asyncpg.CannotConnectNowError:
-                assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.02)
+        _wait_until_serving(self.url("postgres"), self.process, log)
 
     def stop(self, how=signal.SIGINT):
         self.process.send_signal(how)
@@ -105,6 +104,35 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
 
+@contextlib.contextmanager
+def pgbouncer(server):
+    """A PgBouncer in transaction mode. Gives what turns one of the server's URLs into its own.
+
+    It hands out its sessions in turn, so whatever a client leaves in one is soon missed.
+    """
+    folder = _private_folder()
+    (folder / "users").write_text('"dagwire" ""\n')
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host={server.folder}\n[pgbouncer]\nunix_socket_dir = {folder}\n"
+        f"listen_port = 5432\nauth_type = trust\nauth_file = {folder}/users\n"
+        "pool_mode = transaction\nserver_round_robin = 1\ndefault_pool_size = 6\n"
+    )
+    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+    with (log := folder / "log").open("a") as output:
+        process = subprocess.Popen(_as_owner(program, folder / "pgbouncer.ini"), stderr=output)
+
+    def pooled(url):
+        return url.replace(str(server.folder), str(folder))
+
+    try:
+        _wait_until_serving(pooled(server.url("postgres")), process, log)
+        yield pooled
+    finally:
+        process.kill()
+        process.wait()
+        shutil.rmtree(folder)
+
+
 @functools.cache
 def shared_server():
     """This process's, for the tests that never stop it."""
@@ -121,6 +149,26 @@ def _new_cluster():
     command = [binaries() / "initdb", *options, folder / "data"]
     subprocess.run(_as_owner(*command), check=True, stdout=subprocess.DEVNULL, cwd="/")
     return folder / "data"
+
+
+def _wait_until_serving(url, process, log):
+    async def visit():
+        connection = await asyncpg.connect(url)
+        await connection.execute("SELECT")
+        await connection.close()
+
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            return _blocking(visit())
+        except OSError, asyncpg.CannotConnectNowError:
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
+
+
+def _blocking(coroutine):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
 
 
 def _private_folder():

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from tests import postgres
 from tests.graphs import chain, events_of, graph, node, statuses
 from tests.harness import PLUGIN, until
 
@@ -186,3 +187,21 @@ async def test_a_run_can_be_cancelled_while_its_replica_drains(start_server, pos
     async with other.client() as client:
         assert await client.cancel(run.id) == "cancelled"
         assert statuses(await client.get(run.id)) == {"a": "cancelled"}
+
+
+async def test_replicas_with_and_without_a_pooler_share_runs_and_take_them_over(
+    start_server, postgres_url
+):
+    with postgres.pgbouncer(postgres.shared_server()) as pooled:
+        direct = start_server(*FLAGS, store=postgres_url)
+        behind = start_server(*FLAGS, store=pooled(postgres_url))
+        held = graph(node("a", "gate", {"attempts": 1}, idempotent=True, concurrency={"key": "k"}))
+        async with direct.client() as near, behind.client() as far:
+            run = await far.submit(graph(node("a", "gate")))
+            assert await near.cancel(run.id) == "cancelled"
+            run = await near.submit(held)
+            await until(far.watch(run.id), "node_started")
+            direct.kill()
+            assert (await far.wait(run.id)).status == "completed"
+        behind.kill()
+        behind.store = postgres_url  # Its runs are checked after the pooler has gone.
