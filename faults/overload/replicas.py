@@ -17,7 +17,6 @@ from tests.graphs import chain, graph, node
 from tests.harness import PLUGIN, ServerProcess, until
 from tests.postgres import PostgresServer, pgbouncer, query
 
-_BLOCKING_PLUGIN = Path(__file__).with_name("replicas_plugin.py")
 _STATEMENT = re.compile(r"LOG:  (statement|execute [^:]*):")
 _SETTLING_SECONDS = 7
 _MOST_TIMES_THE_STATEMENTS = 1.5
@@ -25,9 +24,11 @@ _MOST_TIMES_THE_STATEMENTS = 1.5
 
 @contextlib.contextmanager
 def _postgres(*settings):
-    with contextlib.ExitStack() as stack:
-        stack.callback((postgres := PostgresServer(*settings)).finish)
+    postgres = PostgresServer(*settings)
+    try:
         yield postgres
+    finally:
+        postgres.finish()
 
 
 @contextlib.asynccontextmanager
@@ -45,12 +46,12 @@ async def _unvisited(trial, url, *flags):
 async def case_blocked_loop(trial):
     """A handler blocks its replica for longer than a lease, and then for good."""
     lease_ms, seconds = trial.size((6000, 8), (1500, 3))
-    flags = "--plugin", _BLOCKING_PLUGIN, f"--limit=replica_lease_ms={lease_ms}"
+    lease = f"--limit=replica_lease_ms={lease_ms}"
     with _postgres() as postgres:
         url = postgres.new_database()
         async with (
-            trial.server(*flags, store=url) as other,
-            _unvisited(trial, url, *flags) as blocked,
+            trial.server(lease, store=url) as other,
+            _unvisited(trial, url, lease) as blocked,
             blocked.client() as client,
             other.client() as outside,
         ):

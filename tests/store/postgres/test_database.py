@@ -7,6 +7,7 @@ from dagwire_server.base.errors import StartupError
 from dagwire_server.store.opening import open_database, without_password
 from dagwire_server.store.postgres import store as postgres_store
 from tests import postgres
+from tests.formats.archive import pack, unpack
 from tests.postgres import query
 from tests.store.appends import append, commit
 
@@ -14,6 +15,15 @@ from tests.store.appends import append, commit
 async def test_replicas_may_start_together_on_an_empty_database(replica):
     stores = await asyncio.gather(*(replica(namespace="team") for _ in range(4)))
     assert sorted(store.cluster.replica for store in stores) == [1, 2, 3, 4]
+
+
+async def test_a_restored_dump_goes_on_after_its_last_position(replica, postgres_url, tmp_path):
+    await commit(original := await replica(), append("a"))
+    head, copy = await original.head(), postgres.shared_server().new_database()
+    pack(postgres_url, tmp_path)
+    unpack(tmp_path, copy)
+    await commit(restored := await replica(copy), append("b"))
+    assert [entry.run_id for entry in (await restored.read_all(head)).entries] == ["b"]
 
 
 async def test_a_database_that_cannot_serve_is_refused_with_the_reason(postgres_url):
