@@ -40,6 +40,8 @@ class Limits(AttemptLimits):
     """How long a watch may be silent before it gets a response without events."""
     replica_lease_ms: int = 6_000
     """How long a replica may go unheard before the others take its runs."""
+    stall_ms: int = 30_000
+    """How long the event loop may stand still before the health port fails `liveness`."""
 
     @property
     def request_bytes(self) -> int:
@@ -55,6 +57,10 @@ QUESTION_BYTES = 64 * KIB
 """A `human` node's prompt, and its schema."""
 SCHEMA_PARTS = 10_000
 """The values in a plan's JSON Schema, with each `$ref` written out."""
+SCHEMA_STEPS = 20_000_000
+"""For one check. A step holds one part of a value against one simple subschema."""
+SCHEMA_PATTERN_STATES = 1_000_000
+"""All the patterns of a plan's JSON Schema, with each counted repetition written out."""
 GRAPH_DEPTH = 16
 EXTENSION_BYTES = 4 * MIB
 EXTENSION_NODES = 2000

@@ -55,7 +55,7 @@ class Compiler:
 
         It is not judged again: whatever no longer holds is found as each node starts.
         """
-        names = ("document_bytes", "nodes_per_run", "expression_bytes")
+        names = ("document_bytes", "nodes_per_run", "expression_bytes", "memory_bytes")
         limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
         return replace(self.for_stored(), limits=limits, judges=False)
 

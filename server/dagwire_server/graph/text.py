@@ -9,6 +9,7 @@ from dagwire_server.base.text import decode_text
 from dagwire_server.base.values import Json, encode, quote, shorten
 from dagwire_server.graph.faults import Fault, InvalidGraphError
 from dagwire_server.graph.unreadable import UnreadableError, integer_too_long, too_deep
+from dagwire_server.graph.value_memory import check_json
 
 if TYPE_CHECKING:
     from dagwire_server.graph.yaml_reader import NumberTexts
@@ -69,6 +70,7 @@ _decode_json = json.JSONDecoder(
 
 
 def _parse_json(text: str, limits: Limits) -> Json:
+    check_json(text, limits)
     try:
         value = _decode_json(text)
         if _SURROGATE_ESCAPE.search(text):

@@ -13,6 +13,12 @@ import yaml
 from dagwire_server.base.limits import Limits, over_limit
 from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.unreadable import UnreadableError, integer_too_long, too_deep
+from dagwire_server.graph.value_memory import (
+    CONTAINER_BYTES,
+    STRING_BYTES,
+    most_value_memory,
+    too_many_values,
+)
 
 _CONSTANTS = {
     spelling: value
@@ -79,6 +85,7 @@ class _Reader:
         self._limits = limits
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Json, int, str]] = {}
+        self._room = most_value_memory(limits)
         self._size = 0
         """Of all that has been read, with its aliases written out."""
 
@@ -87,7 +94,10 @@ class _Reader:
         if getattr(event, "tag", None) and event.tag not in _CORE_TAGS:
             hint = "quote the text, or write `not` instead of `!`"
             raise _fault(event, f"{quote(event.tag)} is read as a tag", hint)
+        if self._room < 0:
+            raise too_many_values(self._limits)
         if kind is yaml.ScalarEvent:
+            self._room -= STRING_BYTES
             plain = not event.style and not (event.tag or "").endswith(":str")
             value = _resolve(event) if plain else event.value
             self._size += len(event.value) + 1
@@ -99,6 +109,7 @@ class _Reader:
                 _Open(event, {} if kind is yaml.MappingStartEvent else [], self._size)
             )
             self._size += 2
+            self._room -= CONTAINER_BYTES
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             closed = self._open.pop()
             for source in closed.merged:
