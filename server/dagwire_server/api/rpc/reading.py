@@ -9,6 +9,7 @@ from dagwire.v1.events_pb2 import StoredValue
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.rpc import fields, messages, watching
 from dagwire_server.api.rpc.paging import append_to, fill_page, page_size, read_number
+from dagwire_server.api.rpc.wait_reasons import explain
 from dagwire_server.base.errors import InvalidRequestError, WrongStateError
 from dagwire_server.base.limits import INLINE_VALUE_BYTES, LABEL_COUNT, PAGE_BYTES
 from dagwire_server.base.values import quote
@@ -46,8 +47,9 @@ class ReadingCalls:
             start, most = read_number(token, "page_token"), request.page_size
             nodes = islice(state.nodes.values(), start, start + most + 1 if most > 0 else None)
             page = await history.first_page(run_id, nodes)
+            explained = await explain(self._engine, state, page)
             add = partial(messages.add_node, response)
-            if count := fill_page(page, add, "", most):
+            if count := fill_page(explained, add, "", most):
                 response.next_page_token = str(start + int(count))
         if on_edges or (request.include_edges and not response.next_page_token):
             edges = await self._inspection.edges(run_id)
@@ -64,10 +66,11 @@ class ReadingCalls:
 
     async def get_node(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:
         run_id, node_id = fields.required(request.run_id, "run_id"), request.node_id
-        node = find_node(await self._engine.history.view(run_id), node_id)
+        node = find_node(state := await self._engine.history.view(run_id), node_id)
         response = pb.GetNodeResponse()
         if not request.page_token:
-            (node,) = await self._engine.history.first_page(run_id, [node])
+            page = await self._engine.history.first_page(run_id, [node])
+            (node,) = await explain(self._engine, state, page)
             messages.set_node(response.node, node)
             params, item, response.params_problem = await self._inspection.given(run_id, node_id)
             response.params_json = _inline(params, response.stored_params, f"params:{node_id}")
