@@ -3,14 +3,22 @@ import asyncio
 from dagwire.v1 import engine_pb2 as pb
 from dagwire.v1 import engine_pb2_grpc
 from dagwire_server.api.auth.caller import TRACEPARENT
+from dagwire_server.api.buffers.requests import RequestBuffers
+from dagwire_server.api.buffers.responses import ResponseBuffers
 from dagwire_server.api.grpc_server import GrpcServer
 from dagwire_server.api.health import Health
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.boot.config import Config
 from dagwire_server.nodes.policy import Policy
 from tests.harness import RawClient
 
 
 class TraceEcho:
+    def __init__(self):
+        memory = MemoryBudget(Limits().memory_bytes)
+        self.requests, self.responses = RequestBuffers(memory, Limits()), ResponseBuffers(memory)
+
     async def bind(self, authorization, rpc):
         return getattr(self, rpc)
 

@@ -1,18 +1,23 @@
 """The gRPC server: every call but a health check goes through `Service.bind`."""
 
+import asyncio
+import contextlib
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import grpc
 from google.protobuf import message_factory
+from google.protobuf.message import Message
 
 from dagwire_server.api.auth.caller import TRACEPARENT
+from dagwire_server.api.buffers import grpc_calls, parsing
 from dagwire_server.api.health import Health
 from dagwire_server.api.listening import EXCLUSIVE_PORT, listen, uses_tls
 from dagwire_server.api.options import ApiOptions
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import RPCS, Service
+from dagwire_server.base.errors import InvalidRequestError
 
 type _Handler = "grpc.RpcMethodHandler[Any, Any]"
 
@@ -65,7 +70,8 @@ class _AuthInterceptor(grpc.aio.ServerInterceptor):
         metadata = dict(call.invocation_metadata)
         TRACEPARENT.set(metadata.get("traceparent", ""))  # The handler runs in this same task.
         try:
-            return _handler(rpc, await self._service.bind(metadata.get("authorization", ""), rpc))
+            method = await self._service.bind(metadata.get("authorization", ""), rpc)
+            return _handler(self._service, rpc, method)
         except Exception as error:
             return grpc.stream_stream_rpc_method_handler(functools.partial(_refuse, error))
 
@@ -75,20 +81,72 @@ async def _refuse(error: Exception, _requests: object, context: status.Context) 
 
 
 @functools.lru_cache(_CACHED_HANDLERS)
-def _handler(name: str, method: Callable[[Any], Any]) -> _Handler:
+def _handler(service: Service, name: str, method: Callable[[Any], Any]) -> _Handler:
     rpc = RPCS[name]
-    parse = message_factory.GetMessageClass(rpc.input_type).FromString
+    kind = message_factory.GetMessageClass(rpc.input_type)
+    parse = kind.FromString
     serialise = message_factory.GetMessageClass(rpc.output_type).SerializeToString
     if rpc.client_streaming and not rpc.server_streaming:
         return grpc.stream_unary_rpc_method_handler(status.unary(method), parse, serialise)
     if rpc.client_streaming:
         return grpc.stream_stream_rpc_method_handler(status.streaming(method), parse, serialise)
-    if not rpc.server_streaming:
-        return grpc.unary_unary_rpc_method_handler(status.unary(method), parse, serialise)
-    # Events are serialised once, when they are stored.
-    return grpc.unary_stream_rpc_method_handler(
-        status.streaming(method), parse, None if name == "WatchEvents" else serialise
+    # The one request is read as if from a stream, which lets a call be refused while it arrives.
+    call = _Call(service, kind, method)
+    if rpc.server_streaming:
+        return grpc.stream_stream_rpc_method_handler(functools.partial(_answer, call.stream))
+    return grpc.stream_unary_rpc_method_handler(
+        functools.partial(_answer, call.unary), None, serialise
     )
+
+
+async def _answer(
+    call: Callable[[status.Context], Awaitable[Any]], _requests: object, context: status.Context
+) -> Any:
+    try:
+        return await call(context)
+    except grpc.aio.InternalError:
+        raise asyncio.CancelledError from None  # The client went away during a write.
+    except Exception as error:
+        refusal = status.translate(error)
+    # gRPC keeps what an abort raises, which here does not lead back to the request.
+    return await status.send(context, refusal)
+
+
+class _Call:
+    """An RPC that takes one request, within the server's memory."""
+
+    def __init__(self, service: Service, kind: type[Message], method: Callable[[Any], Any]) -> None:
+        self._requests, self._responses = service.requests, service.responses
+        self._kind = kind
+        self._method = method
+
+    async def unary(self, context: status.Context) -> Any:
+        data = await self._read(context)
+
+        async def handle() -> Any:
+            return await self._method(await self._parse(data))
+
+        return await self._requests.serve(len(data), handle)
+
+    async def stream(self, context: status.Context) -> None:
+        data, task = await self._read(context), asyncio.current_task()
+        assert task
+        request = await self._requests.serve(len(data), lambda: self._parse(data))
+        reset = functools.partial(grpc_calls.reset, task)
+        async with contextlib.aclosing(self._method(request)) as responses:
+            async for response in responses:
+                # Events are serialised once, when they are stored.
+                sent = response if isinstance(response, bytes) else response.SerializeToString()
+                await self._responses.send(len(sent), functools.partial(context.write, sent), reset)
+
+    async def _read(self, context: status.Context) -> bytes:
+        data = await self._requests.receive(context.read())
+        if not isinstance(data, bytes):
+            raise InvalidRequestError("the call has no request")
+        return data
+
+    def _parse(self, data: bytes) -> Coroutine[Any, Any, Message]:
+        return parsing.parse(data, self._kind, self._requests.limits)
 
 
 def _credentials(options: ApiOptions) -> grpc.ServerCredentials | None:

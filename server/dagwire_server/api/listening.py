@@ -15,7 +15,9 @@ EXCLUSIVE_PORT = ("grpc.so_reuseport", 0)
 
 
 def listen(
-    server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials | None = None
+    server: grpc.aio.Server | grpc.Server,
+    address: str,
+    credentials: grpc.ServerCredentials | None = None,
 ) -> str:
     """Gives the address, with the port that was picked for 0."""
     on_network = not address.startswith("unix:")

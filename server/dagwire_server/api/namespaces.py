@@ -2,10 +2,13 @@
 
 from typing import Protocol
 
+from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.runtime.engine import Engine
 
 
 class EngineProvider(Protocol):
+    memory: MemoryBudget
+
     @property
     def ready(self) -> bool:
         """Whether every engine can take requests."""

@@ -101,7 +101,8 @@ async def running(
     token, health, loops = resolve_token(config.token), Health(), Loops()
     async with contextlib.AsyncExitStack() as stack:
         if config.health:
-            address = await stack.enter_async_context(health.port(config.health))
+            port = health.port(config.health, config.limits.stall_ms)
+            address = await stack.enter_async_context(port)
             logger.info("answering health checks", extra={"address": address})
         database = await open_when_reachable(
             lambda: open_database(config.store, config.blobs), stop
@@ -115,7 +116,7 @@ async def running(
         token_cache = TokenCache(database.token_store, token)
         await stack.enter_async_context(loops.running(token_cache.follow_forever()))
 
-        service = Service(namespaces, token_cache)
+        service = Service(namespaces, token_cache, config.limits)
         grpc_server = GrpcServer(config, service, health)
         stack.push_async_callback(grpc_server.stop)
         http_server = None

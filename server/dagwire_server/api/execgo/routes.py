@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from http import HTTPStatus
 from importlib.metadata import version
+from typing import Any
 
 from dagwire.v1 import access_pb2, engine_pb2
 from dagwire_server.api.asgi import JSON_HEADERS, Request, Response, json_response
@@ -39,8 +40,12 @@ class ExecGoRoutes:
         submit = await self._service.bind(request.authorization, "SubmitGraph")
         body = await request.read(self._limits.request_bytes)
         label = partial(tasks.labelled_document, body, self._limits)
-        document = label() if len(body) <= INLINE_PARSE_BYTES else await asyncio.to_thread(label)
-        run = await submit(engine_pb2.SubmitGraphRequest(document=document))
+
+        async def start() -> Any:
+            text = label() if len(body) <= INLINE_PARSE_BYTES else await asyncio.to_thread(label)
+            return await submit(engine_pb2.SubmitGraphRequest(document=text))
+
+        run = await self._service.requests.serve(len(body), start)
         ids = [*run.node_ids]
         if len(ids) < run.node_count:  # gRPC's answer is cut to fit its limit.
             state = await (await self._index(request)).history.view(run.run_id)

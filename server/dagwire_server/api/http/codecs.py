@@ -10,8 +10,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from google.protobuf import json_format
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
+from dagwire_server.api.buffers import parsing
 from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import INLINE_PARSE_BYTES, Limits
 from dagwire_server.base.text import decode_text
@@ -25,12 +26,19 @@ _UNREADABLE = (InvalidGraphError, json_format.ParseError, ValueError, TypeError,
 
 class Body(NamedTuple):
     codec: Codec
-    data: bytes
+    data: bytearray
+
+    async def read(self, kind: type[Message]) -> Message:
+        """This empties `data`, which the library keeps until the call has ended."""
+        return await self.codec.read(self.data.take_bytes(), kind)
 
 
 class Codec(ABC):
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
     def decode(self, data: bytes | bytearray, message_class: object) -> Body:
-        return Body(self, bytes(data))
+        return Body(self, data if isinstance(data, bytearray) else bytearray(data))
 
     def encode(self, message: bytes) -> bytes:
         return message
@@ -51,19 +59,13 @@ class BinaryCodec(Codec):
         return "proto"
 
     async def read(self, data: bytes, kind: type[Message]) -> Message:
-        try:
-            return kind.FromString(data)
-        except DecodeError as error:
-            raise InvalidRequestError(str(error)) from None
+        return await parsing.parse(data, kind, self._limits)
 
     async def write(self, response: Message | bytes, kind: type[Message]) -> bytes:
         return response if isinstance(response, bytes) else response.SerializeToString()
 
 
 class JsonCodec(Codec):
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-
     def name(self) -> str:
         return "json"
 
@@ -71,7 +73,11 @@ class JsonCodec(Codec):
         def parse() -> Message:
             value = parse_json_field(decode_text(data) or "{}", "the body", self._limits)
             _check_members(value, kind.DESCRIPTOR)
-            return json_format.ParseDict(value, kind())
+            long_texts = _take_long_texts(value, kind.DESCRIPTOR)
+            message = json_format.ParseDict(value, kind())
+            for name, text in long_texts.items():
+                setattr(message, name, text)
+            return message
 
         try:
             return await _convert(parse, len(data))
@@ -87,6 +93,17 @@ class JsonCodec(Codec):
 
 async def _convert[Result](converter: Callable[[], Result], size: int) -> Result:
     return converter() if size <= INLINE_PARSE_BYTES else await asyncio.to_thread(converter)
+
+
+def _take_long_texts(members: dict[str, Json], described: Any) -> dict[str, str]:
+    """Protobuf's parser would hold every thread while it searches them for bad surrogates."""
+    taken = {}
+    for field in described.fields:
+        for key in field.name, field.json_name:
+            is_long = isinstance(text := members.get(key), str) and len(text) > INLINE_PARSE_BYTES
+            if is_long and field.type == field.TYPE_STRING and not field.is_repeated:
+                taken[field.name], members[key] = members[key], ""
+    return taken
 
 
 def _check_members(value: Json, described: Any) -> None:

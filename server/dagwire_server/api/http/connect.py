@@ -1,8 +1,9 @@
 """EngineService over the Connect protocol, built from its descriptor."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from connectrpc.code import Code
@@ -19,6 +20,8 @@ from protobuf.wkt import FileDescriptorProto, FileDescriptorSet
 from protobuf.wkt.google.protobuf.descriptor_pb import ServiceDescriptorProto
 
 from dagwire.v1 import engine_pb2
+from dagwire_server.api.asgi import Receive
+from dagwire_server.api.buffers.requests import RequestBuffers
 from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import Service
@@ -38,12 +41,12 @@ class ConnectApplication(ConnectASGIApplication[Service]):
             read_max_bytes=limits.request_bytes,
             # It runs on the event loop, where the higher levels cost more than they save.
             compressions=[GzipCompression(level=1)],
-            codecs=[BinaryCodec(), JsonCodec(limits)],
+            codecs=[BinaryCodec(limits), JsonCodec(limits)],
         )
 
     def _build_endpoints(self, service: Service) -> dict[str, Endpoint[Any, Any]]:
         """The library keeps this hook stable for services that use Google's protobuf classes."""
-        return {f"{self.path}/{rpc.name}": _endpoint(rpc) for rpc in ENGINE.methods}
+        return {f"{self.path}/{rpc.name}": _endpoint(rpc, service) for rpc in ENGINE.methods}
 
 
 def _service_descriptor() -> DescService:
@@ -73,7 +76,7 @@ class _Binder:
         pass
 
 
-def _endpoint(rpc: MethodDescriptor) -> Any:
+def _endpoint(rpc: MethodDescriptor, service: Service) -> Any:
     method = MethodInfo(
         name=rpc.name,
         service_name=ENGINE.full_name,
@@ -83,24 +86,49 @@ def _endpoint(rpc: MethodDescriptor) -> Any:
         stream_type=StreamType.SERVER_STREAM if rpc.server_streaming else StreamType.UNARY,
     )
     if rpc.server_streaming:
-        return Endpoint.server_stream(method, _stream)
-    return Endpoint.unary(method, _unary)
+        return Endpoint.server_stream(method, partial(_stream, service))
+    return Endpoint.unary(method, partial(_unary, service.requests))
 
 
-async def _unary(body: Body, context: _Context) -> bytes:
+async def _unary(requests: RequestBuffers, body: Body, context: _Context) -> bytes:
+    async def handle() -> Any:
+        return await _BOUND.get()(await body.read(context.method.input))
+
     with _translating_errors():
-        request = await body.codec.read(body.data, context.method.input)
-        return await body.codec.write(await _BOUND.get()(request), context.method.output)
+        response = await _with_memory(requests, body, handle)
+        return await body.codec.write(response, context.method.output)
 
 
-async def _stream(body: Body, context: _Context) -> AsyncIterator[bytes]:
+async def _stream(service: Service, body: Body, context: _Context) -> AsyncIterator[bytes]:
     # Without it, nginx holds events back until they fill its buffer.
     context.response_headers["x-accel-buffering"] = "no"
     with _translating_errors():
-        request = await body.codec.read(body.data, context.method.input)
+        read = partial(body.read, context.method.input)
+        request = await _with_memory(service.requests, body, read)
         async with contextlib.aclosing(_BOUND.get()(request)) as responses:
             async for response in responses:
-                yield await body.codec.write(response, context.method.output)
+                size = len(response) if isinstance(response, bytes) else response.ByteSize()
+                write = partial(body.codec.write, response, context.method.output)
+                yield await service.responses.send(size, write)
+
+
+async def _with_memory(
+    requests: RequestBuffers, body: Body, handle: Callable[[], Coroutine[Any, Any, Any]]
+) -> Any:
+    try:
+        return await requests.serve(len(body.data), handle)
+    finally:
+        body.data.clear()  # A refusal's traceback would keep it until a collection.
+
+
+def refusing(receive: Receive) -> Receive:
+    """The same function, except that its refusals are ones that the library passes on."""
+
+    async def translated() -> Mapping[str, Any]:
+        with _translating_errors():
+            return await receive()
+
+    return translated
 
 
 @contextlib.contextmanager
@@ -109,6 +137,7 @@ def _translating_errors() -> Iterator[None]:
         yield
     except Exception as error:
         code, message, details = status.translate(error)
+        error.__traceback__ = error.__context__ = None  # Their frames hold the request.
         packed = [
             Packed(
                 type_url=f"type.googleapis.com/{detail.DESCRIPTOR.full_name}",

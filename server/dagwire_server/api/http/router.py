@@ -16,7 +16,8 @@ from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.blobs import BLOB_PREFIX, BlobRoutes
-from dagwire_server.api.http.connect import ENGINE, ConnectApplication
+from dagwire_server.api.http.buffering import counting_body, counting_response
+from dagwire_server.api.http.connect import ENGINE, ConnectApplication, refusing
 from dagwire_server.api.http.error_hints import explaining
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import Service
@@ -37,7 +38,12 @@ _STATUSES = {
 
 
 class HttpRouter:
-    def __init__(self, service: Service, limits: Limits) -> None:
+    def __init__(
+        self, service: Service, limits: Limits, disconnect: Callable[[Scope], None]
+    ) -> None:
+        """`disconnect` breaks off a request's connection, with what it has yet to send."""
+        self._service = service
+        self._disconnect = disconnect
         self._connect = ConnectApplication(service, limits)
         execgo = ExecGoRoutes(service, limits)
         blobs = BlobRoutes(service, limits)
@@ -52,10 +58,18 @@ class HttpRouter:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        send = counting_response(send, self._service.responses, partial(self._disconnect, scope))
+        if scope["path"].startswith((self._connect.path, "/tasks")):
+            with counting_body(receive, self._service.requests) as counted:
+                await self._answer(scope, counted, send)
+        else:
+            await self._answer(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         TRACEPARENT.set(request.headers.get("traceparent", ""))
         if request.path.startswith(self._connect.path):
-            await self._connect(scope, receive, explaining(send, request, ENGINE))
+            await self._connect(scope, refusing(receive), explaining(send, request, ENGINE))
             return
         try:
             response = await self._handler(request)(request)

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import uvicorn
 
 from dagwire_server.api import tls
+from dagwire_server.api.asgi import Scope
 from dagwire_server.api.auth.secrets import resolve_token
 from dagwire_server.api.http.listener import open_socket
 from dagwire_server.api.http.router import HttpRouter
@@ -46,7 +47,7 @@ class HttpServer:
     async def start(self, service: Service) -> None:
         context = self._tls
         settings = uvicorn.Config(
-            HttpRouter(service, self._options.limits),
+            HttpRouter(service, self._options.limits, self._disconnect),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -64,6 +65,12 @@ class HttpServer:
         # The token goes only to a terminal, because logs are collected.
         if sys.stderr.isatty() and not self._options.token:
             print(f"Open {self.link}#token={quote(resolve_token(''), safe='')}", file=sys.stderr)
+
+    def _disconnect(self, scope: Scope) -> None:
+        assert self._running
+        for connection in [*self._running[0].server_state.connections]:
+            if getattr(connection, "client", None) == scope["client"]:
+                connection.transport.abort()
 
     async def stop(self) -> None:
         if self._running:

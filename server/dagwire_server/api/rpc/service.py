@@ -11,6 +11,8 @@ from dagwire.v1 import blobs_pb2, engine_pb2, worker_pb2
 from dagwire_server.api.auth.caller import Caller
 from dagwire_server.api.auth.roles import check_role, only_starts
 from dagwire_server.api.auth.token_cache import CachedToken, TokenCache
+from dagwire_server.api.buffers.requests import RequestBuffers
+from dagwire_server.api.buffers.responses import ResponseBuffers
 from dagwire_server.api.namespaces import EngineProvider
 from dagwire_server.api.rpc.blobs import BlobCalls
 from dagwire_server.api.rpc.control import ControlCalls
@@ -22,6 +24,7 @@ from dagwire_server.api.rpc.tokens import TokenCalls
 from dagwire_server.api.rpc.workers import WorkerCalls
 from dagwire_server.base import logs
 from dagwire_server.base.errors import StartupError, UnavailableError
+from dagwire_server.base.limits import Limits
 from dagwire_server.store.errors import StoreError
 
 SERVICES = (
@@ -35,8 +38,10 @@ _GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls
 
 
 class Service:
-    def __init__(self, namespaces: EngineProvider, token_cache: TokenCache) -> None:
+    def __init__(self, namespaces: EngineProvider, token_cache: TokenCache, limits: Limits) -> None:
         self.namespaces = namespaces
+        self.requests = RequestBuffers(namespaces.memory, limits)
+        self.responses = ResponseBuffers(namespaces.memory)
         self._token_cache = token_cache
 
     async def bind(self, authorization: str, rpc: str) -> Callable[[Any], Any]:

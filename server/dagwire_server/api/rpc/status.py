@@ -70,7 +70,11 @@ def streaming[Request, Response](
 
 
 async def abort(context: Context, error: Exception) -> NoReturn:
-    code, message, details = translate(error)
+    await send(context, translate(error))
+
+
+async def send(context: Context, refusal: Status) -> NoReturn:
+    code, message, details = refusal
     status = status_pb2.Status(code=code.value[0], message=message)
     for detail in details:
         status.details.add().Pack(detail)

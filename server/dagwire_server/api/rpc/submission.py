@@ -5,6 +5,7 @@ from functools import partial
 
 from dagwire.v1 import engine_pb2 as pb
 from dagwire_server.api.auth.caller import TRACEPARENT, Caller
+from dagwire_server.api.buffers.requests import release_memory
 from dagwire_server.api.rpc import fields, messages, starters
 from dagwire_server.api.rpc.paging import as_many_as_fit, fill_page
 from dagwire_server.base.errors import InvalidRequestError
@@ -56,6 +57,7 @@ class StartingCalls:
             raise
         nodes, summary = run.spec.graph.nodes, run.summary
         if request.wait and summary.status == RUN_RUNNING:
+            release_memory()
             summary = await self._engine.waiting.at_rest(run.run_id)
         response = pb.SubmitGraphResponse(
             run_id=run.run_id,
@@ -92,6 +94,8 @@ class StartingCalls:
             graph = await Submission(source).read(
                 lambda: self._engine.compiler.read_extension(source)
             )
+        if request.wait:
+            release_memory()
         status, nodes = await self._engine.extend(
             run_id,
             graph,

@@ -1,0 +1,1 @@
+"""The memory that requests and responses take, whichever transport carries them."""
