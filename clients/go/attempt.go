@@ -59,7 +59,7 @@ func withTimeout(ctx context.Context, milliseconds float64) (context.Context, co
 func (t *Task) result(output any, failure error) *dagwirev1.Result {
 	if failure != nil {
 		output = nil
-		if own := (*NodeError)(nil); errors.As(failure, &own) {
+		if own, ok := errors.AsType[*NodeError](failure); ok {
 			output = own.Output
 		}
 	}
@@ -129,7 +129,7 @@ func writeFailure(err error) *dagwirev1.Failure {
 		return nil
 	}
 	failure := &dagwirev1.Failure{Message: clip(err.Error(), messageBytes), Cause: dagwirev1.FailureCause_FAILURE_CAUSE_HANDLER}
-	if own := (*NodeError)(nil); errors.As(err, &own) {
+	if own, ok := errors.AsType[*NodeError](err); ok {
 		failure.Reason = clip(own.Reason, nameBytes)
 		failure.Permanent = own.Permanent
 		failure.RetryAfterMs = float64(max(own.RetryAfter, 0)) / float64(time.Millisecond)

@@ -16,6 +16,7 @@ const defaultRetryFor = time.Minute
 type Client struct {
 	connection *connection
 	engine     dagwirev1.EngineServiceClient
+	blobs      dagwirev1.BlobServiceClient
 }
 
 // NewClient does not wait for the server. If none is there, the first call fails at once.
@@ -30,7 +31,7 @@ func NewClient(config Config) (*Client, error) {
 		return nil, err
 	}
 	connection := &connection{ClientConn: channel, endpoint: endpoint}
-	return &Client{connection, dagwirev1.NewEngineServiceClient(connection)}, nil
+	return &Client{connection, dagwirev1.NewEngineServiceClient(connection), dagwirev1.NewBlobServiceClient(connection)}, nil
 }
 
 // Close ends the calls that are under way, with [ErrClosed]. Their runs go on.

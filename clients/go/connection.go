@@ -39,6 +39,18 @@ func (c *connection) Invoke(ctx context.Context, method string, request, respons
 
 // awaitResend returns nil when a call should be sent again, or else what its caller should see.
 func (c *connection) awaitResend(ctx context.Context, failure error, trouble *outage) error {
+	err := c.explain(ctx, failure)
+	if passing, ok := errors.AsType[*Error](err); ok && (passing.kind == ErrUnavailable || passing.kind == ErrOverloaded) {
+		pause, lasted := trouble.next(passing.retryAfter)
+		if c.endpoint.reached.Load() && lasted <= c.endpoint.RetryFor {
+			return sleep(ctx, pause)
+		}
+	}
+	return err
+}
+
+// explain gives the error that the caller of a failed call should see.
+func (c *connection) explain(ctx context.Context, failure error) error {
 	if deadline, set := ctx.Deadline(); set && !time.Now().Before(deadline) {
 		return context.DeadlineExceeded // The server can notice it before the context's timer.
 	}
@@ -48,15 +60,7 @@ func (c *connection) awaitResend(ctx context.Context, failure error, trouble *ou
 	if c.closed.Load() {
 		return &Error{Reason: "CLIENT_CLOSED", Message: "the client is closed", kind: ErrClosed}
 	}
-	err := readStatus(failure, c.endpoint.Address)
-	var passing *Error
-	if errors.As(err, &passing) && (passing.kind == ErrUnavailable || passing.kind == ErrOverloaded) {
-		pause, lasted := trouble.next(passing.retryAfter)
-		if c.endpoint.reached.Load() && lasted <= c.endpoint.RetryFor {
-			return sleep(ctx, pause)
-		}
-	}
-	return err
+	return readStatus(failure, c.endpoint.Address)
 }
 
 // withRequestID makes a request that changes something safe to resend. The caller's own message
@@ -78,31 +82,34 @@ func newID() string {
 	return fmt.Sprintf("%016x%x", time.Now().UnixNano(), random)
 }
 
-// receiver is a generated client's side of a stream of responses.
-type receiver[Response any] interface{ Recv() (Response, error) }
+// streamMethod is a generated client's method that gives a stream of responses.
+type streamMethod[Request, Response any] = func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Response], error)
 
-// follow gives a stream's responses. After an outage it calls open again.
-func follow[Response any](ctx context.Context, c *connection, open func(context.Context) (receiver[Response], error)) iter.Seq2[Response, error] {
-	return func(yield func(Response, error) bool) {
+// follow gives a stream's responses. After an outage it sends the request again as it then is, so a
+// reader can move it on.
+func follow[Request proto.Message, Response any](ctx context.Context, c *connection, open streamMethod[Request, Response], request Request) iter.Seq2[*Response, error] {
+	return func(yield func(*Response, error) bool) {
 		ctx, hangUp := context.WithCancel(ctx)
 		defer hangUp()
 		var trouble outage
 		for {
-			stream, failure := open(ctx)
+			start := proto.CloneOf(request)
+			stream, failure := open(ctx, start)
 			for failure == nil {
-				var response Response
-				if response, failure = stream.Recv(); failure == nil {
-					if trouble = (outage{}); !yield(response, nil) {
-						return
-					}
+				var response *Response
+				if response, failure = stream.Recv(); failure == nil && !yield(response, nil) {
+					return
 				}
 			}
 			if failure == io.EOF && stream != nil {
 				return
 			}
+			// A stream that only answers, and gets no further, has not ended the outage.
+			if !proto.Equal(request, start) {
+				trouble = outage{}
+			}
 			if err := c.awaitResend(ctx, failure, &trouble); err != nil {
-				var none Response
-				yield(none, err)
+				yield(nil, err)
 				return
 			}
 		}

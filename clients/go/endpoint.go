@@ -41,7 +41,8 @@ type Config struct {
 	// Plaintext turns TLS off for an address that is not local.
 	Plaintext bool
 	// RetryFor is how long a client's call outlasts an outage or an overload, once the server has
-	// been reached. It defaults to a minute, and a negative one never resends. Workers ignore it.
+	// been reached. It defaults to a minute, and a negative one never resends. For a worker it
+	// applies only to files.
 	RetryFor time.Duration
 }
 

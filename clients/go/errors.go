@@ -3,6 +3,7 @@ package dagwire
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -40,6 +41,13 @@ var errorKinds = map[codes.Code]error{
 	codes.FailedPrecondition: ErrConflict,
 	codes.PermissionDenied:   ErrPermissionDenied,
 }
+
+const proxyLimit = "over the size limit of a proxy in front of the server (HTTP 413): " +
+	"raise it, which in nginx is client_max_body_size"
+
+// A proxy resets a response that it has begun. Before that it sends an HTTP status, and gRPC reads
+// 502, 503 and 504 as Unavailable.
+var cutOff = regexp.MustCompile(`RST_STREAM|without sending trailers|unexpected EOF|from server: 408 `)
 
 // Error is a call that did not succeed. A call whose context ended gives the context's error.
 type Error struct {
@@ -103,8 +111,11 @@ func readStatus(failure error, address string) error {
 	code := said.Code()
 	e := &Error{Message: said.Message(), kind: errorKinds[code], retryAfter: retry.RetryDelay.AsDuration()}
 	switch {
-	// The caller's own cancel is noticed earlier, so this one is from a server that is stopping.
-	case code == codes.Unavailable, code == codes.Canceled:
+	case isTooLargeForProxy(failure):
+		e.kind, e.Reason, e.Message = ErrInvalidRequest, "LIMIT_EXCEEDED", "the request is "+proxyLimit
+	// The caller's own cancel or deadline is noticed earlier, so these are from a server or a proxy.
+	case code == codes.Unavailable, code == codes.Canceled, code == codes.DeadlineExceeded,
+		info.Reason == "" && cutOff.MatchString(e.Message):
 		e.kind, e.Reason = ErrUnavailable, "UNAVAILABLE"
 		e.Message = fmt.Sprintf("no Dagwire server is available at %s: %s", address, e.Message)
 	case code == codes.Unauthenticated:
@@ -123,6 +134,11 @@ func readStatus(failure error, address string) error {
 		e.Reason = info.Reason
 	}
 	return e
+}
+
+func isTooLargeForProxy(failure error) bool {
+	said := status.Convert(failure)
+	return said.Code() == codes.Unknown && strings.Contains(said.Message(), "from server: 413 ")
 }
 
 func readFaults(badRequest *errdetails.BadRequest, count int, first Fault) *GraphError {

@@ -2,6 +2,7 @@ package dagwire
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 
@@ -31,6 +32,11 @@ type outbox struct {
 	room    chan struct{} // Closed, and dropped, when some of them leave. Nil if nobody waits.
 
 	usages map[attemptKey]*dagwirev1.Update // The latest total of each attempt, until it is sent.
+
+	streamLimit  int                 // How many bytes one stream is known to get past a proxy.
+	sentBytes    int                 // At least as many as the current stream has carried.
+	hasSentItems bool                // The current stream has carried some of the queue.
+	awaited      map[attemptKey]bool // The results that it has carried, until they are acknowledged.
 }
 
 // outgoing is either an update or a result.
@@ -41,7 +47,12 @@ type outgoing struct {
 }
 
 func newOutbox() *outbox {
-	return &outbox{filled: make(chan struct{}, 1), usages: map[attemptKey]*dagwirev1.Update{}}
+	return &outbox{
+		filled:      make(chan struct{}, 1),
+		usages:      map[attemptKey]*dagwirev1.Update{},
+		streamLimit: math.MaxInt,
+		awaited:     map[attemptKey]bool{},
+	}
 }
 
 func (o *outbox) addUpdate(ctx context.Context, update *dagwirev1.Update) error {
@@ -84,29 +95,60 @@ func (o *outbox) addResult(result *dagwirev1.Result) {
 	o.push(item)
 }
 
-// dropResults makes way for all that are unacknowledged, whether they were sent or not.
-func (o *outbox) dropResults() {
+// beginStream drops the queued results, since all that are unacknowledged are then added again.
+func (o *outbox) beginStream() {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	o.queue = slices.DeleteFunc(o.queue, func(item outgoing) bool { return item.result != nil })
+	o.sentBytes, o.hasSentItems = 0, false
+	clear(o.awaited)
 	o.signal()
 }
 
-// take gives as much as fits one message, or nil if there is nothing.
+// count notes a message that goes on the stream without passing through the queue.
+func (o *outbox) count(request *dagwirev1.WorkRequest) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.sentBytes += proto.Size(request) + framingBytes
+}
+
+func (o *outbox) acknowledge(key attemptKey) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	if delete(o.awaited, key); len(o.awaited) == 0 && len(o.queue) > 0 {
+		o.signal()
+	}
+}
+
+// isStreamFull says that the stream has no room for the next item, and all its results are safe.
+func (o *outbox) isStreamFull() bool {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	return len(o.queue) > 0 && !o.fits(o.queue[0]) && len(o.awaited) == 0
+}
+
+// fits lets any item be a stream's first, since only trying shows that it cannot pass.
+func (o *outbox) fits(item outgoing) bool {
+	return !o.hasSentItems || item.bytes <= o.streamLimit-o.sentBytes
+}
+
+// take gives as much as fits one message, or nil if there is nothing that this stream can carry.
 func (o *outbox) take() *dagwirev1.WorkRequest {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	if len(o.queue) == 0 && len(o.usages) == 0 {
+	if (len(o.queue) == 0 || !o.fits(o.queue[0])) && len(o.usages) == 0 {
 		return nil
 	}
 	request := &dagwirev1.WorkRequest{}
 	taken, bytes := 0, 0
 	for _, item := range o.queue {
-		if bytes += item.bytes; bytes >= batchBytes && taken > 0 {
+		if bytes += item.bytes; bytes >= batchBytes && taken > 0 || !o.fits(item) {
 			o.signal()
 			break
 		}
+		o.sentBytes, o.hasSentItems = o.sentBytes+item.bytes, true
 		if taken++; item.result != nil {
+			o.awaited[keyOf(item.result.Id)] = true
 			request.Results = append(request.Results, item.result)
 		} else {
 			request.Updates = append(request.Updates, item.update)
@@ -121,8 +163,10 @@ func (o *outbox) take() *dagwirev1.WorkRequest {
 			break
 		}
 		request.Updates = append(request.Updates, usage)
+		o.sentBytes += proto.Size(usage) + framingBytes
 		delete(o.usages, key)
 	}
+	o.sentBytes += framingBytes
 	if o.room != nil {
 		close(o.room)
 		o.room = nil

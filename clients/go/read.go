@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"dagwire.invalid/dagwire/dagwirev1"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -144,10 +145,11 @@ func (c *Client) inline(ctx context.Context, runID string, holder proto.Message)
 
 func (c *Client) readOutput(ctx context.Context, request *dagwirev1.ReadOutputRequest) (JSON, error) {
 	var text strings.Builder
-	for response, err := range follow(ctx, c.connection, func(ctx context.Context) (receiver[*dagwirev1.ReadOutputResponse], error) {
+	fromStart := func(ctx context.Context, request *dagwirev1.ReadOutputRequest, options ...grpc.CallOption) (dagwirev1.EngineService_ReadOutputClient, error) {
 		text.Reset()
-		return c.engine.ReadOutput(ctx, request)
-	}) {
+		return c.engine.ReadOutput(ctx, request, options...)
+	}
+	for response, err := range follow(ctx, c.connection, fromStart, request) {
 		if err != nil {
 			return "", err
 		}

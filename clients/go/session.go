@@ -11,6 +11,9 @@ import (
 
 	"dagwire.invalid/dagwire/dagwirev1"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 )
 
 const (
@@ -27,6 +30,11 @@ type session struct {
 	hello     *dagwirev1.Hello
 	draining  <-chan struct{}
 	onWelcome func()
+
+	helloBytes int
+	// These are set by the time that run returns.
+	isFull    bool // It carried all that a proxy lets it, and is to be replaced at once.
+	delivered bool // The server acknowledged a result.
 }
 
 // run gives the error that ended the stream, which is io.EOF after a drain. By then it has stopped
@@ -38,6 +46,14 @@ func (s *session) run(ctx context.Context) error {
 		return err
 	}
 	defer channel.Close()
+	err = s.converse(ctx, channel)
+	if status.Code(err) == codes.Internal {
+		adaptToProxy(ctx, channel, s.workload, s.helloBytes)
+	}
+	return err
+}
+
+func (s *session) converse(ctx context.Context, channel *grpc.ClientConn) error {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	ctx, hangUp := context.WithCancelCause(ctx)
@@ -56,6 +72,7 @@ func (s *session) run(ctx context.Context) error {
 		for ; err == nil; response, err = stream.Recv() {
 			watchdog.Stop()
 			s.workload.receive(response, terms)
+			s.delivered = s.delivered || len(response.Acknowledgements) > 0
 			watchdog.Reset(silentHeartbeats * heartbeat)
 		}
 	}
@@ -76,6 +93,8 @@ func (s *session) greet(ctx context.Context, channel *grpc.ClientConn) (dagwirev
 		first.Draining, s.draining = true, nil
 	default:
 	}
+	s.helloBytes = proto.Size(first)
+	s.workload.outbox.count(first)
 	// After io.EOF, it is Recv that says why.
 	if err := stream.Send(first); err != nil && err != io.EOF {
 		return nil, nil, err
@@ -97,12 +116,20 @@ func (s *session) send(ctx context.Context, stream dagwirev1.WorkerService_WorkC
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+			s.workload.outbox.count(request)
 		case <-s.draining:
 			request.Draining, s.draining = true, nil
+			s.workload.outbox.count(request)
 		case <-s.workload.outbox.filled:
 			// Handlers that are about to finish go first, so that their results share the message.
 			runtime.Gosched()
 			request = s.workload.outbox.take()
+		}
+		if request == nil && s.workload.outbox.isStreamFull() {
+			// The server reads all that came before this, and then ends the stream.
+			s.isFull = true
+			_ = stream.CloseSend()
+			return
 		}
 		if request != nil && stream.Send(request) != nil {
 			return

@@ -48,7 +48,7 @@ func (c *Client) Submit(ctx context.Context, plan Plan) (*Run, error) {
 // Validate checks a plan without running it. A bad plan is a result here, and not an error.
 func (c *Client) Validate(ctx context.Context, plan Plan) (*Validation, error) {
 	request, err := plan.request()
-	if refusal := (*GraphError)(nil); errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[*GraphError](err); ok {
 		return &Validation{Faults: refusal.Faults}, nil
 	} else if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (c *Client) submit(ctx context.Context, plan Plan, wait bool) (*Run, error)
 	}
 	request.Wait = wait
 	response, err := c.engine.SubmitGraph(ctx, request)
-	if refusal := (*GraphError)(nil); errors.As(err, &refusal) && refusal.partial {
+	if refusal, ok := errors.AsType[*GraphError](err); ok && refusal.partial {
 		// Validation only misses absent input if it is told that there is none.
 		request.InputJson = cmp.Or(request.InputJson, "{}")
 		if all, err := c.validate(ctx, request); err == nil && len(all.Faults) > 0 {

@@ -41,6 +41,7 @@ type Task struct {
 	ctx    context.Context
 	outbox *outbox
 	terms  *dagwirev1.Welcome
+	files  func() (*Client, error)
 
 	mutex    sync.Mutex
 	metadata map[string]any

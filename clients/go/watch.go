@@ -58,7 +58,8 @@ func (c *Client) Watch(ctx context.Context, runID string, after uint64, kinds ..
 	})
 }
 
-// WatchAll is [Client.Watch] for all runs, without end. An empty batch marks its start.
+// WatchAll is [Client.Watch] for all runs, without end. An empty batch marks its start, and
+// others keep the token fresh while it is idle.
 func (c *Client) WatchAll(ctx context.Context, feed Feed) iter.Seq2[*Batch, error] {
 	responses := c.watch(ctx, &dagwirev1.WatchEventsRequest{
 		Name:        feed.Name,
@@ -82,10 +83,8 @@ func (c *Client) WatchAll(ctx context.Context, feed Feed) iter.Seq2[*Batch, erro
 
 func (c *Client) watch(ctx context.Context, start *dagwirev1.WatchEventsRequest) iter.Seq2[*dagwirev1.WatchEventsResponse, error] {
 	return func(yield func(*dagwirev1.WatchEventsResponse, error) bool) {
-		cursor := proto.Clone(start).(*dagwirev1.WatchEventsRequest)
-		for response, err := range follow(ctx, c.connection, func(ctx context.Context) (receiver[*dagwirev1.WatchEventsResponse], error) {
-			return c.engine.WatchEvents(ctx, cursor)
-		}) {
+		cursor := proto.CloneOf(start)
+		for response, err := range follow(ctx, c.connection, c.engine.WatchEvents, cursor) {
 			if token := response.GetResumeToken(); token != "" {
 				cursor.ResumeToken, cursor.FromStart = token, false
 			} else if events := response.GetEvents(); len(events) > 0 {

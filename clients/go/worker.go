@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"dagwire.invalid/dagwire/dagwirev1"
@@ -32,6 +33,9 @@ type Worker struct {
 	Capacity int
 	// Grace is how long handlers may go on once the worker drains; 20 seconds by default.
 	Grace time.Duration
+	// Health is a HOST:PORT for gRPC health checks: "liveness" passes while Run does, and
+	// "readiness" while the worker has a stream. Empty opens no port.
+	Health string
 	// OnConnect is called each time that the server accepts the worker, and must not block. From
 	// the first time on, graphs may use its types.
 	OnConnect func()
@@ -56,9 +60,21 @@ func (w Worker) Run(ctx context.Context) error {
 	}
 	log := cmp.Or(w.Logger, slog.Default()).With("server", endpoint.Address)
 
+	readiness := newReadiness()
+	if w.Health != "" {
+		stop, err := readiness.serve(w.Health)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	files, closeFiles := lazyClient(w.Server)
+	defer closeFiles()
+
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	workload := newWorkload(context.WithoutCancel(ctx), handlers, log)
+	workload.files = files
 	defer workload.interrupt()
 	defer context.AfterFunc(ctx, func() {
 		if sleep(life, cmp.Or(w.Grace, defaultGrace)) == nil {
@@ -69,17 +85,26 @@ func (w Worker) Run(ctx context.Context) error {
 	})()
 
 	var trouble outage
-	for complained := false; ; complained = true {
+	for connected, complained := false, false; ; {
 		hello.Connection++
 		hello.Held = workload.reopen()
-		stream := session{endpoint, workload, hello, ctx.Done(), func() {
+		stream := session{endpoint: endpoint, workload: workload, hello: hello, draining: ctx.Done()}
+		stream.onWelcome = func() {
+			if connected {
+				return // It only replaces a stream that was full.
+			}
+			connected, complained = true, false
+			readiness.set(true)
 			log.Info("the worker is connected")
-			complained = false
 			if w.OnConnect != nil {
 				w.OnConnect()
 			}
-		}}
+		}
 		failure := stream.run(life)
+		// A Welcome proves little: the stream may break at its next message, every time.
+		if stream.delivered {
+			trouble = outage{}
+		}
 		switch held := workload.size(); {
 		case isRefusal(failure):
 			return readStatus(failure, endpoint.Address)
@@ -88,9 +113,13 @@ func (w Worker) Run(ctx context.Context) error {
 		case life.Err() != nil:
 			message := fmt.Sprintf("the server at %s never acknowledged %d results", endpoint.Address, held)
 			return &Error{Reason: "UNAVAILABLE", Message: message, kind: ErrUnavailable}
+		case stream.isFull:
+			continue
 		case !complained:
 			log.Warn("the worker is not connected, and keeps trying", "error", failure)
 		}
+		connected, complained = false, true
+		readiness.set(false)
 		pause, _ := trouble.next(0)
 		_ = sleep(life, pause)
 	}
@@ -115,6 +144,30 @@ func (w Worker) introduce() (*dagwirev1.Hello, map[string]Handler, error) {
 		return nil, nil, invalidRequest("the worker's name or one of its types is not valid UTF-8")
 	}
 	return hello, handlers, nil
+}
+
+// lazyClient connects at its first use, so that a worker without files has no second connection.
+func lazyClient(config Config) (get func() (*Client, error), closeIfOpen func()) {
+	var mutex sync.Mutex
+	var client *Client
+	var err error
+	get = func() (*Client, error) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		if client == nil && err != ErrClosed {
+			if client, err = NewClient(config); err == nil {
+				client.connection.endpoint.reached.Store(true) // The worker's stream has reached it.
+			}
+		}
+		return client, err
+	}
+	return get, func() {
+		mutex.Lock()
+		defer mutex.Unlock()
+		if err = ErrClosed; client != nil {
+			_ = client.Close()
+		}
+	}
 }
 
 func isRefusal(failure error) bool {

@@ -14,6 +14,7 @@ type workload struct {
 	handlers map[string]Handler
 	log      *slog.Logger
 	outbox   *outbox
+	files    func() (*Client, error) // Gives the client through which handlers reach files.
 	// ctx is the parent of every handler's. Once it has ended, no handler starts.
 	ctx  context.Context
 	stop context.CancelCauseFunc
@@ -63,6 +64,7 @@ func (l *workload) receive(response *dagwirev1.WorkResponse, terms *dagwirev1.We
 		key := keyOf(acknowledgement.Id)
 		if held := l.held[key]; held != nil && held.result != nil {
 			delete(l.held, key)
+			l.outbox.acknowledge(key)
 		}
 	}
 }
@@ -71,6 +73,7 @@ func (l *workload) start(assignment *dagwirev1.Assignment, terms *dagwirev1.Welc
 	ctx, cancel := context.WithCancelCause(l.ctx)
 	ctx, stopTimer := withTimeout(ctx, assignment.TimeoutMs)
 	task := newTask(ctx, assignment, l.outbox, terms)
+	task.files = l.files
 	held := &holding{id: assignment.Id, cancel: cancel, task: task}
 	l.held[keyOf(held.id)] = held
 
@@ -114,7 +117,7 @@ func (l *workload) interrupt() {
 func (l *workload) reopen() (ids []*dagwirev1.AttemptId) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	l.outbox.dropResults()
+	l.outbox.beginStream()
 	for _, held := range l.held {
 		ids = append(ids, held.id)
 		if held.result != nil {
@@ -124,6 +127,25 @@ func (l *workload) reopen() (ids []*dagwirev1.AttemptId) {
 		}
 	}
 	return ids
+}
+
+// results gives those that are not acknowledged.
+func (l *workload) results() (results []*dagwirev1.Result) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for _, held := range l.held {
+		if held.result != nil {
+			results = append(results, held.result)
+		}
+	}
+	return results
+}
+
+// replace changes an attempt's result for the next stream.
+func (l *workload) replace(result *dagwirev1.Result) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.held[keyOf(result.Id)].result = result
 }
 
 func (l *workload) size() int {

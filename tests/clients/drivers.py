@@ -1,9 +1,11 @@
 """A language's driver as a process, in each of its two modes."""
 
+import contextlib
 import functools
 import importlib
 import json
 import signal
+import socket
 import subprocess
 import time
 
@@ -30,9 +32,17 @@ def eventually(condition, what):
         time.sleep(0.01)
 
 
+def free_addresses(count):
+    """For programs that cannot pick a port and say which."""
+    with contextlib.ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+
+
 def output_of(program, server, **options):
     """Run a program that uses this server, to its successful end."""
     environment = {**server.env, "DAGWIRE_SERVER": server.address}
+    options = {"timeout": 2 * PATIENCE_SECONDS, **options}
     done = subprocess.run(program, env=environment, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -67,11 +77,12 @@ class Client(Driver):
 
 
 class Worker(Driver):
-    def __init__(self, language, server):
+    def __init__(self, language, server, env=()):
         self._server = server
         self._prefix = f"{language}."
         self._earlier = {worker.worker_id for worker in self._listed()}
-        super().__init__(language, server, ["worker", str(CAPACITY)], {"TYPE_PREFIX": self._prefix})
+        env = dict(env, TYPE_PREFIX=self._prefix)
+        super().__init__(language, server, ["worker", str(CAPACITY)], env)
 
     def wait_until(self, state):
         """`state` is a flag of the server's listing: "connected" or "draining"."""

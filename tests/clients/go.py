@@ -1,15 +1,13 @@
 """Builds Go programs. Go's own cache makes a second build quick."""
 
-import shutil
 import subprocess
 
-from tests.clients.toolchains import CHECKOUT, TOOLS, building, lacking
+from tests.clients.toolchains import CHECKOUT, TOOLS, building, require
 
 
 def build(name, *arguments):
     """Give the path of the program that `go ARGUMENTS` makes."""
-    if not (shutil.which("go") or (TOOLS / "go/bin/go").exists()):
-        lacking("go")
+    require("go")
     program = TOOLS / "go-programs" / name
     verb, *rest = arguments
     with building("go"):

@@ -1,12 +1,19 @@
 """Plays a scenario. The head of scenarios.yaml describes the notation."""
 
+import contextlib
+import filecmp
 import functools
+import random
 import re
 import reprlib
 from pathlib import Path
 
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
 import dagwire
-from tests.clients.drivers import PATIENCE_SECONDS, Worker, eventually
+from tests.clients.drivers import PATIENCE_SECONDS, Worker, eventually, free_addresses
 
 LANGUAGES = ["python", "typescript", "go"]
 
@@ -21,6 +28,8 @@ def fill(value, names):
     match value:
         case {"$repeat": member, "times": times}:
             return [member] * times
+        case {"$text": size}:
+            return "x" * size
         case dict():
             return {key: fill(member, names) for key, member in value.items()}
         case list():
@@ -51,15 +60,21 @@ def difference(actual, expected, path="answer"):
 
 
 class Play:
-    """One scenario in one language. Each public method but `step` and `close` is a kind of step."""
+    """One scenario in one language. The methods after `close` are the kinds of step."""
 
     def __init__(self, language, server, client, folder):
         self._language = language
         self._server = server
         self._client = client
         self._workers = {}
+        self._health = {}
         self._sequence = 0
         self._names = {"language": language, "folder": str(folder), "large": _LARGE_TEXT}
+
+    def all(self, steps):
+        with contextlib.closing(self):
+            for step in steps:
+                self.step(step)
 
     def step(self, step):
         step = fill(step, self._names)
@@ -103,12 +118,34 @@ class Play:
         with dagwire.Client(self._server.address, token=self._server.token) as client:
             return {"result": float(client.get(run_id).usage.cost)}
 
+    def error_kinds(self, run_id):
+        """By node, and asked of the server too."""
+        with dagwire.Client(self._server.address, token=self._server.token) as client:
+            return {
+                "result": {id: node.error.kind for id, node in client.get(run_id).nodes.items()}
+            }
+
     def restart_server(self):
         self._server.restart()
 
+    def stop_server(self):
+        self._server.kill()
+
+    def await_health(self, **wanted):
+        """Probes as a kubelet does, until the worker's services answer so."""
+
+        def is_serving(service):
+            with grpc.insecure_channel(self._health[self._language]) as channel:
+                answer = HealthStub(channel).Check(HealthCheckRequest(service=service), timeout=30)
+            return answer.status == HealthCheckResponse.SERVING
+
+        eventually(lambda: {name: is_serving(name) for name in wanted} == wanted, str(wanted))
+
     def start_workers(self, languages):
         for language in languages:
-            self._workers[language] = Worker(language, self._server)
+            [self._health[language]] = free_addresses(1)
+            env = {"DAGWIRE_HEALTH": self._health[language]}
+            self._workers[language] = Worker(language, self._server, env)
         for language in languages:
             self._workers[language].wait_until("connected")
 
@@ -121,8 +158,11 @@ class Play:
     def await_worker_exit(self):
         return {"result": self._workers[self._language].process.wait(PATIENCE_SECONDS)}
 
-    def create_file(self, path):
-        Path(path).touch()
+    def create_file(self, path, size=0):
+        Path(path).write_bytes(random.randbytes(size))
+
+    def same_files(self, paths):
+        return {"result": filecmp.cmp(*paths, shallow=False)}
 
     def await_file(self, path):
         eventually(Path(path).exists, path)

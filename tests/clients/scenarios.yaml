@@ -6,7 +6,7 @@
 #   error:   the call must fail, and this matches its error.
 #   as:      names the result, for later steps to use as <name.field>.
 # <language>, <folder> (an empty one) and <large> (6 MiB of text) are always there.
-# {$repeat: VALUE, times: N} is a list.
+# {$repeat: VALUE, times: N} is a list, and {$text: N} is N characters.
 
 # These share a server and a client.
 calls:
@@ -295,6 +295,58 @@ work:
     - cost: {run_id: <run.id>}
       expect: 3.0
 
+  a handler's own TIMEOUT or INTERRUPTED is a failure of the handler:
+    - run:
+        graph:
+          nodes:
+            - {id: a, type: <language>.fail, params: {times: 1, reason: TIMEOUT}}
+            - {id: b, type: <language>.fail, params: {times: 1, reason: INTERRUPTED}}
+      as: run
+    - error_kinds: {run_id: <run.id>}
+      expect: {a: failed, b: failed}
+
+# Their client is behind an nginx that ends whatever is silent for 100 ms.
+impatient:
+  a wait is sent again:
+    - run: {graph: {nodes: &slow [{id: a, type: sleep, params: {duration_ms: 150}}]}}
+      expect: {status: completed, output: {a: {slept_ms: 150}}}
+    - submit: {graph: {open: true, nodes: []}}
+      as: run
+    - extend: {run_id: <run.id>, graph: {nodes: *slow}, close: true}
+      expect: {status: completed, nodes: {a: {status: completed, attempts: 1}}}
+
+  a watch that is reset resumes:
+    - submit: {graph: {nodes: [{id: a, type: sleep, params: {duration_ms: 300}}]}}
+      as: run
+    - watch: {run_id: <run.id>}
+    - until: {kind: workflow_completed}
+    - next:
+      expect: null
+
+# Their client and worker are behind an nginx with its defaults.
+proxied:
+  a request over the size limit says so:
+    - submit: {graph: *one, input: {text: {$text: 2000000}}}
+      error: &too_large
+        type: invalid_request
+        reason: LIMIT_EXCEEDED
+        message: {$contains: client_max_body_size}
+
+  a result over the size limit fails its node, and says so:
+    - run: {graph: {nodes: [{id: a, type: <language>.big, params: {size: 2000000}, retry: {count: 3}}]}}
+      expect: {error: {reason: LIMIT_EXCEEDED, message: {$contains: client_max_body_size}}}
+      as: run
+    - get: {run_id: <run.id>}
+      expect: {nodes: {a: {attempts: 1}}}
+
+  results that add up past the size limit all arrive:
+    - run:
+        graph:
+          nodes:
+            - {id: a, type: <language>.big, params: {size: 100000}, for_each: {$repeat: 1, times: 30}}
+            - {id: b, type: <language>.big, params: {size: 1000000}}
+      expect: {output: {a: {$repeat: {$length: 100000}, times: 30}, b: {$length: 1000000}}}
+
 # Each of these has a server and a client of its own.
 alone:
   a wrong token is refused:
@@ -315,7 +367,11 @@ alone:
         as: run
       - watch: {run_id: <run.id>}
       - until: {text: holding, node_id: a}
+      - await_health: {liveness: true, readiness: true}
+      - stop_server:
+      - await_health: {liveness: true, readiness: false}
       - restart_server:
+      - await_health: {liveness: true, readiness: true}
       - create_file: {path: <folder>/a}
       - until: {kind: node_completed}
         expect: {node_id: a, output: 1}

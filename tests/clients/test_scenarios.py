@@ -1,4 +1,3 @@
-import contextlib
 from pathlib import Path
 
 import pytest
@@ -52,9 +51,7 @@ def shared_worker(language, shared_server):
 @pytest.fixture
 def play(language, tmp_path):
     def play(steps, server, client):
-        with contextlib.closing(Play(language, server, client, tmp_path)) as playing:
-            for step in steps:
-                playing.step(step)
+        Play(language, server, client, tmp_path).all(steps)
 
     return play
 

@@ -40,3 +40,15 @@ def test_a_client_and_a_worker_show_their_certificate(start_server, tmp_path):
     server = start_server("--tls-cert", own, "--tls-key", own, "--tls-client-ca", ca)
     options = json.dumps({"caFile": ca, "certFile": own, "keyFile": own})
     assert output_of([*built("test/tls.js"), options], server) == "completed\n"
+
+
+def test_a_certificate_for_another_address_is_refused(start_server, tmp_path):
+    authority, ca, own = trustme.CA(), str(tmp_path / "ca.pem"), str(tmp_path / "own.pem")
+    authority.cert_pem.write_to_path(ca)
+    issued = authority.issue_cert("127.0.0.2", "dagwire.invalid")
+    issued.private_key_and_cert_chain_pem.write_to_path(own)
+    server = start_server("--tls-cert", own, "--tls-key", own)
+    call = f"await new Client({json.dumps({'caFile': ca})}).get('a').catch(e => console.log(e))"
+    node, index = built("src/index.js")
+    program = [node, "--eval", f"import {{ Client }} from '{index}'; {call}; process.exit()"]
+    assert "127.0.0.1 is not in the cert's list" in output_of(program, server)

@@ -17,9 +17,9 @@ def lacking(what):
     (pytest.fail if "CI" in os.environ else pytest.skip)(f"{what} is not installed")
 
 
-def require(program):
-    """Give the program's path."""
-    return shutil.which(program) or lacking(program)
+def require(program, folder=None):
+    """Give the program's path. `folder` is where it may be if it is not on the PATH."""
+    return shutil.which(program) or shutil.which(program, path=folder) or lacking(program)
 
 
 @contextlib.contextmanager

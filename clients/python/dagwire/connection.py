@@ -1,6 +1,7 @@
 """Calls that outlast a server's restart."""
 
 import asyncio
+import copy
 import random
 import time
 from collections.abc import AsyncGenerator, Callable
@@ -121,15 +122,15 @@ class Connection:
         """After an outage `request` is sent again as it then is, so a reader can move it on."""
         backoff = None
         while True:
-            call = None
+            call, start = None, copy.deepcopy(request)
             try:
                 call = method(request, metadata=self._metadata)
                 async for response in call:
-                    backoff = None
                     yield response
                 return
             except _FAILURES as failure:
-                backoff = await self._recover(failure, backoff)
+                # A stream that only answers, and gets no further, has not ended the outage.
+                backoff = await self._recover(failure, backoff if request == start else None)
                 on_resend()
             finally:
                 if call is not None:

@@ -16,8 +16,20 @@ _ERRORS: dict[grpc.StatusCode, type[errors.DagwireError]] = {
     grpc.StatusCode.FAILED_PRECONDITION: errors.ConflictError,
     grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDeniedError,
 }
-# A caller's own cancel is a CancelledError, so CANCELLED comes from a server that is stopping.
-_OUTAGES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+# A caller's own cancel or timeout is not a status, so these come from a server or a proxy.
+_OUTAGES = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+)
+# A proxy resets a response that it has begun. Before that it sends an HTTP status, and gRPC reads
+# 502, 503 and 504 as UNAVAILABLE.
+_CUT_OFF = re.compile(r"RST_STREAM|Stream removed|header with status: 408")
+_TOO_LARGE = re.compile(r"header with status: 413")
+PROXY_LIMIT = (
+    "over the size limit of a proxy in front of the server (HTTP 413): "
+    "raise it, which in nginx is client_max_body_size"
+)
 _HUNG_UP = re.compile("Socket closed|reset by peer")
 _GRPC_PREAMBLE = re.compile(r"^failed to connect to all addresses; last error: \w+: \S+: ")
 
@@ -43,7 +55,9 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
         error = errors.InvalidGraphError(
             faults or [errors.Fault(reason, "", message, "")], complete
         )
-    elif code in _OUTAGES:
+    elif is_too_large_for_proxy(failure):
+        error = errors.InvalidRequestError(f"the request is {PROXY_LIMIT}", "LIMIT_EXCEEDED")
+    elif code in _OUTAGES or (not info.reason and _CUT_OFF.search(message)):
         message = f"no Dagwire server is available at {address}: {_GRPC_PREAMBLE.sub('', message)}"
         if _GRPC_PREAMBLE.match(failure.details() or "") and _HUNG_UP.search(message):
             message += " (if it uses TLS, give its CA, and perhaps a client certificate)"
@@ -59,6 +73,11 @@ def read_status(failure: grpc.aio.AioRpcError, address: str) -> tuple[errors.Dag
     else:
         error = _ERRORS.get(code, errors.DagwireError)(message, reason)
     return error, retry.retry_delay.ToTimedelta().total_seconds()
+
+
+def is_too_large_for_proxy(failure: grpc.aio.AioRpcError) -> bool:
+    is_http_status = failure.code() is grpc.StatusCode.UNKNOWN
+    return is_http_status and bool(_TOO_LARGE.search(failure.details() or ""))
 
 
 def _fault(violation: Any) -> errors.Fault:

@@ -1,5 +1,7 @@
 const FIRST_DELAY_MS = 50;
 const LONGEST_DELAY_MS = 1000;
+/** A call that lasted this long before it failed met a new outage, not the last one again. */
+export const RECOVERED_MS = 10_000;
 
 /** The pause before the next attempt, after this many failures in a row. */
 export function backoffMs(failures: number): number {

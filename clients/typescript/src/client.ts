@@ -3,6 +3,7 @@ import { Connection, rpc } from "./connection.js";
 import { type EndpointOptions, resolveEndpoint } from "./endpoint.js";
 import { ConflictError, InvalidRequestError } from "./errors.js";
 import { type EventKind, type RunEvent, watch } from "./events.js";
+import { download, type FileRef, type FileSource, type SaveOptions, upload } from "./files.js";
 import { Decision, type DeepPartial } from "./generated/dagwire/v1/engine.js";
 import { HumanApprovalRequest } from "./generated/dagwire/v1/events.js";
 import { type Json, stringifyJson } from "./json.js";
@@ -12,8 +13,6 @@ import type { NodeState, Run, RunDetails, RunStatus } from "./runs.js";
 import { addedNodes, awaitStandstill, nodesOf, readDetails, runStatus } from "./runs.js";
 import { dateOf, type Plain, plain } from "./values.js";
 import type { Method } from "./wire.js";
-
-const RETRY_FOR_MS = 60_000;
 
 export interface ClientOptions extends EndpointOptions {
   /** Once the server has been reached, a call outlasts an outage or an overload of this long. */
@@ -78,7 +77,7 @@ export interface AnswerOptions extends CallOptions {
 export class Client {
   readonly #connection: Connection;
 
-  constructor({ retryForMs = RETRY_FOR_MS, ...endpoint }: ClientOptions = {}) {
+  constructor({ retryForMs, ...endpoint }: ClientOptions = {}) {
     this.#connection = new Connection(resolveEndpoint(endpoint), retryForMs);
   }
 
@@ -184,6 +183,19 @@ export class Client {
   /** As `approve`, but the node fails with the reason REJECTED. */
   reject(runId: string, nodeId: string, options: AnswerOptions = {}): Promise<RunStatus> {
     return this.#answer(Decision.REJECT, runId, nodeId, options);
+  }
+
+  /**
+   * Stores a file, and gives the value that names it. It is kept while a run names it, or else for
+   * a day. A source that is an iterable cannot be sent again, so an outage fails its upload.
+   */
+  upload(source: FileSource, options: SaveOptions & CallOptions = {}): Promise<FileRef> {
+    return upload(this.#connection, source, options);
+  }
+
+  /** Gives a file's bytes as they come, and goes on where it was after an outage. */
+  download(file: FileRef, { signal }: CallOptions = {}): AsyncGenerator<Uint8Array> {
+    return download(this.#connection, file, signal);
   }
 
   /** Makes any other unary call, such as `rpc.pauseRun`, with the same resending and errors. */

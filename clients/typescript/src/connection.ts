@@ -1,20 +1,21 @@
 /** Calls that outlast a server's restart. */
 
 import { randomUUID } from "node:crypto";
+import { Readable, type Writable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import * as grpc from "@grpc/grpc-js";
-import { backoffMs } from "./backoff.js";
+import { backoffMs, RECOVERED_MS } from "./backoff.js";
 import { type Endpoint, openChannel, readCredentials } from "./endpoint.js";
 import { DagwireError, OverloadedError, UnavailableError } from "./errors.js";
 import { type DeepPartial, EngineServiceDefinition } from "./generated/dagwire/v1/engine.js";
 import { errorOf, refusalOf, retryDelayMs } from "./status.js";
-import { type Method, wire } from "./wire.js";
+import { type Method, type Service, wire } from "./wire.js";
 
 export const rpc = EngineServiceDefinition.methods;
 
-/** A call that lasted this long before it failed met a new outage, not the last one again. */
-const RECOVERED_MS = 10_000;
 const CONNECT_MS = 5000;
+const RETRY_FOR_MS = 60_000;
 
 type PageRequest = { pageToken: string };
 type Page = { nextPageToken: string };
@@ -35,7 +36,7 @@ export class Connection {
   #reached = false;
   #closed = false;
 
-  constructor(endpoint: Endpoint, retryForMs: number) {
+  constructor(endpoint: Endpoint, retryForMs = RETRY_FOR_MS) {
     this.#endpoint = endpoint;
     this.#retryForMs = retryForMs;
     this.#channel = openChannel(endpoint);
@@ -50,7 +51,7 @@ export class Connection {
     const request = method.requestType.create(fields);
     if ("requestId" in request) request.requestId ||= newRequestId();
     if (!this.#reached) await this.#connect(signal);
-    for (let outage: Outage | undefined; ; ) {
+    for (let outage: Outage | undefined; ;) {
       this.#checkWanted(signal);
       try {
         return await this.#callOnce(method, request, signal);
@@ -73,14 +74,14 @@ export class Connection {
     } while (pageToken);
   }
 
-  async allPages<Request extends PageRequest, Response extends Page>(
+  allPages<Request extends PageRequest, Response extends Page>(
     method: Method<Request, Response>,
     fields: DeepPartial<NoInfer<Request>>,
     signal?: AbortSignal,
-  ): Promise<[Response, ...Response[]]> {
-    const pages: Response[] = [];
-    for await (const page of this.pages(method, fields, signal)) pages.push(page);
-    return pages as [Response, ...Response[]];
+  ) {
+    return Array.fromAsync(this.pages(method, fields, signal)) as Promise<
+      [Response, ...Response[]]
+    >;
   }
 
   /** `fields` is asked again after each outage, so that a reader can say where to go on. */
@@ -88,29 +89,48 @@ export class Connection {
     method: Method<Request, Response>,
     fields: () => DeepPartial<NoInfer<Request>>,
     signal?: AbortSignal,
+    service: Service = EngineServiceDefinition,
   ): AsyncGenerator<Response> {
     if (!this.#reached) await this.#connect(signal);
-    for (let outage: Outage | undefined; ; ) {
+    let request = method.requestType.create(fields());
+    for (let outage: Outage | undefined; ;) {
       this.#checkWanted(signal);
       const call = this.#channel.makeServerStreamRequest(
-        ...wire(EngineServiceDefinition, method),
-        method.requestType.create(fields()),
+        ...wire(service, method),
+        request,
         this.#metadata,
       );
       call.on("error", () => {}); // Leaving the loop cancels the call, which is an error to gRPC.
       const release = this.#whenUnwanted(() => call.cancel(), signal);
       try {
-        for await (const response of call) {
-          outage = undefined;
-          yield response;
-        }
+        for await (const response of call) yield response;
         return;
       } catch (failure) {
+        const start = request;
+        request = method.requestType.create(fields());
+        // A stream that only answers, and gets no further, has not ended the outage.
+        if (!isDeepStrictEqual(request, start)) outage = undefined;
         outage = await this.#recover(failure, outage, signal);
       } finally {
         release();
         call.cancel();
       }
+    }
+  }
+
+  /** Sends a stream of requests. After an outage it asks for them anew, if they are `repeatable`. */
+  async send<Request, Response>(
+    service: Service,
+    method: Method<Request, Response>,
+    requests: () => AsyncIterable<Request>,
+    { repeatable, signal }: { repeatable: boolean; signal?: AbortSignal },
+  ): Promise<Response> {
+    if (!this.#reached) await this.#connect(signal);
+    for (let outage: Outage | undefined; ;) {
+      this.#checkWanted(signal);
+      const outcome = await this.#sendOnce(service, method, requests(), signal);
+      if ("response" in outcome) return outcome.response;
+      outage = await this.#recover(outcome.failure, outage, signal, repeatable);
     }
   }
 
@@ -140,17 +160,42 @@ export class Connection {
     });
   }
 
+  /** It throws only what `requests` throws. */
+  async #sendOnce<Request, Response>(
+    service: Service,
+    method: Method<Request, Response>,
+    requests: AsyncIterable<Request>,
+    signal?: AbortSignal,
+  ) {
+    const { promise, resolve, reject } = Promise.withResolvers<
+      { response: Response } | { failure: unknown }
+    >();
+    const call = this.#channel.makeClientStreamRequest(
+      ...wire(service, method),
+      this.#metadata,
+      (failure, response) => resolve(response ? { response } : { failure }),
+    );
+    const release = this.#whenUnwanted(() => call.cancel(), signal);
+    const source = Readable.from(requests, { highWaterMark: 1 });
+    source.on("error", reject).pipe(call as Writable);
+    try {
+      return await promise;
+    } finally {
+      release();
+      source.destroy();
+      call.cancel();
+    }
+  }
+
   /** If no server is there, the call that follows fails at once and says why. */
   async #connect(signal?: AbortSignal): Promise<void> {
     this.#checkWanted(signal);
     this.#connecting ??= this.#settleChannel().finally(() => {
       this.#connecting = undefined;
     });
-    let release = () => {};
-    const unwanted = new Promise<void>((resolve) => {
-      release = this.#whenUnwanted(resolve, signal);
-    });
-    await Promise.race([this.#connecting, unwanted]).finally(release);
+    const unwanted = Promise.withResolvers<void>();
+    const release = this.#whenUnwanted(unwanted.resolve, signal);
+    await Promise.race([this.#connecting, unwanted.promise]).finally(release);
   }
 
   async #settleChannel(): Promise<void> {
@@ -174,12 +219,17 @@ export class Connection {
   }
 
   /** Returns when the call should be sent again, or throws what its caller should see. */
-  async #recover(failure: unknown, last?: Outage, signal?: AbortSignal): Promise<Outage> {
+  async #recover(
+    failure: unknown,
+    last?: Outage,
+    signal?: AbortSignal,
+    repeatable = true,
+  ): Promise<Outage> {
     this.#checkWanted(signal);
     const refusal = refusalOf(failure as grpc.ServiceError);
     const error = errorOf(refusal, this.#endpoint.address);
     const mayPass = error instanceof UnavailableError || error instanceof OverloadedError;
-    if (!this.#reached || !mayPass) throw error;
+    if (!this.#reached || !mayPass || !repeatable) throw error;
 
     const now = performance.now();
     const goesOn = last && now - last.resumedAt < RECOVERED_MS;

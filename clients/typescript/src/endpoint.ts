@@ -1,9 +1,10 @@
 /** Where the server is, and how to speak to it safely. */
 
 import { readFileSync } from "node:fs";
-import { BlockList, isIPv6 } from "node:net";
+import { BlockList, isIP, isIPv6 } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { checkServerIdentity } from "node:tls";
 import * as grpc from "@grpc/grpc-js";
 import { AuthenticationError, InvalidRequestError } from "./errors.js";
 
@@ -73,13 +74,22 @@ export function resolveEndpoint(options: EndpointOptions): Endpoint {
 
 /** With the certificates as they are now, since they may have been renewed. */
 export function openChannel({ address, tls }: Endpoint): grpc.Client {
-  const read = (file?: string) => (file ? readFileSync(file) : null);
-  const credentials = tls
-    ? grpc.credentials.createSsl(read(tls.caFile), read(tls.keyFile), read(tls.certFile))
-    : grpc.credentials.createInsecure();
   // A proxy from the environment would carry local traffic, and its token, off the machine.
-  const proxy = { "grpc.enable_http_proxy": isLocal(address) ? 0 : 1 };
-  return new grpc.Client(address, credentials, { ...CHANNEL_OPTIONS, ...proxy });
+  const options = { ...CHANNEL_OPTIONS, "grpc.enable_http_proxy": isLocal(address) ? 0 : 1 };
+  if (!tls) return new grpc.Client(address, grpc.credentials.createInsecure(), options);
+
+  const read = (file?: string) => (file ? readFileSync(file) : null);
+  const files = [read(tls.caFile), read(tls.keyFile), read(tls.certFile)] as const;
+  const host = hostOf(address);
+  if (!isIP(host)) return new grpc.Client(address, grpc.credentials.createSsl(...files), options);
+
+  // gRPC always sends a server name, and Node refuses an IP address as one. So a name that no
+  // server has is sent, and the certificate is still checked against the address.
+  const credentials = grpc.credentials.createSsl(...files, {
+    checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+  });
+  const unnamed = { ...options, "grpc.ssl_target_name_override": "dagwire.invalid" };
+  return new grpc.Client(address, credentials, unnamed);
 }
 
 export function readCredentials(endpoint: Endpoint): grpc.Metadata {
@@ -92,8 +102,12 @@ export function readCredentials(endpoint: Endpoint): grpc.Metadata {
   return metadata;
 }
 
+function hostOf(address: string): string {
+  return address.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1");
+}
+
 function isLocal(address: string): boolean {
-  const host = address.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1");
+  const host = hostOf(address);
   if (address.startsWith("unix:") || host === "localhost") return true;
   return LOOPBACK.check(host, isIPv6(host) ? "ipv6" : "ipv4");
 }

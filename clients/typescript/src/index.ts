@@ -3,6 +3,7 @@ export { rpc } from "./connection.js";
 export type { EndpointOptions } from "./endpoint.js";
 export * from "./errors.js";
 export type { EventKind, RunEvent } from "./events.js";
+export type { FileRef, FileSource, SaveOptions } from "./files.js";
 export type { Fault, LayerNode } from "./generated/dagwire/v1/engine.js";
 export type { Error as Failure, Usage } from "./generated/dagwire/v1/events.js";
 export { ErrorKind } from "./generated/dagwire/v1/events.js";

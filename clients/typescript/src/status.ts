@@ -21,6 +21,18 @@ const ERRORS: Partial<Record<Code, typeof errors.DagwireError>> = {
   [Code.PERMISSION_DENIED]: errors.PermissionDeniedError,
 };
 
+/** A caller's own abort is noticed earlier, so these come from a server or a proxy. */
+const OUTAGES = [Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED];
+/**
+ * A proxy resets a response that it has begun. Before that it sends an HTTP status, and gRPC reads
+ * 502, 503 and 504 as UNAVAILABLE.
+ */
+const CUT_OFF = /RST_STREAM|HTTP status code 408/;
+
+export const PROXY_LIMIT =
+  "over the size limit of a proxy in front of the server (HTTP 413): " +
+  "raise it, which in nginx is client_max_body_size";
+
 export function refusalOf({ code, details, metadata }: StatusObject): Refusal {
   const [packed = new Uint8Array()] = metadata.get("grpc-status-details-bin") as Buffer[];
   return { code, message: details || Code[code], details: packed };
@@ -35,7 +47,10 @@ export function errorOf(refusal: Refusal, address: string): errors.DagwireError 
     const [first = { reason, field: "", message, hint: "" }, ...rest] = faultsOf(refusal);
     return new errors.InvalidGraphError([first, ...rest], Number(info.metadata.get("fault_count")));
   }
-  if (isOutage(refusal)) {
+  if (isTooLargeForProxy(refusal)) {
+    return new errors.InvalidRequestError(`the request is ${PROXY_LIMIT}`, "LIMIT_EXCEEDED");
+  }
+  if (OUTAGES.includes(code) || (!info.reason && CUT_OFF.test(message))) {
     const explained = `no Dagwire server is available at ${address}: ${message}`;
     return new errors.UnavailableError(explained, "UNAVAILABLE");
   }
@@ -56,10 +71,13 @@ export function retryDelayMs(refusal: Refusal): number {
   return seconds * 1e3 + nanos / 1e6;
 }
 
-/** A caller's own cancel never gets here, so CANCELLED comes from a server that is stopping. */
-function isOutage({ code, message }: Refusal): boolean {
-  const wasCutOff = code === Code.INTERNAL && message.startsWith("Received RST_STREAM");
-  return code === Code.UNAVAILABLE || code === Code.CANCELLED || wasCutOff;
+/** gRPC reports a reset as INTERNAL, unless it meets a write. */
+export function wasReset({ code, message }: Refusal): boolean {
+  return code === Code.INTERNAL || message.includes("NGHTTP2_");
+}
+
+export function isTooLargeForProxy({ code, message }: Refusal): boolean {
+  return code === Code.UNKNOWN && message.includes("HTTP status code 413");
 }
 
 function faultsOf(refusal: Refusal) {

@@ -2,6 +2,10 @@
 
 import type { MessageFns } from "./generated/dagwire/v1/engine.js";
 
+export interface Service {
+  fullName: string;
+}
+
 export interface Method<Request, Response> {
   name: string;
   requestType: MessageFns<Request>;
@@ -10,7 +14,7 @@ export interface Method<Request, Response> {
 
 /** The first three arguments of each of gRPC's ways to make a call. */
 export function wire<Request, Response>(
-  service: { fullName: string },
+  service: Service,
   { name, requestType, responseType }: Method<Request, Response>,
 ) {
   return [

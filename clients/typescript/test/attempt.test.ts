@@ -2,14 +2,16 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Assignment, Welcome } from "../src/generated/dagwire/v1/worker.js";
 import { Attempt } from "../src/worker/attempt.js";
+import type { ToStream } from "../src/worker/messages.js";
 
 async function tracebackOf(handler: () => unknown): Promise<string | undefined> {
   const id = { runId: "run", nodeId: "a", attempt: 1 };
   const assignment = Assignment.fromPartial({ id, paramsJson: Buffer.from("{}") });
   let traceback: string | undefined;
-  const attempt = new Attempt(assignment, Welcome.fromPartial({}), (message) => {
+  const send = (message: ToStream) => {
     if (message.kind === "result") traceback = message.result.failure?.traceback;
-  });
+  };
+  const attempt = new Attempt(assignment, Welcome.fromPartial({}), send, assert.fail);
   await attempt.run(handler, () => {});
   return traceback;
 }

@@ -1,7 +1,8 @@
 /** The driver of the scenarios in tests/clients, whose README.md has the contract. */
 
-import { existsSync, writeFileSync } from "node:fs";
+import { createReadStream, createWriteStream, existsSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
+import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as dagwire from "dagwire";
 
@@ -18,6 +19,9 @@ interface Call {
   comment?: string;
   data?: unknown;
   by?: string;
+  path: string;
+  media_type?: string;
+  file: dagwire.FileRef;
 }
 
 const client = new dagwire.Client();
@@ -45,11 +49,10 @@ const operations = {
     events = client.watch(call.run_id, call);
   },
   next: async () => (await events.next()).value,
-  async approvals(call: Call) {
-    const all = [];
-    for await (const approval of client.approvals({ runId: call.run_id })) all.push(approval);
-    return all;
-  },
+  approvals: (call: Call) => Array.fromAsync(client.approvals({ runId: call.run_id })),
+  upload: (call: Call) =>
+    client.upload(createReadStream(call.path), { mediaType: call.media_type }),
+  download: (call: Call) => pipeline(client.download(call.file), createWriteStream(call.path)),
 };
 
 function snakeCase(name: string): string {
@@ -118,15 +121,18 @@ const types = [
     while (!existsSync(params.path)) await sleep(10, undefined, { signal });
     return attempt;
   }),
+  nodeType<{ file: dagwire.FileRef }>("copy", ({ params, open, save }) =>
+    save(open(params.file), { mediaType: "application/x-copy" }),
+  ),
   nodeType<{ ms: number }>("burn", ({ params, attempt }) => {
-    for (const end = performance.now() + params.ms; performance.now() < end; );
+    for (const end = performance.now() + params.ms; performance.now() < end;);
     return attempt;
   }),
 ];
 
 async function work(capacity: number) {
   const prefixed = types.map((type) => ({ ...type, name: process.env.TYPE_PREFIX + type.name }));
-  const worker = new dagwire.Worker(prefixed, { capacity });
+  const worker = new dagwire.Worker(prefixed, { capacity, health: process.env.DAGWIRE_HEALTH });
   process.once("SIGTERM", () => worker.drain());
   await worker.run();
 }

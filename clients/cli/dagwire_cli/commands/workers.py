@@ -24,6 +24,9 @@ def worker(
         str, setting("name", "NAME", "For `dagwire workers`; by default, the host's name.")
     ] = "",
     grace: Grace = 20,
+    health: Annotated[
+        str | None, setting("health", "HOST:PORT", "A port for health checks, without TLS.")
+    ] = None,
     serve: Annotated[
         str, setting("serve", "TYPES", "Run these in the server's place: any of shell,script,file.")
     ] = "",
@@ -40,7 +43,13 @@ def worker(
     from dagwire_server.boot.worker import work
 
     work(
-        WorkerConfig(endpoint=remote.endpoint(), name=name, capacity=capacity, grace_seconds=grace),
+        WorkerConfig(
+            endpoint=remote.endpoint(),
+            name=name,
+            capacity=capacity,
+            grace_seconds=grace,
+            health=health,
+        ),
         plugins=listed(context, "plugin"),
         builtins=serve.replace(",", " ").split(),
         policy=operator_policy(workspace, allow_shell),

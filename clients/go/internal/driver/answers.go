@@ -26,10 +26,10 @@ func describeError(err error) object {
 			described["type"] = name
 		}
 	}
-	if failure := (*dagwire.Error)(nil); errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*dagwire.Error](err); ok {
 		described["reason"] = failure.Reason
 	}
-	if refusal := (*dagwire.GraphError)(nil); errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[*dagwire.GraphError](err); ok {
 		described["type"], described["faults"] = "invalid_graph", refusal.Faults
 	}
 	return described

@@ -25,6 +25,9 @@ type call struct {
 	By        string
 	Reason    string
 	Close     bool
+	Path      string
+	MediaType string `json:"media_type"`
+	File      dagwire.File
 }
 
 type driver struct {
@@ -84,6 +87,23 @@ func (d *driver) perform(ctx context.Context, c call) (any, error) {
 		return d.client.Reject(ctx, c.RunID, c.NodeID, answer)
 	case "cancel":
 		return d.client.Cancel(ctx, c.RunID, dagwire.Cancellation{NodeID: c.NodeID, Reason: c.Reason})
+	case "upload":
+		source, err := os.Open(c.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer source.Close()
+		return d.client.Upload(ctx, source, c.MediaType)
+	case "download":
+		target, err := os.Create(c.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer target.Close()
+		source := d.client.Download(ctx, c.File)
+		defer source.Close()
+		_, err = io.Copy(target, source)
+		return nil, err
 	case "watch":
 		d.stopWatching()
 		d.nextEvent, d.stopWatching = iter.Pull2(d.client.Watch(ctx, c.RunID, c.After))

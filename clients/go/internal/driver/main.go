@@ -28,7 +28,7 @@ func main() {
 }
 
 func work(capacity string) (err error) {
-	worker := dagwire.Worker{Types: nodeTypes(os.Getenv("TYPE_PREFIX"))}
+	worker := dagwire.Worker{Types: nodeTypes(os.Getenv("TYPE_PREFIX")), Health: os.Getenv("DAGWIRE_HEALTH")}
 	if worker.Capacity, err = strconv.Atoi(capacity); err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ type params struct {
 	Size      int
 	Path      string
 	Ms        time.Duration
+	File      dagwire.File
 }
 
 func nodeTypes(prefix string) []dagwire.NodeType {
@@ -32,6 +33,7 @@ func nodeTypes(prefix string) []dagwire.NodeType {
 		{Name: prefix + "fail", Handler: dagwire.Typed(fail)},
 		{Name: prefix + "big", Handler: dagwire.Typed(big), ParamsSchema: sized},
 		{Name: prefix + "hold", Handler: dagwire.Typed(hold)},
+		{Name: prefix + "copy", Handler: dagwire.Typed(copyFile)},
 		{Name: prefix + "burn", Handler: dagwire.Typed(burn)},
 	}
 }
@@ -78,6 +80,12 @@ func hold(ctx context.Context, task *dagwire.Task, p params) (int, error) {
 			return 0, errors.Join(ctx.Err(), os.WriteFile(p.Path+".stopped", nil, 0o600))
 		}
 	}
+}
+
+func copyFile(_ context.Context, task *dagwire.Task, p params) (dagwire.File, error) {
+	source := task.Open(p.File)
+	defer source.Close()
+	return task.Save(source, "application/x-copy")
 }
 
 func burn(_ context.Context, task *dagwire.Task, p params) (int, error) {

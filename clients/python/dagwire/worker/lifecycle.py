@@ -14,6 +14,7 @@ from dagwire.v1 import worker_pb2 as pb
 from dagwire.worker.host import HostFactory
 from dagwire.worker.stream import WorkStream
 from dagwire.worker.workload import Workload
+lazy from dagwire.worker.health import health_port
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ class WorkerConfig:
     """If it is empty, the machine's name is used."""
     capacity: int
     grace_seconds: float
+    health: str | None = None
+    """Where to answer health checks, as HOST:PORT."""
 
 
 async def serve(
@@ -41,6 +44,20 @@ async def serve(
     Raises `DagwireError` if it cannot start, is refused, or leaves results undelivered.
     """
     workload = Workload(make_host)
+    stream = WorkStream(config.endpoint, workload)
+    async with contextlib.AsyncExitStack() as ports:
+        if config.health:
+            await ports.enter_async_context(health_port(config.health, lambda: stream.is_connected))
+        await _work(config, workload, stream, stops, on_start)
+
+
+async def _work(
+    config: WorkerConfig,
+    workload: Workload,
+    stream: WorkStream,
+    stops: asyncio.Queue[None],
+    on_start: Callable[[], None],
+) -> None:
     types = await workload.start()
     hello = pb.Hello(
         worker_id=uuid.uuid4().hex,
@@ -53,7 +70,7 @@ async def serve(
     offer = {"types": [each.name for each in types], "capacity": config.capacity}
     logger.info("starting", extra={"worker_id": hello.worker_id, **offer})
 
-    streaming = asyncio.create_task(WorkStream(config.endpoint, hello, workload).run())
+    streaming = asyncio.create_task(stream.run(hello))
     draining = asyncio.create_task(_drain_on_stop(workload, stops, config.grace_seconds))
     hosting = asyncio.create_task(workload.replace_hosts())
     ended, _ = await asyncio.wait(

@@ -14,6 +14,7 @@ from dagwire.errors import DagwireError
 from dagwire.status import read_status
 from dagwire.v1 import worker_pb2 as pb
 from dagwire.v1.worker_pb2_grpc import WorkerServiceStub
+from dagwire.worker.proxy_limit import adapt_to_proxy
 from dagwire.worker.workload import Workload
 
 logger = logging.getLogger(__name__)
@@ -28,23 +29,33 @@ _WELCOME_SECONDS = 10
 _SILENT_HEARTBEATS = 2
 _FIRST_DELAY_SECONDS = 0.05
 _LONGEST_DELAY_SECONDS = 1.0
+_RECOVERED_SECONDS = 10
 
 
 class WorkStream:
-    def __init__(self, endpoint: Endpoint, hello: pb.Hello, workload: Workload) -> None:
+    def __init__(self, endpoint: Endpoint, workload: Workload) -> None:
+        self.is_connected = False
         self._endpoint = endpoint
-        self._hello = hello
+        self._hello = pb.Hello()
+        self._hello_bytes = 0
         self._workload = workload
         self._outbox = workload.outbox
-        self._heard = 0.0
+        self._welcomed = self._heard = 0.0
+        self._is_full = False
+        """The stream has carried all that a proxy lets it, and is being replaced."""
         self._delay = _FIRST_DELAY_SECONDS
         self._problem = ""
         """The last one that was logged, so that a long outage takes one line."""
 
-    async def run(self) -> None:
+    async def run(self, hello: pb.Hello) -> None:
         """Return once drained. Raises `DagwireError` if the server refuses the worker."""
+        self._hello = hello
         while not self._is_drained:
+            self._is_full = False
             problem = await self._try_stream()
+            if self._is_full:
+                continue
+            self.is_connected = False
             if self._is_drained:
                 return
             if problem != self._problem:
@@ -69,6 +80,8 @@ class WorkStream:
                 except grpc.aio.AioRpcError as failure:
                     if failure.code() == grpc.StatusCode.INTERNAL:
                         await self._check_token(channel)
+                        credentials = self._endpoint.read_credentials()
+                        await adapt_to_proxy(channel, credentials, self._outbox, self._hello_bytes)
                     raise
         except grpc.aio.AioRpcError as failure:
             error, _ = read_status(failure, self._endpoint.address)
@@ -88,9 +101,11 @@ class WorkStream:
             first = await self._send_hello(call)
         if not isinstance(first, pb.WorkResponse):
             return
-        self._heard, self._delay, self._problem = time.monotonic(), _FIRST_DELAY_SECONDS, ""
-        who = {"worker_id": self._hello.worker_id, "address": self._endpoint.address}
-        logger.info("connected", extra=who)
+        self._welcomed = self._heard = time.monotonic()
+        if not self.is_connected:
+            self.is_connected, self._problem = True, ""
+            who = {"worker_id": self._hello.worker_id, "address": self._endpoint.address}
+            logger.info("connected", extra=who)
         self._workload.take(first)
 
         heartbeat = first.welcome.heartbeat_ms / 1000
@@ -119,25 +134,33 @@ class WorkStream:
     async def _send_hello(self, call: _Call) -> object:
         hello = pb.Hello(held=self._workload.held())
         hello.MergeFrom(self._hello)
+        first = self._outbox.begin_stream(hello)
+        self._hello_bytes = self._outbox.sent_bytes
         with contextlib.suppress(*_WRITE_FAILURES):
-            await call.write(self._outbox.begin_stream(hello))
+            await call.write(first)
         return await call.read()
 
     async def _read(self, call: _Call) -> None:
         while isinstance(message := await call.read(), pb.WorkResponse):
             self._heard = time.monotonic()
+            # A Welcome proves little: the stream may break at its next message, every time.
+            if message.acknowledgements or self._heard - self._welcomed > _RECOVERED_SECONDS:
+                self._delay = _FIRST_DELAY_SECONDS
             self._workload.take(message)
 
     async def _write(self, call: _Call) -> None:
         with contextlib.suppress(*_WRITE_FAILURES):
-            while True:
-                await call.write(await self._outbox.next_message())
+            while (message := await self._outbox.next_message()) is not None:
+                await call.write(message)
+            # The server reads all that came before this, and then ends the stream.
+            self._is_full = True
+            await call.done_writing()
         await asyncio.Future()  # The reader reports why the stream ended.
 
     async def _send_heartbeats(self, heartbeat: float) -> None:
         while True:
             await asyncio.sleep(heartbeat)
-            self._outbox.add_receivetbeat()
+            self._outbox.add_heartbeat()
 
     async def _detect_silence(self, heartbeat: float) -> None:
         while (left := self._heard + _SILENT_HEARTBEATS * heartbeat - time.monotonic()) > 0:

@@ -58,7 +58,7 @@ class Workload:
         if is_welcome := message.HasField("welcome"):
             self._welcome = pb.WorkResponse(welcome=message.welcome)
         for acknowledgement in message.acknowledgements:
-            self.outbox.results.pop(key_of(acknowledgement.id), None)
+            self.outbox.acknowledge(key_of(acknowledgement.id))
         for assignment in message.assignments:
             assignment.isolate &= self.isolates
             # A copy, since a part of a message keeps all of it in memory.

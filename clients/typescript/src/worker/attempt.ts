@@ -1,10 +1,12 @@
 /** Runs one handler. Whatever that does, its attempt ends in exactly one result. */
 
 import { inspect } from "node:util";
+import type { Connection } from "../connection.js";
 import {
   type Assignment,
   type Failure,
   FailureCause,
+  type Update,
   type Welcome,
 } from "../generated/dagwire/v1/worker.js";
 import { stringifyJson } from "../json.js";
@@ -32,13 +34,19 @@ export class Attempt {
   #cause = FailureCause.HANDLER;
   #ended = false;
 
-  constructor(assignment: Assignment, terms: Welcome, send: (message: ToStream) => void) {
+  constructor(
+    assignment: Assignment,
+    terms: Welcome,
+    send: (message: ToStream) => void,
+    files: () => Connection,
+  ) {
     this.#assignment = assignment;
     this.#valueBytes = terms.valueBytes;
     this.#send = send;
-    this.#context = new AttemptContext(assignment, terms.streamBytes, (kind) => {
+    const sendUpdate = (kind: Update["kind"]) => {
       if (!this.#ended) send({ kind: "update", update: { id: assignment.id, kind } });
-    });
+    };
+    this.#context = new AttemptContext(assignment, terms.streamBytes, sendUpdate, files);
   }
 
   async run(handler: NodeType["handler"], onError: (error: Error) => void): Promise<void> {
@@ -65,7 +73,7 @@ export class Attempt {
     this.#stop(FailureCause.HANDLER, "CANCELLED", "the attempt was cancelled");
   }
 
-  /** The worker takes no more work, so it need not wait long. */
+  /** The worker is leaving, so a handler that ignores its signal is left behind after a moment. */
   interrupt(): void {
     this.#unwinding ??= setTimeout(() => this.#end(undefined), UNWIND_MS);
     this.#stop(FailureCause.SHUTDOWN, "INTERRUPTED", "the worker shut down");

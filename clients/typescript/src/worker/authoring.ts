@@ -1,5 +1,6 @@
 /** Write a node type: a function, the context that it is given, and the error that it can throw. */
 
+import type { FileRef, FileSource, SaveOptions } from "../files.js";
 import type { Usage } from "../generated/dagwire/v1/events.js";
 import type { Json } from "../json.js";
 
@@ -31,6 +32,10 @@ export interface NodeContext<Params = Json> {
   stream(text: string, channel?: string): void;
   /** Adds to what the node has used, which counts against the run's budget. */
   spend(usage: Partial<Usage>): void;
+  /** Gives a file's bytes as they come. */
+  open(file: FileRef): AsyncGenerator<Uint8Array>;
+  /** Stores a file, which is kept once the node's output names it. */
+  save(source: FileSource, options?: SaveOptions): Promise<FileRef>;
 }
 
 /** What an upstream node left. */

@@ -1,3 +1,5 @@
+import type { Connection } from "../connection.js";
+import { download, type FileRef, type FileSource, type SaveOptions, upload } from "../files.js";
 import type { Usage } from "../generated/dagwire/v1/events.js";
 import type { Assignment, AttemptId, Update } from "../generated/dagwire/v1/worker.js";
 import { type Json, parseJson } from "../json.js";
@@ -26,11 +28,17 @@ export class AttemptContext implements NodeContext {
   readonly #assignment: Assignment;
   readonly #streamBytes: number;
   readonly #send: (kind: Update["kind"]) => void;
+  readonly #files: () => Connection;
   #streamed = 0;
   #params: Json | undefined;
   #inputs: Record<string, NodeInput> | undefined;
 
-  constructor(assignment: Assignment, streamBytes: number, send: (kind: Update["kind"]) => void) {
+  constructor(
+    assignment: Assignment,
+    streamBytes: number,
+    send: (kind: Update["kind"]) => void,
+    files: () => Connection,
+  ) {
     const id = assignment.id as AttemptId;
     this.runId = id.runId;
     this.nodeId = id.nodeId;
@@ -42,6 +50,7 @@ export class AttemptContext implements NodeContext {
     this.#assignment = assignment;
     this.#streamBytes = streamBytes;
     this.#send = send;
+    this.#files = files;
   }
 
   get signal(): AbortSignal {
@@ -97,6 +106,11 @@ export class AttemptContext implements NodeContext {
     this.usage.cost += cost;
     this.#send({ $case: "usage", value: this.usage });
   };
+
+  readonly open = (file: FileRef) => download(this.#files(), file, this.signal);
+
+  readonly save = (source: FileSource, { mediaType }: SaveOptions = {}) =>
+    upload(this.#files(), source, { mediaType, signal: this.signal });
 
   #count(text: string): void {
     if (typeof text !== "string") {

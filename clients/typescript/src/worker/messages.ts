@@ -13,6 +13,7 @@ import type { Refusal } from "../status.js";
 export interface Setup {
   endpoint: Endpoint;
   hello: Omit<Hello, "connection" | "held">;
+  health: string | undefined;
 }
 
 export type ToStream =

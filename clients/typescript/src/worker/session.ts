@@ -13,12 +13,18 @@ import { wire } from "../wire.js";
 import type { Outbox } from "./outbox.js";
 
 const WELCOME_MS = 10_000;
+/** gRPC puts a header before each message. */
+const HEADER_BYTES = 5;
 
 export class Session {
   readonly ended: Promise<Refusal>;
+  /** It carried all that a proxy lets it, and is to be replaced at once. */
+  isFull = false;
+  /** The size of its first message, once that has been written. */
+  helloBytes = 0;
   readonly #outbox: Outbox;
   readonly #call: ClientDuplexStream<WorkRequest, WorkResponse>;
-  #state: "greeting" | "idle" | "writing" | "over" = "greeting";
+  #state: "greeting" | "idle" | "writing" | "closing" | "over" = "greeting";
   #saidDraining: boolean;
   #silence: NodeJS.Timeout;
   #heartbeat: NodeJS.Timeout | undefined;
@@ -32,9 +38,16 @@ export class Session {
   ) {
     const credentials = readCredentials(endpoint);
     const channel = openChannel(endpoint);
-    const work = wire(WorkerServiceDefinition, WorkerServiceDefinition.methods.work);
+    const [path, write, read] = wire(WorkerServiceDefinition, WorkerServiceDefinition.methods.work);
+    const writeAndCount = (request: WorkRequest) => {
+      const bytes = write(request);
+      this.helloBytes ||= bytes.length;
+      outbox.sentBytes += HEADER_BYTES + bytes.length;
+      return bytes;
+    };
+    outbox.sentBytes = 0;
     this.#outbox = outbox;
-    this.#call = channel.makeBidiStreamRequest(...work, credentials);
+    this.#call = channel.makeBidiStreamRequest(path, writeAndCount, read, credentials);
     this.ended = new Promise((resolve) => {
       this.#end = (refusal) => {
         this.#state = "over";
@@ -61,9 +74,17 @@ export class Session {
   /** One write at a time, so that all that comes up meanwhile shares the next. */
   flush(): void {
     const hasNews = this.#outbox.hasUnsent || this.#outbox.draining !== this.#saidDraining;
-    if (this.#state !== "idle" || !hasNews) return;
-    this.#state = "writing";
-    setImmediate(() => this.#write());
+    if (this.#state !== "idle") return;
+    if (hasNews) {
+      this.#state = "writing";
+      setImmediate(() => this.#write());
+    } else if (this.#outbox.isStreamFull) {
+      // The server reads all that came before this, and then ends the stream.
+      this.#state = "closing";
+      this.isFull = true;
+      clearInterval(this.#heartbeat);
+      this.#call.end();
+    }
   }
 
   #write(): void {
@@ -81,7 +102,10 @@ export class Session {
   #read(response: WorkResponse): void {
     this.#silence.refresh();
     this.#outbox.take(response);
-    if (!response.welcome) return;
+    if (!response.welcome) {
+      this.flush(); // An acknowledgement may be all that a full stream was waiting for.
+      return;
+    }
     const { heartbeatMs } = response.welcome;
     clearTimeout(this.#silence);
     this.#silence = this.#endAfter(2 * heartbeatMs);

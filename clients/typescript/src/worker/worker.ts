@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { Worker as Thread } from "node:worker_threads";
+import { Connection } from "../connection.js";
 import {
   type EndpointOptions,
   openChannel,
@@ -25,20 +26,27 @@ export interface WorkerOptions extends EndpointOptions {
   capacity?: number;
   /** For people. Defaults to the host's name. */
   name?: string;
+  /**
+   * A HOST:PORT for gRPC health checks: "liveness" passes while `run` does, and "readiness" while
+   * the worker has a stream.
+   */
+  health?: string;
   /** Told of what the worker outlives: a lost connection, a handler's bug. Defaults to stderr. */
   onError?: (error: Error) => void;
 }
 
 /** Serves node types for a Dagwire server. Handlers run on the thread that calls `run`. */
 export class Worker {
+  readonly #welcomed = Promise.withResolvers<void>();
   /** Resolves once the server knows the types, so that graphs may use them. */
-  readonly ready: Promise<void>;
-  #becomeReady!: () => void;
+  readonly ready: Promise<void> = this.#welcomed.promise;
   readonly #handlers = new Map<string, NodeType["handler"]>();
   readonly #setup: Setup;
   readonly #onError: (error: Error) => void;
   readonly #attempts = new Map<string, Attempt>();
   #thread: Thread | undefined;
+  /** It opens when a handler first uses a file. */
+  #fileConnection: Connection | undefined;
   #terms = Welcome.create();
   #draining = false;
   #interrupted = false;
@@ -59,11 +67,8 @@ export class Worker {
       types: types.map(servedType),
       isolates: false,
     };
-    this.#setup = { endpoint: resolveEndpoint(options), hello };
+    this.#setup = { endpoint: resolveEndpoint(options), hello, health: options.health };
     this.#onError = onError;
-    this.ready = new Promise((resolve) => {
-      this.#becomeReady = resolve;
-    });
   }
 
   /**
@@ -74,7 +79,7 @@ export class Worker {
   async run({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
     if (this.#thread) throw new Error("a worker runs only once");
     signal?.throwIfAborted();
-    // A bad token or certificate is refused here. The thread takes one for a renewal under way.
+    // A bad token or certificate is refused here, since the thread would wait for its renewal.
     readCredentials(this.#setup.endpoint);
     openChannel(this.#setup.endpoint).close();
     const script = new URL("./thread.js", import.meta.url);
@@ -111,6 +116,7 @@ export class Worker {
       signal?.removeEventListener("abort", abort);
       clearTimeout(farewell);
       this.#interrupt();
+      this.#fileConnection?.close();
       await thread.terminate();
     }
   }
@@ -124,14 +130,15 @@ export class Worker {
   #take({ welcome, assignments, cancels }: Extract<FromStream, { kind: "work" }>["response"]) {
     if (welcome) {
       this.#terms = welcome;
-      this.#becomeReady();
+      this.#welcomed.resolve();
     }
     for (const assignment of assignments) {
       const key = keyOf(assignment.id);
-      const attempt = new Attempt(assignment, this.#terms, (message) => {
+      const send = (message: ToStream) => {
         if (message.kind === "result") this.#attempts.delete(key);
         this.#thread?.postMessage(message);
-      });
+      };
+      const attempt = new Attempt(assignment, this.#terms, send, this.#files);
       this.#attempts.set(key, attempt);
       if (this.#interrupted) this.#interrupt();
       void attempt.run(this.#handlers.get(assignment.type) as NodeType["handler"], this.#onError);
@@ -140,6 +147,11 @@ export class Worker {
       this.#attempts.get(keyOf(id))?.cancel();
     }
   }
+
+  readonly #files = (): Connection => {
+    this.#fileConnection ??= new Connection(this.#setup.endpoint);
+    return this.#fileConnection;
+  };
 
   #interrupt(): void {
     this.#interrupted = true;

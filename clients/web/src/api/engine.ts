@@ -26,11 +26,17 @@ export const engine = createClient(
 export const hasCode = (error: unknown, ...codes: Code[]) =>
   error instanceof ConnectError && codes.includes(error.code);
 
+const isTooLargeForProxy = (error: unknown) =>
+  error instanceof ConnectError && error.rawMessage === "HTTP 413";
+
 /** No answer came, or the answer was to ask again. A failed `fetch` has the code Unknown. */
 export const isLost = (error: unknown) =>
   hasCode(error, Code.Unknown, Code.Unavailable, Code.DeadlineExceeded);
 
 export function explain(error: unknown): string {
+  if (isTooLargeForProxy(error)) {
+    return "The request is over the size limit of a proxy in front of the server (HTTP 413).";
+  }
   if (hasCode(error, Code.Unknown)) return "The server cannot be reached.";
   if (error instanceof ConnectError) return error.rawMessage;
   return error instanceof Error ? error.message : String(error);

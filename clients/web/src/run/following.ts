@@ -42,7 +42,8 @@ export function useRun(runId: string) {
         if (event.sequence > run.sequence) run.apply(event, edges);
       }
       recovered();
-      if (run.sequence >= historyEnd) drawSoon(run);
+      // A response without events is a heartbeat.
+      if (events.length && run.sequence >= historyEnd) drawSoon(run);
     }
   }
 
