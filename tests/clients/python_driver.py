@@ -32,6 +32,12 @@ class Operations:
         event = next(self._events, None)
         return event and event.to_dict()
 
+    def upload(self, path, **options):
+        return self._client.upload(Path(path), **options)
+
+    def download(self, file, path):
+        self._client.download(file, Path(path))
+
     def approvals(self, run_id):
         return list(self._client.approvals(run_id))
 

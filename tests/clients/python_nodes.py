@@ -63,6 +63,12 @@ async def hold(ctx):
     return ctx.attempt
 
 
+@dagwire.node(f"{PREFIX}copy")
+async def copy(ctx):
+    async with ctx.open(ctx.params["file"]) as source:
+        return await ctx.save(source, media_type="application/x-copy")
+
+
 @dagwire.node(f"{PREFIX}burn")
 async def burn(ctx):
     end = time.monotonic() + ctx.params["ms"] / 1000

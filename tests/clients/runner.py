@@ -17,7 +17,7 @@ from tests.clients.drivers import PATIENCE_SECONDS, Worker, eventually, free_add
 
 LANGUAGES = ["python", "typescript", "go"]
 
-_PLACEHOLDER = re.compile(r"<([\w.]+)>")
+_PLACEHOLDER = re.compile(r"<([\w.$]+)>")
 _LARGE_TEXT = "é✓x" * 1024 * 1024
 
 

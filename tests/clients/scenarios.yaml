@@ -295,6 +295,30 @@ work:
     - cost: {run_id: <run.id>}
       expect: 3.0
 
+  a file passes from a client through a handler and back:
+    - create_file: {path: <folder>/in, size: 5000001}
+    - upload: {path: <folder>/in, media_type: image/png}
+      expect: {size: 5000001, media_type: image/png}
+      as: file
+    - run: {graph: &copying {nodes: [{id: a, type: <language>.copy, params: {file: <file>}}]}}
+      expect: {output: {a: {size: 5000001, media_type: application/x-copy}}}
+      as: run
+    - download: {file: <run.output.a>, path: <folder>/out}
+    - same_files: {paths: [<folder>/in, <folder>/out]}
+      expect: true
+
+  an empty file is a file, and a value must fit its file:
+    - create_file: {path: <folder>/in}
+    - upload: {path: <folder>/in}
+      expect: {size: 0, media_type: application/octet-stream}
+      as: file
+    - run: {graph: *copying}
+      expect: {output: {a: {size: 0}}}
+    - download: {file: {$blob: <file.$blob>, size: 1, media_type: a/b}, path: <folder>/out}
+      error: {type: invalid_request}
+    - download: {file: {$blob: "00000000000000000000000000000000", size: 1, media_type: a/b}, path: <folder>/out}
+      error: {type: not_found}
+
   a handler's own TIMEOUT or INTERRUPTED is a failure of the handler:
     - run:
         graph:
@@ -331,6 +355,9 @@ proxied:
         type: invalid_request
         reason: LIMIT_EXCEEDED
         message: {$contains: client_max_body_size}
+    - create_file: {path: <folder>/in, size: 3000000}
+    - upload: {path: <folder>/in}
+      error: *too_large
 
   a result over the size limit fails its node, and says so:
     - run: {graph: {nodes: [{id: a, type: <language>.big, params: {size: 2000000}, retry: {count: 3}}]}}
