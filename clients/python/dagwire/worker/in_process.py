@@ -30,6 +30,7 @@ async def run_worker(
     capacity: int = 256,
     name: str = "",
     grace: float = 20,
+    health: str | None = None,
     tls: bool | None = None,
     ca_file: File | None = None,
     cert_file: File | None = None,
@@ -38,6 +39,7 @@ async def run_worker(
     """Serve functions decorated with `@dagwire.node` to a server, until this call is cancelled.
 
     A cancel lets running nodes finish for up to `grace` seconds, and a second one interrupts them.
+    `health` is a HOST:PORT for gRPC health checks, ready while the worker has a stream.
     The connection's arguments are those of `Client`. Raises `DagwireError` if a type is invalid,
     the server refuses the worker, or results are left undelivered.
     """
@@ -48,7 +50,9 @@ async def run_worker(
     registry = HandlerRegistry()
     registry.add(check_definitions(_definitions_of(node_functions)))
     endpoint = Endpoint(address, token, tls, ca_file, cert_file, key_file)
-    config = WorkerConfig(endpoint=endpoint, name=name, capacity=capacity, grace_seconds=grace)
+    config = WorkerConfig(
+        endpoint=endpoint, name=name, capacity=capacity, grace_seconds=grace, health=health
+    )
     limits = AttemptLimits(running_nodes=capacity)
     files = RemoteFiles(endpoint)
     make_host = partial(_LoopHost, asyncio.get_running_loop(), registry, limits, files)
