@@ -28,9 +28,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 dagwire \
     && useradd --no-log-init --uid 10001 --gid 10001 --home-dir /data dagwire
-# tini's environment holds the token. Linux hides it from the commands that nodes run, although
-# they have the same user, if tini's file was unreadable to whoever started it.
+# The environments of tini and of a health check hold the token. Linux hides one from the commands
+# that nodes run, although they have the same user, if its program was unreadable to whoever started it.
 RUN chmod 711 /usr/bin/tini \
+    && install --mode 711 /usr/bin/env /usr/bin/hidden-env \
     && install --directory --owner 10001 --group 10001 --mode 700 /data /workspace
 
 COPY --from=build /opt/dagwire /opt/dagwire
@@ -47,8 +48,10 @@ WORKDIR /data
 VOLUME ["/data", "/workspace"]
 EXPOSE 50051 51051
 
+# Python starts with no variable but the address.
 HEALTHCHECK --interval=10s --timeout=10s --start-period=60s \
-    CMD ["python", "/opt/dagwire/healthcheck.py"]
+    CMD ["/usr/bin/hidden-env", "-S", \
+    "-i DAGWIRE_HEALTH=${DAGWIRE_HEALTH} /opt/dagwire/bin/python -I /opt/dagwire/healthcheck.py"]
 # tini reaps what commands orphan. It signals Dagwire alone, so running nodes get their grace.
 ENTRYPOINT ["/usr/bin/tini", "--", "dagwire"]
 CMD ["serve"]
