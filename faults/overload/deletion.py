@@ -13,7 +13,7 @@ _KEPT_SECONDS = 1
 _GRACE = "--limit=blob_grace_ms=1000"
 _LEFT = """
     SELECT (SELECT count(*) FROM large_values) + (SELECT count(*) FROM blobs)
-        + (SELECT count(*) FROM deleted_runs)
+        + (SELECT count(*) FROM deleted_runs) + (SELECT count(*) FROM runs WHERE node_count > 1)
 """
 
 
@@ -43,7 +43,7 @@ async def _fill(trial, store):
             for size in (MIB // 8, MIB // 2, MIB, 8 * MIB):
                 sizes = range(size, size + quarter // size)
                 nodes = [node(f"n{each}", "big", {"size": each}) for each in sizes]
-                run = await client.submit(graph(*nodes))
+                run = await client.submit(graph(*nodes, output="done"))
                 await until(client.watch(run.id), "workflow_completed")
                 run_ids.append(run.id)
     finally:
