@@ -5,6 +5,7 @@ import pytest
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import encode
 from dagwire_server.nodes.agent.history import History
+from dagwire_server.nodes.agent.results import _mcp_text
 from dagwire_server.nodes.agent.toolbox import Tool, Toolbox
 from dagwire_server.nodes.ai.schemas import SETTINGS
 from tests.core.driver import Driver
@@ -87,3 +88,19 @@ def test_no_tool_is_lost_to_a_collision_of_names():
     reached = {n: toolbox.resolve({"name": n, "arguments": {}})[1].mcp_name for n in offered}
     assert sorted(reached.values()) == sorted(names)
     assert reached["s_a_b_2"] == "s_a_b_2"
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "added"),
+    [
+        (['{"n": 1}'], {"n": 1}, []),
+        (["7"], {"result": "7"}, []),
+        (["a", "b"], {"result": ["a", "b"]}, []),
+        (["Found one."], {"n": 1}, ['{"n":1}']),
+        ([], {"n": 1}, ['{"n":1}']),
+    ],
+)
+def test_structured_content_is_told_once(texts, structured, added):
+    blocks = [{"type": "text", "text": text} for text in texts]
+    result = {"text": "\n".join(texts or added), "content": blocks, "json": structured}
+    assert _mcp_text(blocks, result, []) == "\n".join(texts + added)

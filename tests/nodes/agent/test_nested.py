@@ -1,6 +1,8 @@
 import pytest
 
+from dagwire_server.base.errors import RefusedError
 from dagwire_server.base.limits import GRAPH_DEPTH
+from dagwire_server.core import commands
 from tests.nodes.agent.driver import agent, calling, faults, reply, sent, told
 
 INNER = "a/turn-0-call-0"
@@ -45,6 +47,16 @@ def test_a_helper_spends_the_runs_budget():
     run = calling(helper("work"), {"prompt": "Go."}, budget={"nodes": 4})
     reply(run, f"{INNER}/turn-0", ("work", {}))
     assert (run.status(), run.running) == ("failed", {})
+
+
+def test_a_retry_goes_on_inside_a_helper_and_cannot_supply_its_answer():
+    run = calling(helper({"type": "work", "approval": True}), {"prompt": "Go."})
+    reply(run, f"{INNER}/turn-0", ("work", {}))
+    run.send(commands.CancelRun())
+    with pytest.raises(RefusedError):
+        run.retry(outputs={INNER: {"text": "Paid."}})
+    run.retry()
+    assert (run.asking, run.running) == ([f"{INNER}/turn-0-call-0-approval"], {})
 
 
 def nested(depth):

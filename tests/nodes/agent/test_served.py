@@ -72,6 +72,17 @@ async def test_a_helper_can_run_a_template(client, model):
     assert (run.nodes["a/turn-0-call-0/turn-0-call-0"].output, run.usage.cost) == (1, 80)
 
 
+async def test_a_helpers_secret_reaches_its_tool_and_no_model_or_reader(client, model):
+    key = {"type": "echo", "params": {"size": "${{ length(secrets.KEY) }}"}}
+    helper = {"type": "agent", "params": {"system": "${{ secrets.KEY }}", "tools": [key]}}
+    model.script(Reply(calls=[("agent", {"prompt": "?"})]), Reply(calls=[("echo", {})]), "1", "OK")
+    run = await finish(client, graph(agent(helper, prompt="${{ secrets.KEY }}")))
+    assert run.nodes["a/turn-0-call-0/turn-0-call-0"].output == {"size": 12}
+    shown = [await client.node(run.id, node_id) for node_id in run.nodes]
+    assert shown[4].params == {"size": "***"}
+    assert "s3cret" not in str([run, shown, [request.body for request in model.requests]])
+
+
 def stored_bytes(server):
     """Of every row that the store has."""
     tables = server.query("select name from sqlite_master where type = 'table'")

@@ -60,13 +60,20 @@ def _text_of(node: NodeState, stored: bytes, attachments: list[Json]) -> str:
 
 def _mcp_text(blocks: list[Json], output: Json, attachments: list[Json]) -> str:
     lines = [_block_text(block, attachments) for block in blocks]
-    if "json" in output:
-        # A server should repeat its structured content as text, and the model needs only one.
-        said, structured = [with_json({}, line).get("json", line) for line in lines], output["json"]
-        repeats = [*said, *({"result": each} for each in (*said, *lines, said))]
-        if structured not in repeats:
-            lines.append(as_text(structured))
+    # A server should repeat its structured content as text, and the model needs only one of them.
+    if "json" in output and not _is_said(output["json"], blocks, output.get("text")):
+        lines.append(as_text(output["json"]))
     return "\n".join(filter(None, lines))
+
+
+def _is_said(value: Json, blocks: list[Json], whole_text: Json) -> bool:
+    """Python's SDK puts a value that is no object under `result`, and gives each item a block."""
+    holders = (block.get("resource", block) for block in blocks if isinstance(block, dict))
+    texts = [each["text"] for each in holders if isinstance(each, dict) and each.get("text")]
+    if not texts:
+        return False
+    parsed = [with_json({}, str(text)).get("json", text) for text in (*texts, whole_text)]
+    return value in parsed or any(value == {"result": x} for x in (*parsed, *texts, parsed[:-1]))
 
 
 def _block_text(block: Json, attachments: list[Json]) -> str:
