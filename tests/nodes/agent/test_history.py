@@ -1,14 +1,17 @@
 import base64
+import json
 
 import pytest
 
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import encode
+from dagwire_server.core import commands
+from dagwire_server.core.records import Stored
 from dagwire_server.nodes.agent.history import History
 from dagwire_server.nodes.agent.results import _mcp_text
 from dagwire_server.nodes.agent.toolbox import Tool, Toolbox
 from dagwire_server.nodes.ai.schemas import SETTINGS
-from tests.core.driver import Driver
+from tests.core.driver import Driver, work
 from tests.nodes.agent.driver import agent, calling, output, reply, sent, told
 
 PICTURE = {"$blob": "a" * 32, "size": 9, "media_type": "image/png"}
@@ -104,3 +107,33 @@ def test_structured_content_is_told_once(texts, structured, added):
     blocks = [{"type": "text", "text": text} for text in texts]
     result = {"text": "\n".join(texts or added), "content": blocks, "json": structured}
     assert _mcp_text(blocks, result, []) == "\n".join(texts + added)
+
+
+class Forgetful(Driver):
+    """Drops every large value after each command, and loads those that are then missed."""
+
+    def __init__(self, plan):
+        self.store = {}
+        super().__init__(plan)
+
+    def send(self, command):
+        super().send(command)
+        while self.machine.loads:
+            wanted = self.machine.loads.begin()
+            super().send(commands.Loaded({v.value_id: self.store[v.value_id] for v in wanted}))
+        for node in self.state.nodes.values():
+            if isinstance(stored := node.output, Stored) and stored.value_id not in self.store:
+                self.store[stored.value_id] = self.values[stored]
+                self.values.saved([stored.value_id])
+        self.values.trim(0)
+
+
+def test_an_agent_waits_for_the_large_values_that_have_left_memory():
+    run = Forgetful.of(work("text"), agent("work", prompt="${{ nodes.text.output }}"))
+    run.finish("text", "p" * 300_000)
+    reply(run, "a/turn-0", ("work", {}), ("work", {}))
+    for index, letter in enumerate("xy"):
+        run.finish(f"a/turn-0-call-{index}", letter * 300_000)
+    reply(run, "a/turn-1", text="Done.")
+    messages = json.loads(run.store[run.state.nodes["a"].output.value_id])["messages"]
+    assert [each["content"][:1] for each in messages] == ["p", "", "x", "y", "D"]

@@ -10,10 +10,11 @@ from functools import partial
 from dagwire.execution.reports import ErrorKind
 from dagwire_server.base.limits import TOOL_CALLS_PER_TURN
 from dagwire_server.base.values import Json, encode, quote
-from dagwire_server.core.children.expander import JOIN, Expander, Steps
+from dagwire_server.core.children.expander import JOIN, Expander, Steps, when_loaded
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.records import Error, NodeState, Result
 from dagwire_server.core.transitions import COMPLETED
+from dagwire_server.core.values import NotLoadedError
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import NodeSpec
 from dagwire_server.graph.tools import tools_of
@@ -33,7 +34,7 @@ _TASK = {
     "required": ["prompt"],
 }
 
-type _Children[Outcome] = Generator[list[PlannedNode] | None, None, Outcome]
+type _Children[Outcome] = Generator[list[PlannedNode] | NotLoadedError | None, None, Outcome]
 
 
 def from_last_turn(children: list[NodeState]) -> list[str]:
@@ -64,13 +65,13 @@ class Agent:
             turn = self._calls.child(f"turn-{number}", spec, supply)
             yield [turn]
             yield JOIN
-            if self._nodes[turn.id].status != COMPLETED:
-                return Result(error=self._failure_of(turn))
-            reply = self._expander.scope.output(turn.id)
+            if isinstance(reply := (yield from self._outcome(turn)), Error):
+                return Result(error=reply)
             archived = reply.get("archived", archived)
             self._history.add_reply(reply)
             if not reply["tool_calls"]:
-                return Result(encode(self._output(reply, number + 1, archived)))
+                output = yield from when_loaded(partial(self._output, reply, number + 1, archived))
+                return Result(encode(output))
             if number + 1 < most:
                 yield from self._use_tools(f"turn-{number}", reply["tool_calls"], toolbox)
         message = f"the model still calls tools after {most:,} turns"
@@ -92,9 +93,9 @@ class Agent:
         claimed = set()
         for position in sorted(listings, key=lambda at: "only" not in listings[at][0]):
             entry, child = listings[position]
-            if self._nodes[child.id].status != COMPLETED:
-                return self._failure_of(child)
-            listed = {tool["name"]: tool for tool in self._expander.scope.output(child.id)["tools"]}
+            if isinstance(listing := (yield from self._outcome(child)), Error):
+                return listing
+            listed = {tool["name"]: tool for tool in listing["tools"]}
             for name in entry.get("only", listed):
                 if name not in listed:
                     message = f"{quote(entry['mcp'])} has no tool {quote(name)}"
@@ -135,15 +136,20 @@ class Agent:
             yield children
             yield JOIN
         for index, call in enumerate(calls):
-            node_id = f"{self._node.id}/{turn}-call-{index}"
-            content, is_error = answered.get(index) or tool_result(
-                self._nodes[node_id], self._nodes.get(f"{node_id}-approval"), self._expander.scope
-            )
+            read = partial(self._result_of, f"{self._node.id}/{turn}-call-{index}")
+            content, is_error = answered.get(index) or (yield from when_loaded(read))
             self._history.add_result(call["id"], content, is_error)
 
-    def _failure_of(self, child: PlannedNode) -> Error:
-        node = self._nodes[child.id]
-        return failure_of(node, self._expander.scope.error(node))
+    def _result_of(self, call_id: str) -> tuple[Json, bool]:
+        ask = self._nodes.get(f"{call_id}-approval")
+        return tool_result(self._nodes[call_id], ask, self._expander.scope)
+
+    def _outcome(self, child: PlannedNode) -> _Children[Json | Error]:
+        """Its output, or its failure as the agent's."""
+        node, scope = self._nodes[child.id], self._expander.scope
+        if node.status == COMPLETED:
+            return (yield from when_loaded(lambda: scope.output(node.id)))
+        return failure_of(node, (yield from when_loaded(lambda: scope.error(node))))
 
     def _turn_params(self, toolbox: Toolbox, mark: Mark) -> Json:
         given = self._expander.scope.params(self._node)

@@ -14,7 +14,7 @@ from dagwire_server.nodes.builtin import as_text, with_json
 
 _MOST_ATTACHMENTS = 16
 _LARGEST_ATTACHMENT = 20 * 2**20
-_MARKS = (b'"$blob"', b'"data"', b'"messages"')
+_MARKS = (b'"$blob"', b'"media_type"', b'"mimeType"', b'"turns"')
 """An output that has none of these holds no attachment and no conversation."""
 _AGENT_OUTPUT = {"text", "turns", "messages"}
 
