@@ -37,11 +37,8 @@ class ChildGroup:
         self._joining = False
         self._previous: tuple[str, ...] = ()
         self._latest: list[PlannedNode] = []
-        self._expander = expander
         self._steps: Steps
-        self._is_foreign = False
         if isinstance(parent.type, ParentType) and parent.grows == parent.type.grows:
-            self._is_foreign = True
             self._steps = parent.type.expand(expander, parent)
         else:
             self._steps = getattr(expander, parent.grows)(parent, self.rules)
@@ -71,8 +68,6 @@ class ChildGroup:
         """
         try:
             while replaying or not self.is_joining:
-                if self._joining and self._is_foreign:
-                    self._expander.scope.require(child.id for child in self._latest)
                 if isinstance(children := next(self._steps), NotLoadedError):
                     raise children
                 if children:
