@@ -184,3 +184,33 @@ async def test_an_upload_without_its_last_message_is_refused(server, raw):
     upload = blobs_pb2_grpc.BlobServiceStub(raw.channel).UploadBlob
     call = upload([blobs_pb2.UploadBlobRequest(chunk=b"half")], metadata=bearer(server.token))
     assert "without a message that sets last" in await refusal(call)
+
+
+class Restarting(io.BytesIO):
+    """It restarts the server once, as its second chunk is read or written."""
+
+    def __init__(self, server, data=b""):
+        super().__init__(data)
+        self._server = server
+        self.calls = 0
+
+    def read(self, size):
+        self._count()
+        return super().read(size)
+
+    def write(self, data):
+        self._count()
+        return super().write(data)
+
+    def _count(self):
+        self.calls += 1
+        if self.calls == 2:
+            self._server.restart()
+
+
+async def test_transfers_outlast_a_crash_of_the_server(bare_server):
+    server, data = bare_server, DATA * 5
+    async with server.client() as client:
+        file = await client.upload(Restarting(server, data))
+        await client.download(file, copy := Restarting(server))
+    assert copy.getvalue() == data

@@ -1,0 +1,23 @@
+import json
+
+from tests.graphs import graph, node
+
+
+def test_a_file_goes_into_a_store_through_a_run_and_out_again(cli):
+    (cli.folder / "in.txt").write_text("quiet")
+    uploaded = cli("upload", "in.txt", "--store", "runs.db").stdout
+    assert json.loads(uploaded)["media_type"] == "text/plain"
+    shout = {"command": "tr", "args": ["a-z", "A-Z"], "stdin": "${{ input }}", "encoding": "blob"}
+    plan = graph(node("a", "shell", shout), output="${{ nodes.a.output.stdout }}")
+    made = cli("run", plan, "--store", "runs.db", "--input", uploaded).stdout
+    assert cli("download", "-", "out.txt", "--store", "runs.db", stdin=made).returncode == 0
+    assert (cli.folder / "out.txt").read_text() == "QUIET"
+
+
+def test_stdin_goes_to_a_server_and_comes_back_on_stdout(remote):
+    file = json.loads(remote("upload", "-", "--media-type", "text/csv", stdin="a,b\n").stdout)
+    assert (file["size"], file["media_type"]) == (4, "text/csv")
+    assert remote("download", file["$blob"]).stdout == "a,b\n"
+    missing = remote("download", "0" * 32, "out")
+    assert (missing.returncode, "there is no file" in missing.stderr) == (1, True)
+    assert not [*remote.folder.glob("*out*"), *remote.folder.glob(".dagwire*")]
