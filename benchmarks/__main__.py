@@ -15,6 +15,7 @@ PARTS = [
     "http",
     "graphs",
     "values",
+    "files",
     "watchers",
     "waiting",
     "growth",

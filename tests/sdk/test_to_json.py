@@ -148,3 +148,9 @@ def test_an_output_arrives_as_the_next_nodes_params(output):
     params = json.loads(to_json(output, "output"))
     assert not list(Schema(definition.params_schema).mismatches(params))
     assert definition.call(SimpleNamespace(params=params)) == output
+
+
+@pytest.mark.parametrize("member", [math.nan, [math.inf], {1: "a", "1": "b"}, np.float64("nan")])
+def test_long_text_beside_a_fault_does_not_hide_it(member):
+    with pytest.raises(ValueError, match=r"output\.bad"):
+        to_json({"text": "x" * 100_000, "bad": member}, "output")

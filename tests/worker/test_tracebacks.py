@@ -15,6 +15,9 @@ async def handler(ctx, params): helper(params)
 
 @dagwire.node("raise.plain", params_schema={"properties": {"size": {"type": "integer"}}})
 def plain_handler(ctx): helper(ctx.params)
+
+@dagwire.node("raise.stop")
+def exhausted(ctx): next(iter(()))
 """
 
 
@@ -31,6 +34,7 @@ def test_a_traceback_starts_at_the_handler_and_is_bounded(launch, tmp_path, isol
         assert str(plugin) in lines[1]
         assert lines[1].endswith("handler")
         assert lines[-1] == "KeyError: 'k'"
+    assert traceback("raise.stop").splitlines()[1].endswith("in exhausted")
     assert "in helper" in traceback("raise.async", own=True)
     assert TRACEBACK_CHARS < len(traceback("raise.async", size=10**6)) < TRACEBACK_CHARS + 50
     assert traceback("raise.plain", size="not a number") == ""

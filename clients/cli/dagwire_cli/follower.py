@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated
 
+import msgspec
 import typer
 
 import dagwire
@@ -60,7 +61,8 @@ class RunFollower:
             run, requests = await self._follow(client, started.id, after=0)
 
         target = self.target
-        if temporary is not None and target.store == temporary.path and not run.ended_at:
+        is_needed = not run.ended_at or _gives_file(run)
+        if temporary is not None and target.store == temporary.path and is_needed:
             # Only now that the engine has stopped can nothing happen that the copy would miss.
             target = dataclasses.replace(target, store=temporary.keep(run.id))
             target.save_policy(run.id)
@@ -137,7 +139,14 @@ class RunFollower:
         if run.status == "failed" and target.is_embedded and stays and not self.json:
             again = for_shell("dagwire", "retry", run.id, *target.flags())
             terminal.write_errors([f"to go on from the failure: {again}"])
+        if target.is_embedded and stays and _gives_file(run):
+            fetch = for_shell("dagwire", "download", "ID", "PATH", "--store", str(target.store))
+            terminal.write_errors([f"to get a file of the output: {fetch}"])
         return _EXIT_CODES.get(run.status, ExitCode.FAILED)
+
+
+def _gives_file(run: RunDetails) -> bool:
+    return b'"$blob":' in msgspec.json.encode(run.output)
 
 
 def _write_outcome(run: RunDetails) -> None:

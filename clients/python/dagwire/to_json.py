@@ -20,6 +20,8 @@ _NAN = "NaN or an infinity, which JSON cannot express: use None"
 _NAT = "NaT, which JSON cannot express: use None"
 _SHOWN_KEY_CHARS = 100
 _NUMERIC_KEY = re.compile(rb'"[-0-9][^"]{0,63}":')
+_LONG_BYTES, _BYTES_PER_MEMBER = 64 * 1024, 1024
+SIMPLE_DEPTH = 8
 
 
 class NotJsonError(ValueError):
@@ -34,8 +36,37 @@ def to_json(value: Any, name: str) -> bytes:
         raise NotJsonError(_locate(value, name, error)) from None
 
 
+def is_long_and_simple(value: Any, size: int) -> bool:
+    """Whether it is a few plain members, with nothing in them that JSON could alter or refuse.
+
+    A body of 20 MB is such a value, and searching its text would hold the event loop for long.
+    """
+    if size < _LONG_BYTES:
+        return False
+    level, seen = [value], 0
+    for _ in range(SIMPLE_DEPTH + 1):
+        below: list[Any] = []
+        for member in level:
+            if (kind := type(member)) is dict or kind is list:
+                if (seen := seen + len(member)) > size // _BYTES_PER_MEMBER:
+                    return False
+                if kind is dict and not all(type(key) is str for key in member):
+                    return False
+                below += member.values() if kind is dict else member
+            elif kind is int or kind is float:
+                if not -1e300 < member < 1e300:
+                    return False
+            elif not (kind is str or kind is bool or member is None):
+                return False
+        if not (level := below):
+            return True
+    return False
+
+
 def _write(value: Any) -> bytes:
     text = encode(value)
+    if is_long_and_simple(value, len(text)):
+        return text
     # The encoder writes NaN and the infinities as null, so only a null can hide one.
     if value is not None and b"null" in text:
         plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_to_plain_or_checked)

@@ -5,11 +5,12 @@ import urllib.parse
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from dagwire.file_values import is_file
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import MASK
 from dagwire_server.base.values import Json, Location, encode, quote
 from dagwire_server.expr.budget import Budget, guarded
-from dagwire_server.expr.errors import ExpressionSyntaxError, SourceError
+from dagwire_server.expr.errors import EvaluationError, ExpressionSyntaxError, SourceError
 from dagwire_server.expr.expression import Expression, parse_expression
 from dagwire_server.expr.scope import Reads, Scope
 from dagwire_server.expr.tokens import template_end
@@ -19,6 +20,10 @@ type _Compiled = tuple[Json, _Fill | None]
 """A part of the skeleton, and what renders it if it holds an expression."""
 
 _OPEN, _ESCAPE, _LITERAL = "${{", "$${{", "$literal"
+_FILE_IN_TEXT = (
+    "a file cannot be put inside text, which would get its id and not its content: "
+    "make the template the whole value"
+)
 _MARK = re.compile(r"\$?\$\{\{")
 
 
@@ -202,6 +207,8 @@ def _fill_text(literals: list[str], expressions: list[Expression], is_url: bool)
         pieces = [head]
         for evaluate, is_quoted, tail in parts:
             value = evaluate(scope, budget)
+            if is_file(value):
+                raise EvaluationError(_FILE_IN_TEXT)
             piece = value if isinstance(value, str) else encode(value).decode()
             if is_quoted and value is not MASK:
                 piece = urllib.parse.quote(piece, safe="")

@@ -1,11 +1,12 @@
 """What the types that move large data share: their memory, and their way out to a file."""
 
+import asyncio
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 from dagwire.authoring import NodeError
 from dagwire_server.base import values
-from dagwire_server.base.limits import KIB, Limits, over_limit
+from dagwire_server.base.limits import KIB, MIB, Limits, over_limit
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
 
@@ -15,14 +16,29 @@ _COPIES = 2
 """Data is held as it came, and as the JSON that is committed. Other copies last only a moment."""
 _JSON_GROWTH = 7
 """JSON writes a control character in six bytes, and an output may hold its text parsed too."""
+_SLOW_BYTES = 2 * MIB
+_GAP_SECONDS = 0.03
+
+
+class Reservations:
+    """Those of one type's attempts."""
+
+    def __init__(self, memory: MemoryBudget) -> None:
+        self._memory = memory
+        self._turns = asyncio.Lock()
+
+    def new(self) -> Reservation:
+        return Reservation(self._memory, self._turns)
 
 
 class Reservation:
     """One attempt's share of the budget. It is never held while waiting for more."""
 
-    def __init__(self, memory: MemoryBudget) -> None:
+    def __init__(self, memory: MemoryBudget, turns: asyncio.Lock) -> None:
         self._memory = memory
+        self._turns = turns
         self._held: AsyncExitStack | None = None
+        self._has_turn = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -39,7 +55,16 @@ class Reservation:
         self._held = AsyncExitStack()
         await self._held.enter_async_context(self._memory.reserve(size))
 
+    async def take_turn(self, size: int) -> None:
+        """Making a large value stalls the server, so they are made singly, with gaps between."""
+        if size > _SLOW_BYTES and not self._has_turn:
+            self._has_turn = await self._turns.acquire()
+
     async def release(self) -> None:
+        if self._has_turn:
+            self._has_turn, loop = False, asyncio.get_running_loop()
+            # The gap starts once the executor has written the output, in this pass of the loop.
+            loop.call_soon(loop.call_later, _GAP_SECONDS, self._turns.release)
         if held := self._held:
             self._held = None
             await held.aclose()

@@ -13,7 +13,7 @@ from aiohttp import web
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.nodes.builtin import NotAllowedError
-from dagwire_server.nodes.large_data import Reservation
+from dagwire_server.nodes.large_data import Reservations
 from dagwire_server.nodes.network import client as http_client
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import Request
@@ -220,7 +220,7 @@ async def test_a_name_is_checked_by_the_address_it_resolves_to(serve, monkeypatc
         for name in ("allowed.test", "other.test")
     )
     connections = http_client.HttpClient(AddressRules(["allowed.test"]), None, Limits())
-    attempt = SimpleNamespace(params={}, timeout=None), Reservation(MemoryBudget(2**30))
+    attempt = SimpleNamespace(params={}, timeout=None), Reservations(MemoryBudget(2**30)).new()
     assert (await connections.exchange(allowed, *attempt)).status == 200
     with pytest.raises(NotAllowedError, match="--allow-host other"):
         await connections.exchange(other, *attempt)

@@ -13,7 +13,6 @@ from dagwire.authoring import NodeContext
 from dagwire.execution.context import LocalContext
 from dagwire.file_values import FILE_CHUNK_BYTES, is_file, media_type_of
 from dagwire_server.base.limits import FILE_TRANSFER_BYTES, Limits
-from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
 from dagwire_server.nodes.builtin import ObjectionError, as_text
 from dagwire_server.nodes.large_data import (
@@ -29,11 +28,11 @@ from dagwire_server.nodes.large_data import (
 class Content:
     """One attempt's. Close it, to give back the memory that it has reserved."""
 
-    def __init__(self, ctx: NodeContext, limits: Limits, memory: MemoryBudget) -> None:
+    def __init__(self, ctx: NodeContext, limits: Limits, reservation: Reservation) -> None:
         self._ctx = ctx
         self._encoding = ctx.params.get("encoding")
         self._limits = limits
-        self._reservation = Reservation(memory)
+        self._reservation = reservation
         self._has_reserved = False
 
     def close(self) -> None:
@@ -74,7 +73,8 @@ class Content:
         if len(data) > size:  # It has grown, or its size is not known.
             data += file.read(limits.value_bytes)
             check_fits_value("the size of the file so far", len(data), limits, "encoding")
-        size = len(data)
+        if (size := len(data)) > UNRESERVED_BYTES:
+            self._on_loop(self._reservation.take_turn(size))
         try:
             text = (base64.b64encode(data) if self._encoding == "base64" else data).decode()
         except UnicodeDecodeError as error:

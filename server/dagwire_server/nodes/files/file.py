@@ -22,6 +22,7 @@ from dagwire_server.nodes.builtin import (
 from dagwire_server.nodes.files import actions
 from dagwire_server.nodes.files.content import Content
 from dagwire_server.nodes.files.workspace import Workspace
+from dagwire_server.nodes.large_data import Reservations
 
 _READS = ("read", "stat", "list")
 _WRITES = ("write", "append")
@@ -67,6 +68,8 @@ _FILE = TypeInfo(
 
 
 def file_type(workspace: Workspace, limits: Limits, memory: MemoryBudget) -> Builtin:
+    reservations = Reservations(memory)
+
     def locate(action: str, path: str) -> Path:
         target = workspace.locate("path", path, follow=action != "delete")
         if action in _WRITES:
@@ -85,7 +88,7 @@ def file_type(workspace: Workspace, limits: Limits, memory: MemoryBudget) -> Bui
                 raise NodeError(f"the attempt ended before it could {action} {quote(path)}")
 
         target = locate(action, path)
-        with closing(Content(ctx, limits, memory)) as content, ExitStack() as held:
+        with closing(Content(ctx, limits, reservations.new())) as content, ExitStack() as held:
             if action in _WRITES:
                 chunks, size = held.enter_context(content.to_write(_content(ctx.params)))
             check_wanted()

@@ -75,6 +75,7 @@ async def read_whole(
         chunks.append(chunk)
         if not length and size > UNRESERVED_BYTES:
             await reservation.for_value(length := limits.value_bytes)
+    await reservation.take_turn(size)
     return b"".join(chunks)
 
 

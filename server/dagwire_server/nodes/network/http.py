@@ -25,7 +25,7 @@ from dagwire_server.nodes.builtin import (
     object_schema,
     review_by,
 )
-from dagwire_server.nodes.large_data import Reservation, check_output_fits
+from dagwire_server.nodes.large_data import Reservation, Reservations, check_output_fits
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import (
     TOKEN_PATTERN,
@@ -105,6 +105,7 @@ _HTTP = TypeInfo(
 def http_type(
     rules: AddressRules, proxy: str, limits: Limits, memory: MemoryBudget, resources: AsyncExitStack
 ) -> Builtin:
+    reservations = Reservations(memory)
     proxy_url = _parse_proxy(proxy) if proxy else None
 
     @cache
@@ -126,7 +127,7 @@ def http_type(
             check_origin(url_param(text).origin, rules)
 
     async def run(ctx: NodeContext) -> Json:
-        async with Reservation(memory) as reservation:
+        async with reservations.new() as reservation:
             output = await _call(ctx, open_client(), reservation)
             check_output_fits(output, "body", limits, "response")
             return output

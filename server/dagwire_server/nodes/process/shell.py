@@ -25,7 +25,7 @@ from dagwire_server.nodes.builtin import (
     with_json,
 )
 from dagwire_server.nodes.files.workspace import Workspace, check_path_text
-from dagwire_server.nodes.large_data import Reservation, check_output_fits
+from dagwire_server.nodes.large_data import Reservations, check_output_fits
 from dagwire_server.nodes.process import scripts
 from dagwire_server.nodes.process.commands import Commands
 from dagwire_server.nodes.process.pipes import Streams
@@ -103,6 +103,8 @@ def process_types(
     limits: Limits,
     memory: MemoryBudget,
 ) -> list[Builtin]:
+    reservations = Reservations(memory)
+
     def check(params: Json) -> None:
         _check_program(params, commands)
         _folder(params, commands, workspace)
@@ -124,7 +126,7 @@ def process_types(
             )
             _check_no_nul(launch)
             saves_stdout = params.get("encoding") == "blob"
-            reservation = await held.enter_async_context(Reservation(memory))
+            reservation = await held.enter_async_context(reservations.new())
             if transfers := is_file(stdin) + saves_stdout:
                 await reservation.resize(transfers * FILE_TRANSFER_BYTES)
             streams = Streams(

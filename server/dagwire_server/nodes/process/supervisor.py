@@ -81,6 +81,7 @@ class Supervisor:
                         await self._stop(process.pid)
                     else:
                         await reservation.for_value(pipes.size)
+                        await reservation.take_turn(pipes.size)
                     return Exit(*pipes.collect(), await asyncio.shield(exited))
                 except asyncio.CancelledError:
                     await self._stop(process.pid)
