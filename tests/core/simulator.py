@@ -10,7 +10,8 @@ from dagwire.v1.events_pb2 import WAIT_KIND_PERSON, WAIT_KIND_TIMER, EventBatch
 from dagwire_server.base.errors import WrongStateError
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import Secrets
-from dagwire_server.core import commands
+from dagwire_server.core import checkpoint, commands
+from dagwire_server.core.checkpoint import NO_SPECS
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Answer, logged_sequence
 from dagwire_server.core.state import RunState
@@ -47,7 +48,8 @@ class Simulator:
         self.spec = COMPILER.compile(json.dumps(graph)).spec
         self.log = list(log)
         self.launches = []
-        self.load_count = 0
+        self.load_count = self.partial_count = 0
+        self.checkpoint = None
         self.retried_from = []
         self.now = max((event.time_unix_micros for event in log), default=1_000_000)
         self.crash()
@@ -55,9 +57,17 @@ class Simulator:
     def crash(self):
         """Whatever was not committed is gone, and so are the running attempts."""
         plan, state = COMPILER.lenient().plan(self.spec), fold(self.spec, self.log)
-        values = Values()
+        saved, values = NO_SPECS, Values()
+        if self.checkpoint:
+            saved = checkpoint.restore(state := RunState(state.run_id, self.spec), self.checkpoint)
+            state.fold(EventBatch(events=self.log).SerializeToString())
+            assert vars(state) == vars(fold(self.spec, self.log))
+        if part := saved.usable_part(state):
+            plan, self.partial_count = COMPILER.lenient().plan(part), self.partial_count + 1
         values.fetch = self._fetch
-        self.machine = Machine(plan, state, values, NO_SECRETS, COMPILER)
+        self.machine = Machine(
+            plan, state, values, NO_SECRETS, COMPILER, None, saved, is_partial=bool(part)
+        )
         values.fetch = None
         self.running = []
         self.aborted = []
@@ -111,6 +121,8 @@ class Simulator:
             self.log += EventBatch.FromString(batch.events).events
             self.machine.values.saved(batch.logged)
         self.machine.values.trim(0)
+        if self.machine.state.status not in RUN_ENDED:
+            self.checkpoint = self.machine.checkpoint() or self.checkpoint
         if self.machine.has_used_loaded:
             self.machine.values.unpin()
             if self.machine.loads:

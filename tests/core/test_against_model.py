@@ -34,16 +34,16 @@ def test_random_runs_follow_the_reference_model(mishaps):
         assert vars(fold(simulator.spec, simulator.log)) == vars(simulator.machine.state)
 
 
-def test_random_runs_do_the_same_when_no_output_stays_in_memory(monkeypatch):
-    monkeypatch.setattr("dagwire_server.core.state.RESIDENT_OUTPUT_BYTES", -1)
-    monkeypatch.setattr("dagwire_server.core.state.SHORT_OUTPUT_CHARS", 0)
-    loads = 0
+@pytest.mark.usefixtures("forgetful")
+def test_random_runs_do_the_same_from_checkpoints_and_with_no_output_in_memory():
+    loads = partial_plans = 0
     for seed in range(200):
-        graph, simulator = simulate(seed, mishaps=0.05)
+        graph, simulator = simulate(seed, mishaps=0.15)
         check_stream(graph, simulator.log)
         check_rounds(graph, simulator.log, simulator.retried_from)
         loads += simulator.load_count
-    assert loads > 50
+        partial_plans += simulator.partial_count
+    assert min(loads, partial_plans) > 20
 
 
 def test_a_run_ends_correctly_from_every_prefix_of_its_log():

@@ -30,6 +30,15 @@ def nested_graph(random, depth=0):
     return graph
 
 
+@pytest.mark.usefixtures("forgetful")
+def test_nested_runs_end_whole_from_checkpoints_and_with_no_output_in_memory():
+    for seed in range(100):
+        random = Random(seed)
+        simulator = Simulator(graph := nested_graph(random), random)
+        simulator.run(0.05)
+        check_stream(graph, simulator.log)
+
+
 @pytest.mark.parametrize("mishaps", [0, 0.02, 0.1])
 def test_nested_runs_end_whole_whatever_happens(mishaps):
     for seed in range(400):

@@ -6,10 +6,11 @@ import msgspec
 
 from dagwire.execution import reports
 from dagwire_server.base.errors import WrongStateError
-from dagwire_server.base.limits import PLANNED_NODE_BYTES, over_limit
+from dagwire_server.base.limits import CHECKPOINT_EVENTS, PLANNED_NODE_BYTES, over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import quote
-from dagwire_server.core import alarms, commands
+from dagwire_server.core import alarms, checkpoint, commands
+from dagwire_server.core.checkpoint import NO_SPECS, Specs
 from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.children.replay import ReplayError
 from dagwire_server.core.ending import end_run
@@ -44,7 +45,7 @@ from dagwire_server.core.values import NotLoadedError, Values
 from dagwire_server.core.waits import RULES
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.graph.spec import milliseconds
+from dagwire_server.graph.spec import RunSpec, decode_run_spec, milliseconds
 from dagwire_server.graph.tools import types_named
 
 
@@ -66,8 +67,18 @@ class Machine:
         secrets: Secrets,
         compiler: Compiler,
         unusable: Error | None = None,
+        saved: Specs = NO_SPECS,
+        *,
+        is_partial: bool = False,
     ) -> None:
-        """`plan` is that of `whole_spec`. An `unusable` run can only fail, and be deleted."""
+        """An `unusable` run can only fail, and be deleted.
+
+        `plan` is that of `whole_spec` or, if it `is_partial`, of `saved.usable_part`.
+        """
+        self._saved_whole = saved.whole if is_partial else b""
+        self._checkpointed = saved.sequence, saved.extension_count
+        self._extensions: list[RunSpec] = []
+        """Those that `plan.spec` does not have."""
         self.state = state
         self.values = values
         self._allowance: Allowance = Unlimited()
@@ -271,6 +282,40 @@ class Machine:
         """A part of the next step that can be committed alone, if the whole is too large."""
         return self._journal.take_first()
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether its plan lacks nodes that had completed when it was loaded."""
+        return bool(self._saved_whole)
+
+    def whole_plan(self) -> Plan:
+        """For `complete_plan`. It may be slow, and can be called in another thread."""
+        text = self._saved_whole
+        return self._compiler.lenient().plan(decode_run_spec(text)) if text else self._plan
+
+    def complete_plan(self, whole: Plan | None = None) -> None:
+        """Extending, retrying and ending a run each need all of its plan."""
+        if not self.is_partial:
+            return
+        whole, plan, nodes = whole or self.whole_plan(), self._plan, self.state.nodes
+        live = {
+            name: node
+            for name, node in plan.nodes.items()
+            if node.parent or nodes[name].status != COMPLETED
+        }
+        plan.nodes.clear()
+        plan.nodes |= whole.nodes | live
+        plan.spec, plan.output, self._saved_whole = whole.spec, whole.output, b""
+
+    def checkpoint(self) -> bytes | None:
+        """For a run that is leaving memory. None if the one that it has is good enough."""
+        state, (sequence, extension_count) = self.state, self._checkpointed
+        is_outdated = sequence and extension_count != len(state.extensions)
+        if self._unusable or not (is_outdated or state.sequence - sequence >= CHECKPOINT_EVENTS):
+            return None
+        self.complete_plan()
+        self._checkpointed = state.sequence, len(state.extensions)
+        return checkpoint.save(state, self._plan, self._plan.spec.extended(self._extensions))
+
     def dismantle(self) -> None:
         """Free its plan a node at a time: all at once, a large one would stop every thread."""
         while self._plan.nodes:
@@ -280,14 +325,19 @@ class Machine:
         """It changes nothing if it raises NotLoadedError."""
         planned, value_bytes = self._plan.nodes, self._compiler.limits.value_bytes
         plan = msgspec.structs.replace(self._plan)
-        if has_children := any(node.children for node in self.state.nodes.values()):
+        if has_children := any(
+            self.state.nodes[name].children
+            for name, node in planned.items()
+            if node.grows and not node.parent
+        ):
             plan.nodes = {name: node for name, node in planned.items() if not node.parent}
         elif len(planned) > len(self.state.nodes):
             plan.nodes = {name: planned[name] for name in self.state.nodes}
         scope = RunScope(self.state, self.values, self._secrets, value_bytes)
         scope.top.input = plan.spec.input  # The state's may be masked.
         expander = Expander(self.state, scope, self._compiler, plan.spec.templates)
-        scheduler = Scheduler(plan, expander, self._journal, self._instructions, self._lingering)
+        shared = self._journal, self._instructions, self._lingering
+        scheduler = Scheduler(plan, expander, *shared, is_partial=self.is_partial)
         scheduler.pacing.allowance = self._allowance
         try:
             if has_children:
@@ -334,6 +384,7 @@ class Machine:
     def _end(self) -> None:
         if "" in self.loads.deferred:
             return
+        self.complete_plan()
         self.values.read.clear()
         given = self._plan, self.state, self._journal, self._scope, self._compiler.limits
         try:
@@ -352,6 +403,7 @@ class Machine:
             how = "stopping" if state.stop else "closed" if state.spec.graph.open else "not open"
             raise WrongStateError(f"the run is {how}, and takes no more nodes")
         if extension:
+            self.complete_plan()
             added = (plan := self._compiler.plan(extension, state.nodes)).nodes
             count, limit = len(state.nodes) + len(added), self._compiler.limits.nodes_per_run
             if count > limit:
@@ -362,6 +414,7 @@ class Machine:
             self._scheduler.leave_waiting()
             self._journal.run_extended([*added.values()], definition, extend.author)
             self._plan.spec.templates |= extension.templates | self._plan.spec.templates
+            self._extensions.append(extension)
             self._scheduler.add_nodes(added)
         if extend.close:
             self._scheduler.leave_waiting()
@@ -420,6 +473,7 @@ class Machine:
         if self._unusable:
             raise WrongStateError(f"{self._unusable.message}: submit it again instead")
         nodes = self.state.nodes
+        self.complete_plan()
         self.values.read.clear()
         if self.state.status in RUN_ENDED and not self.values.fetch:
             # This plans again the children that have completed, and asks for all that that reads.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dagwire_server.base.masking import SecretChangedError, Secrets
 from dagwire_server.base.values import InvalidValueError, encode, quote
+from dagwire_server.core.checkpoint import Specs
 from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.children.replay import Replay, ReplayError
 from dagwire_server.core.questions import is_inherited
@@ -32,13 +33,14 @@ def given_to(
     node: NodeState,
     state: RunState,
     values: Values,
+    saved: Specs,
     secrets: Secrets,
     compiler: Compiler,
 ) -> Given:
     """The result is exact: a node's sources have settled, and a retry of them resets it too."""
     secrets, compiler = secrets.unnamed(), compiler.for_run(dry=state.spec.is_dry).lenient()
     try:
-        plan = compiler.plan(whole_spec(state, values, secrets))
+        plan = compiler.plan(whole_spec(state, values, secrets, saved))
         name_secrets(plan, secrets, compiler)
         scope = RunScope(state, values, secrets, compiler.limits.value_bytes)
         scope.top.input = plan.spec.input

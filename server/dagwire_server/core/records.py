@@ -145,7 +145,7 @@ class Ending(msgspec.Struct, gc=False):
         return self.outcome in ("failed", "retried")
 
 
-class NodeState(msgspec.Struct, gc=False):
+class NodeState(msgspec.Struct, gc=False, omit_defaults=True):
     id: str
     type: str
     label: str

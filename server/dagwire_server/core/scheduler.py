@@ -56,6 +56,8 @@ class Scheduler:
         journal: Journal,
         instructions: list[Instruction],
         lingering: Lingering,
+        *,
+        is_partial: bool = False,
     ) -> None:
         state, limits = expander.state, expander.compiler.limits
         self.ready = Ready()
@@ -75,6 +77,8 @@ class Scheduler:
         self._journal = journal
         self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
         """For each node that has not released its successors: how many it still waits for."""
+        if is_partial:
+            self._pass_over_completed()
         self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
         self._groups: dict[str, ChildGroup] = {}
         self._lingering = lingering
@@ -82,12 +86,21 @@ class Scheduler:
         if (budget := state.budget) and (budget.tokens, budget.cost) != (None, None):
             self._spending = Spending(state, budget)
 
+    def _pass_over_completed(self) -> None:
+        """In a run that was neither retried nor forked, each of those has had its turn."""
+        nodes = self._state.nodes
+        self._blockers = {
+            node_id: sum(nodes[source].status != COMPLETED for source in node.upstream)
+            for node_id, node in self._planned.items()
+            if nodes[node_id].status != COMPLETED
+        }
+
     def recover(self) -> None:
         """Restore the timers of a stored run, and deal with the attempts that were running."""
         for node_id in [*self._state.failures]:
             if node_id in self._planned:
                 self._note_failure(self._state.nodes[node_id])
-        for node in self._state.nodes.values():
+        for node in map(self._state.nodes.__getitem__, [*self._planned]):
             if node.status == WAITING:
                 self.attempts.timers.add(node)
             elif node.status == RUNNING and node.approval and node.approval.answer:
@@ -469,9 +482,10 @@ class Scheduler:
             return
         del blockers[planned.id]
         for successor in planned.successors:
-            blockers[successor] = count = blockers[successor] - 1
-            if not count:
-                self.unblocked.append(successor)
+            if successor in blockers:
+                blockers[successor] = count = blockers[successor] - 1
+                if not count:
+                    self.unblocked.append(successor)
         if planned.grows:
             self._groups.pop(planned.id, None)
         if planned.parent:

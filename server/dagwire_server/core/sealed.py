@@ -8,6 +8,7 @@ from dagwire_server.base.errors import InvalidRequestError
 from dagwire_server.base.limits import ID_CHARS
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import encode, quote, shorten
+from dagwire_server.core.checkpoint import NO_SPECS, Specs
 from dagwire_server.core.records import NodeState, Result, Stored, Value, size_of
 from dagwire_server.core.state import RunState
 from dagwire_server.core.values import Values
@@ -59,7 +60,9 @@ def mask_spec(spec: RunSpec, secrets: Secrets) -> tuple[bytes, bytes]:
     return masked, secrets.seal([text])
 
 
-def whole_spec(state: RunState, values: Values, secrets: Secrets | None) -> RunSpec:
+def whole_spec(
+    state: RunState, values: Values, secrets: Secrets | None, saved: Specs = NO_SPECS
+) -> RunSpec:
     """The run's graph, with the nodes that it has been sent since.
 
     It is masked unless `secrets` are given. Raises SecretChangedError.
@@ -74,10 +77,13 @@ def whole_spec(state: RunState, values: Values, secrets: Secrets | None) -> RunS
     def shown(value: Value) -> RunSpec:
         return decode_run_spec(values[value] if isinstance(value, Stored) else value)
 
-    spec = original(state.sealed_spec) or state.spec
+    spec = (
+        decode_run_spec(saved.whole) if saved.whole else original(state.sealed_spec) or state.spec
+    )
     extensions = [
         original(state.sealed_extensions.get(index, "")) or shown(value)
         for index, value in enumerate(state.extensions)
+        if index >= saved.covered
     ]
     return spec.extended(extensions) if extensions else spec
 
@@ -94,10 +100,10 @@ def name_secrets(plan: Plan, secrets: Secrets, compiler: Compiler) -> None:
         )
 
 
-def spec_values(state: RunState) -> list[Stored]:
+def spec_values(state: RunState, saved: Specs) -> list[Stored]:
     """The values that `whole_spec` reads."""
     sealed = filter(None, (state.sealed_spec, *state.sealed_extensions.values()))
-    extensions = (value for value in state.extensions if isinstance(value, Stored))
+    extensions = (value for value in state.extensions[saved.covered :] if isinstance(value, Stored))
     return [*(Stored(value_id, 0) for value_id in sealed), *extensions]
 
 

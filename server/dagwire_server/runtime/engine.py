@@ -28,6 +28,7 @@ from dagwire_server.runtime.gauges import read_gauges
 from dagwire_server.runtime.runs.dirty_set import DirtySet
 from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import idempotency_record
+from dagwire_server.runtime.runs.launch_gate import LaunchGate
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.scheduling.pools import ServerSlots
@@ -123,7 +124,8 @@ class Engine:
 
         self.files = Files(store.blobs, secrets, limits)
         self._executor = IsolatingExecutor(registry, limits, self.files)
-        self._slots = ServerSlots(self._executor, limits, queues.note_capacity)
+        gate = LaunchGate(self._executor, run_cache.runs, self.memory, limits)
+        self._slots = ServerSlots(gate, limits, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)
         launcher = Launcher(leases, ResultCache(store.metadata_store, peers, clock), catalogue)

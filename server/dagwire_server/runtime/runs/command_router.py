@@ -1,7 +1,9 @@
 """Applies each request's command to its run, once, and answers after the commit."""
 
+import asyncio
+
 from dagwire_server.base.errors import RefusedError
-from dagwire_server.core.commands import Request, Retry
+from dagwire_server.core.commands import Extend, Request, Retry
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
 from dagwire_server.runtime.runs.idempotency import RequestLocks, check_same
 from dagwire_server.runtime.runs.run_cache import RunCache
@@ -25,6 +27,8 @@ class CommandRouter:
                 # The run is loaded first, so that no other server can still add the record.
                 if earlier := await self._store.find_request(idempotency.request_id):
                     check_same(earlier, idempotency)
+                if run.machine.is_partial and isinstance(command, (Extend, Retry)):
+                    run.machine.complete_plan(await asyncio.to_thread(run.machine.whole_plan))
                 try:
                     if not earlier and is_fresh and isinstance(command, Retry):
                         # A retry walks the whole graph in one step, which would block the loop.

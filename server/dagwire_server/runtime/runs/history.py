@@ -5,14 +5,23 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable
 from copy import copy
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from dagwire_server.base.errors import WrongStateError
-from dagwire_server.base.limits import CACHED_VIEWS, INLINE_PARSE_BYTES, NODE_BYTES, PAGE_BYTES
+from dagwire_server.base.limits import (
+    CACHED_VIEWS,
+    CHECKPOINT_EVENTS,
+    INLINE_PARSE_BYTES,
+    NODE_BYTES,
+    PAGE_BYTES,
+)
 from dagwire_server.base.memory import MemoryBudget, Use
 from dagwire_server.base.values import encode, quote
+from dagwire_server.core import checkpoint
+from dagwire_server.core.checkpoint import NO_SPECS, Specs
 from dagwire_server.core.records import SEALED, NodeState, Stored, Value, is_inline, size_of
 from dagwire_server.core.sealed import spec_values, whole_spec
 from dagwire_server.core.state import RunState
@@ -21,7 +30,7 @@ from dagwire_server.core.values import Values
 from dagwire_server.graph.spec import RunSpec, decode_run_spec
 from dagwire_server.runtime.runs.value_reader import ValueReader, unknown_value
 from dagwire_server.runtime.watch.bus import unknown_run
-from dagwire_server.store.log import LogEntry, Store
+from dagwire_server.store.log import LogEntry, Page, Store
 
 GRAPH_VALUE_ID = "graph"
 READER_PATIENCE_SECONDS = 60
@@ -54,6 +63,15 @@ async def read_log(store: Store, run_id: str, after: int = 0) -> AsyncIterator[L
             yield entry
 
 
+class Loaded(NamedTuple):
+    """A state for a machine to own."""
+
+    state: RunState
+    values: Values
+    """Only those that `whole_spec` reads."""
+    saved: Specs
+
+
 class History:
     def __init__(self, store: Store, memory: MemoryBudget) -> None:
         self.memory = memory
@@ -84,10 +102,9 @@ class History:
         for run_id in [*self._views]:
             self.forget(run_id)
 
-    async def load(self, run_id: str) -> tuple[RunState, Values]:
-        """A state for a machine to own, with only the values that its whole spec is made of."""
-        state = await self.catch_up(run_id, None)
-        return state, await self._spec_values(state)
+    async def load(self, run_id: str) -> Loaded:
+        state, saved = await self._read_anew(run_id)
+        return Loaded(state, await self._spec_values(state, saved), saved)
 
     async def read(self, run_id: str, value: Value) -> bytes:
         return b"".join([chunk async for chunk in self.stream(run_id, value)])
@@ -96,8 +113,8 @@ class History:
         if isinstance(value, str):
             yield value.encode() or b"null"
         elif value.value_id == GRAPH_VALUE_ID:
-            state = await self.view(run_id)
-            spec = whole_spec(state, await self._spec_values(state), None)
+            state, values, saved = await self.load(run_id)
+            spec = await asyncio.to_thread(whole_spec, state, values, None, saved)
             yield await asyncio.to_thread(encode, spec.as_document())
         elif value.value_id.startswith(SEALED):
             raise unknown_value(run_id, value)  # It would let a reader test guesses at a secret.
@@ -128,18 +145,34 @@ class History:
         return page
 
     async def catch_up(self, run_id: str, state: RunState | None) -> RunState:
-        is_new = state is None
-        state = state or await self._begin(run_id)
-        entries, more = await self._store.read_run(run_id, state.sequence)
-        _fold(state, entries)
-        async with self._room_for(run_id) if more and is_new else contextlib.nullcontext():
-            while more:
-                entries, more = await self._store.read_run(run_id, state.sequence)
-                _fold(state, entries)
-        # A deletion between two reads looks just like the end of the log.
-        if not entries and not await self._store.read_record(run_id):
-            raise unknown_run(run_id)
+        if state is None:
+            return (await self._read_anew(run_id))[0]
+        await self._fold_rest(state, await self._store.read_run(run_id, state.sequence))
         return state
+
+    async def _read_anew(self, run_id: str) -> tuple[RunState, Specs]:
+        state, saved = await self._begin(run_id), NO_SPECS
+        page = await self._store.read_run(run_id, 0)
+        if not (
+            page.more or (page.entries and page.entries[-1].last_sequence >= CHECKPOINT_EVENTS)
+        ):
+            await self._fold_rest(state, page)
+            return state, saved
+        async with self._room_for(run_id):
+            if text := await self._store.read_checkpoint(run_id):
+                saved = checkpoint.restore(state, text)
+                page = await self._store.read_run(run_id, state.sequence)
+            await self._fold_rest(state, page)
+        return state, saved
+
+    async def _fold_rest(self, state: RunState, page: Page) -> None:
+        _fold(state, page.entries)
+        while page.more:
+            page = await self._store.read_run(state.run_id, state.sequence)
+            _fold(state, page.entries)
+        # A deletion between two reads looks just like the end of the log.
+        if not page.entries and not await self._store.read_record(state.run_id):
+            raise unknown_run(state.run_id)
 
     @contextlib.asynccontextmanager
     async def _room_for(self, run_id: str) -> AsyncIterator[None]:
@@ -156,11 +189,9 @@ class History:
         except msgspec.DecodeError as error:
             raise _damaged(run_id, error) from error
 
-    async def _spec_values(self, state: RunState) -> Values:
+    async def _spec_values(self, state: RunState, saved: Specs) -> Values:
         values = Values()
-        # A shared state may gain extensions while these are read.
-        while wanted := [each for each in spec_values(state) if values.peek(each) is None]:
-            values.pin(await self.values.read_all(state.run_id, wanted))
+        values.pin(await self.values.read_all(state.run_id, spec_values(state, saved)))
         return values
 
 

@@ -271,6 +271,8 @@ class Run:
         # A run that only waits for its handlers to stop ends here, where they are.
         if may_hand_over and (ended or not machine.is_ending):
             append.hands_over = not (self.pins or step.instructions or machine.owes_work)
+        if (self.dormant or append.hands_over) and not ended:
+            append.checkpoint = machine.checkpoint()
         hooks, self._hooks = self._hooks, []
         for probe, answer in self._probes:
             try:

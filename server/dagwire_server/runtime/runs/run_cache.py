@@ -16,6 +16,7 @@ from dagwire_server.base.limits import (
     SMALL_RESERVATION_BYTES,
 )
 from dagwire_server.base.masking import SecretChangedError, Secrets
+from dagwire_server.core.checkpoint import Specs
 from dagwire_server.core.commands import Command, Reclaim
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Error
@@ -72,11 +73,9 @@ class RunCache:
         self.loader = ValueLoader(history.values, self.memory, clock)
         self.pressure = Pressure(self.memory, clock, on_change)
 
-    def machine(
-        self, plan: Plan, state: RunState, values: Values, unusable: Error | None = None
-    ) -> Machine:
+    def machine(self, plan: Plan, state: RunState, values: Values) -> Machine:
         compiler = self._compiler.for_run(dry=state.spec.is_dry)
-        return Machine(plan, state, values, self._secrets, compiler, unusable)
+        return Machine(plan, state, values, self._secrets, compiler)
 
     def wrap(self, machine: Machine, plan: bytes | None) -> Run:
         return Run(machine, self.clock, self._on_change, plan)
@@ -215,8 +214,8 @@ class RunCache:
                 self._to_reload.discard(run_id)
 
     async def _load(self, run_id: str) -> Run:
-        state, values = await self._history.load(run_id)
-        restore = partial(self._restore, state, values)
+        state, values, saved = await self._history.load(run_id)
+        restore = partial(self._restore, state, values, saved)
         machine = await self._history.values.in_thread(run_id, values, restore)
         values.unpin()
         run = self._wrap_loaded(machine)
@@ -232,10 +231,16 @@ class RunCache:
     def _wrap_loaded(self, machine: Machine) -> Run:
         return self.wrap(machine, None)
 
-    def _restore(self, state: RunState, values: Values) -> Machine:
+    def _restore(self, state: RunState, values: Values, saved: Specs) -> Machine:
+        # A short or ordinary secret is masked only in runs that name it, in any of their nodes.
+        part = None if self._secrets.has_ordinary else saved.usable_part(state)
         try:
-            spec, unusable = whole_spec(state, values, self._secrets), None
+            spec, unusable = part or whole_spec(state, values, self._secrets, saved), None
         except SecretChangedError as error:
-            spec, unusable = whole_spec(state, values, None), Error("SECRET_CHANGED", str(error))
-        compiler = self._compiler.for_run(dry=state.spec.is_dry).lenient()
-        return self.machine(compiler.plan(spec), state, values, unusable)
+            spec, unusable = (
+                whole_spec(state, values, None, saved),
+                Error("SECRET_CHANGED", str(error)),
+            )
+        compiler = self._compiler.for_run(dry=state.spec.is_dry)
+        plan, given = compiler.lenient().plan(spec), (self._secrets, compiler, unusable, saved)
+        return Machine(plan, state, values, *given, is_partial=part is not None)

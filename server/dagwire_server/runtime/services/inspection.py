@@ -27,9 +27,9 @@ class Inspection:
         self._compiler = compiler
 
     async def given(self, run_id: str, node_id: str) -> Given:
-        state, values = await self._history.load(run_id)
+        state, values, saved = await self._history.load(run_id)
         node = find_node(state, node_id)
-        work = partial(given_to, node, state, values, self._secrets, self._compiler)
+        work = partial(given_to, node, state, values, saved, self._secrets, self._compiler)
         size = state.size_bytes + len(state.nodes) * PLANNED_NODE_BYTES
         if state.has_references:
             size += DECODED_FACTOR * self._compiler.limits.value_bytes

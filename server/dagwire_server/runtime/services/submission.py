@@ -161,8 +161,8 @@ class SubmissionService:
 
     async def fork(self, fork: Fork, request_id: str, submitter: str, traceparent: str) -> Started:
         async def prepare() -> _Prepared:
-            earlier, values = await self._history.load(fork.run_id)
-            spec = whole_spec(earlier, values, self._secrets)
+            earlier, values, saved = await self._history.load(fork.run_id)
+            spec = whole_spec(earlier, values, self._secrets, saved)
             plan = await asyncio.to_thread(self._plan_fork, fork, earlier, spec)
             plan.spec.origin |= _label_for(submitter)
             plan.spec.trace = self._observer.begin_trace(traceparent)

@@ -1,0 +1,93 @@
+"""Starts users' handlers a few at a time, since any may give a large output at once."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from dagwire.execution.executor import Execution, LocalExecutor
+from dagwire.execution.reports import AttemptStopped, Job, Report
+from dagwire_server.base.limits import COMMIT_VALUE_BYTES, Limits
+from dagwire_server.base.memory import MemoryBudget
+from dagwire_server.runtime.runs.run import Run
+
+_COPIES = 3
+"""An output is in memory this many times over while it is written as JSON and committed."""
+_POLL_SECONDS = 0.005
+
+
+class _Waiting:
+    def __init__(self, launch: Job, report: Callable[[Report], None]) -> None:
+        self.launch = launch
+        self.report = report
+        self.is_wanted = True
+        self.execution: Execution | None = None
+
+    def abort(self) -> None:
+        if self.execution:
+            self.execution.abort()
+        elif self.is_wanted:
+            stopped = AttemptStopped(self.launch.node_id, self.launch.attempt)
+            asyncio.get_running_loop().call_soon(self.report, stopped)
+        self.is_wanted = False
+
+    def detach(self) -> None:
+        if self.execution:
+            self.execution.detach()
+        self.is_wanted = False
+
+
+class LaunchGate:
+    """One pass of the event loop starts no more than the budget has room for the outputs of.
+
+    By the next pass those that return at once have done so, and a run with outputs still to
+    commit starts no more until it has. The built-in types reserve their memory themselves.
+    """
+
+    def __init__(
+        self, executor: LocalExecutor, runs: Mapping[str, Run], budget: MemoryBudget, limits: Limits
+    ) -> None:
+        self._executor = executor
+        self._runs = runs
+        self._burst = max(1, budget.capacity // (_COPIES * limits.value_bytes))
+        self._started = 0
+        """In this pass."""
+        self._waiting: dict[str, deque[_Waiting]] = {}
+        """By run. The runs take turns."""
+        self._next_pass: asyncio.Handle | None = None
+
+    def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
+        if self._executor.registry.catalogue[launch.type].is_builtin:
+            return self._executor.launch(run_id, launch, report)
+        if self._started < self._burst and run_id not in self._waiting:
+            self._started += 1
+            execution = self._executor.launch(run_id, launch, report)
+        else:
+            execution = waiting = _Waiting(launch, report)
+            self._waiting.setdefault(run_id, deque()).append(waiting)
+        self._next_pass = self._next_pass or asyncio.get_running_loop().call_soon(self._end_pass)
+        return execution
+
+    def _end_pass(self) -> None:
+        """It is called before most of the handlers that were just started have had their turn."""
+        self._next_pass = asyncio.get_running_loop().call_soon(self._begin_pass)
+
+    def _begin_pass(self) -> None:
+        turns = deque(run_id for run_id in self._waiting if not self._has_backlog(run_id))
+        most, self._started = self._burst if len(turns) == len(self._waiting) else 1, 0
+        while turns and self._started < most:
+            waiting = (queue := self._waiting.pop(run_id := turns.popleft())).popleft()
+            if waiting.is_wanted:
+                self._started += 1
+                waiting.execution = self._executor.launch(run_id, waiting.launch, waiting.report)
+            if queue:
+                self._waiting[run_id] = queue
+                turns.append(run_id)
+        loop, self._next_pass = asyncio.get_running_loop(), None
+        if self._started:
+            self._next_pass = loop.call_soon(self._begin_pass)
+        elif self._waiting:
+            self._next_pass = loop.call_later(_POLL_SECONDS, self._begin_pass)
+
+    def _has_backlog(self, run_id: str) -> bool:
+        run = self._runs.get(run_id)
+        return run is not None and run.machine.values.unsaved_bytes > COMMIT_VALUE_BYTES
