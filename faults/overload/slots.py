@@ -5,6 +5,7 @@ import contextlib
 import time
 
 import grpc
+import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from dagwire_server.boot.tuning import allow_open_files
@@ -84,6 +85,8 @@ async def case_slow_calls(trial):
         began = time.monotonic()
         run = await client.run(_calls(service, count))
         seconds = time.monotonic() - began
+        cpu = psutil.Process(server.process.pid).cpu_times()
+        trial.counts["ms of CPU"] = round((cpu.user + cpu.system) * 1000)
         trial.counts |= {"ms for all": round(seconds * 1000), "at once": service.most_open}
         trial.require(run.status == "completed", f"the calls ended as {run.status}: {run.error}")
         trial.require(trial.short or seconds < _ALL_CALLS_SECONDS, f"they took {seconds:.0f} s")
@@ -106,7 +109,8 @@ async def case_blocked_loop(trial):
                 trial.require(answer.status == answer.SERVING, "liveness failed")
                 await asyncio.sleep(0.2)
         await worker.finish(assignment)
-        ended = (await client.wait(remote.id)).nodes["a"]
+        await client.wait(remote.id)
+        ended = (await client.get(remote.id)).nodes["a"]
         trial.require((ended.status, ended.attempts) == ("completed", 1), "the worker was lost")
         await worker.hang_up()
         # The plugin holds up every run for as long as it blocks, and no longer.

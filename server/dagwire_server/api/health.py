@@ -28,12 +28,18 @@ class Health:
         self._on_loop = health.aio.HealthServicer()
         self._off_loop = health.HealthServicer()
         self._updates: set[asyncio.Task[None]] = set()
+        self._is_serving = False
         self._set(_LIVENESS, serving=True)
         self.set_readiness(False)
 
+    def note_serving(self, *, ready: bool) -> None:
+        """Until the ports are open the server is not ready, whatever its engines say."""
+        self._is_serving = True
+        self.set_readiness(ready)
+
     def set_readiness(self, ready: bool) -> None:
         for name in _READINESS_NAMES:
-            self._set(name, serving=ready)
+            self._set(name, serving=ready and self._is_serving)
 
     def add_to(self, server: grpc.aio.Server) -> None:
         health_pb2_grpc.add_HealthServicer_to_server(self._on_loop, server)

@@ -110,8 +110,13 @@ async def running(
         stack.push_async_callback(database.close)
         if config.resume and not is_postgres_url(config.store):
             save_policy(Path(config.store), config.policy)
-        namespaces = Namespaces(database, namespace_configs, config)
-        namespaces.on_open = lambda engine: loops.watch(engine.loops)
+        namespaces = Namespaces(
+            database,
+            namespace_configs,
+            config,
+            on_open=lambda engine: loops.watch(engine.loops),
+            on_readiness=health.set_readiness,
+        )
         stack.push_async_callback(namespaces.close)
         token_cache = TokenCache(database.token_store, token)
         await stack.enter_async_context(loops.running(token_cache.follow_forever()))
@@ -137,8 +142,7 @@ async def running(
         if http_server:
             await http_server.start(service)
         await grpc_server.start()
-        namespaces.on_readiness = health.set_readiness
-        health.set_readiness(namespaces.ready)
+        health.note_serving(ready=namespaces.ready)
         link = http_server.link if http_server else ""
         yield Server(grpc_server.address, token, namespaces, loops, link)
 

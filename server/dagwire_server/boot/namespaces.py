@@ -28,7 +28,13 @@ _POLL_SECONDS = 2
 
 class Namespaces:
     def __init__(
-        self, database: Database, namespace_configs: NamespaceConfigs, config: Config
+        self,
+        database: Database,
+        namespace_configs: NamespaceConfigs,
+        config: Config,
+        *,
+        on_open: Callable[[Engine], None],
+        on_readiness: Callable[[bool], None],
     ) -> None:
         self._database = database
         self._namespace_configs = namespace_configs
@@ -36,8 +42,8 @@ class Namespaces:
         self._telemetry = Telemetry(serves_metrics=config.http is not None)
         self.memory = MemoryBudget(config.limits.memory_bytes)
         self.engines: dict[str, Engine] = {}
-        self.on_readiness: Callable[[bool], None] = lambda _: None
-        self.on_open: Callable[[Engine], None] = lambda _: None
+        self._on_open = on_open
+        self._on_readiness = on_readiness
         self._registries: dict[str, Registry] = {}
         self._stores: dict[str, Store] = {}
         self._opening: dict[str, asyncio.Task[Engine]] = {}
@@ -92,7 +98,7 @@ class Namespaces:
     async def shut_down(self) -> None:
         """All drain at the same time, so that one grace period is enough."""
         self._draining = True
-        self.on_readiness(False)
+        self._on_readiness(False)
         for opening in self._opening.values():
             opening.cancel()
         await asyncio.gather(*self._opening.values(), return_exceptions=True)
@@ -137,11 +143,11 @@ class Namespaces:
             self._stores[name], self._registries[name], secrets, options, observer
         )
         self.engines[name] = engine
-        self.on_open(engine)
+        self._on_open(engine)
         if name != DEFAULT_NAMESPACE:
             logger.info("opened a namespace", extra={"workspace": str(config.policy.workspace)})
         return engine
 
     def _set_readiness(self, name: str, ready: bool) -> None:
         (self._unready.discard if ready else self._unready.add)(name)
-        self.on_readiness(self.ready)
+        self._on_readiness(self.ready)

@@ -6,7 +6,6 @@ codecs only pass bytes along, and the endpoints call `read` and `write`, which c
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from google.protobuf import json_format
@@ -66,6 +65,11 @@ class BinaryCodec(Codec):
 
 
 class JsonCodec(Codec):
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits)
+        self._encoding = asyncio.Lock()
+        """More threads would be no faster, and each would take Python's lock from the loop."""
+
     def name(self) -> str:
         return "json"
 
@@ -80,19 +84,23 @@ class JsonCodec(Codec):
             return message
 
         try:
-            return await _convert(parse, len(data))
+            return parse() if len(data) <= INLINE_PARSE_BYTES else await asyncio.to_thread(parse)
         except _UNREADABLE as error:
             raise InvalidRequestError(str(error)) from None
 
     async def write(self, response: Message | bytes, kind: type[Message]) -> bytes:
-        message = kind.FromString(response) if isinstance(response, bytes) else response
-        return await _convert(
-            lambda: encode(json_format.MessageToDict(message)), message.ByteSize()
-        )
+        def convert() -> bytes:
+            message = kind.FromString(response) if isinstance(response, bytes) else response
+            return encode(json_format.MessageToDict(message))
+
+        if size_of(response) <= INLINE_PARSE_BYTES:
+            return convert()
+        async with self._encoding:
+            return await asyncio.to_thread(convert)
 
 
-async def _convert[Result](converter: Callable[[], Result], size: int) -> Result:
-    return converter() if size <= INLINE_PARSE_BYTES else await asyncio.to_thread(converter)
+def size_of(response: Message | bytes) -> int:
+    return len(response) if isinstance(response, bytes) else response.ByteSize()
 
 
 def _take_long_texts(members: dict[str, Json], described: Any) -> dict[str, str]:

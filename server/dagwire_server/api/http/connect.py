@@ -22,7 +22,7 @@ from protobuf.wkt.google.protobuf.descriptor_pb import ServiceDescriptorProto
 from dagwire.v1 import engine_pb2
 from dagwire_server.api.asgi import Receive
 from dagwire_server.api.buffers.requests import RequestBuffers
-from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec
+from dagwire_server.api.http.codecs import BinaryCodec, Body, JsonCodec, size_of
 from dagwire_server.api.rpc import status
 from dagwire_server.api.rpc.service import Service
 from dagwire_server.base.limits import Limits
@@ -107,9 +107,8 @@ async def _stream(service: Service, body: Body, context: _Context) -> AsyncItera
         request = await _with_memory(service.requests, body, read)
         async with contextlib.aclosing(_BOUND.get()(request)) as responses:
             async for response in responses:
-                size = len(response) if isinstance(response, bytes) else response.ByteSize()
                 write = partial(body.codec.write, response, context.method.output)
-                yield await service.responses.send(size, write)
+                yield await service.responses.send(size_of(response), write)
 
 
 async def _with_memory(

@@ -56,7 +56,8 @@ class Bus:
             last = recent[-1] if recent else None
             # A read may have shown the caller a commit that has yet to be published here.
             if last is None or after > last.last_sequence:
-                last = await self._store.last_entry(run_id)
+                async with self.feed.catching_up:
+                    last = await self._store.last_entry(run_id)
             if last is None:
                 raise unknown_run(run_id)
             if after > last.last_sequence:
@@ -67,7 +68,7 @@ class Bus:
             while True:
                 subscription.changed.clear()
                 page = self._recent.of_run(run_id, after)
-                entries, more = page or await self._store.read_run(run_id, after)
+                entries, more = page or await self._read_behind(run_id, after)
                 if entries:
                     yield entries
                     after, ended = entries[-1].last_sequence, entries[-1].ends_run
@@ -78,6 +79,10 @@ class Bus:
                     return
                 if not more:
                     await subscription.wait()
+
+    async def _read_behind(self, run_id: str, after: int) -> tuple[list[LogEntry], bool]:
+        async with self.feed.catching_up:
+            return await self._store.read_run(run_id, after)
 
     def _make_feed(self, subscriptions: Subscriptions) -> Feed:
         return Feed(self._store, subscriptions, self._recent)

@@ -10,6 +10,7 @@ from dagwire_server.runtime.watch.subscriptions import Subscriptions
 from dagwire_server.store.log import LogEntry, Store
 
 _EVERY_RUN = ()
+_READS_AT_ONCE = 4
 _ADVANCE_SECONDS = 30
 """A cursor whose filter passes nothing is moved on this often, so that it does not expire."""
 
@@ -19,6 +20,8 @@ class Feed:
         self.subscriptions = subscriptions
         self.recent = recent
         """Every server's latest commits. A replica has none while it has no cursor."""
+        self.catching_up = asyncio.Semaphore(_READS_AT_ONCE)
+        """Watchers that are behind take turns, so that other reads do not queue behind them all."""
         self._store = store
 
     def announce(self, entry: LogEntry) -> None:
@@ -62,7 +65,8 @@ class Feed:
                 if page := self.recent and self.recent.after_position(after):
                     entries, more = page
                 else:
-                    entries, more = await self._store.read_all(after)
+                    async with self.catching_up:
+                        entries, more = await self._store.read_all(after)
                     if await self._store.horizon() > max(after, horizon):
                         raise CursorOutOfRangeError("events after this cursor have expired")
                 if (after := entries[-1].position if entries else after) > reported:
