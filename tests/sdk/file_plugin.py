@@ -32,7 +32,6 @@ def unzip(ctx):
 
 @dagwire.node("endless_file")
 def endless_file(ctx):
-    ctx.progress(0)
     return ctx.save(iter(lambda: bytes(ctx.params["chunk"]), None))
 
 

@@ -18,7 +18,7 @@ from dagwire.v1 import blobs_pb2, blobs_pb2_grpc
 from dagwire.worker.files import RemoteFiles
 from tests.api.tokens import bearer, make_token, refusal, unique
 from tests.harness import DAGWIRE, ServerProcess, clean_environment
-from tests.nodes.graphs import run_node
+from tests.nodes.graphs import output_of, run_node
 from tests.sdk import file_plugin
 
 DATA = random.Random(1).randbytes(2 * MIB + 17)
@@ -35,8 +35,14 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bare_server(tmp_path_factory):
-    """It leaves the plugin's types to workers."""
-    own = ServerProcess(tmp_path_factory.mktemp("bare"), "--limit", f"blob_bytes={12 * MIB}")
+    """It leaves `shell`, `file` and the plugin's types to workers."""
+    own = ServerProcess(
+        tmp_path_factory.mktemp("bare"),
+        "--delegate",
+        "shell,file",
+        "--limit",
+        f"blob_bytes={12 * MIB}",
+    )
     yield own
     own.finish()
 
@@ -85,12 +91,18 @@ async def test_handlers_in_the_server_read_and_write_files(client):
 
 async def test_handlers_in_a_workers_child_do(bare_server, tmp_path):
     flags = "--server", bare_server.address, "--plugin", file_plugin.__file__, "--name", "child"
+    flags += "--serve", "shell,file", "--allow-shell", "--workspace", tmp_path
     env = clean_environment(tmp_path, DAGWIRE_TOKEN=await make_token(bare_server, "work"))
     with subprocess.Popen([*DAGWIRE, "worker", *flags], env=env) as worker:
         try:
             async with bare_server.client() as client:
                 await wait_for_worker(client, "child")
                 await check_handlers(client, as_nodes(client))
+
+                cat = {"command": "cat", "stdin": await client.upload(DATA), "encoding": "blob"}
+                copied = (await output_of(client, "shell", cat))["stdout"]
+                await output_of(client, "file", {"action": "write", "path": "a", "content": copied})
+                assert (tmp_path / "a").read_bytes() == DATA
         finally:
             worker.terminate()
 
