@@ -22,6 +22,8 @@ _PASS_OF_REASON = {
 _LAST_PASS = 6
 # Suggestions compare names pairwise, which would make a graph of many faults quadratic.
 _NAME_COMPARISONS = 10_000
+_MOST_FAULTS = 100_000
+"""Three characters can make a fault, which takes hundreds of bytes."""
 
 
 class Fault(NamedTuple):
@@ -49,13 +51,16 @@ class Faults:
         self._comparisons_left = _NAME_COMPARISONS
 
     def add(self, reason: str, location: Location, message: str, hint: str) -> None:
+        if len(self._found) == _MOST_FAULTS:
+            return
         if not any(location[:end] in self._unreadable for end in range(1, len(location) + 1)):
             self._found.append((reason, location, message, hint))
 
     def add_unreadable(self, location: Location, message: str, hint: str) -> None:
         """Report a value that is then left out, without also reporting that it is missing."""
         self.add("INVALID_FIELD", location, message, hint)
-        self._unreadable.add(location)
+        if len(self._found) < _MOST_FAULTS:
+            self._unreadable.add(location)
 
     def suggest(self, name: str, known: Collection[str], otherwise: str) -> str:
         """A hint that gives the nearest known name, if there is one."""
