@@ -18,7 +18,7 @@ from tests.scripted_worker import ScriptedWorker
 
 MEMORY_BYTES = 800 * limits.MIB
 """A few copies of the largest document and value, and what the allocator keeps of them."""
-LOWERED = {"run_bytes": 40 * limits.MIB, "stream_bytes": limits.MIB, "unfinished_nodes": 5000}
+LOWERED = {"stream_bytes": limits.MIB, "unfinished_nodes": 5000}
 LIMITS = {
     **{name: value for name, value in vars(limits).items() if name.isupper()},
     **asdict(limits.Limits(**LOWERED)),
@@ -102,7 +102,6 @@ SENDERS = {
     "document_bytes": running(padded),
     "nodes_per_run": running(lambda size: graph(*[{}] * size)),
     "value_bytes": running(lambda size: one("big", {"size": size - 2})),
-    "run_bytes": running(lambda size: graph(*chain(2, "big", {"size": size // 2}))),
     "json_depth": running(lambda size: one("value", nested(size, lambda inner: [inner], 1))),
     "expression_bytes": running(lambda size: one(if_="true".ljust(size))),
     "stream_bytes": running(lambda size: one("talk", {"chunks": ["x" * size]})),

@@ -19,8 +19,6 @@ from dagwire_server.base.system import usable_memory
 class Limits(AttemptLimits):
     document_bytes: int = 64 * MIB
     nodes_per_run: int = 250_000
-    run_bytes: int = 1024 * MIB
-    """All the outputs of one run, which it holds in memory while it has work."""
     memory_bytes: int = field(default_factory=lambda: usable_memory() // 2)
     """The whole server, with the processes that it starts for its own work."""
     blob_bytes: int = 5 * 1024 * MIB
@@ -32,8 +30,8 @@ class Limits(AttemptLimits):
     network_silence_ms: int = 300_000
     """How long an `http` call may go without sending or receiving a byte."""
     expression_bytes: int = 8 * KIB
-    unfinished_nodes: int = 1_000_000
-    """The nodes of all runs in memory. Past it, submissions are asked to come back later."""
+    unfinished_nodes: int = 1_000_000_000
+    """The nodes of one namespace's runs in memory. By default `memory_bytes` is reached first."""
     worker_lease_ms: int = 15_000
     """How long a worker may go unheard before its attempts are interrupted."""
     watch_heartbeat_ms: int = 15_000
