@@ -14,6 +14,8 @@ x-server: &server
   # Without TLS, so the ports are published on loopback only.
   command: [serve, --plaintext, "--delegate=shell,script,file", --grace=20]
   stop_grace_period: 35s
+  # A replica keeps to half of this. Without it, each would count on half of the machine.
+  mem_limit: 2g
   environment:
     DAGWIRE_STORE: postgresql://dagwire@postgres/dagwire
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
@@ -62,7 +64,6 @@ services:
     stop_grace_period: 75s
     environment:
       DAGWIRE_TOKEN: ${WORKER_TOKEN:-}
-    healthcheck: {disable: true}
     depends_on:
       server-1: {condition: service_healthy}
       server-2: {condition: service_healthy}

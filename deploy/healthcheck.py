@@ -1,4 +1,4 @@
-"""The image's health check: exits with 0 if the server at DAGWIRE_HEALTH is ready, or else 1."""
+"""The image's health check: exits with 0 if the server or worker at DAGWIRE_HEALTH is ready."""
 
 import os
 import sys
@@ -18,4 +18,4 @@ with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
     except grpc.RpcError as error:
         sys.exit(f"no answer from {address}: {error.details()}")
 if answer.status != HealthCheckResponse.SERVING:
-    sys.exit("the server is not ready")
+    sys.exit(f"{address} is not ready")

@@ -73,8 +73,9 @@ spec:
             preStop:
               sleep: {seconds: 5}
           resources:
-            requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 4Gi}
+            # A replica keeps to half of the limit. The request reserves that much on its node.
+            requests: {cpu: 500m, memory: 1Gi}
+            limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -3,8 +3,6 @@ kind: Deployment
 metadata:
   name: dagwire-worker
 spec:
-  # A worker has no probe. One that is refused exits within this time, and so halts a rollout.
-  minReadySeconds: 15
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   selector:
@@ -30,6 +28,7 @@ spec:
           image: dagwire
           args:
             - worker
+            - --health=0.0.0.0:52051
             - --server=dagwire:50051
             - --tls-ca=/etc/dagwire/tls/ca.crt
             - --serve=shell,script,file
@@ -40,6 +39,24 @@ spec:
             - name: DAGWIRE_TOKEN
               valueFrom:
                 secretKeyRef: {name: dagwire-worker, key: token}
+          ports:
+            - {name: health, containerPort: 52051}
+          startupProbe:
+            grpc: {port: 52051, service: liveness}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            grpc: {port: 52051, service: liveness}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # A new worker that cannot reach the servers is never ready, and so halts a rollout.
+          readinessProbe:
+            grpc: {port: 52051, service: readiness}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 2
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {cpu: "2", memory: 2Gi}
@@ -102,7 +119,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: dagwire-worker}
 ---
-# Nothing reaches a worker, and its commands reach only DNS and the servers' gRPC port.
+# Only its node's probes reach a worker, and its commands reach only DNS and the servers' gRPC port.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -10,13 +10,16 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
 
 from tests.deploy.definitions import CHECKOUT, image_command, stages
 
-_IMAGE_PATHS = re.compile(r"(?<![\w/])(/opt/dagwire|/src|/usr/bin/tini|/data|/workspace)\b")
+_IMAGE_PATHS = re.compile(
+    r"(?<![\w/])(/opt/dagwire|/src|/usr/bin/tini|/usr/bin/hidden-env|/data|/workspace)\b"
+)
 _VOLUME_PATHS = re.compile(r"(?<![\w/])(/etc/dagwire|/data|/workspace)\b")
 _WAIT_SECONDS = 120
 
@@ -43,8 +46,10 @@ class Image:
         for folder in "base", "src", "opt":
             (root / folder).mkdir()
             os.chown(root / folder, nobody.pw_uid, nobody.pw_gid)
-        subprocess.run(["/usr/bin/python3", "-m", "venv", root / "base"], check=True, **builder)
-        path = f"{root}/base/bin:/usr/bin:/bin"
+        python = os.path.realpath(sys.executable)
+        subprocess.run([python, "-m", "venv", root / "base"], check=True, **builder)
+        # uv passes over a virtual environment, and looks further for its Python.
+        path = f"{root}/base/bin:{os.path.dirname(python)}:/usr/bin:/bin"
         registries = {k: v for k, v in os.environ.items() if re.search("CERT|INDEX|PROXY", k)}
         self._follow(build, {**registries, "PATH": path, "HOME": f"{root}/src"}, builder)
         shutil.rmtree(root / "src")
@@ -132,11 +137,17 @@ class Container:
 
     def execute(self, *command):
         """As `docker exec` does."""
-        return subprocess.run(
+        with self.spawn(*command) as process:
+            output = process.communicate()
+        return subprocess.CompletedProcess(command, process.returncode, *output)
+
+    def spawn(self, *command):
+        return subprocess.Popen(
             [self._place(word) for word in command],
             cwd=self._folder / "data",
             env=self._env,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
             **_as_user(*self._image.user),
         )

@@ -21,7 +21,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import dagwire
 from tests.deploy.containers import Container, Image, eventually
-from tests.deploy.definitions import DEPLOY, by_kind_and_name, pod_of
+from tests.deploy.definitions import DEPLOY, by_kind_and_name, image_command, pod_of
 from tests.stream_checker import check_store
 
 TOKEN = secrets.token_hex(32)
@@ -152,6 +152,10 @@ async def test_compose_runs_commands_at_a_worker_that_hides_its_token_and_reaps(
     create = ["dagwire", "token", "create", "workers", "--role", "work"]
     token = first.execute(*create, "--server", "127.0.0.1:50051").stdout.strip()
     worker = up("worker", token)
+    eventually(worker.is_healthy)
+    seen = eventually(lambda: environment_of_a_health_check(worker))
+    assert "DAGWIRE_HEALTH=" in seen
+    assert token not in seen
 
     async with dagwire.AsyncClient(f"{second.address}:50051", token=TOKEN) as client:
         assert await stdout_of(client, "id -u; cat /proc/1/comm") == "10001\ntini\n"
@@ -161,9 +165,21 @@ async def test_compose_runs_commands_at_a_worker_that_hides_its_token_and_reaps(
         await stdout_of(client, "(sleep 600 &)")
     eventually(lambda: "sleep" not in names_under(worker.init))
 
-    for container in worker, first, second:
+    for container in first, second:
         container.terminate()
         assert container.exit_code() == 0
+    eventually(lambda: not worker.is_healthy())
+    worker.terminate()
+    assert worker.exit_code() == 0
+
+
+def environment_of_a_health_check(container):
+    """All that a command of the same user reads of it, from the check's start to its end."""
+    with container.spawn(*image_command("HEALTHCHECK")) as check:
+        seen = ""
+        while check.poll() is None:
+            seen += container.execute("cat", f"/proc/{check.pid}/environ").stdout
+    return seen
 
 
 def names_under(process):
@@ -209,9 +225,9 @@ async def test_pods_pass_their_probes_and_lose_no_work_to_an_outage_or_sigterm(
         },
     }
 
-    def becomes(server, **expected):
-        probes = {name: server_pod[1][f"{name}Probe"] for name in expected}
-        eventually(lambda: {name: probe(server, probes[name]) for name in probes} == expected)
+    def becomes(started, pod=server_pod, **expected):
+        probes = {name: pod[1][f"{name}Probe"] for name in expected}
+        eventually(lambda: {name: probe(started, probes[name]) for name in probes} == expected)
 
     own_postgres.process.send_signal(signal.SIGSTOP)  # It holds the start up.
     try:
@@ -231,6 +247,7 @@ async def test_pods_pass_their_probes_and_lose_no_work_to_an_outage_or_sigterm(
         token = await client.create_token("workers", "work")
         cluster_secrets["dagwire-worker"] = {"token": token.secret}
         worker = start_pod(start, *worker_pod, cluster_secrets)
+        becomes(worker, worker_pod, startup=True, liveness=True, readiness=True)
 
         run, release = await held_run(client, worker)
         own_postgres.stop()

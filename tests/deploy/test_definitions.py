@@ -94,8 +94,9 @@ def test_a_worker_gets_no_secret_of_the_servers():
     assert [item["key"] for secret in mounted for item in secret["items"]] == ["ca.crt"]
 
 
-def test_probes_can_reach_the_health_port_from_outside_the_pod():
-    _, container = pod_of(MANIFESTS, "dagwire-server")
+@pytest.mark.parametrize("name", DEPLOYMENTS)
+def test_probes_can_reach_the_health_port_from_outside_the_pod(name):
+    _, container = pod_of(MANIFESTS, name)
     for probe in "startupProbe", "livenessProbe", "readinessProbe":
         port = container[probe]["grpc"]["port"]
         assert flags(container["args"])["--health"] == f"0.0.0.0:{port}"
