@@ -63,6 +63,11 @@ class Nginx:
         """How many calls of this name have ended."""
         return (self.folder / "access.log").read_text().count(f"/{rpc} HTTP")
 
+    def timeouts(self, rpc):
+        """How many calls of this name it has ended for their silence."""
+        lines = (self.folder / "error.log").read_text().splitlines()
+        return sum("timed out" in line and f"/{rpc} HTTP" in line for line in lines)
+
     def __enter__(self):
         return self
 

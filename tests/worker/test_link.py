@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import time
 
 import grpc
 
@@ -133,3 +134,14 @@ def test_no_handler_outlives_a_worker_that_is_killed(launch, hold):
 
     # The handlers' process has the same stderr, which ends only when both have gone.
     assert "stopped" not in server.worker.communicate(timeout=50)[1]
+
+
+def test_streams_that_break_after_their_welcome_are_opened_ever_more_slowly(launch):
+    server = launch.scripted()
+    began = time.monotonic()
+    for number in range(2, 6):
+        server.end_stream(grpc.StatusCode.UNAVAILABLE)
+        server.greeting(number)
+
+    # The pauses double from 50 ms, and jitter takes up to half of each.
+    assert time.monotonic() - began > (0.05 + 0.1 + 0.2 + 0.4) / 2
