@@ -22,7 +22,7 @@ from dagwire_server.store.errors import StoreError
 
 PART_BYTES = 4 * MIB
 """Stored objects have this size, so it cannot change."""
-_RETRIES = 5
+_RETRIES = 10
 _RETRY_SECONDS = 20
 
 
