@@ -106,7 +106,16 @@ class EngineOptions:
     ] = None
     limit: LimitFlags = None
 
+    def blobs_flag(self) -> str:
+        """An embedded engine ignores DAGWIRE_BLOBS, which is meant for a server's store."""
+        if not _is_flag(self.context, "blobs"):
+            return ""
+        from dagwire_server.store.blobs.locations import parse_location
+
+        return parse_location(self.blobs or "")
+
     def config(self, store: Path | str, policy: Policy, **settings: Any) -> Config:
+        settings.setdefault("blobs", self.blobs_flag())
         return Config(
             store=str(store),
             policy=dataclasses.replace(policy, proxy=self.proxy or ""),
@@ -169,7 +178,7 @@ class Target:
         terminal.claim_stdout()
         from dagwire_server.boot.app import embedded
 
-        config = self.options.config(self.store, self._policy(), blobs=self._blobs())
+        config = self.options.config(self.store, self._policy())
         async with (
             embedded(config) as server,
             dagwire.AsyncClient(server.address, token=server.token) as client,
@@ -184,7 +193,7 @@ class Target:
         plugins = listed(options.context, "plugin")
         return [
             *_flag("store", self.store),
-            *_flag("blobs", self._blobs()),
+            *_flag("blobs", options.blobs_flag()),
             *_flag("workspace", self._policy().workspace),
             *_flag("plugin", *(Path(each) if each.endswith(".py") else each for each in plugins)),
             *_flag("secrets-folder", options.secrets_folder),
@@ -200,14 +209,6 @@ class Target:
 
         if self.store and self.is_embedded:
             save_policy(self.store, self._policy(), run_id)
-
-    def _blobs(self) -> str:
-        """Like --store, the flag ignores its variable, which is meant for a server's store."""
-        if not _is_flag(self.options.context, "blobs"):
-            return ""
-        from dagwire_server.store.blobs.locations import parse_location
-
-        return parse_location(self.options.blobs or "")
 
     def _policy(self) -> Policy:
         """A command that names a run gives it the policy that it was started under."""

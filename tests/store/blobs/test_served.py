@@ -1,9 +1,12 @@
 import asyncio
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 from tests import seaweedfs
 from tests.graphs import graph, node
-from tests.harness import PLUGIN
+from tests.harness import PLUGIN, clean_environment
 
 
 async def test_a_server_keeps_values_in_s3_and_its_key_to_itself(start_server, s3):
@@ -23,3 +26,17 @@ async def test_a_server_keeps_values_in_s3_and_its_key_to_itself(start_server, s
         await client.delete(run.id)
         while s3.keys(url):
             await asyncio.sleep(0.02)
+
+
+def test_an_embedded_engine_takes_the_flag_and_ignores_the_variable(tmp_path):
+    (tmp_path / "plan.json").write_text(json.dumps(graph(node("big", "big", {"size": 300_000}))))
+
+    def run(*flags):
+        command = Path(sys.executable).with_name("dagwire"), "run", "plan.json", "--plugin", PLUGIN
+        env = clean_environment(tmp_path, DAGWIRE_BLOBS="meant-for-a-server")
+        return subprocess.run([*command, *flags], cwd=tmp_path, env=env, capture_output=True)
+
+    assert b"--blobs needs --store" in run("--blobs", "given").stderr
+    assert run("--store", "store.db", "--blobs", "given").returncode == 0
+    assert [path.stat().st_size for path in tmp_path.glob("given/default/*/*")] == [300_002]
+    assert run().returncode == 0 and not (tmp_path / "meant-for-a-server").exists()
