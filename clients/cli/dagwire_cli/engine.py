@@ -110,12 +110,17 @@ class EngineOptions:
         """An embedded engine ignores DAGWIRE_BLOBS, which is meant for a server's store."""
         if not _is_flag(self.context, "blobs"):
             return ""
+        if not self.context.params.get("store"):
+            raise UsageError(
+                "--blobs needs --store, since a temporary store would leave them behind"
+            )
         from dagwire_server.store.blobs.locations import parse_location
 
         return parse_location(self.blobs or "")
 
     def config(self, store: Path | str, policy: Policy, **settings: Any) -> Config:
-        settings.setdefault("blobs", self.blobs_flag())
+        if "blobs" not in settings:
+            settings["blobs"] = self.blobs_flag()
         return Config(
             store=str(store),
             policy=dataclasses.replace(policy, proxy=self.proxy or ""),
@@ -150,10 +155,6 @@ class Target:
         temporary: TemporaryStore,
     ) -> Self:
         """A file needs no server, while a template is never in a new store."""
-        if _is_flag(options.context, "blobs") and not (store or remote.server):
-            raise UsageError(
-                "--blobs needs --store, since a temporary store would leave them behind"
-            )
         default = temporary.path if plan.template is None else None
         return cls(remote=remote, store=store or default, options=options)
 

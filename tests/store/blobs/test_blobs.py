@@ -32,12 +32,12 @@ async def test_values_are_read_whole_or_by_range_and_outlive_their_run_in_a_fork
     store, held, blobs, sql
 ):
     blob_id = await saved(store)
-    values = {"small": file(blob_id).encode(), "large": DATA}
+    values = {"small": file(blob_id).encode().ljust(50_000), "large": DATA}
     await commit(store, naming("a", **values, unshared=b"1"))
     again = ended("a", 3)
     again.values = {"small": values["small"]}
     await commit(store, again)
-    assert len(sql("SELECT 1 FROM large_values")) == (0 if blobs else 2)
+    assert len(sql("SELECT 1 FROM large_values")) == (1 if blobs else 2)
 
     fork = ended("fork")
     fork.blobs = await store.share_values("a", values)

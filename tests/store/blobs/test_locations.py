@@ -15,6 +15,7 @@ from dagwire_server.store.sqlite.file import backup_lock
 from tests.store.appends import commit, joined
 from tests.store.blobs.samples import DATA, HOUR, delete, naming, now, saved, whole
 
+VALUE = DATA[:50_000]
 in_a_folder = pytest.mark.parametrize("blobs", ["folder"], indirect=True)
 in_s3 = pytest.mark.parametrize("blobs", ["s3"], indirect=True)
 
@@ -29,14 +30,14 @@ async def fill(location, blobs, run_id="a", namespace="default"):
     database = await open_database(location, blobs)
     store = await joined(database, namespace)
     blob_id = await saved(store, DATA)
-    await commit(store, naming(run_id, blob_id, v=b"value"))
+    await commit(store, naming(run_id, blob_id, v=VALUE))
     await database.close()
     return blob_id
 
 
 async def check(store, blob_id, run_id="a"):
     assert await whole(store.blobs.read(blob_id)) == DATA
-    assert await store.read_value(run_id, "v") == b"value"
+    assert await store.read_value(run_id, "v") == VALUE
 
 
 @in_a_folder
@@ -84,8 +85,8 @@ async def test_runs_go_on_while_the_storage_fails_and_deletions_are_retried(stor
     place = Path(blobs, "default")
     away = place.rename(place.with_name("away"))
     place.touch()
-    await commit(store, naming("a", v=b"value"))
-    assert await store.read_value("a", "v") == b"value"
+    await commit(store, naming("a", v=VALUE))
+    assert await store.read_value("a", "v") == VALUE
     with pytest.raises(StoreError, match="cannot use the blobs in"):
         await saved(store)
     assert await store.collect(now() + 25 * HOUR) is not None

@@ -19,7 +19,8 @@ async def test_a_server_keeps_values_in_s3_and_its_key_to_itself(start_server, s
     server.restart()
     async with server.client() as client:
         assert len(json.dumps(await client.output(run.id, "big"))) > 300_000
-        assert s3.keys(url) and server.query("SELECT * FROM large_values") == []
+        assert s3.keys(url)
+        assert server.query("SELECT 1 FROM large_values WHERE length(body) > 50000") == []
         seen = json.dumps([await client.output(run.id, "env"), server.log()])
         assert "PATH=" in seen
         assert seaweedfs.KEY_ID not in seen and seaweedfs.SECRET_KEY not in seen

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dagwire_server.base.limits import MIB
+from dagwire_server.base.limits import KIB, MIB
 from dagwire_server.store.blobs.backend import one_chunk
 from dagwire_server.store.blobs.backends import Backends
 from dagwire_server.store.blobs.ids import new_blob_id
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 ROW_BYTES = 4 * MIB
 """In the database a value up to this size is one row of its append, which saves two commits."""
+SMALL_BYTES = 32 * KIB
+"""A value up to this size is a row even with `--blobs`, since it is not worth a request."""
 _CHUNKS_PER_COMMIT = 8
 _WRITERS = 8
 _STALL_SECONDS = 5
@@ -53,7 +55,7 @@ class ValueWriter:
             _Value(number, value_id, new_blob_id(), body)
             for number, append in enumerate(appends)
             for value_id, body in append.values.items()
-            if location or len(body) > ROW_BYTES
+            if len(body) > (SMALL_BYTES if location else ROW_BYTES)
         ]
         if not values or asyncio.get_running_loop().time() < self._paused_until:
             return appends
