@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
@@ -19,7 +20,7 @@ from dagwire_server.graph.value_memory import MOST_BYTES_PER_CHAR, most_value_me
 _COPIES = 5
 """Of a request's text, on its way from the socket to the parser."""
 _LARGE_BYTES = 1 * MIB
-_TRIMMED_BYTES = 8 * MIB
+_TRIMMED_BYTES, _TRIM_SECONDS = 8 * MIB, 0.05
 _LARGE_PER_NAMESPACE = 2
 """Each takes a thread, of which the namespaces share a few."""
 _PATIENCE_SECONDS = 30
@@ -52,6 +53,7 @@ class RequestBuffers:
         self._arriving: dict[asyncio.Timeout, bool] = {}
         """Oldest first, each with whether it was already there at the last tick."""
         self._timer: asyncio.TimerHandle | None = None
+        self._will_trim = False
 
     async def serve[Response](
         self, size: int, handle: Callable[[], Coroutine[Any, Any, Response]]
@@ -61,8 +63,7 @@ class RequestBuffers:
             return await handle()
         need = min(MOST_BYTES_PER_CHAR * size, _COPIES * size + most_value_memory(self.limits))
         async with contextlib.AsyncExitStack() as held:
-            if size > _TRIMMED_BYTES:
-                held.callback(_return_freed_memory)
+            held.callback(self._note_freed, size)
             with self.queueing() as add:
                 add(size)
                 await self._wait_for_turn(held, size, need)
@@ -102,6 +103,7 @@ class RequestBuffers:
         finally:
             self._queued -= own
             self._memory.charge(-own)
+            self._note_freed(own)
 
     async def receive[Message](self, read: Awaitable[Message]) -> Message:
         """For gRPC, which gathers a whole request before it tells its size.
@@ -118,7 +120,7 @@ class RequestBuffers:
                 finally:
                     self._arriving.pop(arrival, None)
         except TimeoutError:
-            _return_freed_memory()
+            self._note_freed(self.limits.request_bytes)
             raise _overloaded() from None
 
     async def _wait_for_turn(self, held: contextlib.AsyncExitStack, size: int, need: int) -> None:
@@ -130,6 +132,18 @@ class RequestBuffers:
         except TimeoutError:
             raise _overloaded() from None
 
+    def _note_freed(self, size: int) -> None:
+        if size > _TRIMMED_BYTES and not self._will_trim:
+            self._will_trim = True
+            asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._trim)
+
+    def _trim(self) -> None:
+        """A refused request lives on in its traceback's cycle, and glibc keeps what is freed."""
+        self._will_trim = False
+        gc.collect(1)
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            asyncio.get_running_loop().run_in_executor(None, trim, 0)
+
     def _tick(self) -> None:
         slow = [arrival for arrival, was_there in self._arriving.items() if was_there]
         self._arriving = dict.fromkeys(self._arriving, True)
@@ -139,12 +153,6 @@ class RequestBuffers:
                 arrival.reschedule(0)
         loop = asyncio.get_running_loop()
         self._timer = loop.call_later(_TICK_SECONDS, self._tick) if self._arriving else None
-
-
-def _return_freed_memory() -> None:
-    """glibc keeps the many small blocks in which a large request arrived, unless it is asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        asyncio.get_running_loop().run_in_executor(None, trim, 0)
 
 
 def _resident_bytes() -> int:
