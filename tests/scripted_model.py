@@ -20,6 +20,7 @@ reply uses 10 input and 5 output tokens, at 1 and 2 per token, so it costs 20.
 import itertools
 import json
 import re
+import select
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -59,6 +60,7 @@ class Events:
     """A stream written out in full, for what `Reply` cannot say."""
 
     events: list[dict]
+    stalls: bool = False
 
 
 @dataclass
@@ -76,6 +78,8 @@ class Request:
     headers: dict[str, str]
     """By lower-case name."""
     body: dict
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    """Set when the client hangs up on a reply that stalls."""
 
     @property
     def last(self):
@@ -137,11 +141,18 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(step.body)
             elif isinstance(step, Events):
                 self._stream(step.events)
+                if step.stalls:
+                    self._stall(request)
             else:
                 reply = step if isinstance(step, Reply) else Reply(_as_text(step))
                 self._stream((_anthropic if "/messages" in self.path else _openai)(reply))
                 if reply.ending == "stall":
-                    self.server.closing.wait()
+                    self._stall(request)
+
+    def _stall(self, request):
+        while not (self.server.closing.is_set() or request.abandoned.is_set()):
+            if select.select([self.connection], [], [], 0.1)[0]:
+                request.abandoned.set()
 
     def log_message(self, *_):
         pass

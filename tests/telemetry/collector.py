@@ -18,6 +18,7 @@ class Span(NamedTuple):
     end: int
     is_error: bool
     service: str
+    is_client: bool
 
     @property
     def traceparent(self):
@@ -82,4 +83,5 @@ def _read(span, service):
     ids = (each.hex() for each in (span.trace_id, span.span_id, span.parent_span_id))
     times = span.start_time_unix_nano, span.end_time_unix_nano
     is_error = span.status.code == span.status.STATUS_CODE_ERROR
-    return Span(span.name, *ids, _as_dict(span.attributes), *times, is_error, service)
+    is_client = span.kind == span.SPAN_KIND_CLIENT
+    return Span(span.name, *ids, _as_dict(span.attributes), *times, is_error, service, is_client)

@@ -1,5 +1,6 @@
 import pytest
 
+from dagwire_server.nodes.services_file import KINDS
 from tests.harness import ServerProcess
 from tests.scripted_model import ScriptedModel
 
@@ -66,6 +67,12 @@ kind = "deepseek"
 base_url = "{url}/v1"
 key = "the-deepseek-key"
 """
+ANY_KIND = """
+[providers.any-KIND]
+kind = "KIND"
+base_url = "{url}/v1"
+key = "the-key-of-any-kind"
+"""
 
 
 @pytest.fixture(scope="session")
@@ -78,9 +85,11 @@ def model():
 def server(tmp_path_factory, model):
     folder = tmp_path_factory.mktemp("server")
     (folder / "workspace").mkdir()
-    services = model.services_file(folder / "workspace", MORE_PROVIDERS.format(url=model.url))
+    more = MORE_PROVIDERS + "".join(ANY_KIND.replace("KIND", kind) for kind in KINDS)
+    services = model.services_file(folder / "workspace", more.format(url=model.url))
     env = {**AMBIENT, "GATEWAY_KEY": "the-gateway-key"}
     env["DAGWIRE_SECRET_DB"] = '{"db": "production", "password": "q7Zk2vX9pLw4Rt8NbC1y"}'
+    env["AWS_EC2_METADATA_DISABLED"] = "true"
     env["DAGWIRE_SECRET_PIN"] = "1234"
     shared = ServerProcess(folder, "--allow-shell", "--services", services, env=env)
     yield shared

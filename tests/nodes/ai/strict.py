@@ -190,7 +190,7 @@ def anthropic(request):
 
 
 def google(request):
-    require(request.headers.get("x-goog-api-key") == "the-google-key", "API key not valid")
+    require(request.headers.get("x-goog-api-key"), "API key not valid")
     declared = [each for tool in request.body["tools"] for each in tool["functionDeclarations"]]
     schemas = [d.get("parametersJsonSchema") or d["parameters_json_schema"] for d in declared]
     tools = [(each["name"], schema) for each, schema in zip(declared, schemas, strict=True)]

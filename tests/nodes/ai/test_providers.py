@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.graphs import graph, node
+from tests.graphs import finish, graph, node
+from tests.harness import until
 from tests.nodes.ai import strict
 from tests.nodes.graphs import output_of, run_node
 from tests.scripted_model import Error, Events, Raw, Reply
@@ -45,6 +46,33 @@ def agent(name):
     """Its run names the short secret, which is therefore masked wherever it turns up."""
     params = {"model": name, "prompt": "Owls? ${{ secrets.PIN }}", "tools": [SEARCH]}
     return graph(node("a", "agent", {**params, "system": "Be brief."}))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+async def test_an_agent_sends_its_reasoning_back_and_pays_for_it(client, model, name):
+    model.answer(strict.strictly(FAMILIES[name]))
+    run = await finish(client, agent(name))
+    assert run.nodes["a"].status == "completed", run.nodes["a"].error
+    assert run.nodes["a"].output["text"] == "Done"
+    assert (run.usage.input_tokens, run.usage.output_tokens) == (2000, 100)
+    assert run.usage.cost > 0 or name.startswith("gateway/")
+    assert "Owls? ***" in json.dumps(model.requests[-1].body)
+
+
+async def test_a_signed_reply_outlives_a_crash(start_server, model, tmp_path):
+    model.answer(strict.strictly(strict.anthropic))
+    server = start_server(
+        "--services", model.services_file(tmp_path), env={"DAGWIRE_SECRET_PIN": "1234"}
+    )
+    plan = agent(CLAUDE)
+    plan["nodes"][0]["params"]["tools"] = [{**SEARCH, "approval": True}]
+    async with server.client() as client:
+        run_id = (await client.submit(plan)).id
+        await until(client.watch(run_id), "workflow_paused")
+    server.restart()
+    async with server.client() as client:
+        await client.approve(run_id, "a/turn-0-call-0-approval")
+        assert (await client.wait(run_id)).output["a"]["text"] == "Done"
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -166,7 +166,8 @@ class Conversation:
         try:
             return (answer := await self._ask(question, on_progress))
         finally:
-            if pieces:
+            # Some providers find a question too long only in their stream, and charge nothing.
+            if pieces and not (answer and answer.failure and answer.failure.too_long):
                 self._output["text"] = "".join(pieces)
                 if answer and answer.tokens:
                     self._charge(answer.tokens, answer.listed_cost)

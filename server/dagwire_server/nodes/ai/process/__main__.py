@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import socket
+import sys
 import warnings
 from typing import Any
 
@@ -15,10 +16,13 @@ import uvloop
 from dagwire.execution.frames import FrameReader, frame, leave_signals_to_the_parent
 from dagwire_server.nodes.ai.exchange import Answer, Ask, Describe, Failure, Request, Response
 from dagwire_server.nodes.ai.limits import BLOCKING_CALLS
-from dagwire_server.nodes.ai.process.calls import Call, describe
+lazy from dagwire_server.nodes.ai.process.calls import Call, describe
 
 _DECODER = msgspec.msgpack.Decoder(Request)
 _ALLOCATIONS_PER_COLLECTION = 50_000
+_LAZY_IMPORTERS = ("pydantic_ai", "openai", "anthropic", "google.genai", "dagwire_server.nodes.ai")
+"""A call uses little of these, so the first one starts in half the time. Others, such as protobuf's
+modules, count on what an import does."""
 
 
 class _Engine(FrameReader):
@@ -61,7 +65,8 @@ async def _serve() -> None:
 
 if __name__ == "__main__":
     leave_signals_to_the_parent()
-    gc.freeze()
+    sys.set_lazy_imports_filter(lambda importer, *_: str(importer).startswith(_LAZY_IMPORTERS))
+    sys.set_lazy_imports("all")
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     # The libraries may quote a request, and nothing here is masked. Failures go to the engine.
     logging.disable()

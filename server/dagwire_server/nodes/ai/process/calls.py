@@ -37,6 +37,7 @@ from dagwire_server.nodes.ai.process.history import history_of
 from dagwire_server.nodes.ai.process.models import Endpoint, endpoint_for
 from dagwire_server.nodes.ai.process.replies import reply_of, tool_calls_of
 from dagwire_server.nodes.ai.process.requests import can_enforce, parameters_of, settings_of
+from dagwire_server.nodes.ai.process.transport import on_accepted
 
 _ENDINGS = {
     Ending.REFUSED: re.compile(
@@ -71,6 +72,7 @@ class Call:
         self._is_due = False
 
     async def make(self) -> Answer:
+        on_accepted.set(self._report_soon)
         try:
             answer = await self._ask(endpoint_for(self._request.target, self._request.question))
         except Exception as error:
@@ -142,8 +144,8 @@ class Call:
             asyncio.get_running_loop().call_soon(self._report)
 
     def _report(self) -> None:
-        if self._is_due and self._stream:
-            tokens = _tokens(self._stream.usage)
+        if self._is_due:
+            tokens = _tokens(self._stream.usage) if self._stream else Tokens()
             self._send(
                 Progress(self._request.call, "".join(self._texts), self._other_chars, tokens)
             )

@@ -2,8 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from urllib.request import getproxies_environment, proxy_bypass
 
@@ -24,6 +25,9 @@ from dagwire_server.nodes.services_file import CLOUD_KINDS, Provider, as_texts
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _HIDDEN_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding", b"location")
 """The body is decoded and rewritten here, and no SDK may follow a redirect with a key."""
+
+on_accepted: ContextVar[Callable[[], None]] = ContextVar("on_accepted")
+"""The library tells of a stream only at its first event, but a model that thinks is paid for."""
 
 
 def http_client(provider: Provider) -> httpx2.AsyncClient:
@@ -62,6 +66,8 @@ class _Transport(httpx2.AsyncBaseTransport):
                 allow_redirects=False,
                 proxy=proxy_for(str(url.origin())),
             )
+        if response.status == 200:
+            on_accepted.get()()
         rewriter = None
         if response.status == 200 and url.path.endswith(
             ("/completions", "/responses", "/messages")
