@@ -23,13 +23,16 @@ const LARGEST_LIMIT_BYTES = 16 * 1024 * 1024;
 const SLACK_BYTES = 1024;
 const PROBE_MS = 5000;
 
-/** After a reset: sets the outbox's limit, and fails the results that no stream can carry. */
+/**
+ * After a reset: sets the outbox's limit, and fails the results that no stream can carry. Gives
+ * whether there is such a limit.
+ */
 export async function adaptToProxy(endpoint: Endpoint, outbox: Outbox, helloBytes: number) {
   const results = outbox.results
     .map((result) => ({ result, bytes: Result.encode(result).finish().length }))
     .sort((one, other) => one.bytes - other.bytes);
   let size = Math.min(outbox.sentBytes, LARGEST_LIMIT_BYTES + (results.at(-1)?.bytes ?? 0));
-  if (size < SMALLEST_LIMIT_BYTES || !(await isRefused(endpoint, size))) return;
+  if (size < SMALLEST_LIMIT_BYTES || !(await isRefused(endpoint, size))) return false;
   do size = Math.floor(size / 2);
   while (size > SMALLEST_LIMIT_BYTES && (await isRefused(endpoint, size)));
   outbox.streamLimit = size;
@@ -47,6 +50,7 @@ export async function adaptToProxy(endpoint: Endpoint, outbox: Outbox, helloByte
     };
     outbox.addResult(Result.create({ id: result.id, failure, usage: result.usage }));
   }
+  return true;
 }
 
 /** The bytes have no Hello, so a server that gets them turns them down, and nothing changes. */

@@ -43,7 +43,11 @@ async function converse(connection: number): Promise<Refusal | undefined> {
   try {
     session = new Session(endpoint, { ...hello, connection, held: outbox.held }, outbox, passOn);
     const refusal = await session.ended;
-    if (wasReset(refusal)) await adaptToProxy(endpoint, outbox, session.helloBytes);
+    if (wasReset(refusal) && (await adaptToProxy(endpoint, outbox, session.helloBytes))) {
+      return outage(
+        `a proxy limits the size of streams, so each now has ${outbox.streamLimit} bytes`,
+      );
+    }
     return session.isFull ? undefined : refusal;
   } catch (unreadableCredentials) {
     return outage(String(unreadableCredentials));
