@@ -96,9 +96,7 @@ class RemoteAttempt:
             least_ms = leases.limits.worker_lease_ms if elapsed_ms or launch.isolated else 0
             left_ms = max(launch.timeout_ms - elapsed_ms, least_ms) + _TRANSIT_MS
             unwind = kind.unwind_seconds if (kind := leases.catalogue.get(launch.type)) else 0
-            self._timer = self._context.loop.call_later(
-                left_ms / 1000 + unwind, self._give_up, timed_out(launch.timeout_ms)
-            )
+            self._time_out_in(left_ms / 1000 + unwind)
         return self.key
 
     def abort(self) -> None:
@@ -187,6 +185,17 @@ class RemoteAttempt:
         if any(growth):
             self._context.spend(*growth)
             self._spent = counted.plus(events_pb2.Usage(**growth._asdict()))
+
+    def _time_out_in(self, seconds: float) -> None:
+        loop = self._context.loop
+        self._timer = loop.call_later(seconds, self._time_out, loop.time() + seconds)
+
+    def _time_out(self, due: float) -> None:
+        """After the loop has stood still, a result that came in time may have yet to be read."""
+        if self._context.loop.time() > due + _TRANSIT_MS / 1000:
+            self._time_out_in(_TRANSIT_MS / 1000)
+        else:
+            self._give_up(timed_out(self._launch.timeout_ms))
 
     def _give_up(self, failure: Failure) -> None:
         """End the attempt although its handler still runs."""
