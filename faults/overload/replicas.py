@@ -43,7 +43,7 @@ async def _unvisited(trial, url, *flags):
         (folder / "log").write_text("".join(server.stderr))
 
 
-async def case_blocked_loop(trial):
+async def case_blocked_replica(trial):
     """A handler blocks its replica for longer than a lease, and then for good."""
     lease_ms, seconds = trial.size((6000, 8), (1500, 3))
     lease = f"--limit=replica_lease_ms={lease_ms}"
@@ -75,11 +75,12 @@ async def case_blocked_loop(trial):
 async def case_one_replica_called(trial):
     """One client gives all its slow runs to one of two replicas."""
     count = trial.size(1000, 100)
+    slots = f"--limit=running_nodes={2 * count}"  # These nodes never end, and leave some free.
     with _postgres() as postgres:
         url = postgres.new_database()
         async with (
-            trial.server(store=url) as called,
-            trial.server(store=url),
+            trial.server(slots, store=url) as called,
+            trial.server(slots, store=url),
             called.client() as client,
         ):
             runs = [await client.submit(graph(node("a", "gate"))) for _ in range(count)]
