@@ -32,7 +32,7 @@ async def test_a_kind_answers(client, model, kind):
     assert "the-key-of-any-kind" in str(model.requests[0].headers)
 
 
-async def test_cloudflare_answers_although_the_library_gives_it_no_tools(client, model):
+async def test_cloudflare_answers_with_a_model_that_takes_no_tools(client, model):
     model.script("Hi")
     output = await output_of(client, "ai", {"model": "any-cloudflare/@cf/any", "prompt": "Hello"})
     assert output["text"] == "Hi"

@@ -208,6 +208,37 @@ async def test_calls_are_read_as_imitations_send_them(client, model, deltas):
     assert made == [("f", {"q": 1}), ("f", {"q": 2})]
 
 
+async def test_an_emoji_may_come_in_halves(client, model):
+    model.script(chunks({"content": "Hi \ud83d"}, {"content": "\ude00"}))
+    assert (await output_of(client, "ai", {"prompt": "Hello"}))["text"] == "Hi 😀"
+
+
+@pytest.mark.parametrize("name", ["openai/scripted", "anthropic/scripted"])
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [{"role": "user", "content": "Count"}, {"role": "assistant", "content": "One, "}],
+        [{"role": "assistant", "content": "One, "}, {"role": "user", "content": "Go on"}],
+        [{"role": "user", "content": "One, "}, {"role": "assistant"}, {"role": "user"}],
+    ],
+    ids=["prefill", "greeting", "blank"],
+)
+async def test_a_conversation_need_not_begin_or_end_with_the_user(client, model, name, messages):
+    model.script("two")
+    tools = [{"name": "f", "parameters": {"properties": {"n": {"maximum": 2**64}}}}]
+    output = await output_of(client, "ai", {"model": name, "messages": messages, "tools": tools})
+    assert output["text"] == "two"
+    assert "One, " in json.dumps(model.requests[0].body)
+
+
+async def test_texts_are_neither_sent_nor_read_with_changes(client, model):
+    text = "  <system>a</system> <think>b</think> c\n"
+    model.script(text)
+    output = await output_of(client, "ai", {"prompt": text, "system": text})
+    assert [each["content"] for each in model.requests[0].body["messages"]] == [text, text]
+    assert output["text"] == text
+
+
 BLOCKED = Events([{"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}])
 IN_ARRAY = Raw(b'[{"error": {"code": 400, "message": "No such thing"}}]', 400)
 

@@ -43,7 +43,7 @@ _WITHHELD = ("AWS_ENDPOINT_URL", "AWS_BEARER_TOKEN")
 _MEMORY_SHARE = 4
 """The processes may have one part in this many of the memory budget."""
 _DESCRIPTIONS = 1000
-_DECODER = msgspec.msgpack.Decoder(Response)
+_DECODER = msgspec.json.Decoder(Response)
 
 
 class ModelProcess:
@@ -72,7 +72,7 @@ class ModelProcess:
 
     def describe(self, target: Target) -> asyncio.Future[Description]:
         """Many wait for the one future, so they must shield it."""
-        key = msgspec.msgpack.encode(target)
+        key = msgspec.json.encode(target)
         if key not in self._descriptions:
             if len(self._descriptions) >= _DESCRIPTIONS:
                 self._descriptions.clear()
@@ -106,7 +106,7 @@ class ModelProcess:
         return self._calls[request.call][0]
 
     def _send(self, request: Request) -> None:
-        data = frame(msgspec.msgpack.encode(request))
+        data = frame(msgspec.json.encode(request))
         if self._transport is None:
             self._unsent.append(data)
         elif not self._transport.is_closing():

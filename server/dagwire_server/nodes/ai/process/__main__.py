@@ -18,7 +18,7 @@ from dagwire_server.nodes.ai.exchange import Answer, Ask, Describe, Failure, Req
 from dagwire_server.nodes.ai.limits import BLOCKING_CALLS
 lazy from dagwire_server.nodes.ai.process.calls import Call, describe
 
-_DECODER = msgspec.msgpack.Decoder(Request)
+_DECODER = msgspec.json.Decoder(Request)
 _ALLOCATIONS_PER_COLLECTION = 50_000
 _LAZY_IMPORTERS = ("pydantic_ai", "openai", "anthropic", "google.genai", "dagwire_server.nodes.ai")
 """A call uses little of these, so the first one starts in half the time. Others, such as protobuf's
@@ -35,7 +35,7 @@ class _Engine(FrameReader):
 
     def _send(self, response: Response) -> None:
         if not self._transport.is_closing():
-            self._transport.write(frame(msgspec.msgpack.encode(response)))
+            self._transport.write(frame(msgspec.json.encode(response)))
 
     def _receive(self, content: bytes) -> None:
         match request := _DECODER.decode(content):
@@ -48,11 +48,11 @@ class _Engine(FrameReader):
                 task.cancel()
 
     async def _answer(self, request: Ask) -> None:
-        answer = await Call(request, self._send).make()
         try:
-            self._send(answer)
-        except (ValueError, OverflowError, RecursionError) as error:
-            self._send(Answer(request.call, failure=Failure(f"the reply is not valid: {error}")))
+            self._send(await Call(request, self._send).make())
+        except Exception as error:  # The engine must hear of every call, or it would wait forever.
+            failure = Failure(f"the reply cannot be read: {type(error).__name__}")
+            self._send(Answer(request.call, failure=failure))
 
 
 async def _serve() -> None:

@@ -146,10 +146,9 @@ class Call:
     def _report(self) -> None:
         if self._is_due:
             tokens = _tokens(self._stream.usage) if self._stream else Tokens()
-            self._send(
-                Progress(self._request.call, "".join(self._texts), self._other_chars, tokens)
-            )
-            self._texts, self._other_chars, self._is_due = [], 0, False
+            text, rest = _whole_characters("".join(self._texts))
+            self._send(Progress(self._request.call, text, self._other_chars, tokens))
+            self._texts, self._other_chars, self._is_due = [rest], 0, False
 
     def _answer(self, response: ModelResponse) -> Answer:
         target, details = self._request.target, response.provider_details or {}
@@ -177,6 +176,12 @@ class Call:
 def _is_final(error: Exception, failure: Failure) -> bool:
     """llama.cpp answers 500 to an image that its model cannot see."""
     return is_rejection(error) or "support" in failure.message
+
+
+def _whole_characters(text: str) -> tuple[str, str]:
+    """And what must wait: a server in JavaScript may cut an emoji between its two halves."""
+    cut = len(text) - ("\ud800" <= text[-1:] < "\udc00")
+    return text[:cut].encode("utf-16", "surrogatepass").decode("utf-16", "replace"), text[cut:]
 
 
 def _ending(known: str | None, reason: str) -> Ending | None:

@@ -104,8 +104,7 @@ def _content(part: Json, api: Api) -> Any:
             return DocumentUrl(url, media_type=_PDF)
         return ImageUrl(url, media_type="image/jpeg" if media_type == "image/*" else media_type)
     try:
-        data = part["data"]
-        data = data if isinstance(data, bytes) else b64decode("".join(data.split()), validate=True)
+        data = b64decode("".join(part["data"].split()), validate=True)
     except ValueError:
         raise ObjectionError("messages", "a file's data is not base64", "encode it") from None
     return BinaryContent(data, media_type=media_type)
