@@ -263,3 +263,9 @@ async def test_a_failure_is_told_for_what_it_is(client, model, name, step, reaso
     failed = await run_node(client, "ai", params, retry={"count": 1, "delay": "1ms"})
     assert (failed.error.reason, failed.attempts, len(model.requests)) == (reason, *[attempts] * 2)
     assert words in failed.error.message
+
+
+async def test_an_older_claude_has_room_for_a_long_reply_too(client, model):
+    model.script("Hi")
+    await output_of(client, "ai", {"model": "anthropic/claude-opus-4-1", "prompt": "Hello"})
+    assert model.requests[0].body["max_tokens"] == 8192

@@ -15,6 +15,8 @@ from dagwire_server.nodes.builtin import ObjectionError
 
 _NAMES = {"max_tokens": "max_tokens", "temperature": "temperature", "stop": "stop_sequences"}
 _EFFORTS = {"none": False} | {level: level for level in get_args(ThinkingEffort)}
+_OLDER_CLAUDE_TOKENS = 8192
+"""The library gives newer models all that they allow, but these only half of this."""
 
 
 def settings_of(question: Question, target: Target, endpoint: Endpoint) -> Any:
@@ -34,6 +36,10 @@ def settings_of(question: Question, target: Target, endpoint: Endpoint) -> Any:
         settings["tool_choice"] = given["tool_choice"]
     if effort := given.get("effort"):
         settings |= _effort(effort, target, endpoint)
+    elif endpoint.api is Api.ANTHROPIC and endpoint.model.profile.get(
+        "anthropic_rejects_max_tokens_beyond_context_window"
+    ):
+        settings.setdefault("max_tokens", _OLDER_CLAUDE_TOKENS)
     return settings
 
 
