@@ -133,12 +133,13 @@ class Committer:
         ends, advanced = self._clock.monotonic() + _TURN_SECONDS, []
         for run in self._changed.values():
             advanced.append(run)
-            run.apply(_ADVANCE, now)
+            if not run.has_backlog:
+                run.apply(_ADVANCE, now)
             if self._clock.monotonic() > ends:
                 self._dirty.wake()
                 return advanced
         for run in advanced:
-            while run.machine.owes_work and self._clock.monotonic() < ends:
+            while run.machine.owes_work and not run.has_backlog and self._clock.monotonic() < ends:
                 run.apply(_ADVANCE, now)
         return advanced
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from dagwire.execution.executor import Execution, LocalExecutor
 from dagwire.execution.reports import AttemptStopped, Job, Report
-from dagwire_server.base.limits import COMMIT_VALUE_BYTES, Limits
+from dagwire_server.base.limits import Limits
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.runtime.runs.run import Run
 
@@ -90,4 +90,4 @@ class LaunchGate:
 
     def _has_backlog(self, run_id: str) -> bool:
         run = self._runs.get(run_id)
-        return run is not None and run.machine.values.unsaved_bytes > COMMIT_VALUE_BYTES
+        return run is not None and run.has_backlog

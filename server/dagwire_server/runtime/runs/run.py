@@ -136,6 +136,11 @@ class Run:
         """Its share of `Limits.unfinished_nodes`."""
         return len(self.machine.state.nodes) + self._plan_kib
 
+    @property
+    def has_backlog(self) -> bool:
+        """Whether it has more values to save than one commit takes, and so must make no more."""
+        return self.machine.values.unsaved_bytes > COMMIT_VALUE_BYTES
+
     def send(self, command: Command) -> None:
         """Apply a command now, and have it committed with the next group."""
         self.apply(command, self._clock.now())
@@ -236,7 +241,7 @@ class Run:
     def flush(self, now: int, may_sleep: bool, may_hand_over: bool) -> Flush:
         """Take all that has to be committed. The caller knows whether attempts hold the run."""
         machine, state = self.machine, self.machine.state
-        if machine.values.unsaved_bytes > COMMIT_VALUE_BYTES and (first := self._first_batches()):
+        if self.has_backlog and (first := self._first_batches()):
             entries, values, saves = self._contents(first)
             append = Append(self.id, entries, values, None, None, ())
             self.dormant = False

@@ -55,6 +55,8 @@ class ResultCache:
             (now, now + int(query.ttl_ms * 1000)),
         )
         if sealed := query.secrets.seal(result):
+            if b"$blob" in ended.output_json:
+                return  # The store could not see the file in it, and so would not keep that.
             result = _SEALED + sealed, b""
         with contextlib.suppress(StoreError):
             if query.inputs and not ended.inputs_unread:
