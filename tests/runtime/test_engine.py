@@ -11,7 +11,8 @@ from dagwire_server.base.errors import UnavailableError
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.boot.config import Config
-from dagwire_server.core.commands import CancelRun
+from dagwire_server.core.commands import CancelRun, EndWait
+from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
 from dagwire_server.graph.catalogue import TypeInfo
 from dagwire_server.nodes.policy import Policy
@@ -188,3 +189,18 @@ async def test_a_store_that_cannot_grant_a_key_is_asked_again_only_after_a_pause
     engine.store.admit = fail_at_first
     assert (await submit(engine, graph(node("a", "echo", concurrency={}))))[1] == RUN_COMPLETED
     assert times[2] - times[0] > 400_000
+
+
+async def test_a_run_goes_on_from_its_checkpoint_without_planning_what_has_completed(engine):
+    ask = node("ask", "human", {"prompt": "${{ nodes.n599.output.n }}?"})
+    plan = graph(*chain(600, "value", {"n": "seven"}), ask, open=True)
+    state, _ = await submit(engine, plan)
+    while state.run_id in engine.run_cache.runs:
+        await asyncio.sleep(0.01)
+    async with engine.run_cache.pin(state.run_id) as (run, _):
+        assert run.machine.is_partial
+    await engine.send(state.run_id, EndWait("ask", Answer(approved=True)), "")
+    late = engine.compiler.read_extension(json.dumps([node("late", "value", "${{ nodes.n3.output }}")]))
+    status, _ = await engine.extend(state.run_id, late, "", close=True, wait=True)
+    output = json.loads((await engine.history.view(state.run_id)).output)
+    assert (status, [*output], output["late"]) == (RUN_COMPLETED, ["ask", "late"], {"n": "seven"})

@@ -49,6 +49,8 @@ class Pacing:
         """Those that have more children to make."""
         self.held: OrderedDict[str, int] = OrderedDict()
         """By node, oldest first: what its attempt would take."""
+        self._room = Room.AMPLE
+        """As of when its parents were last looked at. Other runs change it at any time."""
         self._state = state
         self._journal = journal
         self._attempts: dict[str, int] = {}
@@ -57,24 +59,25 @@ class Pacing:
     @property
     def is_stalled(self) -> bool:
         """Whether it waits for memory to be given back."""
-        return bool(self.held) or (bool(self.parents) and self.allowance.room() == Room.NONE)
+        return bool(self.held) or (bool(self.parents) and self._room == Room.NONE)
 
     @property
     def may_go_on(self) -> bool:
         """For a stalled run: whether enough has been."""
         if self.held and self.allowance.fits(next(iter(self.held.values()))):
             return True
-        return bool(self.parents) and self.allowance.room() != Room.NONE
+        lacked_room = self.parents and self._room == Room.NONE
+        return bool(lacked_room) and self.allowance.room() != Room.NONE
 
     def may_grow(self, parent: NodeState, unreleased: int) -> bool:
         """If it may not, `due_parents` gives the parent back later."""
-        if (room := self.allowance.room()) == Room.AMPLE or not parent.children:
+        if not parent.children or (room := self.allowance.room()) == Room.AMPLE:
             return True
         if room == Room.TIGHT and not (unreleased and self._is_ahead(parent)):
             return True
         if room == Room.NONE and not parent.wait_reason:
             self._journal.queued(parent, WAITS_FOR_MEMORY)
-        self.parents[parent.id] = None
+        self.parents[parent.id], self._room = None, room
         return False
 
     def may_start(self, node: NodeState, given_bytes: int) -> bool:
@@ -115,7 +118,8 @@ class Pacing:
             self.held.pop(node.id, None)
 
     def due_parents(self) -> Iterator[str]:
-        if self.parents and (room := self.allowance.room()) != Room.NONE:
+        self._room = room = self.allowance.room()
+        if room != Room.NONE:
             for parent in [self._state.nodes[node_id] for node_id in self.parents]:
                 is_waiting = parent.waits_for(WaitKind.CHILDREN)
                 if not (is_waiting and room == Room.TIGHT and self._is_ahead(parent)):
