@@ -200,7 +200,9 @@ async def test_a_run_goes_on_from_its_checkpoint_without_planning_what_has_compl
     async with engine.run_cache.pin(state.run_id) as (run, _):
         assert run.machine.is_partial
     await engine.send(state.run_id, EndWait("ask", Answer(approved=True)), "")
-    late = engine.compiler.read_extension(json.dumps([node("late", "value", "${{ nodes.n3.output }}")]))
+    late = engine.compiler.read_extension(
+        json.dumps([node("late", "value", "${{ nodes.n3.output }}")])
+    )
     status, _ = await engine.extend(state.run_id, late, "", close=True, wait=True)
     output = json.loads((await engine.history.view(state.run_id)).output)
     assert (status, [*output], output["late"]) == (RUN_COMPLETED, ["ask", "late"], {"n": "seven"})

@@ -9,6 +9,8 @@ from enum import IntEnum
 from dagwire_server.base.errors import OverloadedError
 from dagwire_server.base.limits import SMALL_RESERVATION_BYTES, UNCOUNTED_MEMORY_BYTES
 
+_RESERVED_SHARE = 0.3
+"""Reservations wait beyond this, which leaves room for the runs and for what is underestimated."""
 _LEAD_SECONDS = 2
 """The lead passes on once its holder has not asked for it for this long."""
 
@@ -102,7 +104,8 @@ class MemoryBudget:
             raise
 
     def _fits(self, size: int) -> bool:
-        return size <= self.free or self.reserved <= SMALL_RESERVATION_BYTES
+        has_room = size <= self.free and self.reserved <= self.capacity * _RESERVED_SHARE
+        return has_room or self.reserved <= SMALL_RESERVATION_BYTES
 
     def _admit(self) -> None:
         while self._waiting:

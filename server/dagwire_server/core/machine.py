@@ -114,15 +114,6 @@ class Machine:
         return bool(scheduler.lookups or lingering.awaited or lingering.deferred or is_held)
 
     @property
-    def loads(self) -> Loads:
-        """Its owner begins each load, and answers with a Loaded."""
-        return self._scheduler.loads
-
-    @property
-    def pacing(self) -> Pacing:
-        return self._scheduler.pacing
-
-    @property
     def size_bytes(self) -> int:
         """About what its state and its plan take in memory."""
         return self.state.size_bytes + len(self._plan.nodes) * PLANNED_NODE_BYTES
@@ -345,6 +336,9 @@ class Machine:
         except ReplayError as replay:
             self._unusable = self._unusable or replay.error
         self._plan, self._scope, self._scheduler = plan, scope, scheduler
+        self.pacing: Pacing = scheduler.pacing
+        self.loads: Loads = scheduler.loads
+        """The machine's owner begins each load, and answers with a Loaded."""
 
     def _reclaim(self, node_ids: list[str]) -> None:
         """A worker may still be running the handler of an attempt that has ended."""

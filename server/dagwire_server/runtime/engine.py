@@ -129,9 +129,8 @@ class Engine:
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)
         launcher = Launcher(leases, ResultCache(store.metadata_store, peers, clock), catalogue)
-        observer.read_gauges = partial(
-            read_gauges, run_cache, queues, launcher, directory, bus, catalogue, limits, clock
-        )
+        measured = run_cache, queues, launcher, directory, bus, catalogue, limits, clock
+        observer.measure_with(partial(read_gauges, *measured))
         self._committer = Committer(
             dirty,
             store,

@@ -37,6 +37,10 @@ class Observer:
         self._namespace = namespace
         self._tracer = tracer
 
+    def measure_with(self, read_gauges: Callable[[], Gauges]) -> None:
+        """An engine calls this once it has put its parts together."""
+        self.read_gauges = read_gauges
+
     def begin_trace(self, traceparent: str) -> TraceSpec | None:
         return self._tracer.begin(traceparent) if self._tracer else None
 

@@ -24,20 +24,24 @@ def waited_for_memory(events):
 
 
 async def test_fan_outs_that_do_not_fit_together_take_turns(client, unique):
-    fan = node("fan", "noop", for_each=[0] * 2500, depends_on="gate")
-    plan = graph(node("gate", "gate", {"name": unique}), fan, output="${{ length(nodes.fan.output) }}")
+    fan = node("fan", "noop", for_each=[0] * 2000, depends_on="gate")
+    plan = graph(
+        node("gate", "gate", {"name": unique}), fan, output="${{ length(nodes.fan.output) }}"
+    )
     runs = [await client.submit(plan) for _ in range(4)]
     await client.run(graph(node("open", "open", {"name": unique})))
     logs = await asyncio.gather(*(events_of(client, run.id) for run in runs))
     assert set().union(*map(waited_for_memory, logs)) == {"fan"}
-    assert [await client.output(run.id) for run in runs] == [2500] * 4
+    assert [await client.output(run.id) for run in runs] == [2000] * 4
 
 
 async def test_items_for_an_absent_worker_are_not_all_made_and_block_nothing(server, client):
     await (await ScriptedWorker("far").connect(server)).hang_up()
     run = await client.submit(graph(node("fan", "far", for_each=[0] * 20_000)))
     await until(client.watch(run.id), "node_queued", "fan/0")
-    assert (await client.run(graph(node("other", "echo", for_each=[0] * 1000)))).status == "completed"
+    assert (
+        await client.run(graph(node("other", "echo", for_each=[0] * 1000)))
+    ).status == "completed"
     assert len((await client.get(run.id)).nodes) < 2000
     await client.cancel(run.id)
     assert (await client.wait(run.id)).status == "cancelled"
@@ -45,7 +49,7 @@ async def test_items_for_an_absent_worker_are_not_all_made_and_block_nothing(ser
 
 async def test_attempts_with_large_params_start_one_at_a_time(client):
     fan = node("fan", "fail", {"times": 0, "text": "${{ nodes.text.output }}"}, for_each=[0] * 4)
-    run = await client.run(graph(node("text", "big", {"size": 300_000}), fan))
+    run = await client.run(graph(node("text", "big", {"size": 400_000}), fan))
     assert run.status == "completed"
     assert waited_for_memory(await events_of(client, run.id)) == {"fan/1", "fan/2", "fan/3"}
 
