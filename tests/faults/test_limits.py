@@ -18,7 +18,7 @@ from tests.scripted_worker import ScriptedWorker
 
 MEMORY_BYTES = 800 * limits.MIB
 """A few copies of the largest document and value, and what the allocator keeps of them."""
-LOWERED = {"stream_bytes": limits.MIB, "unfinished_nodes": 5000}
+LOWERED = {"stream_bytes": limits.MIB, "blob_bytes": limits.MIB, "unfinished_nodes": 5000}
 LIMITS = {
     **{name: value for name, value in vars(limits).items() if name.isupper()},
     **asdict(limits.Limits(**LOWERED)),
@@ -29,20 +29,23 @@ REFUSE_NO_INPUT = {
     "cut what passes them": "MESSAGE_CHARS TOOL_RESULT_CHARS STATUS_DETAIL_BYTES "
     "STATUS_MESSAGE_BYTES UNCLAIMED_UPDATE_BYTES PAGE_ITEMS",
     "make work wait": "memory_bytes network_calls UNCOUNTED_MEMORY_BYTES SMALL_RESERVATION_BYTES "
-    "running_nodes FIRST_SPENDERS FREE_SPENDERS THREADS_PER_SLOT CACHE_LOOKUPS",
+    "running_nodes FIRST_SPENDERS FREE_SPENDERS THREADS_PER_SLOT CACHE_LOOKUPS FAN_OUT_WINDOW",
+    "estimate memory": "FILE_TRANSFER_BYTES NODE_BYTES PLANNED_NODE_BYTES",
     "count attempts": "FREE_RETRIES FREE_WORKER_LOSSES CLEAN_ATTEMPTS",
     "times": "worker_lease_ms replica_lease_ms MODEL_SILENCE_SECONDS MCP_OPENING_SECONDS "
-    "watch_heartbeat_ms MCP_EXIT_SECONDS HTTP_CONNECT_SECONDS DORMANT_SECONDS",
+    "watch_heartbeat_ms MCP_EXIT_SECONDS HTTP_CONNECT_SECONDS DORMANT_SECONDS "
+    "blob_grace_ms network_silence_ms stall_ms",
     "size batches and caches": "CHILDREN_PER_EVENT QUERY_STEP_BYTES INLINE_VALUE_BYTES CHUNK_CHARS "
     "BATCH_BYTES PAGE_BYTES DEFAULT_PAGE_ITEMS BUS_BATCHES BUS_BYTES STEP_NODES "
-    "INLINE_PARSE_BYTES DELETIONS_PER_COMMIT LINGERING_NODES CACHED_VIEWS",
+    "INLINE_PARSE_BYTES DELETIONS_PER_COMMIT LINGERING_NODES CACHED_VIEWS RESIDENT_OUTPUT_BYTES "
+    "SHORT_OUTPUT_CHARS LOAD_BYTES COMMIT_VALUE_BYTES CHECKPOINT_EVENTS",
     "bound what other services answer": "TOOL_CALLS_PER_TURN MCP_TOOL_PAGES HTTP_REDIRECTS "
     "LONGEST_RETRY_AFTER_SECONDS",
     "bound no size that a caller sends": "SHORTEST_SECRET_CHARS PATTERN_MEMORY",
 }
 NAME_ONLY_THE_LIMIT = {
     "bound a number that the caller wrote": "ITERATIONS AGENT_TURNS DURATION_MS",
-    "stop counting once they are passed": "SCHEMA_PARTS GRAPH_DEPTH EXPRESSION_NESTING",
+    "stop counting once they are passed": "SCHEMA_PARTS SCHEMA_STEPS GRAPH_DEPTH EXPRESSION_NESTING",
 }
 
 
@@ -116,6 +119,19 @@ SENDERS = {
     "METADATA_BYTES": running(lambda size: one("annotate", {"size": size})),
     "QUESTION_BYTES": running(lambda size: one("human", {"prompt": "x" * size})),
     "SCHEMA_PARTS": running(lambda size: one() | {"input_schema": {"enum": [0] * size}}),
+    "SCHEMA_STEPS": running(
+        lambda size: (
+            one()
+            | {
+                "input_schema": {"properties": {"a": {"items": {"anyOf": [{"const": 1}] * 1000}}}},
+                "input": {"a": [0] * (size // 1000 + 1)},
+            }
+        )
+    ),
+    "SCHEMA_PATTERN_STATES": running(
+        lambda size: one() | {"input_schema": {"pattern": f"(a{{1000}}){{{size // 1000 + 1}}}"}}
+    ),
+    "blob_bytes": lambda server, client, size: client.upload(b"x" * size),
     "GRAPH_DEPTH": running(lambda size: nested(size, lambda g: one("graph", {"graph": g}), one())),
     "EXTENSION_BYTES": extending(padded),
     "EXTENSION_NODES": extending(chain),
