@@ -45,7 +45,8 @@ REFUSE_NO_INPUT = {
 }
 NAME_ONLY_THE_LIMIT = {
     "bound a number that the caller wrote": "ITERATIONS AGENT_TURNS DURATION_MS",
-    "stop counting once they are passed": "SCHEMA_PARTS SCHEMA_STEPS GRAPH_DEPTH EXPRESSION_NESTING",
+    "stop counting once they are passed": "SCHEMA_PARTS SCHEMA_STEPS GRAPH_DEPTH "
+    "EXPRESSION_NESTING",
 }
 
 
@@ -129,7 +130,14 @@ SENDERS = {
         )
     ),
     "SCHEMA_PATTERN_STATES": running(
-        lambda size: one() | {"input_schema": {"pattern": f"(a{{1000}}){{{size // 1000 + 1}}}"}}
+        lambda size: (
+            one()
+            | {
+                "input_schema": {
+                    "anyOf": [{"pattern": f"a{{{1000 + n}}}"} for n in range(size // 1000)]
+                }
+            }
+        )
     ),
     "blob_bytes": lambda server, client, size: client.upload(b"x" * size),
     "GRAPH_DEPTH": running(lambda size: nested(size, lambda g: one("graph", {"graph": g}), one())),
