@@ -10,15 +10,17 @@ from typing import IO, Any, NamedTuple
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.file_values import FileValue, OpenFile
-from dagwire_server.base.limits import KIB, Limits
+from dagwire_server.base.limits import KIB, MIB, Limits
 from dagwire_server.nodes.builtin import check_size
-from dagwire_server.nodes.large_data import UNRESERVED_BYTES, check_fits_value
+from dagwire_server.nodes.large_data import UNRESERVED_BYTES, Reservation, check_fits_value
 from dagwire_server.nodes.process import file_pipes
 
 LINGER_SECONDS = 0.25
 """How long a command's helpers, such as a `tee`, may go on writing once it has exited."""
 
 _READ_BYTES = 64 * KIB
+_FREELY_STREAMED_BYTES = 2 * MIB
+"""Streamed text is in memory until it is committed, so a command waits for its share to go on."""
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -47,11 +49,14 @@ class Pipes:
         streams: Streams,
         ctx: NodeContext,
         limits: Limits,
+        reservation: Reservation,
     ) -> None:
         assert process.stdout and process.stderr
         self._loop = asyncio.get_running_loop()
         self._ctx = ctx
         self._limits = limits
+        self._reservation = reservation
+        self._reserving: asyncio.Task[None] | None = None
         self._stdin = process.stdin
         self._stdout = _Channel("stdout", process.stdout)
         self._stderr = _Channel("stderr", process.stderr)
@@ -80,10 +85,21 @@ class Pipes:
 
     async def wait_for_rest(self) -> None:
         """The child has exited. This waits for what is left of its output."""
-        for pending, seconds in (self._ended, LINGER_SECONDS), (self._saving, None):
+        for pending, seconds in [
+            (self._reserving, None),
+            (self._ended, LINGER_SECONDS),
+            (self._saving, None),
+        ]:
             if pending and not pending.done():
                 endings: list[asyncio.Future[Any]] = [pending, self.failure]
                 await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+
+    async def reserve_for_output(self) -> None:
+        if self._reserving:
+            await self._reserving
+        else:
+            await self._reservation.for_value(self.size)
+        await self._reservation.take_turn(self.size)
 
     def collect(self) -> tuple[bytes | FileValue, bytes]:
         """All of stdout and of stderr, with what is still in the pipes."""
@@ -115,6 +131,15 @@ class Pipes:
         task.add_done_callback(note_failure)
         return task
 
+    async def _pause_to_reserve(self) -> None:
+        for channel in self._read_here:
+            if not channel.pipe.closed:
+                self._loop.remove_reader(channel.pipe.fileno())
+        await self._reservation.for_value(2 * self._limits.value_bytes)
+        for channel in self._read_here:
+            if not channel.pipe.closed:
+                self._loop.add_reader(channel.pipe.fileno(), self._read, channel)
+
     async def _feed(self, stdin: IO[bytes], file: OpenFile) -> None:
         await file_pipes.feed(stdin, file)
         self._close_stdin()
@@ -137,6 +162,8 @@ class Pipes:
         except BlockingIOError:
             return False
         self.size += len(data)
+        if self.size > _FREELY_STREAMED_BYTES and not self._reserving:
+            self._reserving = self._transfer(self._pause_to_reserve())
         try:
             if channel is self._stdout:
                 check_fits_value(

@@ -72,7 +72,9 @@ class Supervisor:
     ) -> Exit:
         """To cancel this is to stop the process. It returns only once the process is gone."""
         with self.start(launch) as (process, exited):
-            async with aclosing(Pipes(process, exited, streams, ctx, self._limits)) as pipes:
+            async with aclosing(
+                Pipes(process, exited, streams, ctx, self._limits, reservation)
+            ) as pipes:
                 try:
                     endings: list[asyncio.Future[Any]] = [exited, pipes.failure]
                     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -80,8 +82,7 @@ class Supervisor:
                     if pipes.failure.done():
                         await self._stop(process.pid)
                     else:
-                        await reservation.for_value(pipes.size)
-                        await reservation.take_turn(pipes.size)
+                        await pipes.reserve_for_output()
                     return Exit(*pipes.collect(), await asyncio.shield(exited))
                 except asyncio.CancelledError:
                     await self._stop(process.pid)
