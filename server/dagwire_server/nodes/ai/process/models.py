@@ -87,6 +87,9 @@ def _endpoint(table: bytes, name: str, api: str | None) -> Endpoint:
         model = AnthropicModel(name, provider=client, profile={"supports_json_schema_output": True})
     else:
         model = infer_model(f"{provider.kind}:{name}", lambda _: client)
+    sdk: Any = getattr(model, "client", None)
+    if hasattr(sdk, "max_retries"):
+        sdk.max_retries = 0  # The engine's retries are durable and visible, and hold no slot.
     known = (_APIS[each.__name__] for each in type(model).__mro__ if each.__name__ in _APIS)
     return Endpoint(model, next(known, Api.CHAT))
 

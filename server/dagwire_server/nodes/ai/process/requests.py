@@ -26,8 +26,8 @@ def settings_of(question: Question, target: Target, endpoint: Endpoint) -> Any:
         settings["max_tokens"] = int(settings["max_tokens"])
     # The library would add instructions of its own to a prompt.
     settings["framing_announcement"] = "never"
-    if endpoint.api is not Api.BEDROCK:
-        settings["max_retries"] = 0  # The engine's retries are durable and visible.
+    if endpoint.api is Api.GOOGLE:  # The other clients have this already.
+        settings["max_retries"] = 0
     if endpoint.api is Api.RESPONSES:
         settings["openai_store"] = False  # The log has the conversation.
     if given.get("prompt_cache", True):
