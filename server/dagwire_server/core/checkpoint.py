@@ -34,9 +34,6 @@ class _State(msgspec.Struct, gc=False):
     usage: Usage
     budget: BudgetSpec | None
     is_open: bool
-    extensions: list[Value]
-    sealed_extensions: dict[int, str]
-    sealed_spec: str
     has_sealed_results: bool
     has_references: bool
     added_types: set[str]
@@ -59,22 +56,18 @@ class _Saved(msgspec.Struct, gc=False):
     nodes: list[NodeState]
     whole: bytes
     unfinished: bytes
+    extension_count: int
 
 
 class Specs(NamedTuple):
     """A run's graph as of its checkpoint, as JSON. Empty text is none."""
 
     whole: bytes = b""
-    """With all its extensions. A graph with a secret in it is not saved."""
+    """With all its extensions."""
     unfinished: bytes = b""
     """Only what the nodes that had not completed depend on."""
     extension_count: int = 0
     sequence: int = 0
-
-    @property
-    def covered(self) -> int:
-        """How many extensions `whole` has in it."""
-        return self.extension_count if self.whole else 0
 
     def usable_part(self, state: RunState) -> RunSpec | None:
         """What is enough to plan, unless the run has been extended or retried since."""
@@ -85,18 +78,17 @@ class Specs(NamedTuple):
 
 NO_SPECS = Specs()
 _decode = msgspec.msgpack.Decoder(_Saved).decode
-_FIELDS = repr([each.__annotations__ for each in (_State, NodeState, Error, Stop)])
+_FIELDS = repr([each.__annotations__ for each in (_Saved, _State, NodeState, Error, Stop)])
 _VERSION = hashlib.sha256(_FIELDS.encode()).digest()[:8]
 
 
 def save(state: RunState, plan: Plan, whole: RunSpec) -> bytes:
-    """`plan` and `whole` have all of the run's nodes."""
-    text = unfinished = b""
-    if not (state.sealed_spec or state.sealed_extensions):
-        text = encode(whole)
-        unfinished = encode(_unfinished(state, plan, whole)) if _is_plain(state) else b""
+    """`plan` and `whole` have all of the run's nodes, and no secret is written out in them."""
+    unfinished = encode(_unfinished(state, plan, whole)) if _is_plain(state) else b""
     fields = _State(**{name: getattr(state, name) for name in _State.__struct_fields__})
-    saved = _Saved(fields, [*state.nodes.values()], text, unfinished)
+    saved = _Saved(
+        fields, [*state.nodes.values()], encode(whole), unfinished, len(state.extensions)
+    )
     return _VERSION + msgspec.msgpack.encode(saved)
 
 
@@ -110,6 +102,7 @@ def restore(state: RunState, checkpoint: bytes) -> Specs:
         return NO_SPECS
     vars(state).update(msgspec.structs.asdict(saved.state))
     state.waiting = defaultdict(set, state.waiting)
+    state.extensions = [""] * saved.extension_count  # `whole` stands in for them.
     state.nodes = {node.id: node for node in saved.nodes}
     return Specs(saved.whole, saved.unfinished, len(state.extensions), state.sequence)
 

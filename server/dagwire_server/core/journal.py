@@ -112,17 +112,18 @@ class Journal:
         return taken
 
     def take_first(self) -> list[Batch]:
-        """The oldest batches, if more follow than one commit should take. Otherwise none.
+        """The oldest batches, if the rest have an unwritten value or are too many for a commit.
 
         A run can go on from any prefix of its log that splits no request's events, and needs no
         rows in `waits`.
         """
-        size = 0
-        for count, batch in enumerate(() if self._outside_waits else self.batches[:-1], 1):
-            size += len(batch.events) + sum(map(len, batch.values.values()))
-            if size >= COMMIT_VALUE_BYTES:
+        self._close_batch()
+        size, unwritten = 0, self.values.unwritten.keys()
+        for count, batch in enumerate(() if self._outside_waits else self.batches):
+            if size >= COMMIT_VALUE_BYTES or not unwritten.isdisjoint(batch.values):
                 first, self.batches = self.batches[:count], self.batches[count:]
                 return first
+            size += len(batch.events) + sum(map(len, batch.values.values()))
         return []
 
     def drop_unapplied(self) -> None:

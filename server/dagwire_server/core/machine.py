@@ -301,7 +301,9 @@ class Machine:
         """For a run that is leaving memory. None if the one that it has is good enough."""
         state, (sequence, extension_count) = self.state, self._checkpointed
         is_outdated = sequence and extension_count != len(state.extensions)
-        if self._unusable or not (is_outdated or state.sequence - sequence >= CHECKPOINT_EVENTS):
+        if not (is_outdated or state.sequence - sequence >= CHECKPOINT_EVENTS):
+            return None
+        if self._unusable or state.sealed_spec or state.sealed_extensions:
             return None
         self.complete_plan()
         self._checkpointed = state.sequence, len(state.extensions)

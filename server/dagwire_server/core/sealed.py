@@ -83,7 +83,7 @@ def whole_spec(
     extensions = [
         original(state.sealed_extensions.get(index, "")) or shown(value)
         for index, value in enumerate(state.extensions)
-        if index >= saved.covered
+        if index >= saved.extension_count
     ]
     return spec.extended(extensions) if extensions else spec
 
@@ -103,7 +103,9 @@ def name_secrets(plan: Plan, secrets: Secrets, compiler: Compiler) -> None:
 def spec_values(state: RunState, saved: Specs) -> list[Stored]:
     """The values that `whole_spec` reads."""
     sealed = filter(None, (state.sealed_spec, *state.sealed_extensions.values()))
-    extensions = (value for value in state.extensions[saved.covered :] if isinstance(value, Stored))
+    extensions = (
+        value for value in state.extensions[saved.extension_count :] if isinstance(value, Stored)
+    )
     return [*(Stored(value_id, 0) for value_id in sealed), *extensions]
 
 

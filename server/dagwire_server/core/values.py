@@ -3,12 +3,15 @@
 import hashlib
 from collections.abc import Callable, Iterable
 
+from dagwire_server.base.limits import MIB
 from dagwire_server.base.values import Json, decode
 from dagwire_server.core.records import Stored
 
 DECODED_FACTOR = 5
 """A value takes up to about this many times the size of its text, with its decoded form."""
-_FETCHED_BYTES = 32 << 20
+_FETCHED_BYTES = 32 * MIB
+_WRITTEN_AHEAD_BYTES = 1 * MIB
+"""A larger value would slow its commit, which other runs share."""
 
 
 class NotLoadedError(Exception):
@@ -28,6 +31,8 @@ class Values:
         self.size = 0
         """Of all that is cached, with its decoded forms."""
         self.unsaved_bytes = 0
+        self.unwritten: dict[str, bytes] = {}
+        """Those that are to be written ahead of their commit, oldest first, until `written`."""
         self.read: dict[Stored, None] = {}
         """What the present step has read. Whoever begins a step clears it."""
         self._texts: dict[str, bytes] = {}
@@ -96,6 +101,11 @@ class Values:
         if value_id not in self._unsaved:
             self._new[value_id] = text
             self.hold(value_id, text)
+            if len(text) > _WRITTEN_AHEAD_BYTES:
+                self.unwritten[value_id] = text
+
+    def written(self, value_id: str) -> None:
+        del self.unwritten[value_id]
 
     def hold(self, value_id: str, text: bytes) -> None:
         """Keep a value until it is `saved`."""

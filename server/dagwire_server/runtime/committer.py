@@ -1,6 +1,7 @@
 """The commit loop: advance the changed runs, commit them as one group, and only then act."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
 from dagwire_server.runtime.scheduling.launcher import Launcher
 from dagwire_server.runtime.watch.bus import Bus
 from dagwire_server.store.errors import StoreError
-from dagwire_server.store.log import Outcome, Store
+from dagwire_server.store.log import Append, Outcome, Store
 from dagwire_server.telemetry.observer import Observer
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 _ADVANCE = Advance()
 _TURN_SECONDS = 0.01
 """Work that a turn has not reached by then waits for the next, so that requests are served."""
+_WRITERS = 4
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.02, 1.0
 
 
@@ -61,6 +63,7 @@ class Committer:
         self._may_sleep = may_sleep
         self._availability = availability
         self._clock = clock
+        self._writers = asyncio.Semaphore(_WRITERS)
         self._deferred: dict[Run, float] = {}
         """Since when each has waited to commit its large values."""
 
@@ -102,15 +105,19 @@ class Committer:
         dispatcher.end_turn(starts_nodes=starts_nodes)
         for run in moved.values():
             self._dirty.discard(run)
-            if run.machine.owes_work:
+            if run.machine.owes_work and not run.machine.values.unwritten:
                 self._dirty.add(run)
-        return [self._flush(run, now) for run in self._within_one_commit(moved.values())]
+        flushes = (self._flush(run, now) for run in self._within_one_commit(moved.values()))
+        return [flush for flush in flushes if flush is not None]
 
     def _within_one_commit(self, runs: Iterable[Run]) -> Iterator[Run]:
         """Runs with large values take turns, so that a commit stays short for all the others."""
         size, heavy = 0, []
         for run in runs:
-            if run.machine.values.unsaved_bytes > INLINE_VALUE_BYTES:
+            values = run.machine.values
+            if values.unwritten and run not in self._dirty.writers:
+                self._dirty.writers[run] = asyncio.create_task(self._write_ahead(run))
+            if values.unsaved_bytes > INLINE_VALUE_BYTES and not values.unwritten:
                 heavy.append(run)
             else:
                 yield run
@@ -124,7 +131,20 @@ class Committer:
                 del self._deferred[run]
                 yield run
 
-    def _flush(self, run: Run, now: int) -> Flush:
+    async def _write_ahead(self, run: Run) -> None:
+        """A value that cannot be written here is left to its commit, which retries."""
+        try:
+            while unwritten := run.machine.values.unwritten:
+                value_id = next(iter(unwritten))
+                append = Append(run.id, [], {value_id: unwritten[value_id]}, None, None, ())
+                with contextlib.suppress(StoreError):
+                    async with self._writers:
+                        append = await self._store.write_ahead(append)
+                run.note_written(value_id, append)
+        finally:
+            self._dirty.writers.pop(run, None)
+
+    def _flush(self, run: Run, now: int) -> Flush | None:
         may_sleep = self._may_sleep and not self._launcher.holds_slots(run)
         return run.flush(now, may_sleep, run.leaving and not self._launcher.runs_locally(run))
 
@@ -210,6 +230,8 @@ class Committer:
     def _drop(self, run: Run, message: str, *, was_refused: bool = False) -> None:
         run.retire(message)
         self._deferred.pop(run, None)
+        if writer := self._dirty.writers.pop(run, None):
+            writer.cancel()
         self._dirty.discard(run)
         self._dispatcher.forget(run)
         self._launcher.release_run(run)

@@ -136,6 +136,9 @@ class Store(Protocol):
         With `resend`, the same appends failed before, and any that landed are not added again.
         """
 
+    async def write_ahead(self, append: Append) -> Append:
+        """Gives the append with `blobs` in place of the values that would make its commit slow."""
+
     async def admit(self, requests: Sequence[LimitRequest], now: int) -> list[LimitGrant]:
         """Apply `limiter.acquire` to the requests' keys and save what it decides, as one step.
 

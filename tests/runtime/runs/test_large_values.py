@@ -121,3 +121,12 @@ async def test_a_run_that_was_unloaded_loads_what_an_answer_and_its_ending_need(
     server.restart()
     await client.approve(run.id, "ask")
     assert (await client.wait(run.id)).output == [0, 1, 2, 3, 4]
+
+
+async def test_values_that_are_written_ahead_of_their_commits_survive_a_crash(start_server):
+    server, sizes = start_server("--plugin", PLUGIN), [5 * MIB + n for n in range(3)] + [2 * MIB]
+    fan = node("fan", "big", {"size": "${{ item }}"}, for_each=sizes)
+    async with server.client() as client:
+        run = await client.run(graph(fan, output=0))
+        server.restart()
+        assert [*map(len, await client.output(run.id, "fan"))] == sizes

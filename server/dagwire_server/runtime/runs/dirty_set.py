@@ -8,6 +8,8 @@ from dagwire_server.runtime.runs.run import Run
 class DirtySet:
     def __init__(self) -> None:
         self.runs: dict[str, Run] = {}
+        self.writers: dict[Run, asyncio.Task[None]] = {}
+        """For the runs whose large values are being written, ahead of their commit."""
         self.woken = asyncio.Event()
         """Set when the commit loop has something to do."""
         self.settled = asyncio.Event()
@@ -30,5 +32,5 @@ class DirtySet:
         self.woken.clear()
 
     def end_turn(self) -> None:
-        if not self.runs:
+        if not (self.runs or self.writers):
             self.settled.set()

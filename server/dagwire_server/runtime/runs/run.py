@@ -10,7 +10,12 @@ import msgspec
 
 from dagwire.execution.reports import AttemptStopped
 from dagwire_server.base.errors import RefusedError, UnavailableError
-from dagwire_server.base.limits import COMMIT_VALUE_BYTES, DORMANT_SECONDS, KIB, LINGERING_NODES
+from dagwire_server.base.limits import (
+    COMMIT_VALUE_BYTES,
+    DORMANT_SECONDS,
+    KIB,
+    LINGERING_NODES,
+)
 from dagwire_server.core.commands import Abandon, Command, Instruction
 from dagwire_server.core.journal import Batch
 from dagwire_server.core.machine import Machine
@@ -118,6 +123,8 @@ class Run:
         self.account: Account | None = None
         """Set while it is in the run cache."""
         self._shared: Mapping[str, str] = {}
+        self._written: dict[str, Append] = {}
+        """By value id: what the store has made of it ahead of its commit."""
         self._is_awaited = False
         self._hooks: list[CommitHook] = []
         self._clock = clock
@@ -139,7 +146,13 @@ class Run:
     @property
     def has_backlog(self) -> bool:
         """Whether it has more values to save than one commit takes, and so must make no more."""
-        return self.machine.values.unsaved_bytes > COMMIT_VALUE_BYTES
+        values = self.machine.values
+        return values.unsaved_bytes > COMMIT_VALUE_BYTES or bool(values.unwritten)
+
+    def note_written(self, value_id: str, prepared: Append) -> None:
+        self._written[value_id] = prepared
+        self.machine.values.written(value_id)
+        self._on_change(self)
 
     def send(self, command: Command) -> None:
         """Apply a command now, and have it committed with the next group."""
@@ -238,17 +251,19 @@ class Run:
             if not answer.done():
                 answer.set_result(None)
 
-    def flush(self, now: int, may_sleep: bool, may_hand_over: bool) -> Flush:
-        """Take all that has to be committed. The caller knows whether attempts hold the run."""
+    def flush(self, now: int, may_sleep: bool, may_hand_over: bool) -> Flush | None:
+        """Take what can be committed. The caller knows whether attempts hold the run."""
         machine, state = self.machine, self.machine.state
-        if self.has_backlog and (first := self._first_batches()):
-            entries, values, saves = self._contents(first)
-            append = Append(self.id, entries, values, None, None, ())
-            self.dormant = False
-            self._on_change(self)
-            return Flush(self, append, self.summary, [], (), [], [], saves)
+        if self.has_backlog:
+            if first := self._first_batches():
+                append, saves = self._append_of(first)
+                self.dormant = False
+                self._on_change(self)
+                return Flush(self, append, self.summary, [], (), [], [], saves)
+            if machine.values.unwritten:
+                return None
         step, ended, self._is_awaited = machine.take(), state.status in RUN_ENDED, False
-        entries, values, saves = self._contents(step.batches)
+        append, saves = self._append_of(step.batches)
 
         due = machine.next_due()
         # The run stays in memory to release the key of a handler that has yet to stop.
@@ -267,9 +282,10 @@ class Run:
             self._saved = saved
             record = record_of(state, wake_time)
 
-        append = Append(self.id, entries, values, record, self._plan, self._idempotency, step.waits)
+        append.record, append.plan, append.waits = record, self._plan, step.waits
+        append.idempotency = self._idempotency
         if self._shared:
-            append.blobs, self._shared = self._shared, {}
+            append.blobs, self._shared = {**append.blobs, **self._shared}, {}
         released = self._release_keys(append, step.endings) if self._keys else ()
         if self._saved_types not in (None, len(state.added_types)):
             append.types, self._saved_types = machine.types, len(state.added_types)
@@ -294,7 +310,8 @@ class Run:
         is_plain = self._saved and self._saved[2] == 0 and not (self._is_awaited or self.leaving)
         return self.machine.take_first() if is_plain else []
 
-    def _contents(self, batches: list[Batch]) -> tuple[list[LogEntry], dict[str, bytes], list[str]]:
+    def _append_of(self, batches: list[Batch]) -> tuple[Append, list[str]]:
+        """With the ids of the values that it saves."""
         state = self.machine.state
         last = state.sequence if state.status in RUN_ENDED else 0
         entries, values, saves = [], dict[str, bytes](), list[str]()
@@ -307,7 +324,13 @@ class Run:
             if batch.values or batch.logged:
                 values |= batch.values
                 saves += (*batch.values, *batch.logged)
-        return entries, values, saves
+        append = Append(self.id, entries, values, None, None, ())
+        for value_id in self._written.keys() & values.keys() if self._written else ():
+            prepared = self._written.pop(value_id)
+            append.blobs = {**append.blobs, **prepared.blobs}
+            if value_id not in prepared.values:
+                del values[value_id]
+        return append, saves
 
     def _release_keys(self, append: Append, endings: list[Ending]) -> list[bytes]:
         node_ids, self._may_not_hold = self._may_not_hold, []

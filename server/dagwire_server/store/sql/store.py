@@ -11,6 +11,7 @@ from dagwire_server.store.blobs.backends import Backends
 from dagwire_server.store.blobs.locations import IN_DATABASE, is_s3
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import (
+    Append,
     LogEntry,
     Page,
     RunFilter,
@@ -211,6 +212,9 @@ class SqlStore:
 
     async def outdated_runs(self, limit: int) -> list[str]:
         return [run_id for (run_id,) in await self._sql.rows(OUTDATED_RUNS, limit)]
+
+    async def write_ahead(self, append: Append) -> Append:
+        return (await self.blobs.prepare([append]))[0]
 
     async def upgrade_runs(self, runs: Sequence[UpgradedRun]) -> None:
         await self._sql.transact(upgrade(runs))
