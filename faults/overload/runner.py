@@ -19,12 +19,15 @@ _SHORT_SECONDS, _FULL_SECONDS = 120, 3600
 def find_cases():
     listed = pkgutil.iter_modules(faults.overload.__path__, "faults.overload.")
     modules = [importlib.import_module(each.name) for each in listed]
-    return {
-        name.removeprefix(_PREFIX): case
-        for module in modules
-        for name, case in vars(module).items()
-        if name.startswith(_PREFIX)
-    }
+    cases = {}
+    for module in modules:
+        for name, case in vars(module).items():
+            if (
+                name.startswith(_PREFIX)
+                and cases.setdefault(name.removeprefix(_PREFIX), case) != case
+            ):
+                raise SystemExit(f"{module.__name__} repeats the name {name}")
+    return cases
 
 
 def run_cases(folder, names, store_kind, *, short):

@@ -124,7 +124,7 @@ class Engine:
 
         self.files = Files(store.blobs, secrets, limits)
         self._executor = IsolatingExecutor(registry, limits, self.files)
-        gate = LaunchGate(self._executor, run_cache.runs, self.memory, limits)
+        gate = LaunchGate(self._executor, catalogue, run_cache.runs, self.memory, limits)
         self._slots = ServerSlots(gate, limits, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)

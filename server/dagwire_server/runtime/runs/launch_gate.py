@@ -8,6 +8,7 @@ from dagwire.execution.executor import Execution, LocalExecutor
 from dagwire.execution.reports import AttemptStopped, Job, Report
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.memory import MemoryBudget
+from dagwire_server.graph.catalogue import Catalogue
 from dagwire_server.runtime.runs.run import Run
 
 _COPIES = 3
@@ -44,9 +45,15 @@ class LaunchGate:
     """
 
     def __init__(
-        self, executor: LocalExecutor, runs: Mapping[str, Run], budget: MemoryBudget, limits: Limits
+        self,
+        executor: LocalExecutor,
+        catalogue: Catalogue,
+        runs: Mapping[str, Run],
+        budget: MemoryBudget,
+        limits: Limits,
     ) -> None:
         self._executor = executor
+        self._catalogue = catalogue
         self._runs = runs
         self._burst = max(1, budget.capacity // (_COPIES * limits.value_bytes))
         self._started = 0
@@ -56,7 +63,7 @@ class LaunchGate:
         self._next_pass: asyncio.Handle | None = None
 
     def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
-        if self._executor.registry.catalogue[launch.type].is_builtin:
+        if self._catalogue[launch.type].is_builtin:
             return self._executor.launch(run_id, launch, report)
         if self._started < self._burst and run_id not in self._waiting:
             self._started += 1
