@@ -35,6 +35,8 @@ class MemoryBudget:
         """Held for as long as its owner needs, such as the runs that are in memory."""
         self.reserved = 0
         """Held by work that will soon end, and that others can therefore wait for."""
+        self.occupied = 0
+        """The part of `reserved` that is in use already: values that wait for their commits."""
         self.used = [0] * len(Use)
         """What is charged, by its use."""
         self._leader, self._led_until = "", 0.0
@@ -54,6 +56,7 @@ class MemoryBudget:
     def occupy(self, size: int) -> None:
         """Like `charge`, for memory that will soon be given back, so that others wait for it."""
         self.reserved += size
+        self.occupied += size
         if size < 0:
             self._admit()
 

@@ -13,6 +13,7 @@ from dagwire_server.runtime.runs.run import Run
 
 _COPIES = 3
 """An output is in memory this many times over while it is written as JSON and committed."""
+_UNCOMMITTED_SHARE = 0.9
 _POLL_SECONDS = 0.005
 
 
@@ -55,7 +56,8 @@ class LaunchGate:
         self._executor = executor
         self._catalogue = catalogue
         self._runs = runs
-        self._burst = max(1, budget.capacity // (_COPIES * limits.value_bytes))
+        self._budget = budget
+        self._output_bytes = _COPIES * limits.value_bytes
         self._started = 0
         """In this pass."""
         self._waiting: dict[str, deque[_Waiting]] = {}
@@ -65,7 +67,7 @@ class LaunchGate:
     def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
         if self._catalogue[launch.type].is_builtin:
             return self._executor.launch(run_id, launch, report)
-        if self._started < self._burst and run_id not in self._waiting:
+        if self._started < self._burst() and run_id not in self._waiting:
             self._started += 1
             execution = self._executor.launch(run_id, launch, report)
         else:
@@ -80,7 +82,7 @@ class LaunchGate:
 
     def _begin_pass(self) -> None:
         turns = deque(run_id for run_id in self._waiting if not self._has_backlog(run_id))
-        most, self._started = self._burst if len(turns) == len(self._waiting) else 1, 0
+        most, self._started = self._burst(), 0
         while turns and self._started < most:
             waiting = (queue := self._waiting.pop(run_id := turns.popleft())).popleft()
             if waiting.is_wanted:
@@ -94,6 +96,13 @@ class LaunchGate:
             self._next_pass = loop.call_soon(self._begin_pass)
         elif self._waiting:
             self._next_pass = loop.call_later(_POLL_SECONDS, self._begin_pass)
+
+    def _burst(self) -> int:
+        """None start only while commits are far behind, which soon passes."""
+        budget = self._budget
+        if budget.occupied > budget.capacity * _UNCOMMITTED_SHARE:
+            return 0
+        return max(1, (budget.free - budget.occupied) // self._output_bytes)
 
     def _has_backlog(self, run_id: str) -> bool:
         run = self._runs.get(run_id)
