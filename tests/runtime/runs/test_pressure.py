@@ -24,15 +24,15 @@ def waited_for_memory(events):
 
 
 async def test_fan_outs_that_do_not_fit_together_take_turns(client, unique):
-    fan = node("fan", "noop", for_each=[0] * 2000, depends_on="gate")
+    fan = node("fan", "echo", for_each=[0] * 2500, depends_on="gate")
     plan = graph(
         node("gate", "gate", {"name": unique}), fan, output="${{ length(nodes.fan.output) }}"
     )
-    runs = [await client.submit(plan) for _ in range(4)]
+    runs = [await client.submit(plan) for _ in range(3)]
     await client.run(graph(node("open", "open", {"name": unique})))
     logs = await asyncio.gather(*(events_of(client, run.id) for run in runs))
     assert set().union(*map(waited_for_memory, logs)) == {"fan"}
-    assert [await client.output(run.id) for run in runs] == [2000] * 4
+    assert [await client.output(run.id) for run in runs] == [2500] * 3
 
 
 async def test_items_for_an_absent_worker_are_not_all_made_and_block_nothing(server, client):
