@@ -186,6 +186,14 @@ async def test_a_cached_result_is_whole(client):
     assert (run.nodes["a"].metadata, run.output) == ({"cached": True}, {"b": [True]})
 
 
+async def test_what_is_sealed_keeps_its_files(client, server):
+    file = await client.upload(b"bytes")
+    plan = graph(node("a", "echo", LEAK | {"file": "${{ input.file }}"}, cache={}))
+    run = await client.run(plan, input={"file": file, "token": TOKEN})
+    query = f"SELECT owner FROM blob_references WHERE blob_id = '{file['$blob']}'"
+    assert {owner.partition(" ")[0] for (owner,) in server.query(query)} == {"", run.id, "cache"}
+
+
 async def test_a_node_fails_if_what_it_reads_cannot_be_restored(start_server):
     server = start_server("--plugin", PLUGIN, env=SECRETS)
     encoded = base64.b64encode(TOKEN.encode()).decode()

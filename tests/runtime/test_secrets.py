@@ -239,3 +239,14 @@ def test_a_generated_token_is_masked_in_every_run():
     tokens += [str(UUID(bytes=draw(16))) for _ in range(2000)]
     assert [token for token in tokens if not looks_random(token)] == []
     assert Secrets({"KEY": tokens[0]}).unnamed().mask(f"<{tokens[0]}>") == "<***>"
+
+
+def test_only_a_random_secret_is_masked_in_a_files_id_and_size():
+    token = "9f86d081884c7d659a2feaa0c55ad015"
+    secrets = Secrets({"PORT": "5432", "WORD": "size", "TOKEN": token})
+    file = {"$blob": "ab5432".ljust(32, "c"), "size": 5432, "media_type": "text/5432"}
+    assert secrets.mask_value([file | {"port": 5432}]) == [
+        file | {"media_type": "text/***", "port": "***"}
+    ]
+    for leak in token, "5432":
+        assert secrets.mask_value(file | {"$blob": leak})["$blob"] == "***"

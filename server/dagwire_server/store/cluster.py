@@ -16,7 +16,14 @@ POLL = "poll"
 when a server has gone or the database has failed, and about once a second one gets it in its turn.
 """
 STUCK_LEASES = 5
-"""A server that has renewed in none of its namespaces for this many leases is given up."""
+"""A server that has exchanged notices in no namespace for this many leases is given up."""
+LONGEST_BEAT_SECONDS = 1
+_BEATS_PER_LEASE = 6
+
+
+def beat_seconds(lease_seconds: float) -> float:
+    """The time between two heartbeats, and between a busy namespace's exchanges of notices."""
+    return min(lease_seconds / _BEATS_PER_LEASE, LONGEST_BEAT_SECONDS)
 
 
 class LeaseLostError(StoreError):
@@ -47,7 +54,7 @@ class Cluster(Protocol):
         `on_hint` is called with the other replicas' topics.
         """
 
-    async def renew(self, notice: bytes) -> dict[int, bytes]:
+    async def exchange_notices(self, notice: bytes) -> dict[int, bytes]:
         """Confirm the lease and publish a notice. Gives the other replicas' notices, by number.
 
         It also ends the leases of servers that have gone. Raises LeaseLostError.

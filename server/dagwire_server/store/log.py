@@ -71,7 +71,10 @@ class Append(msgspec.Struct, gc=False):
     hands_over: bool = False
     """With this append the replica gives up the run, for any other to claim."""
     blobs: Mapping[str, str] = {}
-    """By blob id: the run's value that it is, or "". The store adds those that the JSON names."""
+    """By blob id: the run's value that it is, or "". The store adds those that the JSON names.
+
+    A value that is listed here is not written again.
+    """
     checkpoint: bytes | None = None
     """Set to replace the run's snapshot."""
 
@@ -163,8 +166,6 @@ class Store(Protocol):
 
     async def read_values(self, run_id: str, value_ids: Collection[str]) -> dict[str, bytes]:
         """Those that the run has."""
-
-    async def value_size(self, run_id: str, value_id: str) -> int | None: ...
 
     def stream_value(
         self, run_id: str, value_id: str, start: int = 0, end: int | None = None

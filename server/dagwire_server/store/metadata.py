@@ -4,7 +4,7 @@ A change takes an idempotency record and gives the one that holds its request id
 result as its subject, or else an earlier one, in which case nothing has changed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
 from dagwire_server.base.errors import NotFoundError
@@ -94,6 +94,12 @@ class MetadataStore(Protocol):
         """The output and metadata, if they were written after `since` and have not expired."""
 
     async def write_cached(
-        self, key: bytes, output: bytes, metadata: bytes, time: int, expiry: int
+        self,
+        key: bytes,
+        output: bytes,
+        metadata: bytes,
+        time: int,
+        expiry: int,
+        blob_ids: Collection[str] = (),
     ) -> None:
-        """It also clears away a few results that have expired."""
+        """The blobs are kept until it expires. It also clears away a few that have expired."""

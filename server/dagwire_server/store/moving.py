@@ -10,8 +10,9 @@ from dagwire_server.base.errors import StartupError
 from dagwire_server.store.database import DEFAULT_NAMESPACE
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.opening import is_postgres_url, without_password
+from dagwire_server.store.postgres.connection import Connection, Endpoint
 from dagwire_server.store.postgres.database import while_opening
-from dagwire_server.store.postgres.pool import Connection, as_store_errors, connect
+from dagwire_server.store.postgres.pool import as_store_errors
 from dagwire_server.store.postgres.schemas import check_server, is_served, prepare_schema, schema_of
 from dagwire_server.store.postgres.text import escape
 from dagwire_server.store.sqlite.file import mark_as_moved, namespace_files, open_exclusively
@@ -40,7 +41,7 @@ async def move_store(path: Path, url: str) -> dict[str, int]:
             if namespace not in sources:
                 raise StartupError(f"the namespace {namespace} has no file in {path}.namespaces")
         with while_opening(url, name), as_store_errors():
-            target = await connect(url, _SETTINGS)
+            target = await Endpoint(url).connect(_SETTINGS)
         stack.callback(target.terminate)
         check_server(target, name)
         try:

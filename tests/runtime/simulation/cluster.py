@@ -70,7 +70,7 @@ class SimulatedCluster:
             self._progress = now  # Another namespace has had its turn.
         asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
 
-    async def renew(self, notice):
+    async def exchange_notices(self, notice):
         await self._travel_with_lease()
         self.notice, self._progress = notice, self._db.clock.monotonic()
         self.expiry = self._progress + self._lease_seconds

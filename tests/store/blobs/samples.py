@@ -31,8 +31,8 @@ def file(blob_id):
     return json.dumps({"$blob": blob_id, "size": 5, "media_type": "text/plain"})
 
 
-def naming(run_id, *blob_ids, **values):
-    run = ended(run_id, body=b"\x12\xff" + ",".join(map(file, blob_ids)).encode())
+def naming(run_id, *blob_ids, first=1, **values):
+    run = ended(run_id, first, body=b"\x12\xff" + ",".join(map(file, blob_ids)).encode())
     run.values = values
     return run
 

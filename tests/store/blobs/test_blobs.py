@@ -1,4 +1,4 @@
-"""Each test runs on both databases, with the bytes in the database, in a folder and in S3."""
+"""Each test runs with the bytes in each database, in a folder and in S3."""
 
 import asyncio
 
@@ -7,6 +7,17 @@ import pytest
 from dagwire_server.base.errors import NotFoundError
 from tests.store.appends import commit, ended, joined
 from tests.store.blobs.samples import DATA, HOUR, MIB, delete, file, naming, now, saved, whole
+
+pytestmark = pytest.mark.parametrize(
+    ("location", "blobs"),
+    [
+        ("sqlite", "database"),
+        ("postgresql", "database"),
+        ("sqlite", "s3"),
+        ("postgresql", "folder"),
+    ],
+    indirect=True,
+)
 
 
 async def test_a_blob_reads_back_from_any_offset_in_its_own_namespace(store, database, held):
@@ -46,7 +57,6 @@ async def test_values_are_read_whole_or_by_range_and_outlive_their_run_in_a_fork
     await store.collect(now() + 25 * HOUR)
     assert await store.read_value("a", "large") is None
     assert await store.read_values("fork", [*values, "unshared"]) == values
-    assert [await store.value_size("fork", each) for each in ("large", "no")] == [len(DATA), None]
     for start, end in (MIB - 1, MIB + 1), (4 * MIB - 1, 9 * MIB), (5, 5):
         assert await whole(store.stream_value("fork", "large", start, end)) == DATA[start:end]
     assert await whole(store.blobs.read(blob_id)) == b"bytes"

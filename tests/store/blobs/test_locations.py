@@ -1,3 +1,4 @@
+import contextlib
 import fcntl
 import os
 import shutil
@@ -5,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from dagwire_cli.commands import stores
 from dagwire_server.base.errors import StartupError
 from dagwire_server.store.blobs import folder
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database
+from dagwire_server.store.sqlite.backup import back_up
 from dagwire_server.store.sqlite.file import backup_lock
 from tests.store.appends import commit, joined
 from tests.store.blobs.samples import DATA, HOUR, delete, naming, now, saved, whole
+from tests.stored import query
 
 VALUE = DATA[:50_000]
 in_a_folder = pytest.mark.parametrize("blobs", ["folder"], indirect=True)
@@ -115,12 +117,13 @@ async def test_s3_needs_its_flag_and_the_right_key(location, blobs, monkeypatch,
         await joined(await connect(location))
 
 
+@pytest.mark.parametrize("blobs", ["database", "s3"], indirect=True)
 async def test_a_backup_holds_its_blobs_and_a_move_keeps_them(
     location, blobs, held, connect, tmp_path, postgres_url
 ):
     blob_id, copy = await fill(location, blobs, namespace="team"), tmp_path / "copy.db"
     Path(f"{location}.policies").write_text("{}")
-    stores.backup(destination=copy, store=location)
+    back_up(Path(location), copy, "")
     assert Path(f"{copy}.policies").read_text() == "{}"
     restored = await joined(await connect(str(copy), blobs), "team")
     await check(restored, blob_id)
@@ -131,6 +134,24 @@ async def test_a_backup_holds_its_blobs_and_a_move_keeps_them(
     moved = await joined(await connect(postgres_url, blobs), "team")
     await moved.collect(now() + 25 * HOUR)
     await check(moved, blob_id)
+
+
+@in_a_folder
+@pytest.mark.parametrize("is_value", [True, False], ids=["value", "file"])
+async def test_a_backup_works_while_bytes_are_being_written_and_after_that_fails(
+    store, location, tmp_path, monkeypatch, is_value
+):
+    async def fail(*_):
+        back_up(Path(location), tmp_path / "during.db", "")
+        raise StoreError("the disk is full")
+
+    monkeypatch.setattr(folder.FolderBackend, "write", fail)
+    with contextlib.suppress(StoreError):
+        await (commit(store, naming("a", v=VALUE)) if is_value else saved(store))
+    back_up(Path(location), tmp_path / "after.db", "")
+    assert (tmp_path / "during.db").exists()
+    kept = query(tmp_path / "after.db", "SELECT body FROM large_values")
+    assert kept == ([(VALUE,)] if is_value else [])
 
 
 @in_a_folder

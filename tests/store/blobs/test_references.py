@@ -31,7 +31,7 @@ async def test_a_blob_goes_with_the_last_thing_that_names_it(store, held):
     schedule = ScheduleRecord("s", "t", 0, "", "", True, input_json=file(scheduled))
     for _ in "12":
         await metadata.save_schedule(schedule, NO_REQUEST_ID)
-    await metadata.write_cached(b"key", file(cached).encode(), b"", 1, now() + 48 * HOUR)
+    await metadata.write_cached(b"key", file(cached).encode(), b"", 1, now() + 48 * HOUR, [cached])
 
     async def gone(hours=0):
         await store.collect(now() + hours * HOUR)
@@ -46,6 +46,32 @@ async def test_a_blob_goes_with_the_last_thing_that_names_it(store, held):
     await metadata.delete_schedule("s", NO_REQUEST_ID)
     assert await gone() == set(ids) - {cached}
     assert await gone(49) == set(ids)
+
+
+async def test_an_upload_keeps_its_day_and_what_a_run_made_goes_with_it(store, held):
+    upload, made = await saved(store), await saved(store)
+    maker, user = naming("maker", upload, made), naming("user", upload)
+    maker.plan, user.plan = json.dumps({"id": f"\n{upload}"}).encode(), file(made).encode()
+    await commit(store, maker)
+    await commit(store, naming("maker", upload, first=3))
+    user.entries[0].events = b"nothing"
+    await commit(store, user)
+    await delete(store, "maker")
+    await store.collect(now())
+    assert held() == {upload, made}
+    await delete(store, "user")
+    await store.collect(now())
+    assert held() == {upload} and await store.blobs.size(upload) == 5
+    assert await store.collect(now() + 25 * HOUR) is None
+
+
+@pytest.mark.parametrize("rest", ["", "$blob".ljust(MIB)], ids=["small", "large"])
+async def test_a_run_keeps_a_file_whose_bare_id_is_in_its_input(store, held, rest):
+    named, part_of_a_hash, run = await saved(store), await saved(store), ended("a")
+    run.plan = json.dumps({"input": [named, part_of_a_hash * 2, rest]}).encode()
+    await commit(store, run)
+    await store.collect(now() + 48 * HOUR)
+    assert held() == {named}
 
 
 async def test_a_blob_that_was_just_let_go_can_still_be_named(store):

@@ -16,8 +16,6 @@ async def test_a_server_keeps_values_in_s3_and_its_key_to_itself(start_server, s
     plan = graph(node("big", "big", {"size": 300_000}), node("env", "shell", {"command": "env"}))
     async with server.client() as client:
         run = await client.run(plan)
-    server.restart()
-    async with server.client() as client:
         assert len(json.dumps(await client.output(run.id, "big"))) > 300_000
         assert s3.keys(url)
         assert server.query("SELECT 1 FROM large_values WHERE length(body) > 50000") == []

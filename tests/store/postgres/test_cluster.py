@@ -17,13 +17,17 @@ class Hints(asyncio.Queue):
 
 async def test_replicas_read_each_others_notices_until_a_lease_runs_out(replica):
     first, second, brief = await replica(), await replica(), await replica(lease_ms=1)
-    assert await brief.cluster.renew(b"three") == {1: b"", 2: b""}
+    assert await brief.cluster.exchange_notices(b"three") == {1: b"", 2: b""}
     await commit(brief, append("a"))
-    await first.cluster.renew(b"one")
-    while (notices := await second.cluster.renew(b"two")) != {1: b"one"}:
+    await first.cluster.exchange_notices(b"one")
+    while (notices := await second.cluster.exchange_notices(b"two")) != {1: b"one"}:
         assert notices == {1: b"one", 3: b"three"}
         await asyncio.sleep(0.02)
-    for call in (brief.cluster.renew(b""), brief.cluster.claim("a"), brief.cluster.send([])):
+    for call in (
+        brief.cluster.exchange_notices(b""),
+        brief.cluster.claim("a"),
+        brief.cluster.send([]),
+    ):
         with pytest.raises(LeaseLostError):
             await call
     outcomes = await brief.append([append("a", 3), append("new")], resend=False)
@@ -151,7 +155,7 @@ async def test_messages_arrive_once_in_order_and_are_stored_sealed(replica, post
     await third.cluster.leave()
     with pytest.raises(LeaseLostError):
         await third.cluster.send([PeerMessage(2, b"too late")])
-    await first.cluster.renew(b"")
+    await first.cluster.exchange_notices(b"")
     assert query(postgres_url, "SELECT * FROM peer_messages") == []
 
 

@@ -37,6 +37,21 @@ async def until_blocked(bystander, count):
         await asyncio.sleep(0.005)
 
 
+async def test_an_append_that_takes_its_lock_late_unsettles_nothing(replica, bystander):
+    store = await replica()
+    await commit(store, append("a"))
+    head = await store.head()
+    async with bystander.transaction():
+        # It holds the locks of an append that read the sequence before that commit.
+        await bystander.execute(
+            f"SELECT pg_advisory_xact_lock_shared({ord('D') << 56}) FROM dagwire_default.positions"
+        )
+        assert [entry.position for entry in (await store.read_all(0)).entries] == [head]
+        await commit(store, append("b"))
+        assert (await store.read_all(head)).entries == []
+    assert [entry.run_id for entry in (await store.read_all(head)).entries] == ["b"]
+
+
 async def abandon(store, appends, bystander):
     """Leaves their statement running in the database, until the bystander commits."""
     await bystander.execute(DELAY_COMMITS)
@@ -123,12 +138,12 @@ async def test_a_run_is_not_taken_over_in_the_middle_of_an_append(replica, bysta
     await abandon(brief, [append("busy", 3), append("retried", 3)], bystander)
     while await bystander.fetchval("SELECT count(*) FROM dagwire_default.servers") > 1:
         await asyncio.sleep(0.02)
-    assert [*await other.cluster.renew(b"")] == [1]
+    assert [*await other.cluster.exchange_notices(b"")] == [1]
     claiming = asyncio.create_task(other.cluster.claim("retried"))
     await until_blocked(bystander, 2)
     await bystander.execute("COMMIT")
     assert await claiming == 1
-    while await other.cluster.renew(b""):
+    while await other.cluster.exchange_notices(b""):
         pass
     assert await other.cluster.claim("busy") == 2
     assert (await other.last_entry("busy")).first_sequence == 3
@@ -159,7 +174,7 @@ async def test_a_restart_of_postgres_costs_no_commit_and_no_lease(own_postgres, 
     for call in (
         first.head(),
         first.append([append("a", 3)], resend=False),
-        first.cluster.renew(b""),
+        first.cluster.exchange_notices(b""),
     ):
         with pytest.raises(StoreError):
             await call
@@ -169,7 +184,7 @@ async def test_a_restart_of_postgres_costs_no_commit_and_no_lease(own_postgres, 
     assert len((await first.read_run("a", 0)).entries) == 2
     while query(url, "SELECT FROM servers WHERE renewed < now() - interval '1 hour'"):
         await asyncio.sleep(0.02)
-    assert [*await first.cluster.renew(b"")] == [2]
+    assert [*await first.cluster.exchange_notices(b"")] == [2]
     assert await hints.get() == POLL
     while await hints.get() != "heard":
         first.cluster.hint("heard")

@@ -18,7 +18,7 @@ async def test_a_blocked_loop_keeps_its_lease_until_it_counts_as_stuck(replica, 
     assert time.monotonic() - began > STUCK_LEASES * LEASE_MS / 1000
     assert not blocked.cluster.is_sure_of_lease
     with pytest.raises(LeaseLostError):
-        await blocked.cluster.renew(b"")
+        await blocked.cluster.exchange_notices(b"")
 
 
 async def test_namespaces_take_turns_to_poll_and_all_do_when_a_server_goes(connect, postgres_url):

@@ -10,13 +10,20 @@ from dagwire_server.store.errors import UnreachableError
 from dagwire_server.store.moving import move_store
 from dagwire_server.store.opening import open_database
 from tests import postgres
+from tests.conftest import new_database
 from tests.store.appends import append, commit, joined, limit_request
 
 
-@pytest.fixture
-def pooled_url(postgres_url):
+@pytest.fixture(scope="module")
+def pooled():
+    new_database()  # It skips the tests if there is no PostgreSQL.
     with postgres.pgbouncer(postgres.shared_server()) as pooled:
-        yield pooled(postgres_url)
+        yield pooled
+
+
+@pytest.fixture
+def pooled_url(pooled, postgres_url):
+    return pooled(postgres_url)
 
 
 async def test_appends_and_keys_need_nothing_of_a_session(pooled_url, postgres_url, replica):

@@ -7,6 +7,7 @@ from itertools import islice
 
 import msgspec
 
+from dagwire_server.base.blob_ids import BLOB_ID
 from dagwire_server.base.limits import SHORTEST_SECRET_CHARS
 from dagwire_server.base.masking import sealing
 from dagwire_server.base.masking.parts import documents_of, looks_random, parts_of
@@ -16,6 +17,7 @@ from dagwire_server.base.values import CUT_MARK, Json, decode, encode
 MASK = "***"
 # More cut marks than fit in the longest message that is stored.
 _CUTS_PER_MESSAGE = 3000
+_FILE_KEYS = "$blob", "size", "media_type"
 
 
 class _Secret:
@@ -124,6 +126,8 @@ class Secrets:
         if isinstance(value, list):
             return [self.mask_value(item) for item in value]
         if isinstance(value, dict):
+            if self._is_file(value):
+                return self._mask_file(value)
             return {self.mask(key): self.mask_value(item) for key, item in value.items()}
         return MASK if any(str(value) in each.texts for each in self._patterns) else value
 
@@ -147,6 +151,22 @@ class Secrets:
         if any(value not in self._named for value in used):
             self._select({*self._named, *used})
         return msgspec.msgpack.decode(plaintext, type=list[bytes])
+
+    def _is_file(self, value: dict[str, Json]) -> bool:
+        match value:
+            case {"$blob": str(blob_id), "size": int(size), "media_type": str()}:
+                is_whole = BLOB_ID.fullmatch(blob_id) and size >= 0
+                return bool(is_whole) and not self.random_is_in(f"{blob_id} {size}".encode())
+        return False
+
+    def _mask_file(self, file: dict[str, Json]) -> Json:
+        """An ordinary secret is in its id or size by chance, and a mask would lose the file."""
+        return {
+            key if key in _FILE_KEYS else self.mask(key): (
+                item if key in ("$blob", "size") else self.mask_value(item)
+            )
+            for key, item in file.items()
+        }
 
     def _select(self, named: Collection[str]) -> None:
         self._named = named

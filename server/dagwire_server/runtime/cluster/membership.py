@@ -31,13 +31,13 @@ _KEY_POLL_SECONDS = 0.5
 _TYPE_POLL_SECONDS = 5
 _FLUSH_SECONDS = 1
 _SCHEDULE_POLL_SECONDS = 3600
-"""Each renewal of the lease also makes it look at the schedules."""
+"""Each exchange of notices also makes it look at the schedules."""
 _REFUSAL_GRACE_MICROS = 3_000_000
 """Another replica may have a plugin that a schedule needs and this one lacks."""
 
 
 class _Notice(msgspec.Struct):
-    """What a replica tells the others each time that it renews its lease."""
+    """What a replica tells the others in each exchange of notices."""
 
     has_watchers: bool = False
     workers: list[Presence] = []
@@ -85,7 +85,7 @@ class ClusterMember:
         self._wakers = {
             NEW_MESSAGES: transport.wake_receiver,
             LOG_HINT: self.bus.wake,
-            POLL: replica.renew_now,
+            POLL: replica.exchange_now,
             FREE_RUNS_HINT: self.run_cache.look_for_runs,
             NODE_TYPES_HINT: self._types_changed.set,
         }
@@ -102,9 +102,9 @@ class ClusterMember:
             Finished: lambda _, each: leases.on_result(each.worker_id, each.key, each.result),
             **self.directory.handlers(),
         }
-        on_renewal, rejoin = partial(self._on_renewal, leases), partial(self._rejoin, committer)
+        on_exchange, rejoin = partial(self._on_exchange, leases), partial(self._rejoin, committer)
         return [
-            self.peers.renew_forever(self._notice, on_renewal, rejoin, self._is_busy),
+            self.peers.exchange_notices_forever(self._notice, on_exchange, rejoin, self._is_busy),
             self.run_cache.adopt_forever(),
             self._transport.send_forever(),
             self._transport.receive_forever(handlers),
@@ -151,7 +151,7 @@ class ClusterMember:
         self.bus.see_peers(have_watchers=True)
         self.run_cache.adopt(message.run_id)
 
-    def _on_renewal(self, leases: WorkerLeases) -> None:
+    def _on_exchange(self, leases: WorkerLeases) -> None:
         replica = self.peers
         if replica.is_in_touch != self._was_in_touch:
             self._was_in_touch = replica.is_in_touch

@@ -9,33 +9,31 @@ from typing import NoReturn
 
 from dagwire_server.base.limits import DORMANT_SECONDS
 from dagwire_server.runtime.clock import Clock, nap
-from dagwire_server.store.cluster import POLL, Cluster, LeaseLostError
+from dagwire_server.store.cluster import POLL, Cluster, LeaseLostError, beat_seconds
 from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
 
-_RENEWALS_PER_LEASE = 6
-_LONGEST_PAUSE_SECONDS = 1
 _LEAVING_SECONDS = 2
 _ACTIVE_SECONDS = 3
 """How long a namespace counts as busy after anything has happened in it."""
 
 
 class Replica:
-    """It renews by its own timer only while the namespace is busy, and otherwise when prompted."""
+    """It exchanges notices on a timer while the namespace is busy, and otherwise when prompted."""
 
     def __init__(self, cluster: Cluster, lease_ms: int, clock: Clock) -> None:
         self.number = 0
         self.peers: dict[int, bytes] = {}
         """The others' notices."""
         self.is_in_touch = True
-        """Whether the last renewal worked, so that `peers` is current."""
+        """Whether the last exchange worked, so that `peers` is current."""
         self._cluster = cluster
         self._clock = clock
         self._lease_ms = lease_ms
-        self._pause = min(lease_ms / 1000 / _RENEWALS_PER_LEASE, _LONGEST_PAUSE_SECONDS)
+        self._pause = beat_seconds(lease_ms / 1000)
         self._is_lost = False
-        self._renewed = asyncio.Event()
+        self._confirmed = asyncio.Event()
         self._woken = asyncio.Event()
         self._has_news = False
         self._active_until = -math.inf
@@ -45,7 +43,7 @@ class Replica:
         """Try to become the run's owner. Gives its owner, or None if there is no such run."""
         return await self._cluster.claim(run_id)
 
-    def renew_now(self) -> None:
+    def exchange_now(self) -> None:
         self._woken.set()
 
     def hint(self, topic: str, detail: str = "") -> None:
@@ -83,15 +81,15 @@ class Replica:
 
     async def confirm_lease(self) -> bool:
         while not (self.is_sure_of_lease or self._is_lost):
-            self._renewed.clear()
+            self._confirmed.clear()
             self._woken.set()
-            await self._renewed.wait()
+            await self._confirmed.wait()
         return not self._is_lost
 
-    async def renew_forever(
+    async def exchange_notices_forever(
         self,
         notice: Callable[[], bytes],
-        on_renewal: Callable[[], None],
+        on_exchange: Callable[[], None],
         rejoin: Callable[[], Awaitable[None]],
         is_busy: Callable[[], bool],
     ) -> NoReturn:
@@ -102,7 +100,7 @@ class Replica:
             try:
                 if self._is_lost:
                     await rejoin()
-                await self._renew(notice())
+                await self._exchange(notice())
                 if not was_busy:
                     self._next_wake_time = await self._cluster.next_wake_time()
                 self.is_in_touch = True
@@ -110,12 +108,12 @@ class Replica:
                 logger.error("the lease ran out: giving up all runs", extra={"lease": self.number})
                 self._is_lost, self.is_in_touch = True, False
                 self._woken.set()
-                self._renewed.set()
+                self._confirmed.set()
             except StoreError as error:
                 self.is_in_touch = False
                 if was_in_touch:
-                    logger.error("cannot renew the lease", extra={"error": str(error)})
-            on_renewal()
+                    logger.error("cannot confirm the lease", extra={"error": str(error)})
+            on_exchange()
             while not await nap(self._woken, self._pause):
                 if was_busy or is_busy() or not self.is_in_touch or self._has_run_due():
                     break
@@ -124,13 +122,13 @@ class Replica:
         soon = self._clock.now() + DORMANT_SECONDS * 10**6
         return self._next_wake_time is not None and self._next_wake_time <= soon
 
-    async def _renew(self, notice: bytes) -> None:
+    async def _exchange(self, notice: bytes) -> None:
         had_news, self._has_news = self._has_news, False
         try:
-            self.peers = await self._cluster.renew(notice)
+            self.peers = await self._cluster.exchange_notices(notice)
         except StoreError:
             self._has_news |= had_news
             raise
-        self._renewed.set()
+        self._confirmed.set()
         if had_news:
             self.hint(POLL)

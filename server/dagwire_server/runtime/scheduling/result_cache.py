@@ -14,6 +14,7 @@ from dagwire_server.runtime.clock import Clock
 from dagwire_server.runtime.peers import Peers
 from dagwire_server.runtime.runs.idempotency import fingerprint
 from dagwire_server.runtime.scheduling.pools import Executor
+from dagwire_server.store.blobs.ids import ids_in_json
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.metadata import MetadataStore
 
@@ -54,15 +55,14 @@ class ResultCache:
             (ended.output_json, ended.metadata_json),
             (now, now + int(query.ttl_ms * 1000)),
         )
+        blob_ids = ids_in_json(result)
         if sealed := query.secrets.seal(result):
-            if b"$blob" in ended.output_json:
-                return  # The store could not see the file in it, and so would not keep that.
             result = _SEALED + sealed, b""
         with contextlib.suppress(StoreError):
             if query.inputs and not ended.inputs_unread:
                 await self._metadata_store.write_cached(key, _READS_INPUTS, b"", *times)
                 key = _with_inputs(key, query)
-            await self._metadata_store.write_cached(key, *result, *times)
+            await self._metadata_store.write_cached(key, *result, *times, blob_ids)
 
 
 def _key(query: CacheQuery, code_version: str) -> bytes:

@@ -34,12 +34,19 @@ class Backends:
         raise failures[-1]
 
     async def delete(self, blob_id: str, location: str) -> None:
-        """An earlier location is left alone, since this store may be a copy of one that uses it."""
-        if location and not self.location:
+        """Outside the database it deletes only where new blobs go, and so finds moved ones.
+
+        An earlier location is left alone, since this store may be a copy of one that uses it.
+        """
+        if location == IN_DATABASE:
+            await self.at(IN_DATABASE).delete(blob_id)
+        elif self.location == IN_DATABASE:
             raise StoreError(f"they are in {location}, and the store was opened without --blobs")
-        await self.at(location and self.location).delete(blob_id)
+        else:
+            await self.at(self.location).delete(blob_id)
 
     def _places(self, location: str) -> list[str]:
-        """The operator may have moved the blobs to where new ones go."""
-        is_certain = location == self.location or IN_DATABASE in (location, self.location)
-        return [location] if is_certain else [self.location, location]
+        """The operator may have moved the blobs of a folder or a bucket to where new ones go."""
+        if location == self.location or IN_DATABASE in (location, self.location):
+            return [location]
+        return [self.location, location]

@@ -7,7 +7,13 @@ import re
 import secrets
 from collections.abc import Iterable
 
-BLOB_ID = re.compile(r"[0-9a-f]{32}")
+from dagwire_server.base.blob_ids import BLOB_ID as BLOB_ID
+from dagwire_server.base.limits import KIB
+
+_SMALL_PLAN_BYTES = 64 * KIB
+# Marking the digits and finding the marks is many times faster than a regular expression.
+_MARK_DIGITS = bytes(ord("x" if byte in b"0123456789abcdef" else " ") for byte in range(256))
+_MARKED_ID = b" " + b"x" * 32 + b" "
 # The backslashes are those of JSON that has been put into a JSON string.
 _IN_JSON = re.compile(rb'\$blob[\\"\s]++:(?:\\++[nrt]|[\\"\s])++([0-9a-f]{32})')
 
@@ -23,4 +29,19 @@ def ids_in_json(texts: Iterable[bytes]) -> set[str]:
 
 def ids_in_document(document: str) -> set[str]:
     """YAML can put comments, tags and aliases between a key and its value, so any id counts."""
-    return set(re.findall(rf"\b{BLOB_ID.pattern}\b", document))
+    return _bare_ids(document.encode(errors="replace"))
+
+
+def ids_in_plan(plan: bytes) -> set[str]:
+    """An expression can make a file of any id in the graph or its input.
+
+    A large plan that never says `$blob` is not searched, since it may hold a million hashes.
+    """
+    return _bare_ids(plan) if len(plan) <= _SMALL_PLAN_BYTES or b"$blob" in plan else set()
+
+
+def _bare_ids(text: bytes) -> set[str]:
+    marks, found, start = b" %b " % text.translate(_MARK_DIGITS), set(), -1
+    while (start := marks.find(_MARKED_ID, start + 1)) >= 0:
+        found.add(text[start : start + 32].decode())
+    return found

@@ -10,8 +10,8 @@ from dagwire_server.store.log import RUN_FORMAT
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.heartbeat import Heartbeat, Registration
 from dagwire_server.store.postgres.listener import Hint
-from dagwire_server.store.postgres.messages import PeerTransport
-from dagwire_server.store.postgres.positions import raise_sequence, settled_position
+from dagwire_server.store.postgres.messages import MessageTable
+from dagwire_server.store.postgres.positions import Positions, raise_sequence
 from dagwire_server.store.postgres.schemas import SHARED_SCHEMA
 
 _LEAVE = "DELETE FROM ns.leases WHERE replica = $1"
@@ -22,7 +22,7 @@ _JOIN = f"""
 """
 _IS_ALIVE = f"server IN (SELECT server FROM {SHARED_SCHEMA}.servers)"
 # A lease that is locked has an append under way, and is ended by a later renewal.
-_RENEW = f"""
+_EXCHANGE_NOTICES = f"""
     WITH lease AS (SELECT FROM ns.leases WHERE replica = $1 AND {_IS_ALIVE}),
     published AS (UPDATE ns.leases SET notice = $2 WHERE replica = $1 AND notice != $2),
     ended AS (
@@ -73,7 +73,8 @@ class PostgresCluster:
         self._heartbeat = heartbeat
         self._registration = Registration()
         self._on_hint: Callable[[str], None] = lambda _: None
-        self._transport = PeerTransport(sql, schema)
+        self.positions = Positions(sql)
+        self._messages = MessageTable(sql, schema)
 
     @property
     def is_sure_of_lease(self) -> bool:
@@ -83,18 +84,18 @@ class PostgresCluster:
         await raise_sequence(self._sql)
         registration, key = await self._heartbeat.register(lease_ms), PrivateKey.generate()
         rows = await self._sql.rows(_JOIN, self.replica, registration.server, bytes(key.public_key))
-        self.replica, self._transport.private_key = int(rows[0][0]), key
+        self.replica, self._messages.private_key = int(rows[0][0]), key
         self._registration, self._on_hint = registration, on_hint
         return self.replica
 
-    async def renew(self, notice: bytes) -> dict[int, bytes]:
+    async def exchange_notices(self, notice: bytes) -> dict[int, bytes]:
         mine = self.replica
         is_alive = await self._heartbeat.confirm(self._registration)
-        if not (is_alive and (leases := await self._sql.rows(_RENEW, mine, notice))):
+        if not (is_alive and (leases := await self._sql.rows(_EXCHANGE_NOTICES, mine, notice))):
             raise lease_lost()
         self._heartbeat.note_progress()
         self.has_leases_to_end = not all(has_server for *_, has_server in leases)
-        self._transport.public_keys = {replica: key for replica, _, key, _ in leases}
+        self._messages.public_keys = {replica: key for replica, _, key, _ in leases}
         return {replica: theirs for replica, theirs, *_ in leases if replica != mine}
 
     async def next_wake_time(self) -> int | None:
@@ -119,22 +120,22 @@ class PostgresCluster:
                 raise UnavailableError("the run was written by a later Dagwire than this replica")
 
     async def changes(self, after_position: int) -> tuple[int, set[str]]:
-        settled = await settled_position(self._sql)
+        settled = await self.positions.settled()
         rows = await self._sql.rows(_CHANGES, after_position)
         return max(settled, after_position), {run_id for (run_id,) in rows}
 
     async def send(self, messages: Sequence[PeerMessage]) -> None:
-        if not await self._transport.send(self.replica, messages):
+        if not await self._messages.send(self.replica, messages):
             raise lease_lost()
 
     async def receive(self) -> list[PeerMessage]:
-        messages, more = await self._transport.receive(self.replica)
+        messages, more = await self._messages.receive(self.replica)
         if more:
             self._on_hint(NEW_MESSAGES)
         return messages
 
     def hint(self, topic: str) -> None:
-        self._transport.hint(self.replica, topic)
+        self._messages.hint(self.replica, topic)
 
     def take_hint(self, hint: Hint) -> None:
         if hint.addressee == self.replica if hint.addressee else hint.sender != self.replica:
@@ -144,4 +145,4 @@ class PostgresCluster:
         self._on_hint(POLL)
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self._messages.close()

@@ -21,6 +21,7 @@ _PAGE = f"""
 
 class PostgresDialect:
     for_update = "FOR UPDATE"
+    for_share = "FOR SHARE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, pool: ConnectionPool, schema: str) -> None:

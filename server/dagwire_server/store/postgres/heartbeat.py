@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from dagwire_server.store.cluster import STUCK_LEASES
+from dagwire_server.store.cluster import LONGEST_BEAT_SECONDS, STUCK_LEASES, beat_seconds
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.postgres.connection import Endpoint
 from dagwire_server.store.postgres.dialect import PostgresDialect
@@ -22,8 +22,6 @@ from dagwire_server.store.postgres.schemas import SHARED_SCHEMA
 
 logger = logging.getLogger(__name__)
 
-_BEATS_PER_LEASE = 6
-_LONGEST_PAUSE_SECONDS = 1
 _CLOSING_SECONDS = 1
 
 _NOTE_RECOVERY = "INSERT INTO ns.recovery DEFAULT VALUES ON CONFLICT DO NOTHING"
@@ -135,7 +133,7 @@ class Heartbeat:
                     owner.call_soon_threadsafe(self._on_beat, concerns_all)
 
     def _pause_seconds(self) -> float:
-        return min(self.registration.seconds / _BEATS_PER_LEASE, _LONGEST_PAUSE_SECONDS)
+        return beat_seconds(self.registration.seconds)
 
     async def _beat_unless_stuck(self, sql: PostgresDialect, was_beating: bool) -> set[int]:
         registration = self.registration
@@ -144,7 +142,7 @@ class Heartbeat:
                 logger.error("stuck: letting the lease run out", extra={"seconds": round(stuck)})
             return set()
         try:
-            async with asyncio.timeout(max(registration.seconds, _LONGEST_PAUSE_SECONDS)):
+            async with asyncio.timeout(max(registration.seconds, LONGEST_BEAT_SECONDS)):
                 return await _beat(sql, registration)
         except StoreError, TimeoutError:
             return set()

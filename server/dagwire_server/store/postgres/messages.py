@@ -40,7 +40,7 @@ _RECEIVE = f"""
 _NOTIFY = f"WITH {POST_HINTS} TABLE notified"
 
 
-class PeerTransport:
+class MessageTable:
     def __init__(self, sql: PostgresDialect, schema: str) -> None:
         self.public_keys: dict[int, bytes] = {}
         self._sql = sql

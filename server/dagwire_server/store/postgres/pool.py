@@ -58,10 +58,6 @@ def as_store_errors() -> Iterator[None]:
         raise StoreError(_first_line(error)) from error
 
 
-async def connect(url: str, settings: dict[str, str]) -> Connection:
-    return await Endpoint(url).connect(settings)
-
-
 class ConnectionPool:
     """Connections are made when they are needed, so it recovers from a restart by itself.
 

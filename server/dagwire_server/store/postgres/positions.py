@@ -50,23 +50,35 @@ async def raise_sequence(sql: PostgresDialect) -> None:
     await sql.transact(select(_RAISE_SEQUENCE), alone=True)
 
 
-async def settled_position(sql: PostgresDialect) -> int:
-    """A statement that begins after this call sees every entry up to it that will ever commit."""
-    return (await _bounds(sql))[1]
+class Positions:
+    """How far the log is settled: a later statement sees all that will ever commit up to there."""
 
+    def __init__(self, sql: PostgresDialect) -> None:
+        self._sql = sql
+        self._settled = 0
+        """A lock that is taken late can have a lower key. Its append takes its block after the
+        lock, and so above all that had committed, which therefore stays settled.
+        """
 
-async def settled_head(sql: PostgresDialect) -> int:
-    """The highest position that has committed, once the appends below it have ended."""
-    head, settled = await _bounds(sql)
-    with as_store_errors():
-        async with asyncio.timeout(CALL_SECONDS):
-            while settled < head:
-                await asyncio.sleep(_POLL_SECONDS)
-                settled = await settled_position(sql)
-    return head
+    async def settled(self) -> int:
+        await self._look()
+        return self._settled
 
+    async def head(self) -> int:
+        """The highest position that has committed, once the appends below it have ended."""
+        head = await self._look()
+        with as_store_errors():
+            async with asyncio.timeout(CALL_SECONDS):
+                while self._settled < head:
+                    await asyncio.sleep(_POLL_SECONDS)
+                    await self._look()
+        return head
 
-async def _bounds(sql: PostgresDialect) -> tuple[int, int]:
-    """The locks are read after the snapshot is taken, so they include any append below its rows."""
-    ((highest, below_appends),) = await sql.rows(_BOUNDS)
-    return highest, highest if below_appends is None else min(highest, below_appends)
+    async def _look(self) -> int:
+        """Gives the highest position. The locks are read last, so they include appends below it."""
+        before = self._settled
+        ((highest, below_appends),) = await self._sql.rows(_BOUNDS)
+        settled = highest if below_appends is None else min(highest, below_appends)
+        # A database that has failed over may have lost commits, and gives their positions again.
+        self._settled = settled if highest < before else max(self._settled, settled)
+        return int(highest)

@@ -13,8 +13,8 @@ from typing import Any
 from dagwire.v1.engine_pb2 import RUN_STATUS_UNSPECIFIED
 from dagwire_server.base.values import encode
 from dagwire_server.store.log import RUN_FORMAT, Append, RunRecord
-from dagwire_server.store.postgres.blob_references import NAMED_COLUMNS, add_references
 from dagwire_server.store.postgres.positions import TAKE_BLOCK
+from dagwire_server.store.sql.blob_references import insert_references
 from dagwire_server.store.sql.dialect import Row
 from dagwire_server.store.sql.rows import (
     LOG_COLUMNS,
@@ -32,7 +32,7 @@ _INPUTS = {
     "start_time int8, end_time int8, wake_time int8, owner int8, format int8, types text",
     "tagged": "tag int8, run_id text",
     "large": "run_id text, value_id text, body bytea",
-    "named": NAMED_COLUMNS,
+    "named": "run_id text, blob_id text, value_id text",
     "snapshots": "run_id text, body bytea",
     "changed_waits": "run_id text, node_id text",
     "new_waits": "run_id text, node_id text, kind int8, key text, due int8, event bytea",
@@ -104,7 +104,11 @@ _WRITES = {
     "large": [
         f"{_insert('large_values', 'run_id, value_id, body', 'large')} ON CONFLICT DO NOTHING"
     ],
-    "named": [add_references(_LANDS)],
+    "named": [
+        insert_references(
+            "= ANY(ARRAY(SELECT blob_id FROM named))", "FOR SHARE", owner="run_id", where=_LANDS
+        )
+    ],
     "snapshots": [
         f"""{_insert("checkpoints", "run_id, body", "snapshots")}
         ON CONFLICT (run_id) DO UPDATE SET body = excluded.body"""

@@ -8,7 +8,6 @@ from dagwire_server.store.postgres.append import LogWriter
 from dagwire_server.store.postgres.cluster import PostgresCluster
 from dagwire_server.store.postgres.dialect import PostgresDialect
 from dagwire_server.store.postgres.limiter import admit
-from dagwire_server.store.postgres.positions import settled_head, settled_position
 from dagwire_server.store.postgres.statement import type_lines
 from dagwire_server.store.sql.store import SqlStore
 
@@ -47,10 +46,10 @@ class PostgresStore(SqlStore):
         return await self._postgres.transact(admit(requests, self.cluster.replica))
 
     async def head(self) -> int:
-        return await settled_head(self._postgres)
+        return await self.cluster.positions.head()
 
     async def read_all(self, after_position: int) -> Page:
-        if (settled := await settled_position(self._postgres)) <= after_position:
+        if (settled := await self.cluster.positions.settled()) <= after_position:
             return Page([], more=False)
         where = "position > $1 AND position <= $2 AND last_sequence > 0 ORDER BY position"
         return await self._page(where, after_position, settled)

@@ -9,22 +9,17 @@ from dagwire_server.base.errors import NotFoundError
 from dagwire_server.base.values import quote
 from dagwire_server.store.blobs.backend import CHUNK_BYTES, in_pieces
 from dagwire_server.store.blobs.backends import Backends
-from dagwire_server.store.blobs.ids import BLOB_ID, ids_in_json, new_blob_id
+from dagwire_server.store.blobs.ids import BLOB_ID, ids_in_json, ids_in_plan, new_blob_id
 from dagwire_server.store.blobs.locations import IN_DATABASE
 from dagwire_server.store.blobs.store import StoredBlob
-from dagwire_server.store.errors import StoreError
 from dagwire_server.store.log import Append
 from dagwire_server.store.sql.blob_chunks import ADD_CHUNK
-from dagwire_server.store.sql.blob_references import NOBODY, UNNAMED_MICROS, add_blob, now_micros
+from dagwire_server.store.sql.blob_references import GIVEN, UNNAMED_MICROS, now_micros
+from dagwire_server.store.sql.blob_rows import begin_blobs, finish_blobs, writing_blobs
 from dagwire_server.store.sql.dialect import Dialect, Steps, change
 from dagwire_server.store.sql.pacing import BulkWriter
 from dagwire_server.store.sql.value_writer import ValueWriter
 
-_SET_SIZE = "UPDATE ns.blobs SET size = $2 WHERE blob_id = $1"
-_RENEW = f"""
-    UPDATE ns.blob_references SET expiry = $3
-    WHERE owner = '{NOBODY}' AND blob_id = $1 AND expiry = $2
-"""
 _FIND = """
     SELECT location, size FROM ns.blobs WHERE blob_id = $1 AND size IS NOT NULL AND EXISTS (
         SELECT 1 FROM ns.blob_references WHERE blob_id = $1 AND (expiry IS NULL OR expiry > $2))
@@ -46,18 +41,18 @@ class SqlBlobStore:
             return await self._write_in_steps(first, pieces)
 
     async def _write_in_one_commit(self, body: bytes) -> StoredBlob:
-        blob_id = new_blob_id()
+        blob_id, deadline = new_blob_id(), now_micros() + UNNAMED_MICROS
 
         def add() -> Steps[None]:
-            yield from add_blob(blob_id, IN_DATABASE, len(body), now_micros() + UNNAMED_MICROS)
+            yield from begin_blobs([blob_id], IN_DATABASE, deadline)
             yield from change(ADD_CHUNK, blob_id, 0, body)
+            yield from finish_blobs({blob_id: len(body)}, deadline)
 
         await self._bulk.transact(add())
         return StoredBlob(blob_id, len(body))
 
     async def _write_in_steps(self, first: bytes, rest: AsyncIterable[bytes]) -> StoredBlob:
         blob_id, location, size = new_blob_id(), self._backends.location, len(first)
-        deadline = now_micros() + UNNAMED_MICROS
 
         async def counted() -> AsyncGenerator[bytes]:
             nonlocal size
@@ -66,20 +61,9 @@ class SqlBlobStore:
                 size += len(chunk)
                 yield chunk
 
-        def finish() -> Steps[None]:
-            yield from change(_SET_SIZE, blob_id, size)
-            if not (yield from change(_RENEW, blob_id, deadline, now_micros() + UNNAMED_MICROS)):
-                raise StoreError("the blob took more than a day to write, and has been collected")
-
-        await self._sql.transact(add_blob(blob_id, location, None, deadline))
-        try:
+        async with writing_blobs(self._sql, [blob_id], location) as sizes:
             await self._backends.at(location).write(blob_id, counted())
-            await self._sql.transact(finish())
-        except BaseException:
-            # A cancelled write may still land, so the collector deletes the bytes later.
-            with contextlib.suppress(StoreError):
-                await self._sql.transact(add_blob(blob_id, location, None, now_micros()))
-            raise
+            sizes[blob_id] = size
         return StoredBlob(blob_id, size)
 
     async def size(self, blob_id: str) -> int | None:
@@ -108,8 +92,9 @@ class SqlBlobStore:
 
 def _with_references(append: Append) -> Append:
     texts = [entry.events for entry in append.entries]
-    if blob_ids := ids_in_json((append.plan or b"", *texts, *append.values.values())):
-        return msgspec.structs.replace(
-            append, blobs={**dict.fromkeys(blob_ids, ""), **append.blobs}
-        )
-    return append
+    named = dict.fromkeys(ids_in_json((*texts, *append.values.values())), "")
+    given = dict.fromkeys(ids_in_plan(append.plan), GIVEN) if append.plan else {}
+    if not (named or given):
+        return append
+    known = {blob_id: value_id for blob_id, value_id in append.blobs.items() if value_id}
+    return msgspec.structs.replace(append, blobs={**append.blobs, **named, **given, **known})

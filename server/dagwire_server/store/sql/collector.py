@@ -5,7 +5,7 @@ import logging
 
 from dagwire_server.store.blobs.backends import Backends
 from dagwire_server.store.errors import StoreError
-from dagwire_server.store.sql.blob_references import ADD_REFERENCE, NOBODY, now_micros
+from dagwire_server.store.sql.blob_references import NOBODY, SET_EXPIRY, now_micros
 from dagwire_server.store.sql.dialect import Dialect, Row, Steps, change, select
 from dagwire_server.store.sql.pacing import BulkWriter
 from dagwire_server.store.sql.rows import parameters
@@ -58,7 +58,7 @@ class Collector:
         yield from change(f"UPDATE ns.blobs SET size = NULL WHERE {among} AND {_IS_UNNAMED}", *ids)
         for blob_id, _ in unnamed:
             retry = max(before, now_micros()) + RETRY_MICROS
-            yield from change(ADD_REFERENCE, NOBODY, blob_id, retry)
+            yield from change(SET_EXPIRY, NOBODY, blob_id, retry)
         return unnamed
 
     async def _delete(self, blob_id: str, location: str) -> StoreError | None:

@@ -35,6 +35,8 @@ class Dialect(Protocol):
     """Ends a SELECT whose rows nobody else may change until its transaction is over."""
     skip_locked: str
     """The same, but leaves out the rows that others hold."""
+    for_share: str
+    """As `for_update`, but any number of transactions may hold a row this way."""
 
     async def rows(self, text: str, *arguments: Any) -> list[Row]:
         """Runs a query that changes nothing."""

@@ -1,10 +1,10 @@
 """Templates, schedules, node types and cached results."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from dagwire_server.base.errors import NotFoundError, WrongStateError
 from dagwire_server.base.values import quote
-from dagwire_server.store.blobs.ids import ids_in_document, ids_in_json
+from dagwire_server.store.blobs.ids import ids_in_document
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.metadata import ScheduleRecord, TemplateRecord, TemplateRef
 from dagwire_server.store.sql.blob_references import (
@@ -171,10 +171,14 @@ class SqlMetadataStore:
         return next(iter(await self._sql.rows(_READ_CACHED, key, since, now)), None)
 
     async def write_cached(
-        self, key: bytes, output: bytes, metadata: bytes, time: int, expiry: int
+        self,
+        key: bytes,
+        output: bytes,
+        metadata: bytes,
+        time: int,
+        expiry: int,
+        blob_ids: Collection[str] = (),
     ) -> None:
-        blob_ids = ids_in_json((output, metadata))
-
         def write() -> Steps[None]:
             yield from change(_WRITE_CACHED, key, time, expiry, output, metadata)
             yield from add_references(self._sql, cache_owner(key), blob_ids, expiry)

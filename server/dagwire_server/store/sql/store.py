@@ -29,7 +29,7 @@ from dagwire_server.store.sql.pacing import BulkWriter
 from dagwire_server.store.sql.purging import UNPURGED_RUNS, begin_purge, continue_purge
 from dagwire_server.store.sql.rows import RUN_COLUMNS, label_line, parameters, run_record, tags_of
 from dagwire_server.store.sql.upgrade import OUTDATED_RUNS, upgrade
-from dagwire_server.store.sql.values import ValueReader
+from dagwire_server.store.sql.values import SqlValues
 
 # A deleted run's entries stay for a moment after its row has gone. The LEFT JOIN, and the coalesce
 # that leaves those out, keep the planner from starting with the runs.
@@ -84,7 +84,7 @@ class SqlStore:
         self._bulk = BulkWriter(sql)
         self._backends = Backends({IN_DATABASE: DatabaseBackend(sql, self._bulk)})
         self.blobs = SqlBlobStore(sql, self._bulk, self._backends)
-        self._values = ValueReader(sql, self._backends)
+        self._values = SqlValues(sql, self._backends)
         self._collector = Collector(sql, self._bulk, self._backends)
 
     async def keep_blobs_in(self, location: str) -> None:
@@ -114,9 +114,6 @@ class SqlStore:
 
     async def read_values(self, run_id: str, value_ids: Collection[str]) -> dict[str, bytes]:
         return await self._values.read_many(run_id, value_ids)
-
-    async def value_size(self, run_id: str, value_id: str) -> int | None:
-        return await self._values.size(run_id, value_id)
 
     def stream_value(
         self, run_id: str, value_id: str, start: int = 0, end: int | None = None

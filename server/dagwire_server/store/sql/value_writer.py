@@ -14,8 +14,8 @@ from dagwire_server.store.blobs.ids import new_blob_id
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.log import Append
 from dagwire_server.store.sql.blob_chunks import DatabaseBackend
-from dagwire_server.store.sql.blob_references import UNNAMED_MICROS, add_blob, now_micros
-from dagwire_server.store.sql.dialect import Dialect, Steps
+from dagwire_server.store.sql.blob_rows import writing_blobs
+from dagwire_server.store.sql.dialect import Dialect
 from dagwire_server.store.sql.pacing import BulkWriter
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class ValueWriter:
         self._paused_until = 0.0
 
     async def write(self, appends: Sequence[Append]) -> Sequence[Append]:
-        location = self._backends.location
+        location, appends = self._backends.location, [*map(_without_blobs, appends)]
         values = [
             _Value(number, value_id, new_blob_id(), body)
             for number, append in enumerate(appends)
@@ -59,21 +59,15 @@ class ValueWriter:
         ]
         if not values or asyncio.get_running_loop().time() < self._paused_until:
             return appends
-
-        def add_rows() -> Steps[None]:
-            expiry = now_micros() + UNNAMED_MICROS
-            for value in values:
-                yield from add_blob(value.blob_id, location, len(value.body), expiry)
-
-        await self._sql.transact(add_rows())
-        kept = [dict(append.values) for append in appends]
+        async with writing_blobs(self._sql, [each.blob_id for each in values], location) as sizes:
+            written = await self._write_bytes(values, location)
+            sizes |= {each.blob_id: len(each.body) for each in written}
         blobs = [dict(append.blobs) for append in appends]
-        for number, value_id, blob_id, _ in await self._write_bytes(values, location):
-            del kept[number][value_id]
+        for number, value_id, blob_id, _ in written:
             blobs[number][blob_id] = value_id
         return [
-            msgspec.structs.replace(append, values=its_values, blobs=its_blobs)
-            for append, its_values, its_blobs in zip(appends, kept, blobs, strict=True)
+            _without_blobs(msgspec.structs.replace(append, blobs=its_blobs))
+            for append, its_blobs in zip(appends, blobs, strict=True)
         ]
 
     async def _write_bytes(self, values: list[_Value], location: str) -> list[_Value]:
@@ -97,3 +91,12 @@ class ValueWriter:
             cause = str(errors.exceptions[0]) or "the storage did not answer in time"
             logger.warning("large values stay in the database for now", extra={"error": cause})
         return written
+
+
+def _without_blobs(append: Append) -> Append:
+    """Leaves out the values that are blobs already."""
+    if not (append.values and append.blobs):
+        return append
+    written = {*append.blobs.values()}
+    values = {each: body for each, body in append.values.items() if each not in written}
+    return msgspec.structs.replace(append, values=values)

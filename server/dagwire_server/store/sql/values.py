@@ -10,6 +10,7 @@ from dagwire_server.base.values import quote
 from dagwire_server.store.blobs.backend import CHUNK_BYTES
 from dagwire_server.store.blobs.backends import Backends
 from dagwire_server.store.blobs.store import BlobStore
+from dagwire_server.store.sql.blob_references import GIVEN
 from dagwire_server.store.sql.dialect import Dialect
 
 # A deleted run's rows stay for a moment after its own has gone.
@@ -26,14 +27,10 @@ _REFERENCES = "SELECT blob_id, value_id FROM ns.blob_references WHERE owner = $1
 _READS_AT_ONCE = 4
 
 
-class ValueReader:
+class SqlValues:
     def __init__(self, sql: Dialect, backends: Backends) -> None:
         self._sql = sql
         self._backends = backends
-
-    async def size(self, run_id: str, value_id: str) -> int | None:
-        rows = await self._sql.rows(_FIND, run_id, value_id)
-        return rows[0][0] if rows else None
 
     async def read(self, run_id: str, value_id: str) -> bytes | None:
         for (body,) in await self._sql.rows(f"SELECT body {_ROW}", run_id, value_id):
@@ -65,7 +62,8 @@ class ValueReader:
         references = await self._sql.rows(_REFERENCES, run_id)
         if not await self._sql.rows("SELECT 1 FROM ns.runs WHERE run_id = $1", run_id):
             raise NotFoundError(f"there is no run {quote(run_id)}")
-        return shared | {id: value for id, value in references if not value or value in wanted}
+        named = {"", GIVEN, *wanted}
+        return shared | {blob_id: value_id for blob_id, value_id in references if value_id in named}
 
     async def stream(
         self, run_id: str, value_id: str, start: int, end: int | None

@@ -8,6 +8,7 @@ from typing import Any
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.idempotency import IdempotencyRecord
 from dagwire_server.store.log import RUN_FORMAT, Append, Outcome
+from dagwire_server.store.sql.blob_references import insert_references
 from dagwire_server.store.sql.idempotency import FIND_IDEMPOTENCY
 from dagwire_server.store.sql.rows import (
     FIND_POSITION,
@@ -29,11 +30,9 @@ _ADD_ENTRY = f"INSERT INTO log ({LOG_COLUMNS}) VALUES {{}}"
 _ADD_TAG = "INSERT INTO tags (tag, run_id) VALUES {}"
 _ADD_VALUE = "INSERT OR IGNORE INTO large_values (run_id, value_id, body) VALUES {}"
 _ADD_IDEMPOTENCY = "INSERT OR IGNORE INTO idempotency (request_id, fingerprint, subject) VALUES {}"
-_ADD_REFERENCES = """
-    INSERT OR IGNORE INTO blob_references (owner, blob_id, value_id)
-    SELECT column1, column2, column3 FROM (VALUES {})
-    WHERE EXISTS (SELECT 1 FROM blobs WHERE blob_id = column2 AND size IS NOT NULL)
-"""
+_ADD_REFERENCES = "WITH named (owner, blob_id, value_id) AS (VALUES {})" + translate(
+    insert_references("IN (SELECT blob_id FROM named)")
+)
 _SAVE_CHECKPOINT = "INSERT OR REPLACE INTO checkpoints (run_id, body) VALUES (?, ?)"
 _RELEASE = "DELETE FROM holders WHERE run_id = ? AND node_id = ?"
 _ROWS_PER_STATEMENT = 64

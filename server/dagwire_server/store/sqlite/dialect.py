@@ -16,7 +16,7 @@ def translate(text: str) -> str:
 
 
 class SqliteDialect:
-    for_update = skip_locked = ""
+    for_update = for_share = skip_locked = ""
     """There is only one writer."""
 
     def __init__(self, writer: ConnectionThread, reader: ConnectionThread) -> None:

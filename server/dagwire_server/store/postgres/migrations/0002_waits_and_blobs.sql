@@ -54,3 +54,41 @@ DROP TABLE head;
 ALTER TABLE gates RENAME TO limit_keys;
 ALTER TABLE letters RENAME TO peer_messages;
 ALTER TABLE receipts RENAME TO idempotency;
+
+-- A blob's row comes before its bytes and goes after them, so a crash leaves no bytes unaccounted for.
+CREATE TABLE blobs (
+    blob_id  text COLLATE "C" PRIMARY KEY,
+    location text COLLATE "C" NOT NULL,  -- a folder, an s3:// URL, or '' for blob_chunks
+    size     bigint  -- NULL while it is being written or deleted
+);
+CREATE INDEX blobs_by_location ON blobs (location) WHERE location != '';
+
+CREATE TABLE blob_chunks (
+    blob_id text COLLATE "C",
+    number  bigint,
+    body    bytea NOT NULL,
+    PRIMARY KEY (blob_id, number)
+);
+-- Most large files are compressed already.
+ALTER TABLE blob_chunks ALTER body SET STORAGE EXTERNAL;
+
+-- What keeps each blob. sql/blob_references.py lists the kinds of owner.
+CREATE TABLE blob_references (
+    owner    text COLLATE "C",
+    blob_id  text COLLATE "C",
+    value_id text COLLATE "C" NOT NULL DEFAULT '',  -- the run's large value that it is, or 'given'
+    expiry   bigint,  -- NULL while the owner exists
+    PRIMARY KEY (owner, blob_id)
+);
+CREATE INDEX blob_references_by_blob ON blob_references (blob_id, expiry);
+CREATE INDEX blob_references_by_value ON blob_references (owner, value_id) WHERE value_id != '';
+CREATE INDEX blob_references_by_expiry ON blob_references (expiry) WHERE expiry IS NOT NULL;
+
+-- The latest snapshot of a run's state, which only saves reading its log.
+CREATE TABLE checkpoints (
+    run_id text COLLATE "C" PRIMARY KEY,
+    body   bytea NOT NULL
+);
+
+-- The deleted runs that still have rows in other tables.
+CREATE TABLE deleted_runs (run_id text COLLATE "C" PRIMARY KEY);
