@@ -71,10 +71,7 @@ class Append(msgspec.Struct, gc=False):
     hands_over: bool = False
     """With this append the replica gives up the run, for any other to claim."""
     blobs: Mapping[str, str] = {}
-    """By blob id: the run's value that it is, or "". The store adds those that the JSON names.
-
-    A value that is listed here is not written again.
-    """
+    """By blob id: the run's value that it is, or "". The store adds those that the JSON names."""
     checkpoint: bytes | None = None
     """Set to replace the run's snapshot."""
 

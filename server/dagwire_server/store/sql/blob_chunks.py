@@ -17,21 +17,14 @@ _DELETE_SOME = f"""
 
 
 class DatabaseBackend:
-    def __init__(self, sql: Dialect, bulk: BulkWriter, chunks_per_commit: int = 1) -> None:
+    def __init__(self, sql: Dialect, bulk: BulkWriter) -> None:
         self._sql = sql
         self._bulk = bulk
-        self._commit_bytes = chunks_per_commit * CHUNK_BYTES
 
     async def write(self, blob_id: str, chunks: AsyncIterable[bytes]) -> None:
         numbers = itertools.count()
-
-        def add(piece: bytes) -> Steps[None]:
-            for start in range(0, len(piece), CHUNK_BYTES):
-                chunk = piece[start : start + CHUNK_BYTES]
-                yield from change(ADD_CHUNK, blob_id, next(numbers), chunk)
-
-        async for piece in in_pieces(chunks, self._commit_bytes):
-            await self._bulk.transact(add(piece))
+        async for chunk in in_pieces(chunks, CHUNK_BYTES):
+            await self._bulk.transact(change(ADD_CHUNK, blob_id, next(numbers), chunk))
 
     async def read(self, blob_id: str, start: int, end: int) -> AsyncGenerator[bytes]:
         for first in range(start - start % CHUNK_BYTES, end, CHUNK_BYTES):
