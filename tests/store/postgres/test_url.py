@@ -22,7 +22,8 @@ def port(authority):
     new_database()  # It skips the tests if there is no PostgreSQL.
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    server, certificate = PostgresServer(), authority.issue_cert("127.0.0.1")
+    server = PostgresServer("password_encryption=scram-sha-256")  # Version 13 defaults to md5.
+    certificate = authority.issue_cert("127.0.0.1")
     query(server.url("postgres"), "ALTER ROLE dagwire PASSWORD 'hunter2'")
     server.stop()
     server.write("server.crt", certificate.cert_chain_pems[0].bytes())
