@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import IO, Any
 
-from dagwire.authoring import NodeError
 from dagwire_server.base.values import Json, shorten
 
 _LOCK_POLL_SECONDS = 0.01
@@ -48,18 +47,21 @@ def append(
     folder: int, name: str, chunks: Iterable[bytes], check_wanted: Callable[[], None]
 ) -> None:
     """Appends take turns, so that their chunks do not mix, and one that fails is taken back."""
-    with open_regular(folder, name, "ab") as file:
-        with _locked(file, check_wanted):
-            size = os.fstat(file.fileno()).st_size
-            try:
-                for chunk in chunks:
-                    file.write(chunk)
-                    file.flush()
-            except NodeError:
-                file.truncate(size)
-                raise
-        _sync(file)
-    os.fsync(folder)
+    # A buffer would write what it still held once the file had been cut back.
+    with open_regular(folder, name, "ab", buffering=0) as file, _locked(file, check_wanted):
+        size = os.fstat(file.fileno()).st_size
+        try:
+            for chunk in chunks:
+                unwritten = memoryview(chunk)
+                while unwritten:
+                    unwritten = unwritten[file.write(unwritten) :]
+            _sync(file)
+            os.fsync(folder)
+            check_wanted()
+        except BaseException:
+            file.truncate(size)
+            os.fsync(file.fileno())
+            raise
 
 
 def delete(folder: int, name: str) -> None:
@@ -96,9 +98,9 @@ def _open(folder: int, name: str, flags: int) -> int:
 
 
 @contextmanager
-def open_regular(folder: int, name: str, mode: str) -> Iterator[IO[Any]]:
+def open_regular(folder: int, name: str, mode: str, buffering: int = -1) -> Iterator[IO[Any]]:
     _regular_mode(folder, name)  # Opening a device can have side effects.
-    with open(name, mode, opener=partial(_open, folder)) as file:
+    with open(name, mode, buffering, opener=partial(_open, folder)) as file:
         yield file
 
 
