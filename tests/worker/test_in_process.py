@@ -52,6 +52,22 @@ async def test_handlers_share_the_programs_loop_and_context(server, caplog):
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
+async def test_the_log_has_an_errors_frames_but_not_its_message(server, caplog):
+    @dagwire.node("own.leaky")
+    def leaky(ctx):
+        try:
+            int(ctx.params["key"])
+        except ValueError as error:
+            raise KeyError(ctx.params["key"]) from error
+
+    async with serving(server, leaky) as (client, _):
+        run = await client.run(graph(node("a", "own.leaky", {"key": "hunter2"})))
+
+    assert run.status == "failed"
+    assert all(part in caplog.text for part in ("KeyError", "from ValueError", "in leaky"))
+    assert "hunter2" not in caplog.text + repr([vars(each) for each in caplog.records])
+
+
 async def test_a_handler_that_blocks_the_loop_does_not_lose_the_lease(start_server):
     @dagwire.node("own.blocker")
     async def blocker(ctx):

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from dagwire_server.api.auth.caller import TRACEPARENT
 from dagwire_server.api.buffers import grpc_calls, parsing
+from dagwire_server.api.buffers.transfers import DISCONNECT
 from dagwire_server.api.health import Health
 from dagwire_server.api.listening import EXCLUSIVE_PORT, listen, uses_tls
 from dagwire_server.api.options import ApiOptions
@@ -132,7 +133,7 @@ class _Call:
         data, task = await self._read(context), asyncio.current_task()
         assert task
         request = await self._requests.serve(len(data), lambda: self._parse(data))
-        reset = functools.partial(grpc_calls.reset, task)
+        DISCONNECT.set(reset := functools.partial(grpc_calls.reset, task))
         async with contextlib.aclosing(self._method(request)) as responses:
             async for response in responses:
                 # Events are serialised once, when they are stored.

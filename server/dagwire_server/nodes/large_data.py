@@ -1,13 +1,14 @@
 """What the types that move large data share: their memory, and their way out to a file."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Self
 
 from dagwire.authoring import NodeError
 from dagwire_server.base import values
 from dagwire_server.base.limits import KIB, MIB, Limits, over_limit
 from dagwire_server.base.memory import MemoryBudget
+from dagwire_server.base.transfers import TransferPool
 from dagwire_server.base.values import Json
 
 UNRESERVED_BYTES = 256 * KIB
@@ -25,17 +26,19 @@ class Reservations:
 
     def __init__(self, memory: MemoryBudget) -> None:
         self._memory = memory
+        self._transfers = TransferPool(memory)
         self._turns = asyncio.Lock()
 
     def new(self) -> Reservation:
-        return Reservation(self._memory, self._turns)
+        return Reservation(self._memory, self._transfers, self._turns)
 
 
 class Reservation:
     """One attempt's share of the budget. It is never held while waiting for more."""
 
-    def __init__(self, memory: MemoryBudget, turns: asyncio.Lock) -> None:
+    def __init__(self, memory: MemoryBudget, transfers: TransferPool, turns: asyncio.Lock) -> None:
         self._memory = memory
+        self._transfers = transfers
         self._turns = turns
         self._held: AsyncExitStack | None = None
         self._has_turn = False
@@ -48,12 +51,10 @@ class Reservation:
 
     async def for_value(self, size: int) -> None:
         if size > UNRESERVED_BYTES:
-            await self.resize(_COPIES * size)
+            await self._replace(self._memory.reserve(_COPIES * size))
 
-    async def resize(self, size: int) -> None:
-        await self.release()
-        self._held = AsyncExitStack()
-        await self._held.enter_async_context(self._memory.reserve(size))
+    async def for_files(self, count: int = 1) -> None:
+        await self._replace(self._transfers.hold(count))
 
     async def take_turn(self, size: int) -> None:
         """Making a large value stalls the server, so they are made singly, with gaps between."""
@@ -68,6 +69,11 @@ class Reservation:
         if held := self._held:
             self._held = None
             await held.aclose()
+
+    async def _replace(self, share: AbstractAsyncContextManager[None]) -> None:
+        await self.release()
+        self._held = AsyncExitStack()
+        await self._held.enter_async_context(share)
 
 
 class TooLargeError(NodeError):
@@ -92,9 +98,3 @@ def check_output_fits(output: dict[str, Json], key: str, limits: Limits, param: 
             what += f", which holds {source} both as text and parsed as json,"
         with suppress(RecursionError):  # The engine reports the nesting.
             check_fits_value(what, len(values.encode(output)), limits, param)
-
-
-def check_fits_file(what: str, size: int, limits: Limits) -> None:
-    if size > limits.blob_bytes:
-        message = over_limit(what, size, limits.blob_bytes, "blob_bytes")
-        raise NodeError(message, reason="LIMIT_EXCEEDED", retryable=False)

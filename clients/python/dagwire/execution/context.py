@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,7 @@ class LocalContext(NodeContext):
         report: Callable[[Report], None],
         limits: AttemptLimits,
         files: FileStore | None = None,
+        committed: Callable[[str], Awaitable[object]] | None = None,
     ) -> None:
         """A context that only passes on another process's reports has no `files`."""
         self.run_id, self.node_id, self.attempt = run_id, launch.node_id, launch.attempt
@@ -51,6 +52,7 @@ class LocalContext(NodeContext):
         self.report = report
         self._limits = limits
         self._files = files
+        self._committed = committed
         self.loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._streamed = 0
@@ -92,6 +94,11 @@ class LocalContext(NodeContext):
 
     def mask(self, text: str) -> str:
         return secrets.mask(text) if (secrets := self._launch.secrets) else text
+
+    async def drain(self) -> None:
+        """Wait until what has been streamed is stored. A worker drops what it cannot send."""
+        if self._committed:
+            await self._committed(self.run_id)
 
     def send_masked(self, channel: str, text: str) -> None:
         """Stream text that has already been counted against the limit."""

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.execution.context import LocalContext
-from dagwire.execution.failures import describe_error, handler_traceback
+from dagwire.execution.failures import describe_error, handler_traceback, without_messages
 from dagwire.execution.files.store import FileStore
 from dagwire.execution.limits import METADATA_BYTES, THREADS_PER_SLOT, AttemptLimits
 from dagwire.execution.registry import HandlerType, Registry
@@ -37,8 +37,20 @@ class Execution(Protocol):
 
 class LocalExecutor:
     def __init__(
-        self, registry: Registry, limits: AttemptLimits, files: FileStore | None = None
+        self,
+        registry: Registry,
+        limits: AttemptLimits,
+        files: FileStore | None = None,
+        committed: Callable[[str], Awaitable[object]] | None = None,
+        *,
+        logs_messages: bool = True,
     ) -> None:
+        """`committed` waits until all that a run's attempts have reported so far is stored.
+
+        A process that cannot mask secrets turns `logs_messages` off.
+        """
+        self.committed = committed
+        self._logs_messages = logs_messages
         self.registry = registry
         self.files = files
         self.limits = limits
@@ -49,6 +61,18 @@ class LocalExecutor:
     def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
         return _LocalExecution(self, run_id, launch, report)
 
+    def log_raised(self, error: BaseException, context: NodeContext) -> None:
+        where = {"run_id": context.run_id, "node_id": context.node_id}
+        if self._logs_messages:
+            logger.warning("a handler raised", exc_info=error, extra=where)
+        elif logger.isEnabledFor(logging.WARNING):
+            extra = where | {"exception": (frames := without_messages(error))}
+            record = logger.makeRecord(
+                logger.name, logging.WARNING, __file__, 0, "a handler raised", (), None, extra=extra
+            )
+            record.exc_text = frames  # A plain formatter shows no extra fields.
+            logger.handle(record)
+
 
 class _LocalExecution:
     """Its task lasts as long as its handler does, in a thread too."""
@@ -58,7 +82,9 @@ class _LocalExecution:
     ) -> None:
         self._executor = executor
         self._launch = launch
-        self._context = LocalContext(run_id, launch, report, executor.limits, executor.files)
+        self._context = LocalContext(
+            run_id, launch, report, executor.limits, executor.files, executor.committed
+        )
         self._timer: asyncio.TimerHandle | None = None
         self._is_stopping = False
         self._handler = executor.registry.handlers[launch.type]
@@ -103,8 +129,7 @@ class _LocalExecution:
                 failure.traceback = handler_traceback(error)
         except BaseException as error:  # Not even sys.exit() in a handler may stop the process.
             if not context.cancelled:
-                where = {"run_id": context.run_id, "node_id": context.node_id}
-                logger.warning("a handler raised", exc_info=error, extra=where)
+                self._executor.log_raised(error, context)
             failure = Failure("FAILED", describe_error(error), traceback=handler_traceback(error))
         if context.reported_from_thread:
             # A finished thread's future can be awaited without the loop running what it queued.

@@ -25,6 +25,18 @@ def describe_error(error: BaseException) -> str:
     return traceback.format_exception_only(error)[0].strip()
 
 
+def without_messages(error: BaseException | None) -> str:
+    """The type and the frames of an error, and then of each that led to it."""
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return "from ".join(
+        f"{type(each).__qualname__}\n{''.join(traceback.format_tb(each.__traceback__))}"
+        for each in seen
+    )
+
+
 def handler_traceback(error: BaseException) -> str:
     """It starts at the handler's own frame, and is empty if the handler was never called."""
     frames = error.__traceback__

@@ -25,7 +25,7 @@ class Runner:
         on_report: OnReport,
     ) -> None:
         self._resources = registry.resources
-        self._executor = IsolatingExecutor(registry, limits, files)
+        self._executor = IsolatingExecutor(registry, limits, files, logs_messages=False)
         self._unsent = pb.WorkRequest()
         self._on_report = on_report
         self._running: dict[bytes, Attempt] = {}

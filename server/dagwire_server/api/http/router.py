@@ -13,6 +13,7 @@ import grpc
 
 from dagwire_server.api.asgi import HttpError, Receive, Request, Response, Scope, Send
 from dagwire_server.api.auth.caller import TRACEPARENT
+from dagwire_server.api.buffers.transfers import DISCONNECT
 from dagwire_server.api.execgo.routes import TASK_PREFIX, ExecGoRoutes
 from dagwire_server.api.http.assets import read_assets, serve_asset
 from dagwire_server.api.http.blobs import BLOB_PREFIX, BlobRoutes
@@ -58,7 +59,8 @@ class HttpRouter:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        send = counting_response(send, self._service.responses, partial(self._disconnect, scope))
+        DISCONNECT.set(disconnect := partial(self._disconnect, scope))
+        send = counting_response(send, self._service.responses, disconnect)
         if scope["path"].startswith((self._connect.path, "/tasks")):
             with counting_body(receive, self._service.requests) as counted:
                 await self._answer(scope, counted, send)

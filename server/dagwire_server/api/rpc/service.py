@@ -13,6 +13,7 @@ from dagwire_server.api.auth.roles import check_role, only_starts
 from dagwire_server.api.auth.token_cache import CachedToken, TokenCache
 from dagwire_server.api.buffers.requests import RequestBuffers
 from dagwire_server.api.buffers.responses import ResponseBuffers
+from dagwire_server.api.buffers.transfers import TransferBuffers
 from dagwire_server.api.namespaces import EngineProvider
 from dagwire_server.api.rpc.blobs import BlobCalls
 from dagwire_server.api.rpc.control import ControlCalls
@@ -34,7 +35,7 @@ SERVICES = (
 )
 _DESCRIBED = (*SERVICES, reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"])
 RPCS: dict[str, Any] = {rpc.name: rpc for each in _DESCRIBED for rpc in each.methods}
-_GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls, BlobCalls)
+_GROUPS = (StartingCalls, ReadingCalls, ControlCalls, TemplateCalls, WorkerCalls)
 
 
 class Service:
@@ -42,6 +43,7 @@ class Service:
         self.namespaces = namespaces
         self.requests = RequestBuffers(namespaces.memory, limits)
         self.responses = ResponseBuffers(namespaces.memory)
+        self._transfers = TransferBuffers(namespaces.memory, limits)
         self._token_cache = token_cache
 
     async def bind(self, authorization: str, rpc: str) -> Callable[[Any], Any]:
@@ -77,8 +79,11 @@ class Service:
             except (StartupError, StoreError) as error:
                 message = f"the namespace {caller.namespace} cannot be opened: see the server's log"
                 raise UnavailableError(message) from error
-            (group,) = (group for group in _GROUPS if hasattr(group, name))
-            method = getattr(group(engine, caller), name)
+            if hasattr(BlobCalls, name):
+                method = getattr(BlobCalls(engine, caller, self._transfers), name)
+            else:
+                (group,) = (group for group in _GROUPS if hasattr(group, name))
+                method = getattr(group(engine, caller), name)
             if caller.only_starts:
                 method = confine(RPCS[rpc], method, engine, caller)
         return cached.revocation.guard(RPCS[rpc], method) if cached.revocation else method

@@ -12,14 +12,14 @@ from typing import IO, Any, cast
 from dagwire.authoring import NodeContext
 from dagwire.execution.context import LocalContext
 from dagwire.file_values import FILE_CHUNK_BYTES, is_file, media_type_of
-from dagwire_server.base.limits import FILE_TRANSFER_BYTES, Limits
+from dagwire_server.base.limits import Limits
+from dagwire_server.base.transfers import check_fits_file
 from dagwire_server.base.values import Json
 from dagwire_server.nodes.builtin import ObjectionError, as_text
 from dagwire_server.nodes.large_data import (
     UNRESERVED_BYTES,
     Reservation,
     TooLargeError,
-    check_fits_file,
     check_fits_value,
     check_output_fits,
 )
@@ -47,7 +47,7 @@ class Content:
                 return self._read_whole(file, size)
             file.seek(0)
         check_fits_file("the size of the file", size, self._limits)
-        self._on_loop(self._reservation.resize(FILE_TRANSFER_BYTES))
+        self._on_loop(self._reservation.for_files())
         saved = self._ctx.save(file, media_type_of(Path(self._ctx.params["path"])))
         return {"content": saved, "size": saved["size"]}
 
@@ -60,7 +60,7 @@ class Content:
         elif self._encoding == "base64":
             raise ObjectionError("encoding", "a file is written as it is", "leave out encoding")
         else:
-            self._on_loop(self._reservation.resize(FILE_TRANSFER_BYTES))
+            self._on_loop(self._reservation.for_files())
             with self._ctx.open(content) as file:
                 yield iter(partial(file.read, FILE_CHUNK_BYTES), b""), content["size"]
 

@@ -9,12 +9,8 @@ import aiohttp
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.file_values import FILE_CHUNK_BYTES, UNKNOWN_MEDIA_TYPE, FileValue, is_media_type
 from dagwire_server.base.limits import KIB, Limits
-from dagwire_server.nodes.large_data import (
-    UNRESERVED_BYTES,
-    Reservation,
-    check_fits_file,
-    check_fits_value,
-)
+from dagwire_server.base.transfers import check_fits_file
+from dagwire_server.nodes.large_data import UNRESERVED_BYTES, Reservation, check_fits_value
 from dagwire_server.nodes.network.multipart import Piece
 
 WRITE_BYTES = 64 * KIB

@@ -8,7 +8,6 @@ from functools import cache
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.errors import StartupError
 from dagwire_server.base.limits import (
-    FILE_TRANSFER_BYTES,
     HTTP_REDIRECTS,
     LONGEST_RETRY_AFTER_SECONDS,
     Limits,
@@ -148,7 +147,7 @@ def _parse_proxy(text: str) -> Url:
 async def _call(ctx: NodeContext, exchange: Exchange, reservation: Reservation) -> Json:
     request = Request.from_params(ctx.params, ctx.traceparent)
     if request.files or ctx.params.get("response") == "blob":
-        await reservation.resize(FILE_TRANSFER_BYTES)
+        await reservation.for_files()
     for file in request.files:
         async with ctx.open(file):  # One that is missing fails the node before anything is sent.
             pass

@@ -4,23 +4,22 @@ import asyncio
 import codecs
 import os
 import subprocess
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from dagwire.authoring import NodeContext, NodeError
+from dagwire.execution.context import LocalContext
 from dagwire.file_values import FileValue, OpenFile
-from dagwire_server.base.limits import KIB, MIB, Limits
+from dagwire_server.base.limits import KIB, Limits
 from dagwire_server.nodes.builtin import check_size
-from dagwire_server.nodes.large_data import UNRESERVED_BYTES, Reservation, check_fits_value
+from dagwire_server.nodes.large_data import UNRESERVED_BYTES, check_fits_value
 from dagwire_server.nodes.process import file_pipes
 
 LINGER_SECONDS = 0.25
 """How long a command's helpers, such as a `tee`, may go on writing once it has exited."""
 
 _READ_BYTES = 64 * KIB
-_FREELY_STREAMED_BYTES = 2 * MIB
-"""Streamed text is in memory until it is committed, so a command waits for its share to go on."""
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -49,21 +48,24 @@ class Pipes:
         streams: Streams,
         ctx: NodeContext,
         limits: Limits,
-        reservation: Reservation,
+        window: Callable[[], int],
     ) -> None:
+        """Once `window()` bytes have been streamed, the child waits until they are stored."""
         assert process.stdout and process.stderr
         self._loop = asyncio.get_running_loop()
         self._ctx = ctx
         self._limits = limits
-        self._reservation = reservation
-        self._reserving: asyncio.Task[None] | None = None
+        self._window = window
+        self._drained_size = 0
+        self._has_exited = False
+        self._draining: asyncio.Task[None] | None = None
         self._stdin = process.stdin
         self._stdout = _Channel("stdout", process.stdout)
         self._stderr = _Channel("stderr", process.stderr)
         self._read_here = (
             [self._stderr] if streams.stdout_media_type else [self._stdout, self._stderr]
         )
-        self._transfers: list[asyncio.Task[None]] = []
+        self._transfers: set[asyncio.Task[None]] = set()
         self._saving: asyncio.Task[None] | None = None
         self._file: FileValue | None = None
         self._ended: asyncio.Future[None] = self._loop.create_future()
@@ -85,21 +87,15 @@ class Pipes:
 
     async def wait_for_rest(self) -> None:
         """The child has exited. This waits for what is left of its output."""
+        self._has_exited = True
         for pending, seconds in [
-            (self._reserving, None),
+            (self._draining, None),
             (self._ended, LINGER_SECONDS),
             (self._saving, None),
         ]:
             if pending and not pending.done():
                 endings: list[asyncio.Future[Any]] = [pending, self.failure]
                 await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-
-    async def reserve_for_output(self) -> None:
-        if self._reserving:
-            await self._reserving
-        else:
-            await self._reservation.for_value(self.size)
-        await self._reservation.take_turn(self.size)
 
     def collect(self) -> tuple[bytes | FileValue, bytes]:
         """All of stdout and of stderr, with what is still in the pipes."""
@@ -127,15 +123,17 @@ class Pipes:
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
                 self._fail(error)
 
-        self._transfers.append(task := self._loop.create_task(work))
+        self._transfers.add(task := self._loop.create_task(work))
+        task.add_done_callback(self._transfers.discard)
         task.add_done_callback(note_failure)
         return task
 
-    async def _pause_to_reserve(self) -> None:
+    async def _drain(self) -> None:
         for channel in self._read_here:
             if not channel.pipe.closed:
                 self._loop.remove_reader(channel.pipe.fileno())
-        await self._reservation.for_value(2 * self._limits.value_bytes)
+        await cast(LocalContext, self._ctx).drain()
+        self._drained_size, self._draining = self.size, None
         for channel in self._read_here:
             if not channel.pipe.closed:
                 self._loop.add_reader(channel.pipe.fileno(), self._read, channel)
@@ -162,8 +160,10 @@ class Pipes:
         except BlockingIOError:
             return False
         self.size += len(data)
-        if self.size > _FREELY_STREAMED_BYTES and not self._reserving:
-            self._reserving = self._transfer(self._pause_to_reserve())
+        # A pause after the exit would use up the time that the child's helpers have.
+        is_ahead = self.size - self._drained_size >= self._window()
+        if is_ahead and not (self._draining or self._has_exited):
+            self._draining = self._transfer(self._drain())
         try:
             if channel is self._stdout:
                 check_fits_value(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.file_values import UNKNOWN_MEDIA_TYPE, is_file, is_media_type
-from dagwire_server.base.limits import FILE_TRANSFER_BYTES, Limits
+from dagwire_server.base.limits import Limits
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import UNKNOWN, TypeInfo
@@ -128,7 +128,7 @@ def process_types(
             saves_stdout = params.get("encoding") == "blob"
             reservation = await held.enter_async_context(reservations.new())
             if transfers := is_file(stdin) + saves_stdout:
-                await reservation.resize(transfers * FILE_TRANSFER_BYTES)
+                await reservation.for_files(transfers)
             streams = Streams(
                 await held.enter_async_context(ctx.open(stdin))
                 if launch.stdin is None

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire.file_values import FileValue
-from dagwire_server.base.limits import Limits
+from dagwire_server.base.limits import MIB, Limits
 from dagwire_server.base.values import quote
 from dagwire_server.nodes.large_data import Reservation
 from dagwire_server.nodes.process import guardian
@@ -27,6 +27,8 @@ from dagwire_server.nodes.process.pipes import Pipes, Streams
 from dagwire_server.nodes.process.stopping import MARKER_PREFIX, stop_processes
 
 _TRANSIENT = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
+_UNSTORED_BYTES = 2 * MIB
+"""How far the text that all commands have streamed may be ahead of the store."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,9 +74,8 @@ class Supervisor:
     ) -> Exit:
         """To cancel this is to stop the process. It returns only once the process is gone."""
         with self.start(launch) as (process, exited):
-            async with aclosing(
-                Pipes(process, exited, streams, ctx, self._limits, reservation)
-            ) as pipes:
+            pipes = Pipes(process, exited, streams, ctx, self._limits, self._stream_window)
+            async with aclosing(pipes):
                 try:
                     endings: list[asyncio.Future[Any]] = [exited, pipes.failure]
                     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -82,7 +83,8 @@ class Supervisor:
                     if pipes.failure.done():
                         await self._stop(process.pid)
                     else:
-                        await pipes.reserve_for_output()
+                        await reservation.for_value(pipes.size)
+                        await reservation.take_turn(pipes.size)
                     return Exit(*pipes.collect(), await asyncio.shield(exited))
                 except asyncio.CancelledError:
                     await self._stop(process.pid)
@@ -124,6 +126,10 @@ class Supervisor:
         if self._guardian:
             await asyncio.to_thread(self._guardian.wait)
         self._waiters.shutdown(wait=False)
+
+    def _stream_window(self) -> int:
+        """The commands share what one commit may carry, since every run waits for it."""
+        return _UNSTORED_BYTES // max(len(self._groups), 1)
 
     async def _stop(self, group: int) -> None:
         """A further cancel does not end the wait, since what follows must not overlap the group."""

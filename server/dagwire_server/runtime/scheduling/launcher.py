@@ -1,7 +1,7 @@
 """Carries out what machines have decided, once it is committed."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import msgspec
@@ -133,6 +133,12 @@ class Launcher:
         elif isinstance(report, AttemptStopped):
             self._stopping[run.id].pop((report.node_id, report.attempt), None)
         run.send(report)
+
+
+async def committed(runs: Mapping[str, Run], run_id: str) -> None:
+    """Wait until all that has happened in a run is stored, or the run has left memory."""
+    if (run := runs.get(run_id)) and not run.retired:
+        await run.when(lambda _: True)
 
 
 def _settle(slot: Slot, refused: bool, result: CommitResult) -> None:

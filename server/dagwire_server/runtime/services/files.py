@@ -6,8 +6,9 @@ from contextlib import aclosing, contextmanager
 from dagwire.authoring import NodeError
 from dagwire.file_values import FileValue, file_value, wrong_size
 from dagwire_server.base.errors import NotFoundError
-from dagwire_server.base.limits import KIB, MIB, Limits, over_limit
+from dagwire_server.base.limits import KIB, MIB, Limits
 from dagwire_server.base.masking import Secrets
+from dagwire_server.base.transfers import check_fits_file
 from dagwire_server.base.values import quote
 from dagwire_server.store.blobs.ids import BLOB_ID
 from dagwire_server.store.blobs.store import BlobStore
@@ -50,16 +51,11 @@ class Files:
                 blob = await self._blobs.write(checked)
         return file_value(blob.id, blob.size, media_type)
 
-    def check_size(self, what: str, size: int) -> None:
-        if size > self._limits.blob_bytes:
-            message = over_limit(what, size, self._limits.blob_bytes, "blob_bytes")
-            raise NodeError(message, reason="LIMIT_EXCEEDED", retryable=False)
-
     async def _checked(self, chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
         size, unsearched = 0, bytearray()
         async for chunk in chunks:
             size += len(chunk)
-            self.check_size("the size of the file so far", size)
+            check_fits_file("the size of the file so far", size, self._limits)
             if self._secrets.has_random:
                 unsearched += chunk
                 if len(unsearched) >= _SEARCH_BYTES:

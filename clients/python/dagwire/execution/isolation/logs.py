@@ -2,8 +2,9 @@
 
 import logging
 import os
-import traceback
 from collections.abc import Callable
+
+from dagwire.execution.failures import without_messages
 
 
 def forward_logs(send: Callable[[logging.LogRecord], None]) -> None:
@@ -40,6 +41,5 @@ def _plain(record: logging.LogRecord) -> logging.LogRecord:
     }
     fields["msg"] = record.getMessage()
     if record.exc_info and (error := record.exc_info[1]):
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        fields["exception"] = f"{type(error).__qualname__}\n{frames}"
+        fields["exception"] = without_messages(error)
     return logging.makeLogRecord(fields)
