@@ -54,6 +54,7 @@ type Task struct {
 
 // Input is what an upstream node left.
 type Input struct {
+	// Output fails to decode if it is over value_bytes: pass the parts that you need in params.
 	Output   JSON
 	Metadata JSON
 }

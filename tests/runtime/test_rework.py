@@ -53,7 +53,7 @@ async def test_a_retry_runs_the_failure_and_what_follows_and_keeps_the_rest(star
 
 async def test_a_retry_gives_a_stopped_run_its_nodes_and_its_deadline_back(client):
     held = node("held", "gate", {"name": "deadline"}, allow_failure=True)
-    run = await client.run(graph(held, *chain(5000, after=["held"]), deadline=1000))
+    run = await client.run(graph(held, *chain(1000, after=["held"]), deadline=1000))
     assert run.error.reason == "TIMEOUT"
     await client.run(graph(node("open", "open", {"name": "deadline"})))
     assert set(statuses(await retried(client, run.id)).values()) == {"completed"}

@@ -714,7 +714,7 @@ func (x *Assignment) GetIsolate() bool {
 // What an upstream node left.
 type Input struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In UTF-8.
+	// In UTF-8. For an output over `value_bytes` it is `<over value_bytes>`, which is not JSON.
 	OutputJson []byte `protobuf:"bytes,1,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
 	// An object, in UTF-8; empty if there is none.
 	MetadataJson  []byte `protobuf:"bytes,2,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`

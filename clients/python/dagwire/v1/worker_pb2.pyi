@@ -418,7 +418,7 @@ class Input(_message.Message):
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     output_json: _builtins.bytes
-    """In UTF-8."""
+    """In UTF-8. For an output over `value_bytes` it is `<over value_bytes>`, which is not JSON."""
     metadata_json: _builtins.bytes
     """An object, in UTF-8; empty if there is none."""
     def __init__(

@@ -1,7 +1,7 @@
 import type { Connection } from "../connection.js";
 import { download, type FileRef, type FileSource, type SaveOptions, upload } from "../files.js";
 import type { Usage } from "../generated/dagwire/v1/events.js";
-import type { Assignment, AttemptId, Update } from "../generated/dagwire/v1/worker.js";
+import type { Assignment, AttemptId, Input, Update } from "../generated/dagwire/v1/worker.js";
 import { type Json, parseJson } from "../json.js";
 import { asBuffer } from "../wire.js";
 import { type NodeContext, NodeError, type NodeInput } from "./authoring.js";
@@ -10,6 +10,7 @@ import { clipMessage, clipName } from "./text.js";
 /** Up to 64 KiB of UTF-8, and never half a character. */
 const CHUNK = /[\s\S]{1,16384}/gu;
 const MOST_SPENT = 1e12;
+const OVER_VALUE_BYTES = Buffer.from("<over value_bytes>");
 /** Each update counts as at least this much, so that empty ones cannot go on for ever either. */
 const UPDATE_BYTES = 16;
 
@@ -64,10 +65,7 @@ export class AttemptContext implements NodeContext {
 
   get inputs(): Record<string, NodeInput> {
     this.#inputs ??= Object.fromEntries(
-      Array.from(this.#assignment.inputs, ([id, { outputJson, metadataJson }]) => [
-        id,
-        { data: read(outputJson), metadata: (read(metadataJson) ?? {}) as NodeInput["metadata"] },
-      ]),
+      Array.from(this.#assignment.inputs, ([id, input]) => [id, inputOf(id, input)]),
     );
     return this.#inputs;
   }
@@ -126,6 +124,18 @@ export function checkSize(what: string, bytes: number, limit: number): void {
   const [size, most] = [bytes, limit].map((amount) => amount.toLocaleString("en-US"));
   const message = `${what} is ${size} bytes, over the limit of ${most}`;
   throw new NodeError(message, { reason: "LIMIT_EXCEEDED", retryable: false });
+}
+
+function inputOf(id: string, { outputJson, metadataJson }: Input): NodeInput {
+  const metadata = (read(metadataJson) ?? {}) as NodeInput["metadata"];
+  if (!asBuffer(outputJson).equals(OVER_VALUE_BYTES)) return { data: read(outputJson), metadata };
+  return {
+    get data(): never {
+      const message = `the output of "${id}" is over value_bytes: pass the parts that you need in params`;
+      throw new NodeError(message, { reason: "LIMIT_EXCEEDED", retryable: false });
+    },
+    metadata,
+  };
 }
 
 function read(json: Uint8Array): Json {

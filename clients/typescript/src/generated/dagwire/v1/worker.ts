@@ -182,7 +182,7 @@ export interface Assignment_InputsEntry {
 
 /** What an upstream node left. */
 export interface Input {
-  /** In UTF-8. */
+  /** In UTF-8. For an output over `value_bytes` it is `<over value_bytes>`, which is not JSON. */
   outputJson: Uint8Array;
   /** An object, in UTF-8; empty if there is none. */
   metadataJson: Uint8Array;
