@@ -58,6 +58,8 @@ def _check_edge_states(kind, event, edges, ended_as):
         source = ended_as(edge["source"])
         assert not state or source in _SETTLING, f"{edge} was decided early: {event}"
         if "kind" in edge:
+            if kind == "node_started" and source == "node_completed":
+                assert state == pb.EDGE_STATE_TAKEN, f"{edge} brought an output: {event}"
             continue
         if state == pb.EDGE_STATE_TAKEN:
             allowed = {"node_failed"} if "on" in edge else _SETTLING - {"node_skipped"}

@@ -9,7 +9,7 @@ from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.masking import NO_SECRETS
 from dagwire_server.base.values import encode
-from dagwire_server.core import commands
+from dagwire_server.core import checkpoint, commands
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.records import Answer
@@ -135,6 +135,15 @@ class Driver:
             plan, self.state, spec, self.values, NO_SECRETS, Limits(), from_nodes
         )
         return Driver(plan, run_id, inherited)
+
+    def reload(self):
+        """From a checkpoint, with only the part of its plan that is left to run."""
+        state = RunState(self.id, self.spec)
+        saved = checkpoint.restore(state, self.machine.checkpoint())
+        plan = COMPILER.lenient().plan(saved.usable_part(state))
+        given = self.values, NO_SECRETS, COMPILER, None, saved
+        self.machine = Machine(plan, state, *given, is_partial=True)
+        self.send(commands.Advance())
 
     def restart(self):
         state = RunState(self.id, self.spec)

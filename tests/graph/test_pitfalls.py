@@ -9,6 +9,7 @@ from dagwire.v1 import graph_pb2
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import encode
 from dagwire_server.graph.compiler import Compiler
+from dagwire_server.graph.durations import with_units
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.spec import RunSpec, milliseconds
 from tests.graphs import edge, graph, node
@@ -169,6 +170,22 @@ def test_sure_milliseconds_are_kept_in_a_form_that_can_be_submitted_again(compil
     assert milliseconds(compiler.compile(printed).nodes["a"].spec.retry.delay) == 5
     extension = compiler.plan(RunSpec(compiler.read_extension(source), {}))
     assert milliseconds(extension.nodes["a"].spec.timeout) == 30
+
+
+def test_a_stored_graph_with_bare_durations_is_printed_with_units(compiler):
+    inner = node("g", "graph", {"graph": {"nodes": [node("b", timeout=20)]}})
+    stored = compiler.for_stored().compile(json.dumps({"nodes": [node("a", timeout=30), inner]}))
+    again = compiler.compile(encode(with_units(stored.spec.as_document())).decode())
+    assert again.nodes["a"].spec.timeout == "30ms"
+    assert again.nodes["g"].body.nodes["b"].spec.timeout == "20ms"
+    assert stored.spec.graph.nodes[0].timeout == 30
+
+
+def test_a_secret_in_a_sub_graphs_input_is_sent_to_the_inner_node(compiler):
+    params = {"graph": {"nodes": [node("b")]}, "input": {"key": "${{ secrets.KEY }}"}}
+    with pytest.raises(InvalidGraphError) as refused:
+        compiler.compile(json.dumps({"nodes": [node("g", "graph", params)]}))
+    assert "in the inner node" in refused.value.faults[0].hint
 
 
 def test_an_extension_is_checked_against_the_earlier_nodes(compiler):

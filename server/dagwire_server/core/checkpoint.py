@@ -5,9 +5,11 @@ It is only a cache of the log: one that another version wrote is ignored.
 
 import hashlib
 from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
+from msgspec.inspect import type_info
 from msgspec.structs import replace
 
 from dagwire.execution.reports import Usage
@@ -78,8 +80,12 @@ class Specs(NamedTuple):
 
 NO_SPECS = Specs()
 _decode = msgspec.msgpack.Decoder(_Saved).decode
-_FIELDS = repr([each.__annotations__ for each in (_Saved, _State, NodeState, Error, Stop)])
-_VERSION = hashlib.sha256(_FIELDS.encode()).digest()[:8]
+
+
+@cache
+def _version() -> bytes:
+    """Covers every type inside, since a NamedTuple's fields are stored by position."""
+    return hashlib.sha256(repr(type_info(_Saved)).encode()).digest()[:8]
 
 
 def save(state: RunState, plan: Plan, whole: RunSpec) -> bytes:
@@ -89,15 +95,15 @@ def save(state: RunState, plan: Plan, whole: RunSpec) -> bytes:
     saved = _Saved(
         fields, [*state.nodes.values()], encode(whole), unfinished, len(state.extensions)
     )
-    return _VERSION + msgspec.msgpack.encode(saved)
+    return _version() + msgspec.msgpack.encode(saved)
 
 
 def restore(state: RunState, checkpoint: bytes) -> Specs:
     """Bring a state that has had no event to that of the checkpoint, if this can read it."""
     try:
-        if not checkpoint.startswith(_VERSION):
+        if not checkpoint.startswith(_version()):
             return NO_SPECS
-        saved = _decode(memoryview(checkpoint)[len(_VERSION) :])
+        saved = _decode(memoryview(checkpoint)[len(_version()) :])
     except msgspec.DecodeError:
         return NO_SPECS
     vars(state).update(msgspec.structs.asdict(saved.state))

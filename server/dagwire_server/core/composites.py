@@ -12,7 +12,7 @@ from dagwire_server.base.values import Json, decode, encode, quote
 from dagwire_server.core.records import Stored, Value
 from dagwire_server.core.values import Values
 from dagwire_server.expr import EvaluationError
-from dagwire_server.expr.large import LargeValue
+from dagwire_server.expr.large import LargeValue, Resume
 
 _COMPOSITE, _MANIFEST = "joined-", "parts-"
 
@@ -85,14 +85,19 @@ class LargeComposite(LargeValue):
     """What an expression sees of one that is over `value_bytes`."""
 
     def __init__(
-        self, value: Stored, limit: int, values: Values, read: Callable[[Stored], Json]
+        self,
+        value: Stored,
+        limit: int,
+        values: Values,
+        read: Callable[[Stored], Json],
+        resume: Resume,
     ) -> None:
         """`read` gives a member, which may be large itself."""
         stored = manifest_of(value)
         assert stored
         self._manifest = manifest = decode_manifest(values[stored])
         self.is_list = manifest.brackets == b"[]"
-        super().__init__(value.size_bytes, limit, "a list" if self.is_list else "an object")
+        super().__init__(value.size_bytes, limit, "a list" if self.is_list else "an object", resume)
         self._starts = [*accumulate((part.count or 1 for part in manifest.parts), initial=0)]
         self._values = values
         self._read = read

@@ -1,6 +1,6 @@
 """Writes a run's events. Each is masked, applied to the state, and gathered into a batch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -86,6 +86,8 @@ class Batch(msgspec.Struct, gc=False):
     """To save beside it."""
     logged: list[str]
     """The ids of the outputs in it that the state only refers to."""
+    is_cut: bool = False
+    """Whether it ends amid events that must be committed together."""
 
 
 class Journal:
@@ -118,11 +120,12 @@ class Journal:
         rows in `waits`.
         """
         self._close_batch()
-        size, unwritten = 0, self.values.unwritten.keys()
-        for count, batch in enumerate(() if self._outside_waits else self.batches):
-            if size >= COMMIT_VALUE_BYTES or not unwritten.isdisjoint(batch.values):
-                first, self.batches = self.batches[:count], self.batches[count:]
+        size, whole, unwritten = 0, 0, self.values.unwritten.keys()
+        for count, batch in enumerate(() if self._outside_waits else self.batches, 1):
+            if (whole and size >= COMMIT_VALUE_BYTES) or not unwritten.isdisjoint(batch.values):
+                first, self.batches = self.batches[:whole], self.batches[whole:]
                 return first
+            whole = whole if batch.is_cut else count
             size += len(batch.events) + sum(map(len, batch.values.values()))
         return []
 
@@ -186,10 +189,10 @@ class Journal:
         self, nodes: Sequence[PlannedNode], definition: tuple[bytes, bytes], author: str
     ) -> None:
         """`definition` is what `mask_spec` has made of the extension."""
-        for start in range(0, len(nodes), CHILDREN_PER_EVENT):
+        for number, some in enumerate(self._by_event(nodes)):
             event = self._begin()
-            extended = self._add_nodes(event, nodes[start : start + CHILDREN_PER_EVENT])
-            if not start:
+            extended = self._add_nodes(event, some)
+            if not number:
                 self._store(definition[0], extended.stored_definition)
                 extended.masked = self._keep_sealed(event.sequence, definition[1])
                 extended.author = author
@@ -203,9 +206,9 @@ class Journal:
         expansion: events_pb2.Expansion.ValueType,
         max_parallel: int,
     ) -> None:
-        for start in range(0, len(children), CHILDREN_PER_EVENT):
+        for some in self._by_event(children):
             event = self._begin(parent.id, parent.attempts)
-            extended = self._add_nodes(event, children[start : start + CHILDREN_PER_EVENT])
+            extended = self._add_nodes(event, some)
             extended.expansion, extended.max_parallel = expansion, max_parallel
             self._to_node("graph_extended", parent, event, WAITING, wait)
 
@@ -434,6 +437,14 @@ class Journal:
                 self._outside_waits[node.id] = event
             elif waited and waited.kind in OUTSIDE_WAITS:
                 self._outside_waits[node.id] = None
+
+    def _by_event(self, nodes: Sequence[PlannedNode]) -> Iterator[Sequence[PlannedNode]]:
+        """A run cannot go on from a log that has only some of these nodes."""
+        for start in range(0, len(nodes), CHILDREN_PER_EVENT):
+            if start and self._size > BATCH_BYTES:
+                self._close_batch()
+                self.batches[-1].is_cut = True
+            yield nodes[start : start + CHILDREN_PER_EVENT]
 
     def _add_nodes(
         self, event: events_pb2.WorkflowEvent, nodes: Sequence[PlannedNode]

@@ -77,6 +77,8 @@ class Machine:
         """
         self._saved_whole = saved.whole if is_partial else b""
         self._checkpointed = saved.sequence, saved.extension_count
+        self.wants_whole_plan = False
+        """Whether its owner should call `complete_plan` before it answers the next load."""
         self._extensions: list[RunSpec] = []
         """Those that `plan.spec` does not have."""
         self.state = state
@@ -116,7 +118,8 @@ class Machine:
     @property
     def size_bytes(self) -> int:
         """About what its state and its plan take in memory."""
-        return self.state.size_bytes + len(self._plan.nodes) * PLANNED_NODE_BYTES
+        planned = len(self._plan.nodes) * PLANNED_NODE_BYTES
+        return self.state.size_bytes + planned + self._scope.query_bytes
 
     @property
     def has_used_loaded(self) -> bool:
@@ -295,7 +298,9 @@ class Machine:
         }
         plan.nodes.clear()
         plan.nodes |= whole.nodes | live
+        whole.spec.templates = plan.spec.templates  # The expander shares this very dict.
         plan.spec, plan.output, self._saved_whole = whole.spec, whole.output, b""
+        self.wants_whole_plan = False
 
     def checkpoint(self) -> bytes | None:
         """For a run that is leaving memory. None if the one that it has is good enough."""
@@ -379,6 +384,10 @@ class Machine:
 
     def _end(self) -> None:
         if "" in self.loads.deferred:
+            return
+        if self.is_partial and not self.wants_whole_plan:
+            self.wants_whole_plan = True
+            self.loads.defer("", NotLoadedError([]), lambda: None)
             return
         self.complete_plan()
         self.values.read.clear()

@@ -49,8 +49,10 @@ class EdgeEvaluator:
     def states(self, node: PlannedNode, skip: Skip | None) -> list[EdgeState]:
         """What became of each edge into a node that has just been decided, in the log's order."""
         if not (skip or node.links or node.spec.finally_) and node.spec.join == "all":
-            count = len(node.plain_sources) + len(node.follows)
-            return [TAKEN] * (count + len(implied_sources(node)) if node.evaluates else count)
+            taken = [TAKEN] * len(node.plain_sources)
+            if len(node.upstream) > len(taken):
+                taken += [self._implied_state(node, source) for source in implied_sources(node)]
+            return taken + [TAKEN] * len(node.follows) if node.follows else taken
 
         def state(source: str, on: str, holds: bool | None) -> EdgeState:
             if self._nodes[source].status not in SETTLED:
@@ -65,11 +67,16 @@ class EdgeEvaluator:
             states.append(state(link.source, link.on, holds))
         missing = {skip.cause_node, *self._missing_sources(node)} if skip else ()
         for source in implied_sources(node):
-            if source in missing:
-                states.append(NOT_TAKEN)
-            else:
-                states.append(TAKEN if self._nodes[source].status in SETTLED else UNDECIDED)
+            states.append(NOT_TAKEN if source in missing else self._implied_state(node, source))
         return states + [TAKEN] * len(node.follows)
+
+    def _implied_state(self, node: PlannedNode, source_id: str) -> EdgeState:
+        """One that was to bring an output is not taken if its source left none."""
+        source = self._nodes[source_id]
+        if source.status not in SETTLED:
+            return UNDECIDED
+        left_none = source.status != COMPLETED and source.output in ("", "null")
+        return NOT_TAKEN if left_none and node.reads_output_of(source_id) else TAKEN
 
     def fails_run(self, node_id: str) -> bool:
         """For a child: whether it fails its parent."""

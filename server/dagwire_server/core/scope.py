@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import partial
 
 from dagwire_server.base.limits import INLINE_VALUE_BYTES
 from dagwire_server.base.masking import SecretChangedError, Secrets
@@ -10,12 +11,14 @@ from dagwire_server.core.composites import LargeComposite, Member, manifest_of
 from dagwire_server.core.records import Error, NodeState, Result, Stored, Value, is_inline, lineage
 from dagwire_server.core.sealed import sealed_value, unseal_result
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import NODE_STATUS_NAMES
-from dagwire_server.core.values import Values
+from dagwire_server.core.transitions import NODE_STATUS_NAMES, PENDING, WAITING
+from dagwire_server.core.values import DECODED_FACTOR, Values
 from dagwire_server.expr import EvaluationError
+from dagwire_server.expr.large import Progress
 from dagwire_server.graph.plan import Frame, Permissions, PlannedNode
 
 _DECODED_OUTPUTS = 16
+_KEPT_QUERIES = 16
 
 
 class LostResultError(EvaluationError):
@@ -44,8 +47,16 @@ class RunScope:
         self._source_id = ""
         self._decoded: dict[str, Json] = {}
         self._unsealed: tuple[str, Result] = "", Result()
-        self._large: dict[tuple[Stored, str], LargeComposite] = {}
-        """By value and by what `$` is. Each keeps what its queries have found so far."""
+        self._large: dict[Stored, LargeComposite] = {}
+        self._queries: dict[tuple[Stored, str, object], tuple[str, Progress]] = {}
+        """By value, by what `$` is and by query, oldest first. Each has its latest reader."""
+
+    @property
+    def query_bytes(self) -> int:
+        """What the kept results of queries on large values take in memory."""
+        if not self._queries:
+            return 0
+        return DECODED_FACTOR * sum(progress.size for _, progress in self._queries.values())
 
     def at(self, node: PlannedNode, source_id: str = "") -> RunScope:
         self._frame, self._node_id, self._source_id = node.frame or self.top, node.id, source_id
@@ -174,6 +185,27 @@ class RunScope:
     def _read(self, value: Stored) -> Json:
         if not self.is_large(value):
             return self.values.decoded(value)
-        if (key := (value, self._source_id)) not in self._large:
-            self._large[key] = LargeComposite(value, self._value_bytes, self.values, self._read)
-        return self._large[key]
+        if value not in self._large:
+            if len(self._large) == _DECODED_OUTPUTS:
+                self._large.clear()
+            given = self._value_bytes, self.values, self._read, partial(self._resume, value)
+            self._large[value] = LargeComposite(value, *given)
+        return self._large[value]
+
+    def _resume(self, value: Stored, query: object, fresh: Progress) -> Progress:
+        key = value, self._source_id, query
+        _, progress = self._queries.pop(key, ("", fresh))
+        if progress is fresh:
+            self._trim_queries()
+        self._queries[key] = self._node_id, progress
+        return progress
+
+    def _trim_queries(self) -> None:
+        """A node that may be waiting for a load keeps its queries, or they might never end."""
+        count = size = 0
+        for key, (reader, progress) in reversed([*self._queries.items()]):
+            node = self._state.nodes.get(reader)
+            if reader != self._node_id and not (node and node.status in (PENDING, WAITING)):
+                count, size = count + 1, size + progress.size
+                if count > _KEPT_QUERIES or size > self._value_bytes:
+                    del self._queries[key]

@@ -51,7 +51,10 @@ _STATUSES = {
 }
 _PLACES = {
     "$": "`$` is the source's output in an edge's condition; elsewhere write `nodes.ID.output`",
-    "secrets": "secrets can be read only in a node's params",
+    "secrets": (
+        "secrets can be read only in a node's params, and not in those of a `graph` node: "
+        "name the secret in the inner node that needs it"
+    ),
 }
 ROOTS = ("$", "nodes", "input", "run", "node", "secrets", "item", "index", "iteration", "previous")
 

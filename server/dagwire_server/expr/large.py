@@ -21,13 +21,17 @@ class Progress:
     found: list[Json] = field(default_factory=list)
 
 
+type Resume = Callable[[object, Progress], Progress]
+"""Given a query and a fresh start: how far that query has come on one value."""
+
+
 class LargeValue:
-    def __init__(self, size: int, limit: int, kind: str) -> None:
+    def __init__(self, size: int, limit: int, kind: str, resume: Resume) -> None:
         self.kind = kind
         """As `kind_of` says it."""
         self._size = size
         self._limit = limit
-        self._queries: dict[object, Progress] = {}
+        self._resume = resume
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -50,7 +54,7 @@ class LargeValue:
         self, query: Callable[[Json, Notes], Collection[Json]], notes: Notes, budget: Budget
     ) -> tuple[list[Json], Notes]:
         """For a query that treats each member alone. One that is resumed keeps its first notes."""
-        progress = self._queries.setdefault(query, Progress(notes))
+        progress = self._resume(query, Progress(notes))
         for part in self.parts(progress.parts):
             found, size = query(part, progress.notes), progress.size
             for member in found:

@@ -48,7 +48,11 @@ class Roots:
             if stand_in and name not in firm:
                 stand_ins[name] = (*stand_ins.get(name, ()), stand_in)
         return Reads(
-            _freeze(self._nodes), _freeze(needs), _freeze(self.secrets), stand_ins or NO_STAND_INS
+            _freeze(self._nodes),
+            _freeze(needs),
+            _freeze(self.secrets),
+            stand_ins or NO_STAND_INS,
+            _freeze(self.expected),
         )
 
     def open(self, root: str, steps: list[Step], offset: int) -> tuple[Evaluator, int]:

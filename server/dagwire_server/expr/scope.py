@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from dagwire_server.base.values import Json
 
 NODE_FIELDS = ("output", "status", "error", "metadata", "failures")
+_NONE: frozenset[str] = frozenset()
 
 
 class Scope(Protocol):
@@ -55,6 +56,8 @@ class Reads:
     """The nodes whose output is read with no `??` or `exists()` to expect its absence."""
     secrets: frozenset[str] = frozenset()
     stand_ins: StandIns = field(default_factory=lambda: NO_STAND_INS, compare=False)
+    optional: frozenset[str] = field(default=frozenset(), compare=False)
+    """The nodes whose output is read where its absence is expected."""
 
     def lacks(self, skipped: frozenset[str], scope: Scope) -> bool:
         """Whether it needs one of these nodes, with nothing to read in its place."""
@@ -88,4 +91,5 @@ class Reads:
             frozenset(needs),
             frozenset(name for part in parts for name in part.secrets),
             stand_ins or NO_STAND_INS,
+            frozenset(name for part in parts for name in part.optional) or _NONE,
         )

@@ -1,12 +1,13 @@
 """Small bare durations. Most tools read `timeout: 30` as seconds, and Dagwire as milliseconds."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import compress, count
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert, to_builtins
 
 from dagwire_server.base.values import Location
 from dagwire_server.graph.faults import Faults
@@ -29,6 +30,18 @@ def add_units(graph: GraphSpec) -> None:
     """For a source whose numbers are surely milliseconds, so that its graph can be resubmitted."""
     for owner, location, number in _bare_durations(graph):
         setattr(owner, str(location[-1]), f"{number}ms")
+
+
+def with_units(graph: GraphSpec) -> GraphSpec:
+    """A copy of a stored graph, and of its inline sub-graphs, that can be submitted anew."""
+    copy = convert(to_builtins(graph), GraphSpec)
+    add_units(copy)
+    for node in copy.nodes:
+        if node.type == "graph" and isinstance(node.params, dict):
+            with suppress(ValidationError):  # A template or a computed graph is not written here.
+                body = convert(node.params.get("graph"), GraphSpec)
+                node.params["graph"] = to_builtins(with_units(body))
+    return copy
 
 
 def _places(owners: Sequence[Any], spec: type[Struct]) -> Iterator[tuple[int, object, Location]]:

@@ -70,6 +70,8 @@ class PlannedNode(msgspec.Struct, gc=False):
     """The nodes whose output it reads and cannot do without."""
     stand_ins: StandIns | None = None
     """What `??` may read in place of some of those, by the ids that its expressions use."""
+    optional: frozenset[str] = frozenset()
+    """The nodes whose output it reads if there is one, by the ids that its expressions use."""
     handled: frozenset[str] = frozenset()
     """The outcomes other than success that its outgoing edges follow."""
     condition: Expression | None = None
@@ -99,6 +101,10 @@ class PlannedNode(msgspec.Struct, gc=False):
     """The siblings that had to settle before its parent made it."""
     supply: Callable[[], Json] | None = None
     """Gives params that no document spells out."""
+
+    def reads_output_of(self, source: str) -> bool:
+        prefix = self.frame.prefix if self.frame else ""
+        return source in (self.needs or ()) or source.removeprefix(prefix) in self.optional
 
     def read_instead_of(self, source: str, scope: Scope) -> list[str] | None:
         """The nodes that `??` tries before a skipped one. None if it cannot do without it."""

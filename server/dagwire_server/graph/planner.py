@@ -269,6 +269,8 @@ class Planner:
             reads.merge_stand_ins(stand_ins, node.needs or ())
             node.stand_ins = stand_ins
             self._merges.setdefault(node.id, (node, location))
+        if reads.optional:
+            node.optional |= reads.optional
         if node.needs:
             node.needs |= reads.needs
         elif reads.needs:
