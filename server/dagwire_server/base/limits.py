@@ -28,7 +28,7 @@ class Limits(AttemptLimits):
     network_calls: int = 8192
     """The slots for nodes that only wait on the network, apart from `running_nodes`."""
     network_silence_ms: int = 300_000
-    """How long an `http` call may go without sending or receiving a byte."""
+    """How long an `http` call or a file's transfer may go without sending or receiving a byte."""
     expression_bytes: int = 8 * KIB
     unfinished_nodes: int = 1_000_000_000
     """The nodes of one namespace's runs in memory. By default `memory_bytes` is reached first."""
@@ -116,7 +116,7 @@ UNCOUNTED_MEMORY_BYTES = 256 * MIB
 SMALL_RESERVATION_BYTES = 1 * MIB
 """Work that needs no more memory than this never waits for it."""
 FILE_TRANSFER_BYTES = 4 * MIB
-"""What is reserved for the chunks of a file that is being read or written."""
+"""What is counted for the chunks of a file that is being read or written."""
 
 INLINE_VALUE_BYTES = 256 * KIB
 """A larger value is stored outside the log."""

@@ -1,11 +1,11 @@
 """The server's log, on stderr, with secrets masked."""
 
 import logging
-import traceback
 from collections.abc import MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
+from dagwire.execution.failures import without_messages
 from dagwire_server.base.masking import Secrets
 
 NAMESPACE = ContextVar("namespace", default="")
@@ -27,16 +27,7 @@ def _add_namespace(_logger: object, _level: str, entry: MutableMapping[str, Any]
 
 
 def _without_messages(exc_info: tuple[object, BaseException, object]) -> str:
-    """The type and the frames of an error, and then of each that led to it."""
-    error: BaseException | None = exc_info[1]
-    seen: list[BaseException] = []
-    while error is not None and error not in seen:
-        seen.append(error)
-        error = error.__cause__ or error.__context__
-    return "from ".join(
-        f"{type(each).__qualname__}\n{''.join(traceback.format_tb(each.__traceback__))}"
-        for each in seen
-    )
+    return without_messages(exc_info[1])
 
 
 def log_as_json(secrets: Secrets | None) -> None:

@@ -30,7 +30,7 @@ from dagwire_server.runtime.runs.history import History
 from dagwire_server.runtime.runs.idempotency import idempotency_record
 from dagwire_server.runtime.runs.launch_gate import LaunchGate
 from dagwire_server.runtime.scheduling.dispatcher import Dispatcher
-from dagwire_server.runtime.scheduling.launcher import Launcher
+from dagwire_server.runtime.scheduling.launcher import Launcher, committed
 from dagwire_server.runtime.scheduling.pools import ServerSlots
 from dagwire_server.runtime.scheduling.queues import Queues
 from dagwire_server.runtime.scheduling.result_cache import ResultCache
@@ -123,7 +123,8 @@ class Engine:
         self.retention = Retention(store, bus, history, run_cache, clock)
 
         self.files = Files(store.blobs, secrets, limits)
-        self._executor = IsolatingExecutor(registry, limits, self.files)
+        stored = partial(committed, run_cache.runs)
+        self._executor = IsolatingExecutor(registry, limits, self.files, stored)
         gate = LaunchGate(self._executor, catalogue, run_cache.runs, self.memory, limits)
         self._slots = ServerSlots(gate, limits, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
