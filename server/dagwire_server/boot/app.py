@@ -68,6 +68,7 @@ class Server:
 
 def serve(config: Config) -> None:
     """Serve until SIGTERM or SIGINT. Raises StartupError."""
+    tuning.limit_arenas()
     namespace_configs = NamespaceConfigs(config)
     logs.log_as_json(namespace_configs.all_secrets)
     try:

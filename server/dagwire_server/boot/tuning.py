@@ -3,15 +3,18 @@
 import contextlib
 import gc
 import logging
+import os
 import resource
 import sys
 from dataclasses import replace
+lazy import ctypes
 
 from dagwire_server.base.limits import Limits
 
 logger = logging.getLogger(__name__)
 
 _OPEN_FILES = 262_144
+_M_ARENA_MAX, _ARENAS = -8, 2
 
 
 def allow_open_files() -> None:
@@ -31,6 +34,16 @@ def within_open_files(limits: Limits) -> Limits:
     details = {"network_calls": allowed // 2, "open_files": allowed}
     logger.info("lowered network_calls to fit the limit on open files", extra=details)
     return replace(limits, network_calls=allowed // 2)
+
+
+def limit_arenas() -> None:
+    """glibc gives threads up to 8 heaps for each core, and each keeps what a large value left.
+
+    Call it before threads start, since the heaps that exist stay in use.
+    """
+    is_ours_to_set = sys.platform == "linux" and "MALLOC_ARENA_MAX" not in os.environ
+    if is_ours_to_set and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, _ARENAS)
 
 
 def tune_interpreter() -> None:

@@ -77,6 +77,7 @@ def _set_up_host(
     """This runs in the host's process, which alone needs to import the built-in types."""
     from dagwire_server.nodes.registry import DELEGABLE, builtin_registry
 
+    tuning.limit_arenas()
     logs.log_as_json(None)
     every = builtin_registry(policy, limits)
     definitions = load_plugins(plugins, builtins=every.catalogue)
