@@ -1,6 +1,7 @@
 """What the types that move large data share: their memory, and their way out to a file."""
 
 import asyncio
+import time
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Self
 
@@ -18,7 +19,8 @@ _COPIES = 2
 _JSON_GROWTH = 7
 """JSON writes a control character in six bytes, and an output may hold its text parsed too."""
 _SLOW_BYTES = 2 * MIB
-_GAP_SECONDS = 0.03
+_LONGEST_GAP_SECONDS = 0.2
+_PIECE_CHARS = 64 * KIB
 
 
 class Reservations:
@@ -41,7 +43,7 @@ class Reservation:
         self._transfers = transfers
         self._turns = turns
         self._held: AsyncExitStack | None = None
-        self._has_turn = False
+        self._turn_began: float | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,17 +60,23 @@ class Reservation:
 
     async def take_turn(self, size: int) -> None:
         """Making a large value stalls the server, so they are made singly, with gaps between."""
-        if size > _SLOW_BYTES and not self._has_turn:
-            self._has_turn = await self._turns.acquire()
+        if size > _SLOW_BYTES and self._turn_began is None:
+            await self._turns.acquire()
+            self._turn_began = time.monotonic()
 
     async def release(self) -> None:
-        if self._has_turn:
-            self._has_turn, loop = False, asyncio.get_running_loop()
+        if (began := self._turn_began) is not None:
+            self._turn_began = None
             # The gap starts once the executor has written the output, in this pass of the loop.
-            loop.call_soon(loop.call_later, _GAP_SECONDS, self._turns.release)
+            asyncio.get_running_loop().call_soon(self._begin_gap, began)
         if held := self._held:
             self._held = None
             await held.aclose()
+
+    def _begin_gap(self, turn_began: float) -> None:
+        """It is as long as the turn was, so that other runs have half of the event loop's time."""
+        seconds = min(time.monotonic() - turn_began, _LONGEST_GAP_SECONDS)
+        asyncio.get_running_loop().call_later(seconds, self._turns.release)
 
     async def _replace(self, share: AbstractAsyncContextManager[None]) -> None:
         await self.release()
@@ -97,4 +105,11 @@ def check_output_fits(output: dict[str, Json], key: str, limits: Limits, param: 
             source = "the body" if key == "body" else key
             what += f", which holds {source} both as text and parsed as json,"
         with suppress(RecursionError):  # The engine reports the nesting.
-            check_fits_value(what, len(values.encode(output)), limits, param)
+            size = len(values.encode(output | {key: ""})) + _escaped_size(text)
+            check_fits_value(what, size, limits, param)
+
+
+def _escaped_size(text: str) -> int:
+    """Pieces reuse one small buffer, which takes half the time that one large buffer does."""
+    pieces = (text[at : at + _PIECE_CHARS] for at in range(0, len(text), _PIECE_CHARS))
+    return sum(len(values.encode(piece)) - len('""') for piece in pieces)

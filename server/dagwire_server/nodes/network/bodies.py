@@ -56,7 +56,7 @@ class StreamedBody(aiohttp.Payload):
 
 async def read_whole(
     response: aiohttp.ClientResponse, reservation: Reservation, limits: Limits
-) -> bytes:
+) -> bytes | bytearray:
     """aiohttp inflates a piece at a time, so a small body cannot unpack into a huge one."""
     content = response.content
     if content.at_eof():
@@ -64,15 +64,15 @@ async def read_whole(
     check_fits_value("the size of the response", response.content_length or 0, limits, "response")
     length = None if "content-encoding" in response.headers else response.content_length
     await reservation.for_value(length or 0)
-    chunks, size = [], 0
+    body = bytearray()  # Joining the chunks at the end would hold the event loop.
     while chunk := await (content.read(FILE_CHUNK_BYTES // 4) if length else content.readany()):
-        size += len(chunk)
+        size = len(body) + len(chunk)
         check_fits_value("the size of the response so far", size, limits, "response")
-        chunks.append(chunk)
+        body += chunk
         if not length and size > UNRESERVED_BYTES:
             await reservation.for_value(length := limits.value_bytes)
-    await reservation.take_turn(size)
-    return b"".join(chunks)
+    await reservation.take_turn(len(body))
+    return body
 
 
 async def save_as_file(

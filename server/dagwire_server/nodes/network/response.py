@@ -32,7 +32,7 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     """By lower-case name."""
-    body: bytes | FileValue
+    body: bytes | bytearray | FileValue
     charset: str | None
 
     @property
@@ -69,7 +69,7 @@ class Response(NamedTuple):
 
     def output(self) -> dict[str, Json]:
         output: dict[str, Json] = {"status_code": self.status, "headers": self.headers}
-        if not isinstance(self.body, bytes):
+        if not isinstance(self.body, bytes | bytearray):
             return output | {"body": self.body}
         try:
             text = self.body.decode(_codec(self.charset))
