@@ -231,8 +231,9 @@ class Attempts:
     ) -> None:
         planned = self._plan.nodes[node.id]
         retry, kind = planned.spec.retry, planned.type
-        policy = RetrySpec(retry) if isinstance(retry, int) else retry
+        policy = retry if isinstance(retry, RetrySpec) else RetrySpec(retry or 0)
         error = Error(failure.reason, failure.message, failure.error_kind)
+        left = Result(output, error, metadata=metadata)
         cut_off = error.kind in (*_INTERRUPTIONS, ErrorKind.TIMED_OUT, ErrorKind.CRASHED)
         may_retry = failure.retryable and node.retries_used < policy.count
         never_resent = may_retry and cut_off and self._never_resent(node)
@@ -244,14 +245,14 @@ class Attempts:
         ):
             if not (objection := _no_more_free_retries(node, error)):
                 pause_ms = min(_FREE_RETRY_MS * node.free_retries**2, _DEFAULT_MAX_DELAY_MS)
-                self._retry(node, Result(output, error), failure.traceback, pause_ms, counted=False)
+                self._retry(node, left, failure.traceback, pause_ms, counted=False)
                 return
             error = error._replace(message=f"{error.message}, {objection}")
         if never_resent:
             may_retry, error = False, error._replace(message=f"{error.message}: {NOT_RESENT}")
         if may_retry:
             delay_ms = min(max(self._backoff_ms(node, policy), failure.retry_after_ms), DURATION_MS)
-            self._retry(node, Result(output, error), failure.traceback, delay_ms, counted=True)
+            self._retry(node, left, failure.traceback, delay_ms, counted=True)
         else:
             self._journal.failed(node, error, output, metadata, failure.traceback)
 

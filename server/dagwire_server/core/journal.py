@@ -286,6 +286,7 @@ class Journal:
         self._end_node(
             "node_retrying", "retried", node, event, WAITING, Wait(WaitKind.BACKOFF, "", due)
         )
+        self._endings[-1].metadata = self._secrets.mask_json(left.metadata)
 
     def completed(
         self, node: NodeState, output: bytes | Stored, metadata: bytes = b"", failures: bytes = b""

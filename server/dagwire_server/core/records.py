@@ -139,6 +139,8 @@ class Ending(msgspec.Struct, gc=False):
     attempt: int = 0
     worker_id: str = ""
     span_above: str = ""
+    metadata: bytes = b""
+    """Of an attempt that is retried, which its node does not keep."""
 
     @property
     def is_failure(self) -> bool:

@@ -9,7 +9,13 @@ from dagwire_server.expr.budget import Budget, Evaluator, guarded
 from dagwire_server.expr.errors import EvaluationError, MissingError, SourceError, kind_of
 from dagwire_server.expr.grammar import Tree, parse
 from dagwire_server.expr.large import only_whole
-from dagwire_server.expr.operators import COMPARISONS, FUNCTIONS, Comparison, OperandError
+from dagwire_server.expr.operators import (
+    COMPARISONS,
+    FUNCTIONS,
+    Comparison,
+    OperandError,
+    only_alike,
+)
 from dagwire_server.expr.paths import split_path, walk
 from dagwire_server.expr.patterns import check_pattern
 from dagwire_server.expr.roots import Roots, fixed_kind
@@ -28,10 +34,10 @@ _TEST_MATCHES = f"write `exists(query)` or `query contains value`; {hints.ONE_MA
 
 
 def compile_text(
-    text: str, roots: frozenset[str], limits: Limits, condition: bool
+    text: str, roots: frozenset[str], limits: Limits, condition: bool, alike: bool = False
 ) -> tuple[Evaluator, Reads, list[SourceError]]:
     """The errors that it returns are pitfalls: text that can run, though not as it appears to."""
-    compiler = _Compiler(text, roots, limits)
+    compiler = _Compiler(text, roots, limits, alike)
     tree = parse(compiler.tokens)
     compiler.top = tree
     evaluate = compiler.boolean(tree) if condition else compiler.value(tree)
@@ -39,8 +45,9 @@ def compile_text(
 
 
 class _Compiler:
-    def __init__(self, text: str, roots: frozenset[str], limits: Limits) -> None:
+    def __init__(self, text: str, roots: frozenset[str], limits: Limits, alike: bool) -> None:
         self.text = text
+        self.alike = alike
         self.tokens = tokenize(text)
         self.roots = Roots(roots)
         self.limits = limits
@@ -108,6 +115,8 @@ class _Compiler:
                 compare = _among_lists(compare, whole_first=side is second)
             elif name in ("in", "contains"):
                 compare = _among_matches(compare, whole_first=side is first)
+        if self.alike:
+            compare = only_alike(name, compare)
         if name == "matches" and second.rule == "string":
             check_pattern(self._read_string(second), self.tokens[second.at].offset)
         check_status_comparison(tree, self.tokens)

@@ -39,12 +39,19 @@ def parse_expression(text: str, roots: frozenset[str], limits: Limits) -> Expres
     return _parse(text, roots, limits, condition=False)
 
 
-def parse_condition(text: str, roots: frozenset[str], limits: Limits) -> Expression:
-    """Like `parse_expression`, and refuses what can never be a boolean."""
-    return _parse(text, roots, limits, condition=True)
+def parse_condition(
+    text: str, roots: frozenset[str], limits: Limits, *, alike: bool = False
+) -> Expression:
+    """Like `parse_expression`, and refuses what can never be a boolean.
+
+    With `alike`, comparing values of two kinds, as in `"1" == 1`, fails instead of being false.
+    """
+    return _parse(text, roots, limits, condition=True, alike=alike)
 
 
-def _parse(text: str, roots: frozenset[str], limits: Limits, condition: bool) -> Expression:
+def _parse(
+    text: str, roots: frozenset[str], limits: Limits, condition: bool, alike: bool = False
+) -> Expression:
     try:
         size = len(text.encode())
     except UnicodeEncodeError as error:
@@ -58,14 +65,16 @@ def _parse(text: str, roots: frozenset[str], limits: Limits, condition: bool) ->
             "LIMIT_EXCEEDED",
         )
     build = _build_cached if size <= _CACHED_EXPRESSION_BYTES else _build
-    return build(text, roots, limits, condition)
+    return build(text, roots, limits, condition, alike)
 
 
-def _build(text: str, roots: frozenset[str], limits: Limits, condition: bool) -> Expression:
+def _build(
+    text: str, roots: frozenset[str], limits: Limits, condition: bool, alike: bool
+) -> Expression:
     bare = text.strip()
     source = bare[3:-2].strip() if is_one_template(bare) else text
     try:
-        evaluator, reads, pitfalls = compile_text(source, roots, limits, condition)
+        evaluator, reads, pitfalls = compile_text(source, roots, limits, condition, alike)
     except SourceError as error:
         raise error.within(source) from None
     return Expression(text, reads, evaluator, limits, tuple(p.within(source) for p in pitfalls))

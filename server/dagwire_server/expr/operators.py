@@ -66,6 +66,27 @@ def _contains(whole: Json, part: Json) -> bool:
     raise OperandError(f"cannot look for {kind_of(part)} in {kind_of(whole)}")
 
 
+def only_alike(name: str, compare: Comparison) -> Comparison:
+    """The comparison, failing where it meets two kinds at any depth. null is like everything."""
+
+    def checked(left: Json, right: Json) -> bool:
+        part, whole = (left, right) if name == "in" else (right, left)
+        pairs = [(left, right)] if name in ("==", "!=") else []
+        if name in ("in", "contains") and isinstance(whole, list):
+            pairs = [(part, member) for member in whole]
+        while pairs:
+            match pairs.pop():
+                case list(first), list(second):
+                    pairs += zip(first, second, strict=False)
+                case dict(first), dict(second):
+                    pairs += ((first[key], second[key]) for key in first.keys() & second.keys())
+                case one, other if None not in (one, other) and kind_of(one) != kind_of(other):
+                    raise _wrong("values of one kind", one, other)
+        return compare(left, right)
+
+    return checked
+
+
 def _matches(text: str, pattern: str) -> bool:
     try:
         return matcher(pattern)(text)

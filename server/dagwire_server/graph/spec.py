@@ -123,9 +123,9 @@ class NodeSpec(_Spec):
         bool, Meta(description="true for clean-up, which runs however the run goes.")
     ] = field(default=False, name="finally")
     retry: Annotated[
-        Annotated[int, Meta(ge=0, le=10**6)] | RetrySpec,
+        Annotated[int, Meta(ge=0, le=10**6)] | RetrySpec | None,
         Meta(description="A number of further attempts, or {count, delay, max_delay}."),
-    ] = 0
+    ] = None
     timeout: Annotated[
         Duration, Meta(description=f"The limit on each attempt, 0 for none: {_DURATION_FORMS}.")
     ] = 0

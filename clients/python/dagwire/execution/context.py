@@ -11,7 +11,7 @@ from dagwire.authoring import NodeContext, NodeError, NodeInput
 from dagwire.execution.files.access import FileAccess, FileReader
 from dagwire.execution.files.store import FileStore
 from dagwire.execution.limits import CHUNK_CHARS, ID_CHARS, AttemptLimits, over_limit
-from dagwire.execution.masking import StreamMask
+from dagwire.execution.masking import Secrets, StreamMask
 from dagwire.execution.reports import (
     AttemptProgressed,
     AttemptSpent,
@@ -91,6 +91,11 @@ class LocalContext(NodeContext):
 
     def save(self, data: Source, media_type: str | None = None) -> Any:
         return self._file_access().save(data, media_type)
+
+    @property
+    def secrets(self) -> Secrets | None:
+        """The run's, for a built-in type that masks more than text."""
+        return self._launch.secrets
 
     def mask(self, text: str) -> str:
         return secrets.mask(text) if (secrets := self._launch.secrets) else text

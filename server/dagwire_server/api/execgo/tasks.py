@@ -73,7 +73,7 @@ async def describe(task: Task, history: History) -> dict[str, Json]:
         "id": spec.id,
         "type": spec.type,
         "depends_on": [spec.depends_on] if isinstance(spec.depends_on, str) else spec.depends_on,
-        "retry": spec.retry.count if isinstance(spec.retry, RetrySpec) else spec.retry,
+        "retry": spec.retry.count if isinstance(spec.retry, RetrySpec) else spec.retry or 0,
         "timeout": round(milliseconds(spec.timeout)),
         "status": _STATUSES[node.status],
         "error": node.error.message if node.error else node.skip_reason,
