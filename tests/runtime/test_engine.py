@@ -7,19 +7,21 @@ import sqlite3
 import pytest
 
 from dagwire.v1.events_pb2 import EventBatch
-from dagwire_server.base.errors import UnavailableError
+from dagwire_server.base.errors import RequestIdReusedError, UnavailableError
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.boot.config import Config
 from dagwire_server.core.commands import CancelRun, EndWait
+from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import RUN_CANCELLED, RUN_COMPLETED, RUN_FAILED
 from dagwire_server.graph.catalogue import TypeInfo
+from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.nodes.policy import Policy
 from dagwire_server.nodes.registry import build_registry
 from dagwire_server.runtime.engine import Engine, EngineOptions
 from dagwire_server.runtime.runs import run as run_module
-from dagwire_server.runtime.runs import run_cache
+from dagwire_server.runtime.runs import run_cache, value_loader
 from dagwire_server.runtime.services.submission import Submission
 from dagwire_server.store.errors import StoreError
 from dagwire_server.store.sqlite import SqliteStore
@@ -206,3 +208,32 @@ async def test_a_run_goes_on_from_its_checkpoint_without_planning_what_has_compl
     status, _ = await engine.extend(state.run_id, late, "", close=True, wait=True)
     output = json.loads((await engine.history.view(state.run_id)).output)
     assert (status, [*output], output["late"]) == (RUN_COMPLETED, ["ask", "late"], {"n": "seven"})
+
+
+async def test_a_node_that_waits_long_for_its_rate_keeps_the_value_that_it_reads(
+    engine, monkeypatch
+):
+    monkeypatch.setattr(value_loader, "_RESERVED_SECONDS", 0.01)
+    monkeypatch.setattr(engine.run_cache.loader, "_cache_bytes", 0)
+    params, rate = {"text": "${{ nodes.text.output }}"}, {"key": "k", "per_second": 10}
+    reader = node("reader", "fail", {"times": 0, **params}, rate=rate, for_each=[0, 1])
+    async with asyncio.timeout(20):
+        _, status = await submit(engine, graph(node("text", "big", {"size": 300_000}), reader))
+    assert status == RUN_COMPLETED
+
+
+async def test_a_checkpoint_that_fails_stops_nothing(engine, monkeypatch):
+    monkeypatch.setattr(Machine, "checkpoint", lambda _: 1 / 0)
+    await submit(engine, graph(node("ask", "human", {"prompt": "Go on?"})))
+    assert (await submit(engine, graph(node("other"))))[1] == RUN_COMPLETED
+
+
+async def test_a_resend_gets_its_run_though_its_graph_would_now_be_refused(engine):
+    plan = graph(node("a", "buggy"))
+    first, _ = await submit(engine, plan, "r1")
+    del engine.submissions._compiler.catalogue["buggy"]
+    assert (await submit(engine, plan, "r1"))[0].run_id == first.run_id
+    with pytest.raises(RequestIdReusedError):
+        await submit(engine, graph(node("b", "buggy")), "r1")
+    with pytest.raises(InvalidGraphError):
+        await submit(engine, plan, "r2")

@@ -4,15 +4,28 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from enum import IntEnum
 
 from dagwire_server.base.errors import OverloadedError
 from dagwire_server.base.limits import SMALL_RESERVATION_BYTES, UNCOUNTED_MEMORY_BYTES
+from dagwire_server.base.turns import Lead, Line
 
 _RESERVED_SHARE = 0.3
 """Reservations wait beyond this, which leaves room for the runs and for what is underestimated."""
-_LEAD_SECONDS = 2
-"""The lead passes on once its holder has not asked for it for this long."""
+
+
+class _Hold:
+    has_ended = False
+
+
+_HOLDS: ContextVar[tuple[_Hold, ...]] = ContextVar("holds", default=())
+"""The reservations under which a task works: its own, and those of the task that started it."""
+
+
+def work_apart() -> None:
+    """For a background task, which the reservation of whoever started it does not cover."""
+    _HOLDS.set(())
 
 
 class Use(IntEnum):
@@ -39,7 +52,11 @@ class MemoryBudget:
         """The part of `reserved` that is in use already: values that wait for their commits."""
         self.used = [0] * len(Use)
         """What is charged, by its use."""
-        self._leader, self._led_until = "", 0.0
+        self.lead = Lead()
+        self.attempt_line = Line()
+        """The runs whose large attempts wait for room."""
+        self.large_types: set[str] = set()
+        """The node types that have given a large output in this server."""
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     @property
@@ -60,34 +77,24 @@ class MemoryBudget:
         if size < 0:
             self._admit()
 
-    def take_lead(self, run_id: str, now: float) -> bool:
-        """While memory is short one large run at a time may grow, so that some run ends."""
-        if run_id != self._leader and now < self._led_until:
-            return False
-        self._leader, self._led_until = run_id, now + _LEAD_SECONDS
-        return True
-
-    def leads(self, run_id: str, now: float) -> bool:
-        return run_id == self._leader and now < self._led_until
-
-    def yield_lead(self, run_id: str) -> None:
-        if run_id == self._leader:
-            self._led_until = 0
-
     @contextlib.asynccontextmanager
     async def reserve(self, size: int, *, patience: float | None = None) -> AsyncIterator[None]:
-        """Wait, in order of arrival, until so much is free. Never nest two of these.
+        """Wait, in order of arrival, until so much is free.
 
         A small reservation does not wait, and one that is too large for what is free goes ahead
-        alone. After `patience` seconds it raises OverloadedError.
+        alone. Nor does one wait inside another, since that might be what it waits for. After
+        `patience` seconds it raises OverloadedError.
         """
-        if size <= SMALL_RESERVATION_BYTES or (not self._waiting and self._fits(size)):
+        outer = [hold for hold in _HOLDS.get() if not hold.has_ended]
+        if outer or size <= SMALL_RESERVATION_BYTES or (not self._waiting and self._fits(size)):
             self.reserved += size
         else:
             await self._wait(size, patience)
+        _HOLDS.set((*outer, hold := _Hold()))
         try:
             yield
         finally:
+            hold.has_ended = True
             self.reserved -= size
             self._admit()
 

@@ -45,6 +45,9 @@ class Pacing:
         self.allowance: Allowance = Unlimited()
         self.attempt_bytes = 0
         """What the large attempts that are under way take."""
+        self.large_starts = 0
+        self.large_types: set[str] = set()
+        """Those whose nodes have given a large output."""
         self.parents: dict[str, None] = {}
         """Those that have more children to make."""
         self.held: OrderedDict[str, int] = OrderedDict()
@@ -59,15 +62,18 @@ class Pacing:
     @property
     def is_stalled(self) -> bool:
         """Whether it waits for memory to be given back."""
-        return bool(self.held) or (bool(self.parents) and self._room == Room.NONE)
+        return bool(self.held) or self.lacks_room
+
+    @property
+    def lacks_room(self) -> bool:
+        return bool(self.parents) and self._room == Room.NONE
 
     @property
     def may_go_on(self) -> bool:
         """For a stalled run: whether enough has been."""
         if self.held and self.allowance.fits(next(iter(self.held.values()))):
             return True
-        lacked_room = self.parents and self._room == Room.NONE
-        return bool(lacked_room) and self.allowance.room() != Room.NONE
+        return self.lacks_room and self.allowance.room() != Room.NONE
 
     def may_grow(self, parent: NodeState, unreleased: int) -> bool:
         """If it may not, `due_parents` gives the parent back later."""
@@ -90,6 +96,7 @@ class Pacing:
             return False
         self._attempts[node.id] = size
         self.attempt_bytes += size
+        self.large_starts += 1
         return True
 
     def may_try(self, node: NodeState) -> bool:
@@ -109,9 +116,13 @@ class Pacing:
 
     def note_output(self, node: NodeState, size: int) -> None:
         self._largest_outputs[node.type] = max(size, self._largest_outputs.get(node.type, 0))
+        if size > SMALL_RESERVATION_BYTES:
+            self.large_types.add(node.type)
 
     def update(self, node: NodeState) -> None:
         """After any change to a node."""
+        if not (self._attempts or self.held):
+            return
         if node.status != RUNNING:
             self.attempt_bytes -= self._attempts.pop(node.id, 0)
         if node.status in SETTLED:

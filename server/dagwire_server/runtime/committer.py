@@ -222,8 +222,10 @@ class Committer:
         call_hooks(flush.hooks, LANDED)
         self._dispatcher.release(flush.released_keys)
         is_idle = run.dormant and not (run.pins or run.id in self._changed)
-        if flush.append.hands_over or is_idle:
-            self._drop(run, "the run is moving to another replica")
+        if flush.append.hands_over:
+            self._drop(run, "the run is being handed over, to be loaded again")
+        elif is_idle:
+            self._drop(run, "the run has gone idle, and left memory")
         elif run.leaving and flush.instructions:
             self._dirty.add(run)
 

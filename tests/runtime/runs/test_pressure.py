@@ -64,3 +64,21 @@ async def test_a_large_run_is_refused_while_a_small_one_is_not(server):
         await client.cancel(first.id)
         await client.wait(first.id)
         await client.cancel((await client.submit(large)).id)
+
+
+async def test_one_large_attempt_does_not_wait_for_all_of_another_runs(
+    server, client, connect_worker
+):
+    worker, params = await connect_worker(server, "wide"), {"text": "${{ nodes.text.output }}"}
+    text = node("text", "big", {"size": 400_000})
+    many = await client.submit(graph(text, node("fan", "wide", params, for_each=[0] * 5)))
+    assignment = await worker.assignment()
+    one = await client.submit(graph(text, node("only", "wide", params)))
+    await until(client.watch(one.id), "node_queued", "only")
+    order = []
+    for _ in range(5):
+        await worker.finish(assignment)
+        order.append((assignment := await worker.assignment()).id.node_id)
+    await worker.finish(assignment)
+    assert order.index("only") <= 1
+    assert [(await client.wait(run.id)).status for run in (many, one)] == ["completed"] * 2

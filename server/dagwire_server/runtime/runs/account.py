@@ -1,5 +1,7 @@
 """What one run takes of the server's memory, and how much more it may."""
 
+import math
+
 from dagwire_server.base.limits import SMALL_RESERVATION_BYTES
 from dagwire_server.base.memory import MemoryBudget, Use
 from dagwire_server.core.machine import Machine
@@ -32,6 +34,8 @@ class Account:
         self._budget = budget
         self._clock = clock
         self._attempts = self._cached = self._unsaved = 0
+        self._run_id = machine.state.run_id
+        self._large_starts = machine.pacing.large_starts
         machine.limit_memory(self)
 
     @property
@@ -44,15 +48,28 @@ class Account:
             return Room.AMPLE
         if used < budget.capacity * TIGHT_SHARE or not self.is_large:
             return Room.TIGHT
-        leads = budget.take_lead(self._machine.state.run_id, self._clock.monotonic())
-        return Room.TIGHT if leads else Room.NONE
+        may_lead = budget.lead.is_open_to(self._run_id, self._clock.monotonic())
+        return Room.TIGHT if may_lead else Room.NONE
 
     def fits(self, size: int) -> bool:
         self.update()
         budget = self._budget
         used = budget.used[Use.ATTEMPTS]
         most = min(budget.capacity * _ATTEMPTS_SHARE - used, budget.capacity - budget.charged)
-        return size <= most or not used
+        is_next = budget.attempt_line.is_next(self._run_id, self._clock.monotonic())
+        return is_next and (size <= most or not used)
+
+    def keep_in_line(self) -> None:
+        """After a commit. A run that has started a large attempt goes behind those that wait."""
+        pacing, line = self._machine.pacing, self._budget.attempt_line
+        if pacing.large_starts != self._large_starts:
+            self._large_starts = pacing.large_starts
+            line.leave(self._run_id)
+        if pacing.held:
+            line.join(self._run_id)
+        elif line.places.get(self._run_id) == math.inf:
+            # The node that was let go has yet to get its slot or its values.
+            line.join(self._run_id, self._clock.monotonic())
 
     def update(self) -> None:
         machine = self._machine
@@ -64,7 +81,8 @@ class Account:
     def close(self) -> None:
         self._set(0, 0, 0, 0)
         self._machine.limit_memory(Unlimited())
-        self._budget.yield_lead(self._machine.state.run_id)
+        self._budget.lead.give_up(self._run_id)
+        self._budget.attempt_line.leave(self._run_id)
 
     def _set(self, size: int, attempts: int, cached: int, unsaved: int) -> None:
         budget = self._budget
@@ -72,6 +90,7 @@ class Account:
             budget.charge(size - self.size, Use.RUNS)
             self.size = size
         if (attempts, cached, unsaved) != (self._attempts, self._cached, self._unsaved):
+            budget.large_types |= self._machine.pacing.large_types
             budget.occupy(_UNSAVED_FACTOR * (unsaved - self._unsaved))
             budget.charge(cached - self._cached, Use.VALUES)
             budget.charge(attempts - self._attempts, Use.ATTEMPTS)

@@ -63,7 +63,7 @@ async def read_log(store: Store, run_id: str, after: int = 0) -> AsyncIterator[L
             yield entry
 
 
-class Loaded(NamedTuple):
+class LoadedRun(NamedTuple):
     """A state for a machine to own."""
 
     state: RunState
@@ -102,9 +102,9 @@ class History:
         for run_id in [*self._views]:
             self.forget(run_id)
 
-    async def load(self, run_id: str) -> Loaded:
+    async def load(self, run_id: str) -> LoadedRun:
         state, saved = await self._read_anew(run_id)
-        return Loaded(state, await self._spec_values(state, saved), saved)
+        return LoadedRun(state, await self._spec_values(state, saved), saved)
 
     async def read(self, run_id: str, value: Value) -> bytes:
         return b"".join([chunk async for chunk in self.stream(run_id, value)])

@@ -15,6 +15,8 @@ _COPIES = 3
 """An output is in memory this many times over while it is written as JSON and committed."""
 _UNCOMMITTED_SHARE = 0.9
 _POLL_SECONDS = 0.005
+_SLOW_PASS_SECONDS, _LONGEST_GAP_SECONDS = 0.02, 0.2
+"""After a slow pass the types with large outputs wait as long again, so that others are served."""
 
 
 class _Waiting:
@@ -42,7 +44,8 @@ class LaunchGate:
     """One pass of the event loop starts no more than the budget has room for the outputs of.
 
     By the next pass those that return at once have done so, and a run with outputs still to
-    commit starts no more until it has. The built-in types reserve their memory themselves.
+    commit starts no more until it has. Types that have given large outputs start singly, and not
+    at all while commits are far behind. The built-in types reserve their memory themselves.
     """
 
     def __init__(
@@ -59,7 +62,9 @@ class LaunchGate:
         self._budget = budget
         self._output_bytes = _COPIES * limits.value_bytes
         self._started = 0
-        """In this pass."""
+        """Since the last pass began. No pass is needed until they fill one."""
+        self._large_began: float | None = None
+        self._gap_ends = 0.0
         self._waiting: dict[str, deque[_Waiting]] = {}
         """By run. The runs take turns."""
         self._next_pass: asyncio.Handle | None = None
@@ -67,41 +72,46 @@ class LaunchGate:
     def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
         if self._catalogue[launch.type].is_builtin:
             return self._executor.launch(run_id, launch, report)
-        if self._started < self._burst() and run_id not in self._waiting:
+        is_small = launch.type not in self._budget.large_types
+        if is_small and self._started < self._burst() and run_id not in self._waiting:
             self._started += 1
-            execution = self._executor.launch(run_id, launch, report)
-        else:
-            execution = waiting = _Waiting(launch, report)
-            self._waiting.setdefault(run_id, deque()).append(waiting)
+            return self._executor.launch(run_id, launch, report)
+        self._waiting.setdefault(run_id, deque()).append(waiting := _Waiting(launch, report))
         self._next_pass = self._next_pass or asyncio.get_running_loop().call_soon(self._end_pass)
-        return execution
+        return waiting
 
     def _end_pass(self) -> None:
         """It is called before most of the handlers that were just started have had their turn."""
         self._next_pass = asyncio.get_running_loop().call_soon(self._begin_pass)
 
     def _begin_pass(self) -> None:
+        loop, budget = asyncio.get_running_loop(), self._budget
+        now, began, self._large_began = loop.time(), self._large_began, None
+        if began is not None and now - began > _SLOW_PASS_SECONDS:
+            self._gap_ends = now + min(now - began, _LONGEST_GAP_SECONDS)
+        is_behind = budget.occupied > budget.capacity * _UNCOMMITTED_SHARE
         turns = deque(run_id for run_id in self._waiting if not self._has_backlog(run_id))
         most, self._started = self._burst(), 0
         while turns and self._started < most:
-            waiting = (queue := self._waiting.pop(run_id := turns.popleft())).popleft()
+            if self._waiting[run_id := turns.popleft()][0].launch.type in budget.large_types:
+                if is_behind or now < self._gap_ends or self._large_began is not None:
+                    continue
+                self._large_began = now
+            waiting = (queue := self._waiting.pop(run_id)).popleft()
             if waiting.is_wanted:
                 self._started += 1
                 waiting.execution = self._executor.launch(run_id, waiting.launch, waiting.report)
             if queue:
                 self._waiting[run_id] = queue
                 turns.append(run_id)
-        loop, self._next_pass = asyncio.get_running_loop(), None
+        self._next_pass = None
         if self._started:
             self._next_pass = loop.call_soon(self._begin_pass)
         elif self._waiting:
             self._next_pass = loop.call_later(_POLL_SECONDS, self._begin_pass)
 
     def _burst(self) -> int:
-        """None start only while commits are far behind, which soon passes."""
         budget = self._budget
-        if budget.occupied > budget.capacity * _UNCOMMITTED_SHARE:
-            return 0
         return max(1, (budget.free - budget.occupied) // self._output_bytes)
 
     def _has_backlog(self, run_id: str) -> bool:

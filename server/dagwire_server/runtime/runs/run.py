@@ -133,7 +133,9 @@ class Run:
         self._plan = plan
         self._plan_kib = len(plan or b"") // KIB
         self._idempotency: list[IdempotencyRecord] = []
-        self._saved: tuple[RunStatus, int, int | None, int] | None = None
+        self._saved: tuple[RunStatus, int, int] | None = None
+        """The status, end time and node count that its record has."""
+        self._saved_wake_time: int | None = None
         self._saved_types = -1 if saves_types else None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due: int | None = None
@@ -278,8 +280,9 @@ class Run:
         self._set_timer(due, now)
         wake_time = due if self.dormant else 0
         record = None
-        if self._saved != (saved := (state.status, state.end_time, wake_time, len(state.nodes))):
-            self._saved = saved
+        saved = state.status, state.end_time, len(state.nodes)
+        if saved != self._saved or wake_time != self._saved_wake_time:
+            self._saved, self._saved_wake_time = saved, wake_time
             record = record_of(state, wake_time)
 
         append.record, append.plan, append.waits = record, self._plan, step.waits
@@ -293,7 +296,7 @@ class Run:
         if may_hand_over and (ended or not machine.is_ending):
             append.hands_over = not (self.pins or step.instructions or machine.owes_work)
         if (self.dormant or append.hands_over) and not ended:
-            append.checkpoint = machine.checkpoint()
+            append.checkpoint = self._checkpoint()
         hooks, self._hooks = self._hooks, []
         for probe, answer in self._probes:
             try:
@@ -305,9 +308,16 @@ class Run:
         summary, instructions = RunSummary.of(state), step.instructions
         return Flush(self, append, summary, instructions, released, hooks, step.endings, saves)
 
+    def _checkpoint(self) -> bytes | None:
+        try:
+            return self.machine.checkpoint()
+        except Exception:  # It is only a cache of the log, and must not stop the commit loop.
+            logger.exception("cannot save a run's checkpoint", extra={"run_id": self.id})
+            return None
+
     def _first_batches(self) -> list[Batch]:
         """Many large values are committed a few at a time, unless a request waits for them."""
-        is_plain = self._saved and self._saved[2] == 0 and not (self._is_awaited or self.leaving)
+        is_plain = self._saved_wake_time == 0 and not (self._is_awaited or self.leaving)
         return self.machine.take_first() if is_plain else []
 
     def _append_of(self, batches: list[Batch]) -> tuple[Append, list[str]]:

@@ -88,11 +88,12 @@ class RunCache:
 
     def weigh(self, run: Run) -> None:
         """This is repeated after each commit, since a run can grow."""
-        self.weight += (weight := run.weight) - self._weights.get(run.id, 0)
+        growth = (weight := run.weight) - self._weights.get(run.id, 0)
+        self.weight += growth
         self._weights[run.id] = weight
         run.weigh()
         self.loader.follow_commit(run)
-        self.pressure.note(run)
+        self.pressure.note(run, has_grown=growth > 0)
 
     async def apply_in_thread(self, run: Run, command: Command) -> None:
         """Only for a run that the commit loop has yet to see."""
@@ -179,6 +180,8 @@ class RunCache:
             for run_id, size in large:
                 if self.pressure.may_load(run_id, size):
                     await self._wake(run_id)
+                    if run_id not in self.runs:
+                        self.memory.lead.give_up(run_id)
                 else:
                     lacks_room = True
             await nap(self._woken, _SHORT_POLL_SECONDS if lacks_room else self._poll_seconds())

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
+from typing import NamedTuple
 
 from dagwire_server.base.errors import NotFoundError
-from dagwire_server.base.memory import MemoryBudget, Use
+from dagwire_server.base.memory import MemoryBudget, Use, work_apart
 from dagwire_server.core.commands import Abandon, Command, Loaded
 from dagwire_server.core.records import Stored
 from dagwire_server.core.values import DECODED_FACTOR, NotLoadedError
@@ -18,9 +19,22 @@ logger = logging.getLogger(__name__)
 
 _CACHE_SHARE, _CACHE_BYTES = 0.1, 256 << 20
 """The cache of all runs has the smaller of these."""
-_PINNED_SECONDS = 5
-"""How long loaded values are kept for nodes that still wait for a slot."""
+_RESERVED_SECONDS = 5
+"""How long a load keeps its reservation for nodes that still wait for a rate, a key or a slot."""
+_KEPT_SHARE = 0.25
+"""Values stay for nodes that wait longer, up to this. Half of it is for runs that have none yet."""
 _RETRY_SECONDS = 1
+
+
+class _Kept(NamedTuple):
+    """Values that would otherwise be missing again each time that their nodes' turn comes."""
+
+    node_ids: list[str]
+    texts: dict[str, bytes]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.texts.values()))
 
 
 class ValueLoader:
@@ -32,8 +46,12 @@ class ValueLoader:
         self._tasks: dict[Run, asyncio.Task[None]] = {}
         self._cached: dict[Run, None] = {}
         """The runs that have values in memory, least recently changed first."""
+        self._kept: dict[Run, list[_Kept]] = {}
+        self._kept_bytes = 0
 
     def follow_commit(self, run: Run) -> None:
+        if run in self._kept and run not in self._tasks:
+            self._unpin_used(run)
         if run.machine.loads and run not in self._tasks:
             self._tasks[run] = asyncio.create_task(self._serve(run))
         if run.machine.values.size:
@@ -43,6 +61,8 @@ class ValueLoader:
 
     def forget(self, run: Run) -> None:
         self._cached.pop(run, None)
+        for kept in self._kept.pop(run, ()):
+            self._charge(-kept.size)
         if task := self._tasks.pop(run, None):
             task.cancel()
 
@@ -66,6 +86,7 @@ class ValueLoader:
                 del self._cached[run]
 
     async def _serve(self, run: Run) -> None:
+        work_apart()
         try:
             while run.machine.loads:
                 await self._load(run, run.machine.loads.begin())
@@ -84,9 +105,30 @@ class ValueLoader:
                 return
             run.send(Loaded(texts))
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PINNED_SECONDS):
+                async with asyncio.timeout(_RESERVED_SECONDS):
                     await run.when(lambda _: machine.has_used_loaded or None)
-            machine.values.unpin()
+            self._keep(run, _Kept([*loads.served], texts))
+            self._unpin_used(run)
+
+    def _keep(self, run: Run, kept: _Kept) -> None:
+        most = self._budget.capacity * _KEPT_SHARE / (2 if run in self._kept else 1)
+        if not run.retired and (not self._kept_bytes or self._kept_bytes + kept.size <= most):
+            self._kept.setdefault(run, []).append(kept)
+            self._charge(kept.size)
+
+    def _unpin_used(self, run: Run) -> None:
+        values, ready = run.machine.values, run.machine.ready
+        values.unpin()
+        for kept in self._kept.pop(run, ()):
+            if any(node_id in ready for node_id in kept.node_ids):
+                self._kept.setdefault(run, []).append(kept)
+                values.pin(kept.texts)
+            else:
+                self._charge(-kept.size)
+
+    def _charge(self, size: int) -> None:
+        self._kept_bytes += size
+        self._budget.charge(size)
 
     async def _read_until_done(self, run: Run, wanted: list[Stored]) -> dict[str, bytes]:
         while True:

@@ -1,6 +1,7 @@
 """How runs begin: from a document, a template or an earlier run."""
 
 import asyncio
+import dataclasses
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -112,17 +113,37 @@ class SubmissionService:
 
     async def submit(self, submission: Submission, request_id: str) -> Started:
         self._run_cache.check_available()
-        plan = await self.check(submission)
+        try:
+            plan = await self.check(submission)
+        except InvalidGraphError:
+            if request_id and (started := await self._accepted_before(submission, request_id)):
+                return started
+            raise
         plan.spec.trace = self._observer.begin_trace(submission.traceparent)
 
         def prepare() -> tuple[_Prepared, IdempotencyRecord | None]:
-            # Not its templates, whose latest versions may change before a resend.
-            content = plan.spec.graph, plan.spec.input, plan.spec.dry_outputs
-            return self._begin(plan), idempotency_record(
-                request_id, content
-            ) if request_id else None
+            record = _record_for(plan.spec, submission, request_id) if request_id else None
+            return self._begin(plan), record
 
         return await self._admit(*await submission.read(prepare))
+
+    async def _accepted_before(self, submission: Submission, request_id: str) -> Started | None:
+        """A resend gets its run, even if an upgrade or a policy now refuses its graph."""
+        if not (earlier := await self._store.find_request(request_id)):
+            return None
+        # The text may be other than what was accepted, so the limits on parsing it still hold.
+        lenient, limits = self._compiler.lenient(), self._compiler.limits
+        limits = dataclasses.replace(limits, nodes_per_run=lenient.limits.nodes_per_run)
+        compiler = dataclasses.replace(lenient, limits=limits)
+
+        def record() -> IdempotencyRecord:
+            plan = compiler.compile(submission.source, submission.input_json)
+            return _record_for(plan.spec, submission, request_id)
+
+        try:
+            return await self._rejoin(earlier, await submission.read(record))
+        except InvalidGraphError:
+            return None
 
     async def submit_template(
         self,
@@ -325,6 +346,11 @@ class SubmissionService:
         if closes:
             prepared.machine.handle(Extend(None, close=True), self._run_cache.clock.now())
         return prepared
+
+
+def _record_for(spec: RunSpec, submission: Submission, request_id: str) -> IdempotencyRecord:
+    """It leaves out the templates, whose latest versions may change before a resend."""
+    return idempotency_record(request_id, (spec.graph, spec.input, submission.dry_outputs))
 
 
 def _label_for(submitter: str) -> dict[str, str]:

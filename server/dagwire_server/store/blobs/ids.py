@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dagwire_server.base.blob_ids import BLOB_ID as BLOB_ID
 from dagwire_server.base.limits import KIB
 
+BLOB_KEY = b"$blob"
 _SMALL_PLAN_BYTES = 64 * KIB
 # Marking the digits and finding the marks is many times faster than a regular expression.
 _MARK_DIGITS = bytes(ord("x" if byte in b"0123456789abcdef" else " ") for byte in range(256))
@@ -24,7 +25,7 @@ def new_blob_id() -> str:
 
 def ids_in_json(texts: Iterable[bytes]) -> set[str]:
     """Each text is JSON, or protobuf that holds JSON."""
-    return {each.decode() for text in texts if b"$blob" in text for each in _IN_JSON.findall(text)}
+    return {each.decode() for text in texts if BLOB_KEY in text for each in _IN_JSON.findall(text)}
 
 
 def ids_in_document(document: str) -> set[str]:
@@ -37,7 +38,7 @@ def ids_in_plan(plan: bytes) -> set[str]:
 
     A large plan that never says `$blob` is not searched, since it may hold a million hashes.
     """
-    return _bare_ids(plan) if len(plan) <= _SMALL_PLAN_BYTES or b"$blob" in plan else set()
+    return _bare_ids(plan) if len(plan) <= _SMALL_PLAN_BYTES or BLOB_KEY in plan else set()
 
 
 def _bare_ids(text: bytes) -> set[str]:

@@ -9,7 +9,7 @@ from dagwire_server.base.errors import NotFoundError
 from dagwire_server.base.values import quote
 from dagwire_server.store.blobs.backend import CHUNK_BYTES, in_pieces
 from dagwire_server.store.blobs.backends import Backends
-from dagwire_server.store.blobs.ids import BLOB_ID, ids_in_json, ids_in_plan, new_blob_id
+from dagwire_server.store.blobs.ids import BLOB_ID, BLOB_KEY, ids_in_json, ids_in_plan, new_blob_id
 from dagwire_server.store.blobs.locations import IN_DATABASE
 from dagwire_server.store.blobs.store import StoredBlob
 from dagwire_server.store.log import Append
@@ -91,10 +91,11 @@ class SqlBlobStore:
 
 
 def _with_references(append: Append) -> Append:
-    texts = [entry.events for entry in append.entries]
-    named = dict.fromkeys(ids_in_json((*texts, *append.values.values())), "")
-    given = dict.fromkeys(ids_in_plan(append.plan), GIVEN) if append.plan else {}
-    if not (named or given):
+    texts = [entry.events for entry in append.entries if BLOB_KEY in entry.events]
+    in_plan = ids_in_plan(append.plan) if append.plan else ()
+    if not (texts or in_plan or append.values):
         return append
+    named = dict.fromkeys(ids_in_json((*texts, *append.values.values())), "")
+    given = dict.fromkeys(in_plan, GIVEN)
     known = {blob_id: value_id for blob_id, value_id in append.blobs.items() if value_id}
     return msgspec.structs.replace(append, blobs={**append.blobs, **named, **given, **known})
