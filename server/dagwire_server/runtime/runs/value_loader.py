@@ -99,6 +99,8 @@ class ValueLoader:
 
     async def _load(self, run: Run, wanted: list[Stored]) -> None:
         machine, loads = run.machine, run.machine.loads
+        if machine.wants_whole_plan:
+            machine.complete_plan(await asyncio.to_thread(machine.whole_plan))
         async with self._budget.reserve(DECODED_FACTOR * sum(each.size_bytes for each in wanted)):
             texts = await self._read_until_done(run, wanted)
             if machine.loads is not loads:  # A retry has begun the run's work afresh.
