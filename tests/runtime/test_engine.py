@@ -6,6 +6,7 @@ import sqlite3
 
 import pytest
 
+from dagwire.execution.reports import AttemptStreamed
 from dagwire.v1.events_pb2 import EventBatch
 from dagwire_server.base.errors import RequestIdReusedError, UnavailableError
 from dagwire_server.base.masking import Secrets
@@ -237,3 +238,22 @@ async def test_a_resend_gets_its_run_though_its_graph_would_now_be_refused(engin
         await submit(engine, graph(node("b", "buggy")), "r1")
     with pytest.raises(InvalidGraphError):
         await submit(engine, plan, "r2")
+
+
+async def test_much_streamed_text_is_spread_over_commits(engine):
+    append, sizes = engine.store.append, []
+
+    async def measured(appends, *, resend):
+        sizes.append(sum(len(entry.events) for each in appends for entry in each.entries))
+        return await append(appends, resend=resend)
+
+    engine.store.append = measured
+    state, _ = await submit(engine, graph(node("a", "gate", {"name": "never"})), wait=False)
+    run = engine.run_cache.runs[state.run_id]
+    await run.when(lambda state: state.nodes["a"].attempts or None)
+    for _ in range(100):
+        run.send(AttemptStreamed("a", 1, "out", "x" * 200_000))
+    async with asyncio.timeout(20):
+        while sum(sizes) < 20_000_000:
+            await run.when(lambda _: True)
+    assert max(sizes) < 10_000_000

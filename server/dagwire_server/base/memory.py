@@ -57,7 +57,8 @@ class MemoryBudget:
         """The runs whose large attempts wait for room."""
         self.large_types: set[str] = set()
         """The node types that have given a large output in this server."""
-        self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._waiting: dict[int, deque[tuple[int, asyncio.Future[None]]]] = {}
+        """By the bit length of their size. These take turns, so one fan-out blocks few others."""
 
     @property
     def free(self) -> int:
@@ -79,7 +80,7 @@ class MemoryBudget:
 
     @contextlib.asynccontextmanager
     async def reserve(self, size: int, *, patience: float | None = None) -> AsyncIterator[None]:
-        """Wait, in order of arrival, until so much is free.
+        """Wait until so much is free, behind those of about its size that came before.
 
         A small reservation does not wait, and one that is too large for what is free goes ahead
         alone. Nor does one wait inside another, since that might be what it waits for. After
@@ -100,7 +101,7 @@ class MemoryBudget:
 
     async def _wait(self, size: int, patience: float | None) -> None:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((size, turn))
+        self._waiting.setdefault(size.bit_length(), deque()).append((size, turn))
         try:
             async with asyncio.timeout(patience):
                 await turn
@@ -119,10 +120,13 @@ class MemoryBudget:
 
     def _admit(self) -> None:
         while self._waiting:
-            size, turn = self._waiting[0]
+            size, turn = (queue := self._waiting[scale := next(iter(self._waiting))])[0]
             if not turn.done():
                 if not self._fits(size):
                     return
                 self.reserved += size
                 turn.set_result(None)
-            self._waiting.popleft()
+            queue.popleft()
+            del self._waiting[scale]
+            if queue:
+                self._waiting[scale] = queue

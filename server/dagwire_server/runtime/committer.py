@@ -117,17 +117,19 @@ class Committer:
             values = run.machine.values
             if values.unwritten and run not in self._dirty.writers:
                 self._dirty.writers[run] = asyncio.create_task(self._write_ahead(run))
-            if values.unsaved_bytes > INLINE_VALUE_BYTES and not values.unwritten:
+            if run.unsaved_bytes > INLINE_VALUE_BYTES and not values.unwritten:
                 heavy.append(run)
             else:
                 yield run
+        if not heavy:
+            return
         for run in sorted(
             heavy, key=lambda run: self._deferred.setdefault(run, self._clock.monotonic())
         ):
             if size >= COMMIT_VALUE_BYTES:
                 self._dirty.add(run)
             else:
-                size += run.machine.values.unsaved_bytes
+                size += run.unsaved_bytes
                 del self._deferred[run]
                 yield run
 

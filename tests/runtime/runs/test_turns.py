@@ -54,3 +54,15 @@ def test_only_growing_renews_the_lead():
     assert lead.is_open_to("a", 101.9)
     assert not lead.is_open_to("a", 102.5)
     assert lead.ask("b", 102.5, may_displace=True)
+
+
+async def test_a_request_does_not_wait_for_all_the_downloads_of_a_fan_out():
+    memory, order = MemoryBudget(64 * MIB), []
+
+    async def work(name, size):
+        async with memory.reserve(size):
+            order.append(name)
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*(work("download", 40 * MIB) for _ in range(9)), work("request", 2 * MIB))
+    assert order.index("request") == 2

@@ -30,6 +30,8 @@ class Account:
     def __init__(self, machine: Machine, budget: MemoryBudget, clock: Clock) -> None:
         self.size = 0
         """Of the run itself, without its values and attempts."""
+        self.streamed_bytes = 0
+        """Of the text that has yet to be committed."""
         self._machine = machine
         self._budget = budget
         self._clock = clock
@@ -74,9 +76,8 @@ class Account:
     def update(self) -> None:
         machine = self._machine
         values = machine.values
-        self._set(
-            run_bytes(machine), machine.pacing.attempt_bytes, values.size, values.unsaved_bytes
-        )
+        unsaved = values.unsaved_bytes + self.streamed_bytes
+        self._set(run_bytes(machine), machine.pacing.attempt_bytes, values.size, unsaved)
 
     def close(self) -> None:
         self._set(0, 0, 0, 0)

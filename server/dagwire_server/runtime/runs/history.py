@@ -27,6 +27,7 @@ from dagwire_server.core.sealed import spec_values, whole_spec
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import IllegalTransitionError
 from dagwire_server.core.values import Values
+from dagwire_server.graph.durations import with_units
 from dagwire_server.graph.spec import RunSpec, decode_run_spec
 from dagwire_server.runtime.runs.value_reader import ValueReader, unknown_value
 from dagwire_server.runtime.watch.bus import unknown_run
@@ -115,7 +116,7 @@ class History:
         elif value.value_id == GRAPH_VALUE_ID:
             state, values, saved = await self.load(run_id)
             spec = await asyncio.to_thread(whole_spec, state, values, None, saved)
-            yield await asyncio.to_thread(encode, spec.as_document())
+            yield await asyncio.to_thread(lambda: encode(with_units(spec.as_document())))
         elif value.value_id.startswith(SEALED):
             raise unknown_value(run_id, value)  # It would let a reader test guesses at a secret.
         else:

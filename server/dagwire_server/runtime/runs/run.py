@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from dagwire.execution.reports import AttemptStopped
+from dagwire.execution.reports import AttemptStopped, AttemptStreamed
 from dagwire_server.base.errors import RefusedError, UnavailableError
 from dagwire_server.base.limits import (
     COMMIT_VALUE_BYTES,
@@ -146,10 +146,14 @@ class Run:
         return len(self.machine.state.nodes) + self._plan_kib
 
     @property
+    def unsaved_bytes(self) -> int:
+        streamed = self.account.streamed_bytes if self.account else 0
+        return self.machine.values.unsaved_bytes + streamed
+
+    @property
     def has_backlog(self) -> bool:
-        """Whether it has more values to save than one commit takes, and so must make no more."""
-        values = self.machine.values
-        return values.unsaved_bytes > COMMIT_VALUE_BYTES or bool(values.unwritten)
+        """Whether it has more to save than one commit takes, and so must make no more."""
+        return self.unsaved_bytes > COMMIT_VALUE_BYTES or bool(self.machine.values.unwritten)
 
     def note_written(self, value_id: str, prepared: Append) -> None:
         self._written[value_id] = prepared
@@ -161,6 +165,8 @@ class Run:
         self.apply(command, self._clock.now())
         if self._keys and isinstance(command, AttemptStopped):
             self._may_not_hold.append(command.node_id)
+        elif type(command) is AttemptStreamed and self.account:
+            self.account.streamed_bytes += len(command.text)
         self._on_change(self)
 
     def apply(self, command: Command, now: int) -> None:
@@ -259,6 +265,9 @@ class Run:
         if self.has_backlog:
             if first := self._first_batches():
                 append, saves = self._append_of(first)
+                if account := self.account:
+                    taken = sum(len(batch.events) for batch in first)
+                    account.streamed_bytes = max(account.streamed_bytes - taken, 0)
                 self.dormant = False
                 self._on_change(self)
                 return Flush(self, append, self.summary, [], (), [], [], saves)
@@ -266,6 +275,8 @@ class Run:
                 return None
         step, ended, self._is_awaited = machine.take(), state.status in RUN_ENDED, False
         append, saves = self._append_of(step.batches)
+        if self.account:
+            self.account.streamed_bytes = 0
 
         due = machine.next_due()
         # The run stays in memory to release the key of a handler that has yet to stop.

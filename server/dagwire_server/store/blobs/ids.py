@@ -25,7 +25,7 @@ def new_blob_id() -> str:
 
 def ids_in_json(texts: Iterable[bytes]) -> set[str]:
     """Each text is JSON, or protobuf that holds JSON."""
-    return {each.decode() for text in texts if BLOB_KEY in text for each in _IN_JSON.findall(text)}
+    return {each.decode() for text in texts if _has_key(text) for each in _IN_JSON.findall(text)}
 
 
 def ids_in_document(document: str) -> set[str]:
@@ -38,7 +38,12 @@ def ids_in_plan(plan: bytes) -> set[str]:
 
     A large plan that never says `$blob` is not searched, since it may hold a million hashes.
     """
-    return _bare_ids(plan) if len(plan) <= _SMALL_PLAN_BYTES or BLOB_KEY in plan else set()
+    return _bare_ids(plan) if len(plan) <= _SMALL_PLAN_BYTES or _has_key(plan) else set()
+
+
+def _has_key(text: bytes) -> bool:
+    """Finding one byte is many times faster than finding several, and most texts lack it."""
+    return BLOB_KEY[0] in text and BLOB_KEY in text
 
 
 def _bare_ids(text: bytes) -> set[str]:
