@@ -7,10 +7,18 @@ from tests.core.driver import Driver, human, sub_graph, work
 from tests.core.test_coverage import payment, refund_agent
 
 
-@pytest.mark.parametrize("data", [{"amount": 501}, {"to": "mine"}, {"other": 1}, [50]])
-def test_an_approvers_edit_is_checked_like_the_models_arguments(data):
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ({"amount": 501}, "greater than the maximum of 500"),
+        ({"to": "mine"}, "cannot be set: to"),
+        ({"other": 1}, "'other' was unexpected"),
+        ([50], "not a JSON object"),
+    ],
+)
+def test_an_approvers_edit_is_checked_like_the_models_arguments(data, words):
     run = refund_agent()
-    with pytest.raises(InvalidRequestError, match="cannot replace the call's arguments"):
+    with pytest.raises(InvalidRequestError, match=words):
         run.answer("a/turn-0-call-0-approval", data=data)
     assert run.status() == "waiting"
 

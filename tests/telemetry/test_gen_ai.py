@@ -21,7 +21,7 @@ async def test_an_agent_is_traced_by_the_conventions_over_http(start_server, tmp
     params = {"prompt": "private", "tools": tools}
     plan = graph(node("helper", "agent", params, for_each=[1], retry={"count": 1, "delay": "1ms"}))
     with ScriptedModel() as model:
-        calls = Reply(calls=[("look", {"q": "private"}), ("ask", {"prompt": "private"})])
+        calls = Reply(calls=[("look", {"q": "private"}, "c7"), ("ask", {"prompt": "private"})])
         model.script(Error(503), calls, "private", Reply("private", cached_tokens=4))
         async with TestServer(app) as site:
             env = collector.env | {
@@ -39,15 +39,17 @@ async def test_an_agent_is_traced_by_the_conventions_over_http(start_server, tmp
         (span.name, spans[span.parent_id].name) for span in spans.values() if span.parent_id
     )
     assert tree == [
-        ("chat", "invoke_agent helper"),
         ("chat scripted", "execute_tool ask"),
-        *[("chat scripted", "invoke_agent helper")] * 2,
+        *[("chat scripted", "invoke_agent helper")] * 3,
         ("execute_tool ask", "invoke_agent helper"),
         ("execute_tool look", "invoke_agent helper"),
         ("invoke_agent helper", "node agent"),
         ("node agent", "run"),
     ]
-    last = collector.trace(run.id)["helper/0/turn-1#1"]
+    traced = collector.trace(run.id)
+    assert traced["helper/0/turn-0#1"].attributes["gen_ai.provider.name"] == "openai"
+    assert traced["helper/0/turn-0-call-0#1"].attributes["gen_ai.tool.call.id"] == "c7"
+    last = traced["helper/0/turn-1#1"]
     assert last.is_client
     assert (
         last.attributes.items()

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from dagwire_server.base.values import Json
 from dagwire_server.graph.spec import RunSpec
 
-TURN_PARAMS = ("model", "prompt", "messages", "system", "schema", "max_tokens", "temperature")
-
 
 def tools_of(params: Json) -> list[Json]:
     """Of an agent's params, as they were written or as their skeleton."""

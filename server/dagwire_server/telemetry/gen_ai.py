@@ -33,7 +33,11 @@ def operations_of(state: RunState, ending: Ending) -> list[Operation]:
     found = []
     parent = state.nodes.get(node.parent)
     if node.label and parent and parent.type == "agent" and not _repeats(parent):
-        tool = {"tool.name": node.label, "tool.type": "function"}
+        tool = {
+            "tool.name": node.label,
+            "tool.type": "function",
+            "tool.call.id": _call_id(state, node),
+        }
         found.append(_operation("execute_tool", node.label, tool))
     if node.type == "ai" and node.children is None:
         found.append(_chat(node, ending))
@@ -45,7 +49,7 @@ def operations_of(state: RunState, ending: Ending) -> list[Operation]:
 
 
 def _chat(node: NodeState, ending: Ending) -> Operation:
-    metadata = decode(node.metadata or "{}")
+    metadata = decode(ending.metadata or node.metadata or "{}")
     attributes = _origin(metadata)
     if node.attempts == ending.attempt:  # Otherwise the node already has the next one's figures.
         attributes |= {
@@ -56,6 +60,13 @@ def _chat(node: NodeState, ending: Ending) -> Operation:
             "response.finish_reasons": [*filter(None, [metadata.get("stop_reason")])],
         }
     return _operation("chat", attributes["request.model"], attributes, SpanKind.CLIENT)
+
+
+def _call_id(state: RunState, call: NodeState) -> str:
+    turn_id, _, index = call.id.rpartition("-call-")
+    turn = state.nodes.get(turn_id)
+    ids = decode(turn.metadata or "{}").get("tool_call_ids", ()) if turn else ()
+    return str(ids[int(index)]) if index.isdecimal() and int(index) < len(ids) else ""
 
 
 def _origin(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,9 @@ import json
 import pytest
 
 from dagwire_server.base.errors import InvalidRequestError
+from dagwire_server.base.limits import Limits
+from dagwire_server.nodes.agent.options import must_ask
+from dagwire_server.nodes.agent.toolbox import Tool
 from tests.core.driver import Driver
 from tests.nodes.agent.driver import agent, calling, faults, sent, told
 
@@ -30,6 +33,51 @@ def test_a_condition_asks_unless_it_is_false(arguments, asks):
     assert (run.asking, CALL in run.running) == ([ASK] * asks, not asks)
     run.restart()
     assert run.asking == [ASK] * asks
+
+
+@pytest.mark.parametrize(
+    ("condition", "harmless", "disguised"),
+    [
+        ("arguments.x == true", False, "true"),
+        ("arguments.x == true", False, 1),
+        ("arguments.x == 42", 41.5, "42"),
+        ("!(arguments.x != '42')", "41", 42),
+        ("arguments.x in [1, 2]", 3, "1"),
+        ("arguments.x contains 1", [2], [2, "1"]),
+        ("arguments.x == [1]", [2], ["1"]),
+    ],
+)
+def test_a_value_of_another_kind_asks_even_without_a_schema(condition, harmless, disguised):
+    run = calling({"type": "work", "approval": condition}, {"x": disguised}, {"x": harmless})
+    assert run.asking == [ASK]
+
+
+FORCE = {"properties": {"force": {"type": "boolean"}, "n": {"type": "integer"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments", "asks"),
+    [
+        (FORCE, {"force": False, "n": 1}, False),
+        (FORCE, {}, False),
+        (FORCE, {"force": False, "n": "1"}, True),
+        (FORCE, {"FORCE": True}, True),
+        (FORCE | {"required": True}, {"force": False}, True),
+        ({"properties": {"force": {"default": True}}}, {}, True),
+        ({"properties": {"force": {"default": True}}}, {"force": False}, False),
+        ({"properties": {"to": {}, "force": {"$ref": "#/properties/to"}}}, {}, False),
+    ],
+)
+def test_a_condition_asks_unless_the_tool_reads_the_arguments_as_it_does(schema, arguments, asks):
+    tool = {"mcp": "far", "approval": "(arguments.force ?? false) == true", "params": {"to": "x"}}
+    assert must_ask(Tool(0, tool, "", schema), arguments, Limits()) == asks
+
+
+@pytest.mark.parametrize(("fields", "fails"), [({}, False), ({"retry": 0}, True)])
+def test_a_turn_is_retried_unless_the_agent_says_otherwise(fields, fails):
+    run = Driver.of(agent() | fields)
+    run.finish("a/turn-0", reason="FAILED")
+    assert (run.status() == "failed") == fails
 
 
 def test_a_condition_that_gives_no_boolean_asks():
@@ -77,6 +125,11 @@ def test_a_fork_can_change_the_settings_but_not_the_tools_that_ask(tools):
     assert sent(run.fork(params={"a": {"effort": "low"}}), "a/turn-0")["effort"] == "low"
 
 
+def test_parameters_without_properties_are_refused():
+    (fault,) = faults(agent({"type": "work", "parameters": {"x": {"type": "string"}}}))
+    assert fault.hint == "put the arguments under properties"
+
+
 def test_parameters_with_branches_take_what_the_branches_name():
     branches = [{"properties": {name: {}}, "required": [name]} for name in ("id", "url")]
     run = calling({"type": "work", "parameters": {"anyOf": branches}}, {"id": 1}, {"id": 1, "x": 2})
@@ -95,6 +148,7 @@ def test_parameters_with_branches_take_what_the_branches_name():
         ({"concurrency": {"limit": "${{ run.id }}"}}, "concurrency.limit", "templates are only"),
         ({"type": "value", "cache": {}}, "cache", "cannot be cached"),
         ({"approval": "yes"}, "approval", "yes"),
+        ({"approval": "arguments.y ?? false", "parameters": FORCE}, "approval", 'no argument "y"'),
         ({"approval": ""}, "approval", "column"),
         ({"approval": "input.careful"}, "approval", "not available here"),
         ({"approval": "${{ run.id == 'a' }}"}, "approval", "templates are only"),

@@ -119,6 +119,25 @@ async def test_a_loop_of_agents_stores_in_proportion_and_a_later_run_goes_on(ser
     assert len(await read_messages(client, messages)) == 80
 
 
+async def test_a_loop_of_model_calls_remembers_without_copying(client, model):
+    model.answer(lambda _: "word " * 600)
+    params = {"messages": "${{ previous.messages ?? [] }}", "prompt": "Part ${{ iteration }}?"}
+    run = await client.run(graph(node("a", "ai", params, until="iteration == 4")))
+    asked = [each["content"] for each in model.requests[-1].body["messages"][::2]]
+    assert asked == [f"Part {n}?" for n in range(5)]
+    messages = run.output["a"]["messages"]
+    assert len(json.dumps(messages)) < 8000
+    assert len(await read_messages(client, messages)) == 10
+
+
+@pytest.mark.parametrize("kind", ["agent", "ai"])
+@pytest.mark.parametrize("name", ["anthropic/scripted", "${{ input.model }}"])
+async def test_a_helper_asks_the_model_of_the_agent_around_it(client, model, kind, name):
+    model.script(Reply(calls=[(kind, {"prompt": "?"})]), "Inner", "Outer")
+    await client.run(graph(agent(kind, model=name)), input={"model": "anthropic/scripted"})
+    assert [request.path for request in model.requests] == ["/v1/messages"] * 3
+
+
 async def test_a_file_of_messages_is_checked_and_masked(client, model):
     async def asked_with(content):
         file = await client.upload(json.dumps(content).encode(), MEDIA_TYPE)
@@ -129,6 +148,17 @@ async def test_a_file_of_messages_is_checked_and_masked(client, model):
     model.script("Done.")
     await asked_with([{"role": "user", "content": "It is owls."}])
     assert "It is ***." in json.dumps(model.requests[0].body)
+    model.script("Done.")
+    made = {"id": "a", "name": "f", "arguments": {"q": "owls"}}
+    await asked_with(
+        [
+            {"role": "user", "content": {"type": "image", "url": f"{model.url}/owls.png"}},
+            {"role": "assistant", "tool_calls": [made]},
+            {"role": "tool", "tool_call_id": "a", "content": {"found": ["owls"]}},
+        ]
+    )
+    sent = json.dumps(model.requests[0].body)
+    assert ("owls" in sent, sent.count("***")) == (False, 4)
 
 
 async def test_a_file_of_messages_names_the_images_in_it_so_that_they_are_kept(client, model):

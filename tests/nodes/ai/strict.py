@@ -42,11 +42,24 @@ def check_tools(tools, name_pattern=r"[a-zA-Z0-9_-]{1,64}"):
         require(re.fullmatch(name_pattern, name), f"invalid tool name {name}")
         require(schema.get("type") == "object", "a tool's schema must be of an object")
         require(not schema.keys() & {"anyOf", "oneOf", "allOf"}, "a combinator is at the top")
+        check_schema(schema, schema)
         for key, member in schema["properties"].items():
             require(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key), f"invalid property key {key}")
             require(member.get("type") != "array" or "items" in member, "an array lacks items")
     require(len(dict(tools)) == len(tools), "tool names must be unique")
     return tools[0][0]
+
+
+def check_schema(part, root):
+    if isinstance(part, dict):
+        require(isinstance(part.get("required", []), list), "required is not an array")
+        target = root
+        for step in part.get("$ref", "#").split("/")[1:]:
+            require(step in target, f"the reference {part['$ref']} does not resolve")
+            target = target[step]
+        part = [*part.values()]
+    for each in part if isinstance(part, list) else ():
+        check_schema(each, root)
 
 
 def check_strict(schema):
@@ -162,7 +175,9 @@ def anthropic(request):
     require(json.dumps(body).count('"cache_control"') <= 4, "at most 4 cache breakpoints")
     require(body["max_tokens"] > body.get("thinking", {}).get("budget_tokens", 0), "max_tokens")
     turns = [message["content"] for message in body["messages"]]
-    require(all(block.get("text", "x").strip() for turn in turns for block in turn), "blank text")
+    sent = [block for turn in turns for block in turn]
+    sent += [part for block in sent for part in block.get("content", ()) if isinstance(part, dict)]
+    require(all(block.get("text", "x").strip() for block in sent), "blank text")
     if len(turns) > 1:
         signed = {"type": "thinking", "thinking": THOUGHT, "signature": SIGNATURE}
         require(turns[1][0] == signed, "thinking blocks cannot be modified or left out")
@@ -173,6 +188,7 @@ def anthropic(request):
         thinking.append({"type": "signature_delta", "signature": SIGNATURE})
         arguments = [{"type": "input_json_delta", "partial_json": c} for c in json.dumps(ARGUMENTS)]
         blocks = [
+            ({"type": "text", "text": ""}, [{"type": "text_delta", "text": "\n\n"}]),
             ({"type": "thinking", "thinking": "", "signature": ""}, thinking),
             ({"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}, arguments),
         ]

@@ -66,6 +66,28 @@ async def test_other_values_are_sent_as_json(client, model, value):
     assert json.loads(model.requests[0].last) == value
 
 
+STORED = {"$blob": "0" * 32, "size": 5, "media_type": "image/png"}
+
+
+@pytest.mark.parametrize(
+    ("part", "words"),
+    [
+        ({"type": "image", "data": "AAAA"}, "not a whole one"),
+        ({"type": "image", "path": "a.png"}, "not a whole one"),
+        ({"media_type": "image/png", "data": "AAAA"}, "not a whole one"),
+        ({"$blob": "0" * 32}, "not a whole one"),
+        ({"q": "What?", "image": STORED}, "only as its id"),
+        ({**INLINE, "data": "data:image/png;base64,AAAA"}, "as url"),
+        ({**INLINE, "media_type": "application/octet-stream"}, "set its media_type"),
+    ],
+)
+async def test_a_miswritten_file_is_refused_rather_than_sent_as_json(client, model, part, words):
+    model.script("Hi")
+    failed = await run_node(client, "ai", {"prompt": ["Look", part]})
+    assert (failed.error.reason, model.requests) == ("INVALID_PARAMS", [])
+    assert words in failed.error.message
+
+
 async def test_a_file_of_text_is_sent_as_text_and_masked(client, model):
     model.script("Hi")
     stored = await client.upload(b"stored 1234", media_type="text/csv")

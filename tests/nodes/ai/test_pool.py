@@ -41,6 +41,15 @@ async def test_processes_start_as_calls_and_memory_allow(monkeypatch, model, mem
     assert memory.charged == 0
 
 
+async def test_a_provider_that_could_not_be_set_up_is_tried_again(model):
+    provider = Provider(kind="openai", base_url=model.url, key="a-test-key", options={"no": "such"})
+    async with AsyncExitStack() as resources:
+        target = Target("local", provider, "any")
+        with shared_pool(MemoryBudget(512 * MIB), resources).lease(target) as process:
+            first, second = await process.describe(target), await process.describe(target)
+    assert first.failure and first.call != second.call
+
+
 async def test_cancelling_a_run_hangs_up_on_the_provider(client, model):
     model.script(Reply("Once", ending="stall"))
     run = await client.submit(single("ai", {"prompt": "Hello"}))

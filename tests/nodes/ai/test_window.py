@@ -53,6 +53,28 @@ def test_whatever_grows_is_made_to_fit_and_calls_keep_their_results(messages):
     assert [each["tool_calls"][0]["id"] for each in calls] == [r["tool_call_id"] for r in results]
 
 
+@pytest.mark.parametrize("calls", [0, 2])
+def test_a_chat_loses_its_oldest_exchanges_and_keeps_what_was_asked_last(calls):
+    messages = [{"role": "user", "content": "First"}]
+    for number in range(30):
+        messages += [
+            {"role": "assistant", "content": "a" * 4000},
+            {"role": "user", "content": f"Question {number}"},
+        ]
+    messages += conversation(calls, "x")[1:]
+    result = fitted(messages, 8000)
+    assert 4000 < result.tokens <= 8000
+    whole = question_of({"messages": messages}).messages
+    assert result.messages == [whole[0], *whole[1 + result.left_out :]]
+    assert result.messages[1]["role"] == "assistant"
+    assert result.describe().startswith(f"left out {result.left_out} old messages to fit")
+
+
+def test_a_large_document_is_given_its_chance():
+    scan = {"$blob": "a", "size": 10_000_000, "media_type": "application/pdf"}
+    assert fitted(conversation(1, scan), 100_000).messages[-1]["content"] == [scan]
+
+
 @pytest.mark.parametrize(
     ("name", "refusal"), [("small/any", "OpenAI"), *(("openai/scripted", r) for r in REFUSALS)]
 )

@@ -54,7 +54,7 @@ class Calls:
             work.template = self._fixed_params(tool)
             written = self._written(tool) if work.template else entry
             work.spec.params = written.get("params", {})
-        if not options.must_ask(entry, arguments, limits):
+        if not options.must_ask(tool, arguments, limits):
             return [work]
         question = {
             "prompt": f"Let the agent call {tool_name}?",
@@ -107,8 +107,13 @@ class Calls:
         if entry["type"] == "agent":
             # The arguments are only ever text for it, so a model cannot give it tools or settings.
             task = arguments["prompt"] if arguments.keys() == {"prompt"} else arguments
-            return fixed | {"prompt": as_text(task)}
-        return arguments | fixed
+            return self._model() | fixed | {"prompt": as_text(task)}
+        return (self._model() if entry["type"] == "ai" else {}) | arguments | fixed
+
+    def _model(self) -> dict[str, Json]:
+        """Whoever chose the agent's model did not choose to tell the default provider anything."""
+        given = self._expander.scope.params(self._agent)
+        return {"model": given["model"]} if "model" in given else {}
 
     def _fixed_params(self, tool: Tool) -> Template | None:
         """None if they hold no placeholder."""

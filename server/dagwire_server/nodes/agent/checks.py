@@ -10,11 +10,13 @@ from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.tools import approval_of, tools_of, type_of
 from dagwire_server.nodes.agent.options import (
     LIMITERS,
+    NODE_OPTIONS,
     fixed_params,
     limiter_keys,
     option_problems,
 )
 from dagwire_server.nodes.agent.toolbox import own_name
+from dagwire_server.nodes.ai.references import misplaced_argument
 
 _SOURCES = ("type", "template", "mcp")
 _AGENTS_OWN = ("tools", "max_turns")
@@ -39,8 +41,14 @@ def agent_problems(
     yield from params_problems(catalogue["ai"], turn, in_turn)
 
     names: set[str] = set()
-    for index, tool in enumerate(tools_of(params)):
+    for index, written in enumerate(tools_of(params)):
+        tool = written
         inside = _under(placeholders, "tools", index)
+        if "model" in params and tool.get("type") == "agent":
+            own = tool.get("params", {})
+            tool = tool | {"params": {"model": params["model"]} | own}
+            if ("model",) in placeholders and "model" not in own:
+                inside |= {("params", "model")}
         problems = _entry_problems(tool, inside, names, catalogue, limits, depth)
         for reason, place, message, hint in problems:
             yield ParamsProblem(
@@ -148,6 +156,9 @@ def _tool_problems(
             Schema(tool["parameters"], from_plan=True)
         except InvalidSchemaError as error:
             yield "INVALID_PARAMS", f"invalid parameters: {error}", "write a JSON Schema"
+        if name := misplaced_argument(tool["parameters"]):
+            message = f"parameters has {quote(name)}, which is no keyword of JSON Schema"
+            yield "INVALID_PARAMS", message, "put the arguments under properties"
 
     type_name = type_of(tool)
     kind = catalogue.get(type_name)
@@ -167,11 +178,13 @@ def _tool_problems(
     elif not kind.grows and kind.params_check:
         for mismatch in kind.params_check.mismatches(tool.get("params", {})):
             if not mismatch.location and mismatch.unexpected:
-                yield (
-                    "INVALID_PARAMS",
-                    f"params: {mismatch.message}",
-                    f"see the params of {type_name}",
+                option = next((name for name in mismatch.unexpected if name in NODE_OPTIONS), "")
+                hint = (
+                    f"move {option} up, beside params"
+                    if option
+                    else f"see the params of {type_name}"
                 )
+                yield "INVALID_PARAMS", f"params: {mismatch.message}", hint
     for param, instead in kind.code_params.items() if kind else ():
         if (param,) in templated:
             yield "NOT_ALLOWED", f"a template in {param} would run data as code", instead

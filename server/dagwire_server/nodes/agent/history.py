@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import Json, encode
+from dagwire_server.nodes.ai.parts import message_of
 
 _LEFT_OUT = "[This result is left out, since the conversation has grown too long.]"
 
@@ -27,9 +28,7 @@ class History:
         self._first_whole = 0
 
     def add_reply(self, output: Json) -> None:
-        """From the output of a turn. Its `reply` holds what the provider wants back unchanged."""
-        kept = {name: output[name] for name in ("tool_calls", "reply") if output.get(name)}
-        self._messages.append({"role": "assistant", "content": output["text"], **kept})
+        self._messages.append(message_of(output))
         self._result_sizes.append(0)
 
     def add_result(self, call_id: str, content: Json, is_error: bool) -> None:

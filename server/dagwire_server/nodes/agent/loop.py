@@ -21,7 +21,7 @@ from dagwire_server.graph.tools import tools_of
 from dagwire_server.nodes.agent.calls import Calls
 from dagwire_server.nodes.agent.history import History, Mark
 from dagwire_server.nodes.agent.results import both_ends, tool_result
-from dagwire_server.nodes.agent.toolbox import Call, Tool, Toolbox, own_name
+from dagwire_server.nodes.agent.toolbox import Tool, Toolbox, ToolCall, own_name
 from dagwire_server.nodes.ai import archive
 from dagwire_server.nodes.ai.schemas import SETTINGS
 
@@ -59,8 +59,9 @@ class Agent:
         if isinstance(toolbox, Error):
             return Result(error=toolbox)
         most, archived = int(self._fixed.get("max_turns", _DEFAULT_TURNS)), None
+        retry = self._node.spec.retry
         for number in range(most):
-            spec = NodeSpec(type="ai", retry=self._node.spec.retry or _DEFAULT_RETRIES)
+            spec = NodeSpec(type="ai", retry=_DEFAULT_RETRIES if retry is None else retry)
             supply = partial(self._turn_params, toolbox, self._history.mark())
             turn = self._calls.child(f"turn-{number}", spec, supply)
             yield [turn]
@@ -128,7 +129,7 @@ class Agent:
         for index, call in enumerate(calls):
             if index >= TOOL_CALLS_PER_TURN:
                 answered[index] = f"a turn may make at most {TOOL_CALLS_PER_TURN} calls", True
-            elif isinstance(found := toolbox.resolve(call), Call):
+            elif isinstance(found := toolbox.resolve(call), ToolCall):
                 children += self._calls.nodes(f"{turn}-call-{index}", *found)
             else:
                 answered[index] = both_ends(found[0]), found[1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from dagwire_server.base.limits import Limits
-from dagwire_server.base.values import Json
+from dagwire_server.base.values import Json, quote
 from dagwire_server.expr import (
     EvaluationError,
     Expression,
@@ -15,6 +15,8 @@ from dagwire_server.expr import (
     compile_template,
     parse_condition,
 )
+from dagwire_server.expr.paths import split_path
+from dagwire_server.expr.tokens import tokenize
 from dagwire_server.graph.catalogue import Catalogue, ParamsProblem, TypeInfo
 from dagwire_server.graph.durations import refuse_bare_durations
 from dagwire_server.graph.faults import Faults, InvalidGraphError
@@ -23,6 +25,7 @@ from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.reader import read_graph
 from dagwire_server.graph.spec import NodeSpec
 from dagwire_server.graph.tools import approval_of, type_of
+from dagwire_server.nodes.agent.toolbox import Tool
 
 NODE_OPTIONS = ("retry", "timeout", "idempotent", "cache", "concurrency", "rate")
 """The fields of a node that a tool takes too."""
@@ -62,12 +65,14 @@ def question_spec(entry: Json) -> NodeSpec:
     return msgspec.convert({"type": "human", **_question_options(entry)}, NodeSpec)
 
 
-def must_ask(entry: Json, arguments: Json, limits: Limits) -> bool:
-    """A condition that cannot be evaluated asks."""
-    if isinstance(condition := approval_of(entry), bool):
+def must_ask(tool: Tool, arguments: Json, limits: Limits) -> bool:
+    """A condition asks unless it is false, however the tool may read the arguments."""
+    if isinstance(condition := approval_of(tool.entry), bool):
         return condition
+    if (readings := tool.readings(arguments)) is None:
+        return True
     try:
-        return _parse(condition, limits).holds(_ArgumentsScope(arguments))
+        return any(_parse(condition, limits).holds(_ArgumentsScope(each)) for each in readings)
     except EvaluationError, ExpressionSyntaxError:
         return True
 
@@ -78,6 +83,7 @@ def option_problems(entry: Json, kind: TypeInfo, limits: Limits) -> Iterator[Par
     if isinstance(condition := approval_of(entry), str):
         try:
             errors = _parse(condition, limits).pitfalls
+            yield from _unknown_arguments(entry, condition)
         except ExpressionSyntaxError as error:
             errors = (error,)
         for each in errors:
@@ -92,6 +98,23 @@ def option_problems(entry: Json, kind: TypeInfo, limits: Limits) -> Iterator[Par
         node = PlannedNode("", spec, kind, [], [], [], grows=kind.grows)
         for field, message, hint in misplaced_options(node, is_stored=False):
             yield ParamsProblem("NOT_ALLOWED", (*field.split("."),), message, hint)
+
+
+def _unknown_arguments(entry: Json, condition: str) -> Iterator[ParamsProblem]:
+    """Behind a `??`, a misspelt name would never ask."""
+    schema = entry.get("parameters", {})
+    is_open = (
+        schema.get("additionalProperties", False) is not False or "patternProperties" in schema
+    )
+    if is_open or "properties" not in schema:
+        return
+    fixed = {} if entry.get("type") == "agent" else entry.get("params", {})
+    known = [name for name in schema["properties"] if name not in fixed]
+    for token in tokenize(condition):
+        steps = split_path(token)[1] if token.text.startswith("arguments") else ()
+        if steps and steps[0] not in known:
+            message = f"the model can give no argument {quote(str(steps[0]))}"
+            yield ParamsProblem("INVALID_PARAMS", ("approval",), message, f"use {', '.join(known)}")
 
 
 def _field_problems(options: Json, limits: Limits, *place: str) -> Iterator[ParamsProblem]:
@@ -123,7 +146,7 @@ def _question_options(entry: Json) -> Json:
 
 def _parse(condition: str, limits: Limits) -> Expression:
     """It sees the arguments alone, so that no fork's input can talk a question away."""
-    return parse_condition(condition, frozenset({"arguments"}), limits)
+    return parse_condition(condition, frozenset({"arguments"}), limits, alike=True)
 
 
 @dataclass

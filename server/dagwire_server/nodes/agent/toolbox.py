@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from dagwire_server.base.limits import AGENT_TOOLS
 from dagwire_server.base.values import Json, encode, quote, shorten
-from dagwire_server.graph.json_schema import Schema
+from dagwire_server.graph.json_schema import InvalidSchemaError, Schema
+from dagwire_server.nodes.ai.references import resolve, with_targets_in_defs
 
 _NAME_CHARS = 64
 _DESCRIPTION_CHARS = 1000
@@ -22,7 +23,7 @@ def own_name(entry: Json) -> str:
     return str(entry.get("name") or entry.get("type") or entry["template"].partition("@")[0])
 
 
-def legal_name(text: str) -> str:
+def _underscored(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:_NAME_CHARS]
 
 
@@ -40,7 +41,9 @@ class Tool:
     @cached_property
     def offered(self) -> Json:
         """Its schema, without the arguments that the author has fixed."""
-        schema = _without(self.parameters, self._fixed)
+        schema = self.parameters
+        if self._fixed:
+            schema = _without(with_targets_in_defs(schema), self._fixed)
         if _is_composed(schema):
             return schema
         return {"properties": {}, "required": [], **schema, "type": "object"}
@@ -55,6 +58,24 @@ class Tool:
             return ""
         return "; ".join(each.describe("arguments") for each in self._check.mismatches(arguments))
 
+    def readings(self, arguments: Json) -> list[Json] | None:
+        """The arguments as given, and with the defaults that the tool will fill in.
+
+        None if they may miss its schema. A tool may then convert them, or take `FORCE` for `force`.
+        """
+        try:
+            schema = self._strict_check
+        except InvalidSchemaError:
+            return None
+        if any(schema.mismatches(arguments)):
+            return None
+        return [arguments, _with_defaults(arguments, self.offered, self.offered)]
+
+    @cached_property
+    def _strict_check(self) -> Schema:
+        names_any = self.offered.get("properties") or _is_composed(self.offered)
+        return Schema(_closed(self.offered) if names_any else self.offered, from_plan=True)
+
     @property
     def _fixed(self) -> Json:
         """An agent's arguments are its prompt, and so cannot meet its params."""
@@ -62,11 +83,10 @@ class Tool:
 
     @cached_property
     def _check(self) -> Schema:
-        rest = "unevaluatedProperties" if _is_composed(self.parameters) else "additionalProperties"
-        return Schema({rest: False, **self.parameters})
+        return Schema(_closed(self.parameters))
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     name: str
     tool: Tool
     arguments: Json
@@ -80,10 +100,12 @@ class Toolbox:
         self._tools: dict[str, Tool] = {}
         unnamed = []
         for tool, names in wanted:
-            if name := next((n for n in map(legal_name, names) if n and n not in self._tools), ""):
+            if name := next(
+                (n for n in map(_underscored, names) if n and n not in self._tools), ""
+            ):
                 self._tools[name] = tool
             else:
-                unnamed.append((tool, legal_name(names[-1])))
+                unnamed.append((tool, _underscored(names[-1])))
         # These come last, so that a numbered name never takes one that a later tool wants.
         for tool, name in unnamed:
             self._tools[self._free_name(name)] = tool
@@ -95,7 +117,7 @@ class Toolbox:
         numbered = (f"{name[: _NAME_CHARS - len(f'_{n}')]}_{n}" for n in count(2))
         return next(each for each in chain([name], numbered) if each and each not in self._tools)
 
-    def resolve(self, call: Json) -> Call | tuple[str, bool]:
+    def resolve(self, call: Json) -> ToolCall | tuple[str, bool]:
         """The call to make, or else its result at once, and whether that is an error."""
         name, arguments = call["name"], call["arguments"]
         if name == self._finder:
@@ -107,7 +129,7 @@ class Toolbox:
         if (tool := self._tools.get(name)) is None:
             return f"there is no tool {quote(name)}; the tools are {', '.join(self._tools)}", True
         refusal = tool.refusal(arguments)
-        return (refusal, True) if refusal else Call(name, tool, arguments)
+        return (refusal, True) if refusal else ToolCall(name, tool, arguments)
 
     @cached_property
     def offer(self) -> list[Json]:
@@ -154,9 +176,34 @@ def _is_composed(schema: Json) -> bool:
     return "properties" not in schema and any(key in schema for key in (*_BRANCHES, "$ref"))
 
 
+def _closed(schema: Json) -> Json:
+    rest = "unevaluatedProperties" if _is_composed(schema) else "additionalProperties"
+    return {rest: False, **schema}
+
+
+def _with_defaults(value: Json, schema: Json, root: Json) -> Json:
+    """For a schema that has been compiled, and so does not refer to itself."""
+    if not isinstance(schema, dict):
+        return value
+    branches = (branch for keyword in _BRANCHES for branch in schema.get(keyword, ()))
+    for branch in (resolve(schema.get("$ref"), root), *branches):
+        value = _with_defaults(value, branch, root)
+    if isinstance(value, list):
+        return [_with_defaults(item, schema.get("items"), root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = schema.get("properties", {})
+    defaults = {
+        name: each["default"]
+        for name, each in members.items()
+        if isinstance(each, dict) and "default" in each
+    }
+    return {k: _with_defaults(v, members.get(k), root) for k, v in (defaults | value).items()}
+
+
 def _without(schema: Json, fixed: Json) -> Json:
     """An MCP server's schema may be malformed, and is then passed on as it is."""
-    if not (fixed and isinstance(schema, dict)):
+    if not isinstance(schema, dict):
         return schema
     kept = dict(schema)
     if isinstance(properties := schema.get("properties"), dict):

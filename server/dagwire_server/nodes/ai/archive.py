@@ -52,7 +52,7 @@ async def pack(items: list[Json], ctx: NodeContext, limits: Limits) -> list[Json
 
 
 async def unpack(items: list[Json], ctx: NodeContext, limits: Limits) -> list[Json]:
-    """The messages themselves. The caller checks their form, since anyone can upload a file."""
+    """The messages themselves. The caller checks and masks them: anyone can upload a file."""
     if not (sizes := [item["size"] for item in items if is_archive(item)]):
         return items
     check_size("the size of the conversation's files", sum(sizes), limits)
@@ -72,23 +72,11 @@ async def _read(archive: Json, ctx: NodeContext) -> list[Json]:
     if not isinstance(messages, list) or not all(map(_is_message, messages)):
         message = f"the file {archive['$blob']} in messages does not hold a list of messages"
         raise NodeError(message, reason="INVALID_PARAMS", retryable=False)
-    return [each | {"content": _masked(each.get("content"), ctx)} for each in messages]
+    return messages
 
 
 def _is_message(item: Json) -> bool:
     return isinstance(item, dict) and not is_archive(item)
-
-
-def _masked(content: Json, ctx: NodeContext) -> Json:
-    """The run that wrote the file may have known fewer secrets than this one."""
-    match content:
-        case str():
-            return ctx.mask(content)
-        case list():
-            return [_masked(part, ctx) for part in content]
-        case {"type": "text", "text": str(text)}:
-            return content | {"text": ctx.mask(text)}
-    return content
 
 
 def _files_in(messages: list[Json]) -> Iterator[Json]:

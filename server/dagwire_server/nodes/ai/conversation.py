@@ -15,19 +15,19 @@ from dagwire_server.nodes.ai import window
 from dagwire_server.nodes.ai.exchange import (
     CHARS_PER_TOKEN,
     Answer,
-    Ending,
     Failure,
+    Finish,
     Progress,
     Question,
     Tokens,
 )
 from dagwire_server.nodes.ai.limits import WINDOW_REFUSALS
-from dagwire_server.nodes.ai.parts import as_parts
+from dagwire_server.nodes.ai.parts import as_parts, refuse_lost_files
 from dagwire_server.nodes.ai.schemas import DEFAULT_REPAIRS
 from dagwire_server.nodes.builtin import ObjectionError, as_text, check_size, with_json
 from dagwire_server.nodes.services_file import Price
 
-type Ask = Callable[[Question, Callable[[Progress], None]], Awaitable[Answer]]
+type Asker = Callable[[Question, Callable[[Progress], None]], Awaitable[Answer]]
 
 _MISMATCHES_TOLD = 10
 _SETTINGS = ("max_tokens", "temperature", "stop", "effort", "tool_choice", "prompt_cache")
@@ -43,7 +43,11 @@ def compile_schema(schema: Json) -> Schema:
 
 def question_of(params: Json) -> Question:
     written = [*params.get("messages", ())]
+    for message in written:
+        if message["role"] == "user":
+            refuse_lost_files("messages", message.get("content"))
     if "prompt" in params:
+        refuse_lost_files("prompt", params["prompt"])
         written.append({"role": "user", "content": params["prompt"]})
     messages = [{**each, "content": as_parts(each.get("content"))} for each in written]
     system = [as_text(params.get("system") or "")]
@@ -79,7 +83,7 @@ def error_of(failure: Failure) -> NodeError:
 
 class Conversation:
     def __init__(
-        self, ctx: NodeContext, ask: Ask, price: Price | None, room: int | None, limits: Limits
+        self, ctx: NodeContext, ask: Asker, price: Price | None, room: int | None, limits: Limits
     ) -> None:
         self.room = room
         """How many tokens a question may have. It shrinks when the provider refuses one."""
@@ -135,10 +139,8 @@ class Conversation:
             return await self._exchange(question, channel)
         fitted = window.fit(question, self.room)
         for refusals in range(WINDOW_REFUSALS):
-            if fitted.shortened:
-                self._ctx.metadata["shortened"] = fitted.shortened
-                results = "tool result" if fitted.shortened == 1 else "tool results"
-                news = f"shortened {fitted.shortened} {results} to fit the model's window"
+            if news := fitted.describe():
+                self._ctx.metadata.update(shortened=fitted.shortened, left_out=fitted.left_out)
                 self._ctx.progress(message=news)
             answer = await self._exchange(replace(question, messages=fitted.messages), channel)
             if not (answer.failure and answer.failure.too_long):
@@ -152,22 +154,22 @@ class Conversation:
 
     async def _exchange(self, question: Question, channel: str) -> Answer:
         pieces: list[str] = []
-        size, tokens, answer = 0, Tokens(), None
+        size, tokens, answer, is_accepted = 0, Tokens(), None, False
 
         def on_progress(progress: Progress) -> None:
-            nonlocal size, tokens
+            nonlocal size, tokens, is_accepted
             size, tokens = size + len(progress.text) + progress.other_chars, progress.tokens
-            pieces.append("")
+            is_accepted = True
             check_size("the size of the reply so far", size, self._limits)
             if progress.text:
-                pieces[-1] = progress.text
+                pieces.append(progress.text)
                 self._ctx.stream(progress.text, channel)
 
         try:
             return (answer := await self._ask(question, on_progress))
         finally:
             # Some providers find a question too long only in their stream, and charge nothing.
-            if pieces and not (answer and answer.failure and answer.failure.too_long):
+            if is_accepted and not (answer and answer.failure and answer.failure.too_long):
                 self._output["text"] = "".join(pieces)
                 if answer and answer.tokens:
                     self._charge(answer.tokens, answer.listed_cost)
@@ -196,12 +198,12 @@ def _check(answer: Answer, text: str) -> None:
     if answer.failure:
         raise error_of(answer.failure)
     reason = quote(answer.stop_reason)
-    if answer.ending is Ending.LENGTH:
+    if answer.finish is Finish.LENGTH:
         message = f"the reply was cut off ({reason}): raise max_tokens, or ask for less"
         raise NodeError(message, reason="TRUNCATED", retryable=False)
-    if answer.ending is Ending.REFUSED:
+    if answer.finish is Finish.REFUSED:
         raise NodeError(f"the model refused ({reason})", reason="REFUSED", retryable=False)
-    if answer.ending is None:
+    if answer.finish is None:
         how = f"stopped with {reason}" if answer.stop_reason else "ended"
         raise NodeError(f"the reply {how} before it was complete")
     if not (text.strip() or answer.tool_calls):

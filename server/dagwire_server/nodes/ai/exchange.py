@@ -48,7 +48,7 @@ class Tokens(Struct):
         return max(total, 0) / 1e6
 
 
-class Ending(Enum):
+class Finish(Enum):
     DONE = auto()
     LENGTH = auto()
     REFUSED = auto()
@@ -99,7 +99,7 @@ class Progress(_Message):
 
 
 class Answer(_Message):
-    ending: Ending | None = None
+    finish: Finish | None = None
     stop_reason: str = ""
     """In the provider's words."""
     tool_calls: list[Any] = field(default_factory=list)
@@ -110,5 +110,5 @@ class Answer(_Message):
     failure: Failure | None = None
 
 
-type Request = Describe | Ask | Cancel
-type Response = Description | Progress | Answer
+type ToProcess = Describe | Ask | Cancel
+type FromProcess = Description | Progress | Answer

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache
+from typing import cast
 
 from dagwire.authoring import NodeContext
-from dagwire_server.base.limits import Limits
+from dagwire.execution.context import LocalContext
+from dagwire_server.base.limits import ID_CHARS, TOOL_CALLS_PER_TURN, Limits
+from dagwire_server.base.masking import NO_SECRETS, Secrets
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.base.values import Json, encode, quote
 from dagwire_server.graph.catalogue import UNKNOWN
@@ -26,10 +29,10 @@ from dagwire_server.nodes.ai.exchange import (
 from dagwire_server.nodes.ai.files import with_files, with_texts
 from dagwire_server.nodes.ai.limits import REMEMBERED_WINDOWS
 from dagwire_server.nodes.ai.masking import mask_params
+from dagwire_server.nodes.ai.parts import message_of
 from dagwire_server.nodes.ai.pool import ModelPool, shared_pool
 from dagwire_server.nodes.ai.prices import listed_price, written_price
 from dagwire_server.nodes.ai.schemas import AI
-from dagwire_server.nodes.ai.schemas import TOOL as TOOL
 from dagwire_server.nodes.builtin import (
     Builtin,
     NotAllowedError,
@@ -107,11 +110,11 @@ class _Ai:
         ctx.metadata["model"] = f"{target.name}/{target.model}"
         ctx.metadata["kind"] = target.provider.kind
         question = await with_texts(question_of(await self._unpacked(ctx)), ctx)
-        stored = {}
-        if ctx.params.get("archive"):  # Before the call, whose reply a failure here would waste.
-            stored["archived"] = await archive.pack(
-                ctx.params.get("messages", []), ctx, self._limits
-            )
+        earlier, archives = ctx.params.get("messages", []), ctx.params.get("archive")
+        goes_on = not archives and ctx.params.keys() >= {"messages", "prompt"}
+        # This comes before the call, whose reply a failure here would waste.
+        if archives or (goes_on and archive.is_due(earlier)):
+            earlier = await archive.pack(earlier, ctx, self._limits)
         with self._pool().lease(target) as process:
             described = await asyncio.shield(process.describe(target))
             if described.failure:
@@ -133,7 +136,15 @@ class _Ai:
                 size and window.room_in(size, ctx.params.get("max_tokens"))
             )
             conversation = Conversation(ctx, ask, price, room, self._limits)
-            output = await conversation.hold(question) | stored
+            output = await conversation.hold(question)
+        if archives:
+            output["archived"] = earlier
+        elif goes_on:
+            asked = {"role": "user", "content": ctx.params["prompt"]}
+            output["messages"] = [*earlier, asked, message_of(output)]
+        if ctx.traceparent and (calls := output["tool_calls"][:TOOL_CALLS_PER_TURN]):
+            # The tracer cannot read an output, which may be in the store alone.
+            ctx.metadata["tool_call_ids"] = [call["id"][:ID_CHARS] for call in calls]
         if conversation.room and conversation.room != room:
             self._rooms[key] = conversation.room
             if len(self._rooms) > REMEMBERED_WINDOWS:
@@ -147,7 +158,9 @@ class _Ai:
             return ctx.params
         for problem in params_problems(AI, {"messages": messages}):
             raise ObjectionError("messages", f"in a file: {problem.message}", problem.hint)
-        return ctx.params | {"messages": messages}
+        # The run that wrote a file may have known fewer secrets than this one.
+        secrets = cast(Secrets | None, cast(LocalContext, ctx).secrets) or NO_SECRETS
+        return ctx.params | mask_params({"messages": messages}, secrets)
 
     def _target(self, params: Json) -> Target:
         name, model = self._services.model(params.get("model"))

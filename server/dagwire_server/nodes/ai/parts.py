@@ -8,10 +8,11 @@ from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
 from dagwire_server.base.values import Json
-from dagwire_server.nodes.builtin import as_text
+from dagwire_server.nodes.builtin import ObjectionError, as_text
 
 _FILE_TYPES = ("image", "document", "audio", "image_url", "file")
 _USUAL_TYPES = {"image": "image/*", "image_url": "image/*", "document": "application/pdf"}
+_FILE_KEYS = {"type", "data", "path", "url", "media_type", "mimeType", "source", "image_url"}
 _TEXT_ENDINGS = ("/json", "+json", "/xml", "/yaml", "/x-yaml", "/toml", "/x-ndjson")
 
 
@@ -28,12 +29,52 @@ def as_parts(content: Json) -> list[Json]:
     return parts_of(content) or ["" if content is None else as_text(content)]
 
 
+def refuse_lost_files(param: str, content: Json) -> None:
+    """A file that is miswritten or misplaced would silently reach the model as JSON."""
+    if parts_of(content):
+        return
+    for item in content if isinstance(content, list) else [content]:
+        if isinstance(_part(item), dict):
+            hint = "write each other item as text, as with to_json()"
+            raise ObjectionError(param, "a list with a file may hold only texts and files", hint)
+        if _is_meant_as_file(item):
+            hint = "give a whole file value, {type, media_type, data} or {type, url}"
+            raise ObjectionError(param, "a part looks like a file, but is not a whole one", hint)
+        if _holds_file(item):
+            problem = "a file inside another value would reach the model only as its id"
+            raise ObjectionError(param, problem, "give a list of texts and files")
+
+
+def _is_meant_as_file(item: Json) -> bool:
+    match item:
+        case {"$blob": _}:
+            return True
+        case {"type": "image" | "document" | "audio" | "image_url"}:
+            return len(item) > 1 and bool(item.keys() <= _FILE_KEYS)
+        case {"data": str()}:
+            is_typed = _media_type(item, "") or item.get("type") == "file"
+            return bool(is_typed and item.keys() <= _FILE_KEYS)
+    return False
+
+
+def _holds_file(value: Json) -> bool:
+    if isinstance(value, dict):
+        return "$blob" in value or any(map(_holds_file, value.values()))
+    return isinstance(value, list) and any(map(_holds_file, value))
+
+
 def as_content(parts: list[Json]) -> list[Json]:
     """What `parts_of` reads into these parts."""
     return [
         {"type": "text", "text": part} if isinstance(part, str) else {"type": "file", **part}
         for part in parts
     ]
+
+
+def message_of(output: Json) -> Json:
+    """From the output of an `ai` node. Its `reply` holds what the provider wants back unchanged."""
+    kept = {name: output[name] for name in ("tool_calls", "reply") if output.get(name)}
+    return {"role": "assistant", "content": output["text"], **kept}
 
 
 def is_text(media_type: str) -> bool:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -21,11 +22,11 @@ from dagwire_server.nodes.ai.exchange import (
     Cancel,
     Describe,
     Description,
+    FromProcess,
     Progress,
     Question,
-    Request,
-    Response,
     Target,
+    ToProcess,
 )
 from dagwire_server.nodes.ai.limits import (
     CALLS_PER_PROCESS,
@@ -43,7 +44,7 @@ _WITHHELD = ("AWS_ENDPOINT_URL", "AWS_BEARER_TOKEN")
 _MEMORY_SHARE = 4
 """The processes may have one part in this many of the memory budget."""
 _DESCRIPTIONS = 1000
-_DECODER = msgspec.json.Decoder(Response)
+_DECODER = msgspec.json.Decoder(FromProcess)
 
 
 class ModelProcess:
@@ -77,8 +78,7 @@ class ModelProcess:
             if len(self._descriptions) >= _DESCRIPTIONS:
                 self._descriptions.clear()
             self._descriptions[key] = self._begin(Describe(next(self._numbers), target))
-            # It may fail when nobody waits for it any more.
-            self._descriptions[key].add_done_callback(asyncio.Future.exception)
+            self._descriptions[key].add_done_callback(partial(self._forget_failure, key))
         return self._descriptions[key]
 
     async def ask(
@@ -96,8 +96,13 @@ class ModelProcess:
     def stop(self) -> None:
         self._process.kill()
 
+    def _forget_failure(self, key: bytes, described: asyncio.Future[Description]) -> None:
+        """The cause may pass, as when the machine's credentials were missing."""
+        if described.exception() or described.result().failure:
+            self._descriptions.pop(key, None)
+
     def _begin(
-        self, request: Request, on_progress: Callable[[Progress], None] | None = None
+        self, request: ToProcess, on_progress: Callable[[Progress], None] | None = None
     ) -> asyncio.Future[Any]:
         if self._fate:
             raise NodeError(self._fate)
@@ -105,7 +110,7 @@ class ModelProcess:
         self._calls[request.call] = asyncio.get_running_loop().create_future(), on_progress
         return self._calls[request.call][0]
 
-    def _send(self, request: Request) -> None:
+    def _send(self, request: ToProcess) -> None:
         data = frame(msgspec.json.encode(request))
         if self._transport is None:
             self._unsent.append(data)

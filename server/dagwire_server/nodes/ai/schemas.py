@@ -61,7 +61,7 @@ AI = TypeInfo(
         prompt=described(None, f"What to ask: text, {_PARTS}, or any other value as JSON."),
         messages=described("array", "A conversation, which prompt may go on with.", items=_ITEM),
         tools=described("array", "What the model may ask to call. Nothing is run.", items=TOOL),
-        shorten=described("boolean", "Shorten old tool results to fit the model's window."),
+        shorten=described("boolean", "Shorten the conversation to fit the model's window."),
         archive=described("boolean", "Also store messages as files, and give those as archived."),
         **SETTINGS,
     ),
@@ -71,6 +71,7 @@ AI = TypeInfo(
         json=described(None, "With schema, the reply parsed, unless it calls tools."),
         tool_calls=described("array", "The calls that the model asks for.", items=_TOOL_CALL),
         reply=described("object", "The reasoning and signatures, to send back in a message."),
+        messages=described("array", "Given messages and a prompt: those, and the reply."),
         archived=described("array", "With archive, files that stand for the messages."),
         usage=object_schema(
             ["input_tokens", "output_tokens", "cost"],

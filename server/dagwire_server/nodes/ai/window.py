@@ -9,6 +9,8 @@ from dagwire_server.nodes.ai.parts import size_of
 
 _IMAGE_TOKENS = 1600
 _FILE_BYTES_PER_TOKEN = 50
+_MOST_FILE_TOKENS = 20_000
+"""A large file is mostly pictures, so its size says little. The provider refuses a long one."""
 _MESSAGE_TOKENS = 6
 _KEPT_CHARS = 160
 """Of an old result."""
@@ -20,8 +22,22 @@ _COUNT = re.compile(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3})+|\d{3,})(?![\w-])")
 class Fitted(NamedTuple):
     messages: list[Json]
     shortened: int
-    """How many tool results were cut or left out."""
+    """How many of their tool results were cut."""
+    left_out: int
+    """How many messages are missing."""
     tokens: int
+
+    def describe(self) -> str:
+        """What was done, if anything."""
+        done = [
+            f"{verb} {count:,} {what}{'s' * (count > 1)}"
+            for verb, count, what in (
+                ("shortened", self.shortened, "tool result"),
+                ("left out", self.left_out, "old message"),
+            )
+            if count
+        ]
+        return f"{' and '.join(done)} to fit the model's window" if done else ""
 
 
 def room_in(window: int, max_tokens: int | None) -> int:
@@ -61,7 +77,9 @@ def fit(question: Question, room: int | None) -> Fitted:
         is_asked = at + 1 == len(messages) or messages[at + 1]["role"] == "assistant"
         if is_asked and room is not None and draft.tokens > room:
             draft.shorten(room)
-    return Fitted([each for each in draft.messages if each], len(draft.changed), draft.tokens)
+    kept = [each for each in draft.messages if each]
+    shortened = sum(bool(draft.messages[at]) for at in draft.changed)
+    return Fitted(kept, shortened, len(messages) - len(kept), draft.tokens)
 
 
 class _Draft:
@@ -91,6 +109,9 @@ class _Draft:
         excess = max(sum(self._sizes[at] for at in latest) - room // 3, 0)
         if self.tokens - excess > room:
             self._drop_turns(goal + excess)
+        if self.tokens - excess > room:
+            self._drop_exchanges(goal + excess, room + excess)
+            latest = [*filter(self._is_result, latest)]
         left = room - self.tokens + sum(self._sizes[at] for at in latest)
         for count, at in enumerate(sorted(latest, key=self._sizes.__getitem__)):
             share = left // (len(latest) - count)
@@ -102,12 +123,25 @@ class _Draft:
         """A turn goes with its results, since providers refuse one without the other."""
         for at in range(self._last_turn):
             if self._is_result(at):
-                self.changed.add(at)
                 self._replace(at, None)
             elif self.tokens <= goal and self.messages[at]:
                 return
             elif self.messages[at] and self.messages[at].get("tool_calls"):
                 self._replace(at, None)
+
+    def _drop_exchanges(self, goal: int, room: int) -> None:
+        """The user's first and last messages stay, and the answer before the last if it fits."""
+        roles = {at: each["role"] for at, each in enumerate(self.messages) if each}
+        if not (asked := [at for at, role in roles.items() if role == "user"]):
+            return
+        between = [at for at in roles if asked[0] < at < asked[-1]]
+        # What is kept starts at an answer, since some models insist that the roles alternate.
+        answers = {at for at in between if roles[at] == "assistant"}
+        last_answer = max(answers, default=0)
+        for at in between:
+            if at in answers and self.tokens <= (room if at == last_answer else goal):
+                return
+            self._replace(at, None)
 
     def _cut_to(self, at: int, tokens: int) -> None:
         text = _text(self.messages[at])
@@ -168,4 +202,4 @@ def _thoughts(reply: Json) -> list[Json]:
 def _file_tokens(file: Json) -> int:
     if file["media_type"].startswith("image/"):
         return _IMAGE_TOKENS
-    return max(size_of(file) // _FILE_BYTES_PER_TOKEN, _IMAGE_TOKENS)
+    return min(max(size_of(file) // _FILE_BYTES_PER_TOKEN, _IMAGE_TOKENS), _MOST_FILE_TOKENS)

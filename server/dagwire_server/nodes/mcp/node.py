@@ -8,7 +8,7 @@ from dagwire.authoring import NodeContext
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.values import Json
 from dagwire_server.graph.catalogue import TypeInfo
-from dagwire_server.nodes.ai.node import TOOL
+from dagwire_server.nodes.ai.schemas import TOOL
 from dagwire_server.nodes.builtin import (
     Builtin,
     ObjectionError,

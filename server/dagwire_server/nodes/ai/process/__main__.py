@@ -14,11 +14,11 @@ import msgspec
 import uvloop
 
 from dagwire.execution.frames import FrameReader, frame, leave_signals_to_the_parent
-from dagwire_server.nodes.ai.exchange import Answer, Ask, Describe, Failure, Request, Response
+from dagwire_server.nodes.ai.exchange import Answer, Ask, Describe, Failure, FromProcess, ToProcess
 from dagwire_server.nodes.ai.limits import BLOCKING_CALLS
-lazy from dagwire_server.nodes.ai.process.calls import Call, describe
+lazy from dagwire_server.nodes.ai.process.calls import ModelCall, describe
 
-_DECODER = msgspec.json.Decoder(Request)
+_DECODER = msgspec.json.Decoder(ToProcess)
 _ALLOCATIONS_PER_COLLECTION = 50_000
 _LAZY_IMPORTERS = ("pydantic_ai", "openai", "anthropic", "google.genai", "dagwire_server.nodes.ai")
 """A call uses little of these, so the first one starts in half the time. Others, such as protobuf's
@@ -33,7 +33,7 @@ class _Engine(FrameReader):
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.WriteTransport = transport
 
-    def _send(self, response: Response) -> None:
+    def _send(self, response: FromProcess) -> None:
         if not self._transport.is_closing():
             self._transport.write(frame(msgspec.json.encode(response)))
 
@@ -49,7 +49,7 @@ class _Engine(FrameReader):
 
     async def _answer(self, request: Ask) -> None:
         try:
-            self._send(await Call(request, self._send).make())
+            self._send(await ModelCall(request, self._send).make())
         except Exception as error:  # The engine must hear of every call, or it would wait forever.
             failure = Failure(f"the reply cannot be read: {type(error).__name__}")
             self._send(Answer(request.call, failure=failure))

@@ -26,8 +26,8 @@ from dagwire_server.nodes.ai.exchange import (
     Ask,
     Describe,
     Description,
-    Ending,
     Failure,
+    Finish,
     Progress,
     Tokens,
 )
@@ -39,12 +39,12 @@ from dagwire_server.nodes.ai.process.replies import reply_of, tool_calls_of
 from dagwire_server.nodes.ai.process.requests import can_enforce, parameters_of, settings_of
 from dagwire_server.nodes.ai.process.transport import on_accepted
 
-_ENDINGS = {
-    Ending.REFUSED: re.compile(
+_FINISHES = {
+    Finish.REFUSED: re.compile(
         "content.?filter|safety|sensitive|prohibited|blocklist|recitation|spii|refus|guardrail"
     ),
-    Ending.LENGTH: re.compile("length|max_(output_)?tokens|context_window"),
-    Ending.DONE: re.compile("^(stop|stop_sequence|eos|eos_token|end_turn|tool_calls?|tool_use)$"),
+    Finish.LENGTH: re.compile("length|max_(output_)?tokens|context_window"),
+    Finish.DONE: re.compile("^(stop|stop_sequence|eos|eos_token|end_turn|tool_calls?|tool_use)$"),
 }
 """The library knows each provider's own words, and imitations have others."""
 _ABOUT_FILES = re.compile(
@@ -62,7 +62,7 @@ def describe(request: Describe) -> Description:
         return Description(request.call, failure=Failure(message, retryable=False))
 
 
-class Call:
+class ModelCall:
     def __init__(self, request: Ask, send: Callable[[Progress], None]) -> None:
         self._request = request
         self._send = send
@@ -106,11 +106,14 @@ class Call:
 
     async def _read(self, endpoint: Endpoint, enforce: bool, tool_files: bool) -> ModelResponse:
         target, question = self._request.target, self._request.question
+        history = history_of(question, target.name, endpoint.api, tool_files=tool_files)
+        parameters = parameters_of(question, endpoint.api, enforce=enforce)
         async with model_request_stream(
             endpoint.model,
-            history_of(question, target.name, endpoint.api, tool_files=tool_files),
+            # Only the library's own agent does this, which fits ids and files to the model.
+            endpoint.model.prepare_messages(history, parameters),
             model_settings=settings_of(question, target, endpoint),
-            model_request_parameters=parameters_of(question, endpoint.api, enforce=enforce),
+            model_request_parameters=parameters,
             instrument=False,
         ) as stream:
             self._stream = stream
@@ -158,12 +161,12 @@ class Call:
             self._report_soon()
         answer = Answer(
             self._request.call,
-            _ending(response.finish_reason, reason),
+            _finish(response.finish_reason, reason),
             reason or ("refusal" if response.finish_reason == "content_filter" else ""),
             tool_calls_of(response, self._request.question),
             reply_of(response, target.name),
         )
-        if (answer.ending or reason) and response.usage.total_tokens:
+        if (answer.finish or reason) and response.usage.total_tokens:
             answer.tokens = _tokens(response.usage)
             if not written_price(target):
                 answer.listed_cost = listed_cost(target, answer.tokens)
@@ -184,14 +187,14 @@ def _whole_characters(text: str) -> tuple[str, str]:
     return text[:cut].encode("utf-16", "surrogatepass").decode("utf-16", "replace"), text[cut:]
 
 
-def _ending(known: str | None, reason: str) -> Ending | None:
+def _finish(known: str | None, reason: str) -> Finish | None:
     if known == "content_filter":
-        return Ending.REFUSED
-    for ending, words in _ENDINGS.items():
+        return Finish.REFUSED
+    for finish, words in _FINISHES.items():
         if words.search(reason.lower()):
-            return ending
+            return finish
     # The library takes a stream that merely ends for one that is complete.
-    return Ending.DONE if reason and known in ("stop", "tool_call") else None
+    return Finish.DONE if reason and known in ("stop", "tool_call") else None
 
 
 def _tokens(usage: RequestUsage) -> Tokens:

@@ -8,6 +8,7 @@ from dagwire.authoring import NodeError
 from dagwire_server.base.limits import LONGEST_RETRY_AFTER_SECONDS
 from dagwire_server.base.values import Json, quote
 from dagwire_server.nodes.ai.exchange import Failure
+from dagwire_server.nodes.ai.process.transport import asked_path
 from dagwire_server.nodes.builtin import with_json
 from dagwire_server.nodes.network.response import Response
 
@@ -43,6 +44,8 @@ def failure_of(error: Exception, provider: str, *, begun: bool) -> Failure:
     if isinstance(error, exceptions.ModelHTTPError) and not (begun or error.in_stream):
         response = Response(error.status_code, error.headers or {}, b"", None)
         wait = max(response.retry_after, error.retry_after or 0)
+        if response.status in (404, 405) and (path := asked_path.get("")):
+            said += f" (for {path}: check the model's name and the provider's base_url)"
         failure = Failure(
             f"{who} answered HTTP {response.status}: {said}",
             retryable=response.may_improve and wait <= LONGEST_RETRY_AFTER_SECONDS,

@@ -1,11 +1,11 @@
 """Writes a question's messages in the library's terms."""
 
 from base64 import b64decode
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from pydantic_ai.messages import (
     BinaryContent,
+    DocumentMediaType,
     DocumentUrl,
     ImageUrl,
     ModelMessage,
@@ -24,7 +24,7 @@ from dagwire_server.nodes.ai.process.replies import response_of
 from dagwire_server.nodes.ai.process.tools import legal_name
 from dagwire_server.nodes.builtin import ObjectionError
 
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_DOCUMENTS = get_args(DocumentMediaType)
 _PDF = "application/pdf"
 _FETCHED_BY_PROVIDER = {
     Api.CHAT: ("image/",),
@@ -39,7 +39,9 @@ def history_of(
 ) -> list[ModelMessage]:
     """Without `tool_files`, the files in tools' results are left out."""
     history: list[ModelMessage] = []
-    parts: list[ModelRequestPart] = [SystemPromptPart(question.system)] if question.system else []
+    parts: list[ModelRequestPart] = (
+        [SystemPromptPart(question.system)] if question.system.strip() else []
+    )
     names: dict[str, str] = {}
     schemas = {tool["name"]: tool.get("parameters") for tool in question.tools}
     for message in question.messages:
@@ -58,36 +60,31 @@ def history_of(
 
 
 def _result(message: Json, name: str, api: Api, with_files: bool) -> ToolReturnPart:
-    items = [*_result_items(message["content"], api, with_files)]
-    text = "\n".join(item for item in items if isinstance(item, str))
+    items = [_result_item(part, api, with_files) for part in message["content"]]
+    text = _unless_blank("\n".join(item for item in items if isinstance(item, str)))
     files = [item for item in items if not isinstance(item, str)]
     failed = bool(message.get("is_error"))
     if failed and api in (Api.CHAT, Api.RESPONSES):  # These have no flag for it.
         text, failed = f"Error: {text}", False
-    text = text or ("failed" if failed else "")
+    text = text or ("failed" if failed else "" if files else "[no output]")
     content = [*filter(None, [text]), *files] if files else text
     outcome: Any = "failed" if failed else "success"
     return ToolReturnPart(name, content, message["tool_call_id"], outcome=outcome)
 
 
-def _result_items(parts: list[Json], api: Api, with_files: bool) -> Iterator[Any]:
+def _result_item(part: Json, api: Api, with_files: bool) -> Any:
     """A tool has already acted, so what the model cannot take must not fail the turn."""
-    for part in parts:
-        if isinstance(part, str):
-            yield part
-        elif "url" in part:
-            yield part["url"]
-        elif with_files and (part["media_type"] in (*_IMAGES, _PDF) or _is_media(part, api)):
-            try:
-                yield _content(part, api)
-            except ObjectionError as error:
-                yield left_out(part, error.objection.message)
-        else:
-            yield left_out(part, "the model cannot take it")
-
-
-def _is_media(part: Json, api: Api) -> bool:
-    return api is Api.GOOGLE and part["media_type"].startswith(("audio/", "video/"))
+    if isinstance(part, str):
+        return part
+    if "url" in part:
+        return part["url"]
+    try:
+        file = _content(part, api)
+    except ObjectionError as error:
+        return left_out(part, error.objection.message)
+    # The library judges files of these kinds by what it knows of the model.
+    is_judged = file.is_image or file.is_audio or file.is_video or file.media_type in _DOCUMENTS
+    return file if with_files and is_judged else left_out(part, "the model cannot take it")
 
 
 def _content(part: Json, api: Api) -> Any:
@@ -106,10 +103,21 @@ def _content(part: Json, api: Api) -> Any:
     try:
         data = b64decode("".join(part["data"].split()), validate=True)
     except ValueError:
-        raise ObjectionError("messages", "a file's data is not base64", "encode it") from None
+        hint = "give a URL as url" if part["data"].startswith(("data:", "http")) else "encode it"
+        raise ObjectionError("messages", "a file's data is not base64", hint) from None
+    if media_type == "application/octet-stream":
+        hint = "set its media_type, such as image/png or application/pdf"
+        raise ObjectionError("messages", f"no model reads a file of the type {media_type}", hint)
     return BinaryContent(data, media_type=media_type)
 
 
 def _simplest(content: list[Any]) -> Any:
     """Some servers take no list, even of texts."""
-    return "\n\n".join(content) if all(isinstance(item, str) for item in content) else content
+    if all(isinstance(item, str) for item in content):
+        return _unless_blank("\n\n".join(content))
+    return [item for item in content if not isinstance(item, str) or item.strip()]
+
+
+def _unless_blank(text: str) -> str:
+    """Claude refuses blank text, and the library leaves out only what is empty."""
+    return text if text.strip() else ""

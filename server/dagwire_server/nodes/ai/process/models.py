@@ -25,6 +25,8 @@ from dagwire_server.nodes.services_file import CLOUD_KINDS, COMPATIBLE_URLS, Pro
 
 _OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
 _CACHED = 256
+_SETTINGS: Any = {"framing_announcement": "never"}
+"""The library would add instructions of its own to a prompt."""
 _ARGUMENT_NAMES = {
     "azure": {"base_url": "azure_endpoint"},
     "bedrock": {"region": "region_name"},
@@ -79,14 +81,19 @@ def _endpoint(table: bytes, name: str, api: str | None) -> Endpoint:
     provider, client = msgspec.msgpack.decode(table, type=Provider), _client(table)
     model: Model
     if api == "responses":
-        model = OpenAIResponsesModel(name, provider=client)
+        model = OpenAIResponsesModel(name, provider=client, settings=_SETTINGS)
     elif api or provider.kind in COMPATIBLE_URLS or provider.max_tokens_field:
-        model = OpenAIChatModel(name, provider=client, profile=_chat_profile(provider, name))
+        model = OpenAIChatModel(
+            name, provider=client, settings=_SETTINGS, profile=_chat_profile(provider, name)
+        )
     elif provider.kind == "anthropic":
         # A model that is newer than the library is asked too, and may refuse.
-        model = AnthropicModel(name, provider=client, profile={"supports_json_schema_output": True})
+        model = AnthropicModel(
+            name, provider=client, settings=_SETTINGS, profile={"supports_json_schema_output": True}
+        )
     else:
-        model = infer_model(f"{provider.kind}:{name}", lambda _: client)
+        inferred: Any = type(infer_model(f"{provider.kind}:{name}", lambda _: client))
+        model = inferred(name, provider=client, settings=_SETTINGS)
     sdk: Any = getattr(model, "client", None)
     if hasattr(sdk, "max_retries"):
         sdk.max_retries = 0  # The engine's retries are durable and visible, and hold no slot.

@@ -86,11 +86,13 @@ def _parts(
             texts_left -= 1
             # Masking may have changed the length, so the last one takes what is left.
             length = part["length"] if texts_left else len(text)
-            yield TextPart(text[:length], **marks)
+            # Claude refuses blank text, but Gemini and OpenAI may have marked one and want it back.
+            if text[:length].strip() or marks.keys() & _MARKS:
+                yield TextPart(text[:length], **marks)
             text = text[length:]
         elif calls:
             yield ToolCallPart(**calls.pop(0), **marks)
-    if text.strip():  # Anthropic refuses blank text.
+    if text.strip():
         yield TextPart(text)
     yield from (ToolCallPart(**call) for call in calls)
 

@@ -24,8 +24,6 @@ def settings_of(question: Question, target: Target, endpoint: Endpoint) -> Any:
     settings = {name: given[key] for key, name in _NAMES.items() if given.get(key, []) != []}
     if "max_tokens" in settings:
         settings["max_tokens"] = int(settings["max_tokens"])
-    # The library would add instructions of its own to a prompt.
-    settings["framing_announcement"] = "never"
     if endpoint.api is Api.GOOGLE:  # The other clients have this already.
         settings["max_retries"] = 0
     if endpoint.api is Api.RESPONSES:

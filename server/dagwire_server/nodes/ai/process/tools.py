@@ -2,17 +2,33 @@
 
 import hashlib
 import re
-from contextlib import suppress
 
 from dagwire_server.base.values import Json
 from dagwire_server.nodes.ai.limits import TOOL_NAME_CHARS
+from dagwire_server.nodes.ai.references import (
+    NAMED_SCHEMAS,
+    ONE_SCHEMA,
+    SCHEMA_LISTS,
+    map_children,
+    resolve,
+    with_targets_in_defs,
+)
 
 _LEGAL_NAME = re.compile(rf"[A-Za-z_][A-Za-z0-9_-]{{0,{TOOL_NAME_CHARS - 1}}}")
 _LEGAL_KEY = re.compile(rf"[A-Za-z0-9_.-]{{1,{TOOL_NAME_CHARS}}}")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = (*_COMBINATORS, "$ref", "not", "enum", "const", "if", "then", "else", "$schema")
-_HOLD_SCHEMAS = ("items", "additionalProperties", "not", "prefixItems", *_COMBINATORS)
-_NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_COUNTS = (f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties"))
+_FORMS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(ONE_SCHEMA, (dict, bool)),
+    **dict.fromkeys(NAMED_SCHEMAS, (dict,)),
+    **dict.fromkeys((*SCHEMA_LISTS, "required", "enum", "examples"), (list,)),
+    **dict.fromkeys(("title", "description", "format", "pattern"), (str,)),
+    **dict.fromkeys((*_BOUNDS, *_COUNTS), (int, float)),
+}
+"""What the value of each keyword must be."""
 _ROOT_DEPTH = 8
 
 
@@ -23,6 +39,7 @@ def legal_name(name: str) -> str:
 
 def renamed_arguments(schema: Json) -> dict[str, str]:
     """Claude refuses a tool whose own arguments have names such as `$top` or `filter[id]`."""
+    schema = _sound(schema, schema)
     properties, _, _ = _flatten(schema, schema, 0)
     return {name: _respelt(name) for name in properties if not _LEGAL_KEY.fullmatch(name)}
 
@@ -36,6 +53,8 @@ def _respelt(name: str) -> str:
 
 def object_schema_of(schema: Json) -> Json:
     """Providers want a plain object at the root, so alternatives there become one looser object."""
+    schema = with_targets_in_defs(schema)
+    schema = _sound(schema, schema)
     root = {key: value for key, value in schema.items() if key not in _NOT_AT_ROOT}
     properties, required, notes = _flatten(schema, schema, 0)
     for name, legal in renamed_arguments(schema).items():
@@ -48,7 +67,7 @@ def object_schema_of(schema: Json) -> Json:
         root["required"] = required
     if notes:
         root["description"] = " ".join(filter(None, [root.get("description"), *notes]))
-    return _with_items(root)
+    return root
 
 
 def is_closed(schema: Json) -> bool:
@@ -68,7 +87,7 @@ def _flatten(schema: Json, root: Json, depth: int) -> tuple[Json, list[str], lis
         return {}, [], []
     properties, required = dict(schema.get("properties") or {}), [*(schema.get("required") or ())]
     notes: list[str] = []
-    for each in (_resolve(schema.get("$ref"), root), *schema.get("allOf", ())):
+    for each in (resolve(schema.get("$ref"), root), *schema.get("allOf", ())):
         more, needed, said = _flatten(each, root, depth + 1)
         properties, required, notes = more | properties, required + needed, notes + said
     for keyword in ("anyOf", "oneOf"):
@@ -87,30 +106,34 @@ def _flatten(schema: Json, root: Json, depth: int) -> tuple[Json, list[str], lis
     return properties, [*dict.fromkeys(required)], notes
 
 
-def _resolve(reference: Json, root: Json) -> Json:
-    if isinstance(reference, str) and reference.startswith("#/"):
-        with suppress(LookupError, TypeError):
-            for step in reference.split("/")[1:]:
-                root = root[step.replace("~1", "/").replace("~0", "~")]
-            return root
-    return None
+def _sound(schema: Json, root: Json) -> Json:
+    """Without what is malformed, for which a provider would refuse all the tools of a request."""
+    if not isinstance(schema, dict):
+        return schema if isinstance(schema, bool) else {}
+    kept = {key: value for key, value in schema.items() if _is_sound(key, value, root)}
+    if "required" in kept:
+        kept["required"] = [*dict.fromkeys(n for n in kept["required"] if isinstance(n, str))]
+    if "array" in kept.get("type", ()):  # OpenAI and Google refuse an array without `items`.
+        kept.setdefault("items", {})
+    return map_children(kept, lambda child: _sound(child, root))
 
 
-def _with_items(schema: Json) -> Json:
-    """OpenAI and Google refuse an array without `items`. This changes the schema in place."""
-    if isinstance(schema, dict):
-        if "array" in (schema.get("type") or ()):
-            schema.setdefault("items", {})
-        for child in _children(schema):
-            _with_items(child)
-    return schema
+def _is_sound(keyword: str, value: Json, root: Json) -> bool:
+    if keyword == "$ref":
+        return resolve(value, root) is not None
+    if keyword == "type":
+        kinds = value if isinstance(value, list) and value else [value]
+        return all(kind in _TYPES for kind in kinds)
+    if keyword in SCHEMA_LISTS and not value:
+        return False
+    return keyword not in _FORMS or type(value) in _FORMS[keyword]
 
 
 def _children(schema: Json) -> list[Json]:
     found: list[Json] = []
     for keyword, value in schema.items():
-        if keyword in _NAME_SCHEMAS and isinstance(value, dict):
+        if keyword in NAMED_SCHEMAS and isinstance(value, dict):
             found += value.values()
-        elif keyword in _HOLD_SCHEMAS:
+        elif keyword in ONE_SCHEMA or keyword in SCHEMA_LISTS:
             found += value if isinstance(value, list) else [value]
     return found

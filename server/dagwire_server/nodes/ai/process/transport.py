@@ -28,6 +28,8 @@ _HIDDEN_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding",
 
 on_accepted: ContextVar[Callable[[], None]] = ContextVar("on_accepted")
 """The library tells of a stream only at its first event, but a model that thinks is paid for."""
+asked_path: ContextVar[str] = ContextVar("asked_path")
+"""Of the call's latest request."""
 
 
 def http_client(provider: Provider) -> httpx2.AsyncClient:
@@ -57,6 +59,7 @@ class _Transport(httpx2.AsyncBaseTransport):
             headers.pop(name, None)
         headers.update(self._headers)
         url = URL(str(request.url), encoded=True)
+        asked_path.set(url.path)
         with _as_httpx_errors(httpx2.ConnectError):
             response = await _session().request(
                 request.method,
