@@ -50,6 +50,7 @@ _STATUSES = {
     **dict.fromkeys(("aborted", "stopped"), "cancelled"),
 }
 _PLACES = {
+    "arguments": "only an approval reads `arguments`; write it bare: arguments.amount > 100",
     "$": "`$` is the source's output in an edge's condition; elsewhere write `nodes.ID.output`",
     "secrets": (
         "secrets can be read only in a node's params, and not in those of a `graph` node: "
