@@ -63,7 +63,8 @@ def check_file(value: Any) -> FileValue:
         and is_media_type(value.get("media_type"))
     ):
         raise ValueError(
-            'a file is a value of the form {"$blob": ID, "size": N, "media_type": "image/png"}'
+            'a file is a value of the form {"$blob": ID, "size": N, "media_type": "image/png"}, '
+            "with all three keys, as an upload or a node gives it"
         )
     return file_value(value["$blob"], value["size"], value["media_type"])
 

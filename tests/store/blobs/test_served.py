@@ -4,6 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+import dagwire
 from tests import seaweedfs
 from tests.graphs import graph, node
 from tests.harness import PLUGIN, clean_environment
@@ -39,3 +42,19 @@ def test_an_embedded_engine_takes_the_flag_and_ignores_the_variable(tmp_path):
     assert run("--store", "store.db", "--blobs", "given").returncode == 0
     assert [path.stat().st_size for path in tmp_path.glob("given/default/*/*")] == [300_002]
     assert run().returncode == 0 and not (tmp_path / "meant-for-a-server").exists()
+
+
+async def test_bytes_that_are_gone_are_a_lasting_error_whose_place_only_the_log_names(
+    start_server, tmp_path
+):
+    server = start_server("--plugin", PLUGIN, "--blobs", tmp_path / "blobs")
+    async with server.client() as client:
+        file = await client.upload(b"bytes")
+        run = await client.run(graph(node("big", "big", {"size": 300_000})))
+        (tmp_path / "blobs").rename(tmp_path / "away")
+        for read in client.download(file, tmp_path / "copy"), client.output(run.id, "big"):
+            with pytest.raises(dagwire.DagwireError, match="are missing") as refusal:
+                await read
+            assert str(tmp_path) not in refusal.value.message
+    assert str(tmp_path) in server.wait_for_log("a blob is missing")["error"]
+    (tmp_path / "away").rename(tmp_path / "blobs")

@@ -39,7 +39,10 @@ class BlobRoutes:
             raise HttpError(HTTPStatus.CONTENT_TOO_LARGE, message)
         media_type = request.headers.get("content-type", "")
         if media_type.lower().startswith("multipart/form-data"):
-            message = "send the file as the whole body, not as a form: curl --data-binary @FILE"
+            message = (
+                "send the file as the whole body, not as a form: "
+                "curl -H 'Content-Type: image/png' --data-binary @FILE"
+            )
             raise HttpError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
         try:
             blob = (await upload(_upload_requests(request, media_type))).blob

@@ -12,6 +12,7 @@ from google.rpc import error_details_pb2, status_pb2
 from dagwire_server.base import errors
 from dagwire_server.base.limits import STATUS_DETAIL_BYTES, STATUS_MESSAGE_BYTES
 from dagwire_server.graph.faults import InvalidGraphError
+from dagwire_server.store.blobs.backend import MissingBytesError
 from dagwire_server.store.errors import StoreError
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,10 @@ async def send(context: Context, refusal: Status) -> NoReturn:
 
 def translate(error: Exception) -> Status:
     """What a caller is told. Anything but a refusal is a bug, and is only logged."""
-    if isinstance(error, StoreError):
+    if isinstance(error, MissingBytesError):
+        logger.error("a blob is missing", extra={"error": str(error)})
+        error = errors.WrongStateError(error.for_callers)
+    elif isinstance(error, StoreError):
         error = errors.UnavailableError(f"the store is failing: {error}")
     info = error_details_pb2.ErrorInfo(domain=_DOMAIN, reason="INTERNAL")
     if isinstance(error, errors.RefusedError):

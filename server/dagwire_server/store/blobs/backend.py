@@ -13,6 +13,8 @@ CHUNK_BYTES = 1 * MIB
 class MissingBytesError(StoreError):
     def __init__(self, blob_id: str, location: str) -> None:
         super().__init__(f"the blob {blob_id} is missing from {location}, or is cut short")
+        self.for_callers = f"the bytes of blob {blob_id} are missing: see the server's log"
+        """It does not say where the server keeps them."""
 
 
 class Backend(Protocol):
