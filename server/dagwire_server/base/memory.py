@@ -68,7 +68,7 @@ class MemoryBudget:
         """Count memory that is already in use. A negative size gives some back."""
         self.charged += size
         self.used[use] += size
-        if size < 0:
+        if size < 0 and self._waiting:
             self._admit()
 
     def occupy(self, size: int) -> None:

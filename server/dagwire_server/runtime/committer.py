@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NoReturn
 
 from dagwire_server.base.limits import COMMIT_VALUE_BYTES, INLINE_VALUE_BYTES
@@ -107,12 +107,12 @@ class Committer:
             self._dirty.discard(run)
             if run.machine.owes_work and not run.machine.values.unwritten:
                 self._dirty.add(run)
-        flushes = (self._flush(run, now) for run in self._within_one_commit(moved.values()))
-        return [flush for flush in flushes if flush is not None]
+        runs = self._within_one_commit(moved.values())
+        return [flush for run in runs if (flush := self._flush(run, now)) is not None]
 
-    def _within_one_commit(self, runs: Iterable[Run]) -> Iterator[Run]:
+    def _within_one_commit(self, runs: Iterable[Run]) -> list[Run]:
         """Runs with large values take turns, so that a commit stays short for all the others."""
-        size, heavy = 0, []
+        size, heavy, chosen = 0, [], []
         for run in runs:
             values = run.machine.values
             if values.unwritten and run not in self._dirty.writers:
@@ -120,18 +120,17 @@ class Committer:
             if run.unsaved_bytes > INLINE_VALUE_BYTES and not values.unwritten:
                 heavy.append(run)
             else:
-                yield run
-        if not heavy:
-            return
-        for run in sorted(
-            heavy, key=lambda run: self._deferred.setdefault(run, self._clock.monotonic())
-        ):
+                chosen.append(run)
+        if heavy:
+            heavy.sort(key=lambda run: self._deferred.setdefault(run, self._clock.monotonic()))
+        for run in heavy:
             if size >= COMMIT_VALUE_BYTES:
                 self._dirty.add(run)
             else:
                 size += run.unsaved_bytes
                 del self._deferred[run]
-                yield run
+                chosen.append(run)
+        return chosen
 
     async def _write_ahead(self, run: Run) -> None:
         """A value that cannot be written here is left to its commit, which retries."""
@@ -212,7 +211,8 @@ class Committer:
     def _follow_commit(self, flush: Flush) -> None:
         run = flush.run
         run.note_committed(flush)
-        self._run_cache.weigh(run)
+        if not run.dormant:
+            self._run_cache.weigh(run)
         if flush.append.entries:
             self._bus.publish(flush.append.entries)
         if flush.append.plan:
@@ -228,8 +228,11 @@ class Committer:
             self._drop(run, "the run is being handed over, to be loaded again")
         elif is_idle:
             self._drop(run, "the run has gone idle, and left memory")
-        elif run.leaving and flush.instructions:
-            self._dirty.add(run)
+        else:
+            if run.dormant:  # Most such runs have just left, and so were not weighed above.
+                self._run_cache.weigh(run)
+            if run.leaving and flush.instructions:
+                self._dirty.add(run)
 
     def _drop(self, run: Run, message: str, *, was_refused: bool = False) -> None:
         run.retire(message)

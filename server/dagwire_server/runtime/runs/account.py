@@ -18,6 +18,7 @@ _ATTEMPTS_SHARE = 0.3
 _RUN_BYTES = 16 << 10
 _UNSAVED_FACTOR = 2
 """The store copies what it writes."""
+_UNLIMITED = Unlimited()
 
 
 def run_bytes(machine: Machine) -> int:
@@ -30,12 +31,10 @@ class Account:
     def __init__(self, machine: Machine, budget: MemoryBudget, clock: Clock) -> None:
         self.size = 0
         """Of the run itself, without its values and attempts."""
-        self.streamed_bytes = 0
-        """Of the text that has yet to be committed."""
         self._machine = machine
         self._budget = budget
         self._clock = clock
-        self._attempts = self._cached = self._unsaved = 0
+        self._attempts = self._cached = self._unsaved = self._streamed = 0
         self._run_id = machine.state.run_id
         self._large_starts = machine.pacing.large_starts
         machine.limit_memory(self)
@@ -54,7 +53,7 @@ class Account:
         return Room.TIGHT if may_lead else Room.NONE
 
     def fits(self, size: int) -> bool:
-        self.update()
+        self.update(self._streamed)
         budget = self._budget
         used = budget.used[Use.ATTEMPTS]
         most = min(budget.capacity * _ATTEMPTS_SHARE - used, budget.capacity - budget.charged)
@@ -73,16 +72,19 @@ class Account:
             # The node that was let go has yet to get its slot or its values.
             line.join(self._run_id, self._clock.monotonic())
 
-    def update(self) -> None:
+    def update(self, streamed_bytes: int) -> None:
         machine = self._machine
         values = machine.values
-        unsaved = values.unsaved_bytes + self.streamed_bytes
-        self._set(run_bytes(machine), machine.pacing.attempt_bytes, values.size, unsaved)
+        self._streamed, unsaved = streamed_bytes, values.unsaved_bytes + streamed_bytes
+        self._set(
+            _RUN_BYTES + machine.size_bytes, machine.pacing.attempt_bytes, values.size, unsaved
+        )
 
     def close(self) -> None:
+        if self.is_large:
+            self._budget.lead.give_up(self._run_id)
         self._set(0, 0, 0, 0)
-        self._machine.limit_memory(Unlimited())
-        self._budget.lead.give_up(self._run_id)
+        self._machine.limit_memory(_UNLIMITED)
         self._budget.attempt_line.leave(self._run_id)
 
     def _set(self, size: int, attempts: int, cached: int, unsaved: int) -> None:

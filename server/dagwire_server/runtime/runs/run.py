@@ -125,6 +125,8 @@ class Run:
         self._shared: Mapping[str, str] = {}
         self._written: dict[str, Append] = {}
         """By value id: what the store has made of it ahead of its commit."""
+        self._streamed_bytes = 0
+        """Of the text that has yet to be committed."""
         self._is_awaited = False
         self._hooks: list[CommitHook] = []
         self._clock = clock
@@ -147,13 +149,14 @@ class Run:
 
     @property
     def unsaved_bytes(self) -> int:
-        streamed = self.account.streamed_bytes if self.account else 0
-        return self.machine.values.unsaved_bytes + streamed
+        return self.machine.values.unsaved_bytes + self._streamed_bytes
 
     @property
     def has_backlog(self) -> bool:
         """Whether it has more to save than one commit takes, and so must make no more."""
-        return self.unsaved_bytes > COMMIT_VALUE_BYTES or bool(self.machine.values.unwritten)
+        values = self.machine.values
+        size = values.unsaved_bytes + self._streamed_bytes
+        return size > COMMIT_VALUE_BYTES or bool(values.unwritten)
 
     def note_written(self, value_id: str, prepared: Append) -> None:
         self._written[value_id] = prepared
@@ -165,8 +168,8 @@ class Run:
         self.apply(command, self._clock.now())
         if self._keys and isinstance(command, AttemptStopped):
             self._may_not_hold.append(command.node_id)
-        elif type(command) is AttemptStreamed and self.account:
-            self.account.streamed_bytes += len(command.text)
+        elif type(command) is AttemptStreamed:
+            self._streamed_bytes += len(command.text)
         self._on_change(self)
 
     def apply(self, command: Command, now: int) -> None:
@@ -183,11 +186,10 @@ class Run:
     def weigh(self) -> None:
         """Bring its account up to date."""
         if self.account:
-            self.account.update()
+            self.account.update(self._streamed_bytes)
 
     def open_account(self, account: Account) -> None:
         self.account = account
-        account.update()
 
     def share(self, blobs: Mapping[str, str]) -> None:
         """Its first commit names these, which are an earlier run's."""
@@ -265,9 +267,8 @@ class Run:
         if self.has_backlog:
             if first := self._first_batches():
                 append, saves = self._append_of(first)
-                if account := self.account:
-                    taken = sum(len(batch.events) for batch in first)
-                    account.streamed_bytes = max(account.streamed_bytes - taken, 0)
+                taken = sum(len(batch.events) for batch in first)
+                self._streamed_bytes = max(self._streamed_bytes - taken, 0)
                 self.dormant = False
                 self._on_change(self)
                 return Flush(self, append, self.summary, [], (), [], [], saves)
@@ -275,8 +276,7 @@ class Run:
                 return None
         step, ended, self._is_awaited = machine.take(), state.status in RUN_ENDED, False
         append, saves = self._append_of(step.batches)
-        if self.account:
-            self.account.streamed_bytes = 0
+        self._streamed_bytes = 0
 
         due = machine.next_due()
         # The run stays in memory to release the key of a handler that has yet to stop.

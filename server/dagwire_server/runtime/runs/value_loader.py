@@ -60,6 +60,8 @@ class ValueLoader:
             self._evict()
 
     def forget(self, run: Run) -> None:
+        if run.machine.values.size:  # Its account is closed, but a request may yet hold the run.
+            run.machine.values.trim(0)
         self._cached.pop(run, None)
         for kept in self._kept.pop(run, ()):
             self._charge(-kept.size)

@@ -80,8 +80,9 @@ class SqlBlobStore:
     async def prepare(self, appends: Sequence[Append]) -> Sequence[Append]:
         """Gives the appends with `blobs` filled in, and without the values that are now blobs."""
         prepared = [*map(_with_references, appends)]
-        if any(append.values for append in prepared):
-            return await self._values.write(prepared)
+        for append in prepared:
+            if append.values:
+                return await self._values.write(prepared)
         return prepared
 
     async def _find(self, blob_id: str) -> tuple[str, int] | None:
