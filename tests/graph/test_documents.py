@@ -12,7 +12,7 @@ from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.faults import InvalidGraphError
 from dagwire_server.graph.message import _conversion
 from dagwire_server.graph.schema import document_schema
-from dagwire_server.graph.spec import GraphSpec, NodeSpec, milliseconds
+from dagwire_server.graph.spec import GraphSpec, NodeSpec, is_plain, milliseconds
 from dagwire_server.graph.spec_fields import fields_of, list_fields, object_fields
 from tests.graphs import edge, graph, node
 
@@ -82,9 +82,9 @@ def test_the_message_and_the_document_have_the_same_fields():
 
 
 def test_any_option_makes_a_node_need_planning():
-    assert NodeSpec(id="a", type="noop", params={}, depends_on="b", timeout="1s").is_plain
+    assert is_plain(NodeSpec(id="a", type="noop", params={}, depends_on="b", timeout="1s"))
     for option in ({"for_each": []}, {"until": False}, {"retry": 1}, {"on_max": "complete"}):
-        assert not NodeSpec(**option).is_plain
+        assert not is_plain(NodeSpec(**option))
 
 
 def test_a_message_gives_the_same_plan_as_its_document(plan_of):

@@ -2,6 +2,7 @@
 
 import zlib
 from contextlib import suppress
+from functools import cached_property
 
 from dagwire.execution.reports import ErrorKind, Failure, Usage
 from dagwire_server.base.limits import (
@@ -60,7 +61,6 @@ class Attempts:
         lingering: Lingering,
     ) -> None:
         self.instructions = instructions
-        self.complete = journal.completed
         self.launches = 0
         self.is_dry = state.spec.is_dry
         self._plan = plan
@@ -69,13 +69,17 @@ class Attempts:
         self._scope = scope
         self._limits = limits
         self._lingering = lingering
-        self.context = Context(
-            state, journal, scope, approvals.RetryNotes(state, scope), self._params
-        )
         self.timers = Timers(state)
         self.pacing = Pacing(state, journal)
         self._inputs = InputReader(state, scope, limits)
-        self.keep_inputs = self._inputs.keep
+
+    @cached_property
+    def context(self) -> Context:
+        notes = approvals.RetryNotes(self._state, self._scope)
+        return Context(self._state, self._journal, self._scope, notes, self._params)
+
+    def keep_inputs(self) -> None:
+        self._inputs.keep()
 
     def start(
         self,
@@ -102,7 +106,7 @@ class Attempts:
             journal.started(node, True, wait)
         elif kind.evaluate and (self.is_dry or not kind.wait):
             journal.started(node, True)
-            self.complete(node, encode(kind.evaluate(params)))
+            self._journal.completed(node, encode(kind.evaluate(params)))
         elif self.is_dry:
             journal.started(node, True)
             self._stub(planned, kind, node)
@@ -116,12 +120,12 @@ class Attempts:
             secrets = self._scope.secrets
             text = encode(kind.mask_params(params, secrets) if kind.mask_params else params)
             if self.pacing.may_start(node, DECODED_FACTOR * (len(text) + input_bytes)):
-                journal.started(node, idempotent, worker_id=worker_id)
+                journal.started(node, idempotent, None, worker_id)
                 self._launch(planned, kind, node, params, text, inputs)
 
     def reuse(self, node: NodeState, cached: Result) -> None:
         self._journal.started(node, True)
-        self.complete(node, cached.output, cached.metadata)
+        self._journal.completed(node, cached.output, cached.metadata)
 
     def _launch(
         self,
@@ -132,26 +136,26 @@ class Attempts:
         text: bytes,
         inputs: Gather,
     ) -> None:
-        spec, secrets = planned.spec, self._scope.secrets
-        key, budget = self._scope.key(node.id), self._state.budget
-        self.instructions.append(
-            Launch(
-                node.id,
-                node.attempts,
-                spec.type,
-                text,
-                inputs,
-                milliseconds(spec.timeout) if spec.timeout else 0,
-                node.idempotent,
-                key,
-                budget is not None and budget.cost is not None,
-                spans.traceparent(self._state, node),
-                node.is_suspect and not kind.is_builtin,
-                caching=self._cache_query(planned, kind, params, inputs) if spec.cache else None,
-                sequence=node.assigned.sequence if node.assigned else 0,
-                secrets=secrets,
-            )
+        spec, state = planned.spec, self._state
+        launch = Launch(
+            node.id,
+            node.attempts,
+            spec.type,
+            text,
+            inputs,
+            milliseconds(spec.timeout) if spec.timeout else 0,
+            node.idempotent,
+            self._scope.key(node.id),
+            state.budget is not None and state.budget.cost is not None,
+            spans.traceparent(state, node) if state.spec.trace else "",
+            node.is_suspect and not kind.is_builtin,
         )
+        launch.secrets = self._scope.secrets
+        if spec.cache:
+            launch.caching = self._cache_query(planned, kind, params, inputs)
+        if node.assigned:
+            launch.sequence = node.assigned.sequence
+        self.instructions.append(launch)
         self.launches += 1
 
     def _gather(self, planned: PlannedNode, kind: TypeInfo) -> tuple[Gather, int]:
@@ -208,14 +212,14 @@ class Attempts:
         if kind.wait:
             RULES[kind.wait].stub(self.context, planned, node, output)
         else:
-            self.complete(node, encode(output))
+            self._journal.completed(node, encode(output))
 
     def conclude(self, node: NodeState, result: Result) -> None:
         """End a parent. Its children have had the retries."""
         if result.error:
             self._journal.failed(node, result.error, result.output, b"")
         else:
-            self.complete(node, result.output, failures=result.failures)
+            self._journal.completed(node, result.output, failures=result.failures)
 
     def expire_wait(self, planned: PlannedNode, node: NodeState) -> None:
         assert node.wait
@@ -295,6 +299,8 @@ class Attempts:
     def _params(self, planned: PlannedNode) -> Json:
         kind = planned.type
         assert kind
+        if planned.judged and not (planned.template or planned.supply):
+            return {} if planned.spec.params is None else planned.spec.params
         try:
             params = self._scope.params(planned)
             if filled := planned.template or planned.supply:

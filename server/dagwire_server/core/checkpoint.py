@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from dagwire.execution.reports import Usage
 from dagwire_server.base.values import encode
-from dagwire_server.core.questions import FORKED_FROM
 from dagwire_server.core.records import Error, NodeState, Stop, Value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, WaitKind
@@ -49,6 +48,7 @@ class _State(msgspec.Struct, gc=False):
     failed_node: str
     start_time: int
     round_time: int
+    was_retried: bool
     last_time: int
     end_time: int
 
@@ -73,7 +73,7 @@ class Specs(NamedTuple):
 
     def usable_part(self, state: RunState) -> RunSpec | None:
         """What is enough to plan, unless the run has been extended or retried since."""
-        if self.unfinished and len(state.extensions) == self.extension_count and _is_plain(state):
+        if self.unfinished and len(state.extensions) == self.extension_count and state.is_in_order:
             return decode_run_spec(self.unfinished)
         return None
 
@@ -90,7 +90,7 @@ def _version() -> bytes:
 
 def save(state: RunState, plan: Plan, whole: RunSpec) -> bytes:
     """`plan` and `whole` have all of the run's nodes, and no secret is written out in them."""
-    unfinished = encode(_unfinished(state, plan, whole)) if _is_plain(state) else b""
+    unfinished = encode(_unfinished(state, plan, whole)) if state.is_in_order else b""
     fields = _State(**{name: getattr(state, name) for name in _State.__struct_fields__})
     saved = _Saved(
         fields, [*state.nodes.values()], encode(whole), unfinished, len(state.extensions)
@@ -111,11 +111,6 @@ def restore(state: RunState, checkpoint: bytes) -> Specs:
     state.extensions = [""] * saved.extension_count  # `whole` stands in for them.
     state.nodes = {node.id: node for node in saved.nodes}
     return Specs(saved.whole, saved.unfinished, len(state.extensions), state.sequence)
-
-
-def _is_plain(state: RunState) -> bool:
-    """Only a retry or a fork completes a node before its sources have settled."""
-    return state.round_time == state.start_time and FORKED_FROM not in state.spec.origin
 
 
 def _unfinished(state: RunState, plan: Plan, whole: RunSpec) -> RunSpec:

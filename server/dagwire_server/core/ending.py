@@ -1,7 +1,10 @@
 """The result of a graph whose nodes have all settled, be it a run or a sub-graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
+from typing import cast
+
+from msgspec import Raw
 
 from dagwire_server.base.limits import INLINE_VALUE_BYTES, Limits, over_limit
 from dagwire_server.base.values import (
@@ -70,14 +73,14 @@ def graph_output(
             plan.output.render(scope.inside(frame), skipped), "the output", limits
         )
 
-    keys = [*_last_nodes(plan)]
+    keys = _last_nodes(plan)
     nodes = [state.nodes[prefix + node_id] for node_id in keys]
     # A run's own output is only ever shown, so it must not fail for a secret that has changed.
     return joined(nodes, keys, scope, limits, unmasked=bool(prefix))
 
 
-def _last_nodes(plan: Plan) -> Iterable[str]:
-    return (name for name, node in plan.nodes.items() if not (node.successors or node.parent))
+def _last_nodes(plan: Plan) -> list[str]:
+    return [name for name, node in plan.nodes.items() if not (node.successors or node.parent)]
 
 
 def joined(
@@ -89,6 +92,11 @@ def joined(
     unmasked: bool = True,
 ) -> bytes | Stored:
     """Their outputs as a list or, with `keys`, as an object. None of them is decoded."""
+    if scope.is_self_contained:
+        members = [Raw(cast(str, node.output) or "null") if node else None for node in nodes]
+        text = encode(members if keys is None else dict(zip(keys, members, strict=True)))
+        if len(text) <= limits.value_bytes:
+            return text
     outputs: list[Value] = [node.output or "null" if node else "null" for node in nodes]
     sealed = [node for node in nodes if node and node.sealed] if unmasked else []
     stored = [output for output in outputs if isinstance(output, Stored)]

@@ -4,21 +4,20 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from dagwire.execution.limits import TRACEBACK_CHARS
 from dagwire.execution.reports import Usage
 from dagwire.v1 import events_pb2
 from dagwire.v1.graph_pb2 import Budget
 from dagwire_server.base.limits import (
-    BATCH_BYTES,
     CHILDREN_PER_EVENT,
-    COMMIT_VALUE_BYTES,
     ID_CHARS,
     INLINE_VALUE_BYTES,
     QUESTION_BYTES,
 )
 from dagwire_server.base.masking import Secrets
-from dagwire_server.base.values import shorten
-from dagwire_server.core.edges import EdgeState, encode_edges
+from dagwire_server.core import wire
+from dagwire_server.core.batches import Batch, Batches
+from dagwire_server.core.edges import encode_edges
+from dagwire_server.core.payloads import Payloads
 from dagwire_server.core.records import (
     Answer,
     Ending,
@@ -29,7 +28,6 @@ from dagwire_server.core.records import (
     Stored,
     Wait,
     is_inline,
-    sealed_id,
 )
 from dagwire_server.core.sealed import mask_spec, seal_result
 from dagwire_server.core.spans import span_above
@@ -58,18 +56,10 @@ from dagwire_server.core.values import Values
 from dagwire_server.graph.plan import PlannedNode
 from dagwire_server.graph.spec import SUBMITTER, BudgetSpec
 
-# More than the fields that every event has can take, beside its node's id.
-_EVENT_BYTES = 96
+_LEAVE_OUTPUTS = ("node_completed", "node_failed")
 
 type WaitChanges = dict[str, events_pb2.WorkflowEvent | None]
 """By node id: the event that began an outside wait, or None if that has ended."""
-
-_HoldsOutput = (
-    events_pb2.NodeCompleted
-    | events_pb2.NodeFailed
-    | events_pb2.NodeRetrying
-    | events_pb2.WorkflowCompleted
-)
 
 
 def write_wait(target: events_pb2.Wait, wait: Wait) -> None:
@@ -77,67 +67,37 @@ def write_wait(target: events_pb2.Wait, wait: Wait) -> None:
     target.key, target.due_unix_micros = wait.key, wait.due
 
 
-class Batch(msgspec.Struct, gc=False):
-    first_sequence: int
-    last_sequence: int
-    events: bytes
-    """A serialised EventBatch."""
-    values: dict[str, bytes]
-    """To save beside it."""
-    logged: list[str]
-    """The ids of the outputs in it that the state only refers to."""
-    is_cut: bool = False
-    """Whether it ends amid events that must be committed together."""
-
-
 class Journal:
     def __init__(self, state: RunState, secrets: Secrets, values: Values) -> None:
         self.now = 0
         self.values = values
-        self.batches: list[Batch] = []
+        self.batches = Batches(values, state.sequence + 1)
+        self._payloads = Payloads(secrets, values, self.batches)
+        self._node_events = wire.NodeEvents(state.run_id)
         self._state = state
         self._secrets = secrets
-        self._edge_states: dict[str, list[EdgeState]] = {}
+        self.edge_states: dict[str, bytes] = {}
+        """By node: what became of the edges into it, which its next event will carry."""
         self._first_edges: bytes | None = None
-        self._has_masked = False
-        """Whether anything in the event that is being written has been masked."""
         self._is_spec_sealed = False
         self._outside_waits: WaitChanges = {}
         self._endings: list[Ending] = []
-        self._open_batch()
 
     def take(self) -> tuple[list[Batch], WaitChanges, list[Ending]]:
         """What was written since the last call."""
-        self._close_batch()
-        taken = self.batches, self._outside_waits, self._endings
-        self.batches, self._outside_waits, self._endings = [], {}, []
+        taken = self.batches.take(), self._outside_waits, self._endings
+        self._outside_waits, self._endings = {}, []
         return taken
 
     def take_first(self) -> list[Batch]:
-        """The oldest batches, if the rest have an unwritten value or are too many for a commit.
-
-        A run can go on from any prefix of its log that splits no request's events, and needs no
-        rows in `waits`.
-        """
-        self._close_batch()
-        size, whole, unwritten = 0, 0, self.values.unwritten.keys()
-        for count, batch in enumerate(() if self._outside_waits else self.batches, 1):
-            if (whole and size >= COMMIT_VALUE_BYTES) or not unwritten.isdisjoint(batch.values):
-                first, self.batches = self.batches[:whole], self.batches[whole:]
-                return first
-            whole = whole if batch.is_cut else count
-            size += len(batch.events) + sum(map(len, batch.values.values()))
-        return []
-
-    def drop_unapplied(self) -> None:
-        """Forget an event whose writing was cut short by an exception."""
-        del self._batch.events[self._state.sequence + 1 - self._first_sequence :]
+        """A run can go on from a prefix of its log only if that needs no rows in `waits`."""
+        return [] if self._outside_waits else self.batches.take_first()
 
     def plan(self, nodes: Iterable[PlannedNode]) -> bytes:
         """What a new run's log starts with."""
         text, sealed = mask_spec(self._state.spec, self._secrets)
         self._state.spec_bytes = len(text)
-        self._is_spec_sealed = self._keep_sealed(1, sealed)
+        self._is_spec_sealed = self._payloads.keep_sealed(1, sealed)
         self._first_edges = encode_edges(nodes, self._secrets)  # A large plan is off the loop now.
         return text
 
@@ -152,13 +112,13 @@ class Journal:
             started.labels.update(self._state.labels)
         edges, self._first_edges = self._first_edges, None
         if edges := encode_edges(nodes, self._secrets) if edges is None else edges:
-            started.edges_json = self._place_unmasked(edges, started.stored_edges)
+            started.edges_json = self._payloads.place_unmasked(edges, started.stored_edges)
         self._to_run("workflow_started", event, RUN_RUNNING)
 
     def run_paused(self, requested: bool, message: str = "") -> None:
         event = self._begin()
         event.workflow_paused.requested = requested
-        event.workflow_paused.message = self._text(message)
+        event.workflow_paused.message = self._payloads.text(message)
         self._to_run("workflow_paused", event, RUN_PAUSED if requested else RUN_WAITING)
 
     def run_resumed(self) -> None:
@@ -179,7 +139,7 @@ class Journal:
         event = self._begin(node.id, node.attempts) if node else self._begin()
         stopping = event.workflow_stopping
         _, stopping.cancelled, stopping.forced, stopping.draining = stop
-        self._set_error(stopping.error, stop.error)
+        self._payloads.set_error(stopping.error, stop.error)
         if node:
             self._to_node("workflow_stopping", node, event, node.status, node.wait)
         else:
@@ -193,8 +153,8 @@ class Journal:
             event = self._begin()
             extended = self._add_nodes(event, some)
             if not number:
-                self._store(definition[0], extended.stored_definition)
-                extended.masked = self._keep_sealed(event.sequence, definition[1])
+                self._payloads.store(definition[0], extended.stored_definition)
+                extended.masked = self._payloads.keep_sealed(event.sequence, definition[1])
                 extended.author = author
             self._to_run("graph_extended", event, self._state.status)
 
@@ -224,45 +184,49 @@ class Journal:
 
     def run_completed(self, output: bytes | Stored, *, masked: bool) -> None:
         event = self._begin()
-        self._set_output(event.workflow_completed, output)
-        event.workflow_completed.masked = masked or self._has_masked
+        self._payloads.set_output(event.workflow_completed, output)
+        event.workflow_completed.masked = masked or self._payloads.has_masked
         self._end_run("workflow_completed", event, RUN_COMPLETED)
 
     def run_failed(self, error: Error, failed_node: str) -> None:
         event = self._begin()
         event.workflow_failed.failed_node = failed_node
-        self._set_error(event.workflow_failed.error, error)
+        self._payloads.set_error(event.workflow_failed.error, error)
         self._end_run("workflow_failed", event, RUN_FAILED)
 
     def run_cancelled(self, message: str) -> None:
         event = self._begin()
-        event.workflow_cancelled.message = self._text(message)
+        event.workflow_cancelled.message = self._payloads.text(message)
         self._end_run("workflow_cancelled", event, RUN_CANCELLED)
-
-    def edges_decided(self, node_id: str, states: list[EdgeState]) -> None:
-        """The node's next event will carry what became of the edges into it."""
-        self._edge_states[node_id] = states
 
     def queued(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
-        event.node_queued.message = self._text(message)
+        event.node_queued.message = self._payloads.text(message)
         self._to_node("node_queued", node, event, node.status, node.wait)
 
     def started(
         self, node: NodeState, idempotent: bool, wait: Wait | None = None, worker_id: str = ""
     ) -> None:
+        state = self._state
+        if node.status == PENDING and not wait:
+            fields = wire.start_of(node.attempts + 1, idempotent, worker_id)
+            if states := self.edge_states.pop(node.id, None):
+                fields = wire.with_edge_states(fields, states)
+            framed = self._node_events.framed(state.sequence + 1, self.now, node.id, fields)
+            state.apply_start(node, self.now, idempotent, worker_id)
+            self.batches.add(framed)
+            return
         event = self._begin(node.id, node.attempts + 1)
         event.node_started.idempotent = idempotent
         if wait and wait.kind == WaitKind.TIMER:
             event.node_started.due_unix_micros = wait.due
         if worker_id:
             event.node_started.worker_id = worker_id
-            self._size += 4 * len(worker_id)
         self._to_node("node_started", node, event, WAITING if wait else RUNNING, wait)
 
     def progressed(self, node: NodeState, fraction: float | None, message: str) -> None:
         event = self._begin(node.id, node.attempts)
-        event.node_progress.message = self._text(message)
+        event.node_progress.message = self._payloads.text(message)
         if fraction is not None:
             event.node_progress.fraction = fraction
         self._to_node("node_progress", node, event, RUNNING)
@@ -270,9 +234,8 @@ class Journal:
     def streamed(self, node: NodeState, channel: str, text: str) -> None:
         """The text comes masked, since only its sender can tell where a secret spans chunks."""
         event = self._begin(node.id, node.attempts)
-        event.node_output.channel = self._text(channel, ID_CHARS)
+        event.node_output.channel = self._payloads.text(channel, ID_CHARS)
         event.node_output.text = text
-        self._size += len(text) if text.isascii() else 4 * len(text)
         self._to_node("node_output", node, event, RUNNING)
 
     def retrying(
@@ -281,8 +244,8 @@ class Journal:
         event = self._begin(node.id, node.attempts)
         retrying = event.node_retrying
         retrying.due_unix_micros, retrying.counted = due, counted
-        self._set_failure(retrying, left, traceback)
-        retrying.masked = self._has_masked
+        self._payloads.set_failure(retrying, left, traceback)
+        retrying.masked = self._payloads.has_masked
         self._end_node(
             "node_retrying", "retried", node, event, WAITING, Wait(WaitKind.BACKOFF, "", due)
         )
@@ -291,18 +254,34 @@ class Journal:
     def completed(
         self, node: NodeState, output: bytes | Stored, metadata: bytes = b"", failures: bytes = b""
     ) -> None:
+        secrets, state = self._secrets, self._state
+        if (
+            node.status == RUNNING
+            and type(output) is bytes
+            and 0 < len(output) <= INLINE_VALUE_BYTES
+            and secrets.mask_json(output) is output
+            and not (failures or (metadata and secrets.mask_json(metadata) is not metadata))
+        ):
+            fields = wire.completion_of(node.attempts, output, metadata)
+            framed = self._node_events.framed(state.sequence + 1, self.now, node.id, fields)
+            state.apply_completion(node, self.now, output.decode(), metadata.decode())
+            if state.has_references and isinstance(node.output, Stored):
+                self._hold_logged(node.output, output)
+            self.batches.add(framed)
+            self._note_ending("completed", node, node.attempt_time)
+            return
         event = self._begin(node.id, node.attempts)
         completed, outcome = event.node_completed, "completed"
         if failures:
-            completed.failures_json = self._place(failures, completed.stored_failures)
+            completed.failures_json = self._payloads.place(failures, completed.stored_failures)
         if node.status == PENDING:
             completed.supplied, outcome = True, "supplied"
-        self._set_output(completed, output)
+        self._payloads.set_output(completed, output)
         if metadata:
-            completed.metadata_json = self._small_json(metadata)
-        if self._has_masked:
+            completed.metadata_json = self._payloads.small_json(metadata)
+        if self._payloads.has_masked:
             sealed = seal_result(Result(output, None, failures, metadata), self._secrets)
-            completed.masked = self._keep_sealed(event.sequence, sealed)
+            completed.masked = self._payloads.keep_sealed(event.sequence, sealed)
         self._end_node("node_completed", outcome, node, event, COMPLETED)
 
     def failed(
@@ -314,24 +293,23 @@ class Journal:
         traceback: str = "",
     ) -> None:
         event, left = self._begin(node.id, node.attempts), Result(output, error, b"", metadata)
-        self._set_failure(event.node_failed, left, traceback)
-        event.node_failed.metadata_json = self._small_json(metadata)
-        if self._has_masked:
+        self._payloads.set_failure(event.node_failed, left, traceback)
+        event.node_failed.metadata_json = self._payloads.small_json(metadata)
+        if self._payloads.has_masked:
             sealed = seal_result(left, self._secrets)
-            event.node_failed.masked = self._keep_sealed(event.sequence, sealed)
+            event.node_failed.masked = self._payloads.keep_sealed(event.sequence, sealed)
         self._end_node("node_failed", "failed", node, event, FAILED)
 
     def skipped(self, node: NodeState, message: str, cause_node: str, failed_node: str) -> None:
         event = self._begin(node.id, node.attempts)
         skipped = event.node_skipped
-        skipped.message = self._text(message)
+        skipped.message = self._payloads.text(message)
         skipped.cause_node, skipped.failed_node = cause_node, failed_node
-        self._size += 4 * (len(cause_node) + len(failed_node))
         self._end_node("node_skipped", "skipped", node, event, SKIPPED)
 
     def cancelled(self, node: NodeState, message: str) -> None:
         event = self._begin(node.id, node.attempts)
-        event.node_cancelled.message = self._text(message)
+        event.node_cancelled.message = self._payloads.text(message)
         self._end_node("node_cancelled", "cancelled", node, event, CANCELLED)
 
     def reset(self, node: NodeState, drops_children: bool, new_key: bool) -> None:
@@ -352,13 +330,13 @@ class Journal:
         event = self._begin(node.id, node.attempts)
         request = event.human_approval_request
         request.approval_id, request.due_unix_micros = str(event.sequence), due
-        request.prompt = self._text(prompt, QUESTION_BYTES)
-        request.schema_json = self._small_json(schema)
-        request.approvers.extend(map(self._text, approvers))
+        request.prompt = self._payloads.text(prompt, QUESTION_BYTES)
+        request.schema_json = self._payloads.small_json(schema)
+        request.approvers.extend(map(self._payloads.text, approvers))
         if bars_submitter:
             request.barred = self._state.spec.origin.get(SUBMITTER, "")
             request.also_barred.extend(sorted(self._state.authors - {request.barred}))
-        request.context_json = self._place(context, request.stored_context)
+        request.context_json = self._payloads.place(context, request.stored_context)
         wait = Wait(WaitKind.PERSON, request.approval_id, due)
         self._to_node("human_approval_request", node, event, WAITING, wait)
 
@@ -367,8 +345,10 @@ class Journal:
         response = event.human_approval_response
         response.approval_id = node.approval.approval_id if node.approval else ""
         response.approved, response.automatic = answer.approved, answer.automatic
-        response.responder, response.comment = map(self._text, (answer.responder, answer.comment))
-        response.data_json = self._small_json(answer.data_json.encode())
+        response.responder, response.comment = map(
+            self._payloads.text, (answer.responder, answer.comment)
+        )
+        response.data_json = self._payloads.small_json(answer.data_json.encode())
         self._to_node("human_approval_response", node, event, RUNNING)
 
     def _end_run(self, kind: str, event: events_pb2.WorkflowEvent, status: RunStatus) -> None:
@@ -387,34 +367,36 @@ class Journal:
         status: NodeStatus,
         wait: Wait | None = None,
     ) -> None:
-        state, began = self._state, node.attempt_time
+        began = node.attempt_time
         self._to_node(kind, node, event, status, wait)
-        if isinstance(node.output, Stored) and is_inline(node.output):
-            self.values.hold(node.output.value_id, getattr(event, kind).output_json.encode())
-            self._logged.append(node.output.value_id)
+        self._note_ending(outcome, node, began)
+
+    def _note_ending(self, outcome: str, node: NodeState, began: int) -> None:
         ending = Ending(outcome, began, self.now, node.error, node.id, node.type, node.attempts)
-        if (trace := state.spec.trace) and trace.sampled:
-            ending.span_above = span_above(state, node.id)
+        if (trace := self._state.spec.trace) and trace.sampled:
+            ending.span_above = span_above(self._state, node.id)
             ending.worker_id = node.assigned.worker_id if began and node.assigned else ""
         self._endings.append(ending)
 
+    def _hold_logged(self, output: Stored, text: bytes) -> None:
+        self.values.hold(output.value_id, text)
+        self.batches.logged.append(output.value_id)
+
     def _begin(self, node_id: str = "", attempt: int = 0) -> events_pb2.WorkflowEvent:
-        if self._size > BATCH_BYTES:
-            self._close_batch()
-        self._size += _EVENT_BYTES + 4 * len(node_id)
-        state, self._has_masked = self._state, False
+        self._payloads.has_masked = False
         # Setting fields one by one is quicker than passing them as keywords.
-        event = self._add_event()
-        event.run_id = state.run_id
-        event.sequence = state.sequence + 1
+        event = events_pb2.WorkflowEvent()
+        event.run_id = self._state.run_id
+        event.sequence = self._state.sequence + 1
         event.time_unix_micros = self.now
-        event.node_id = node_id
-        event.attempt = attempt
+        if node_id:
+            event.node_id, event.attempt = node_id, attempt
         return event
 
     def _to_run(self, kind: str, event: events_pb2.WorkflowEvent, status: RunStatus) -> None:
         event.run_status = status
         self._state.apply_to_run(kind, self.now, event, status)
+        self.batches.add(wire.framed(event))
 
     def _to_node(
         self,
@@ -425,14 +407,16 @@ class Journal:
         wait: Wait | None = None,
     ) -> None:
         event.node_status, waited = status, node.wait
-        if node.status == PENDING and (states := self._edge_states.pop(node.id, None)):
-            event.edge_states.extend(states)
-            self._size += len(states)
+        if node.status == PENDING and (states := self.edge_states.pop(node.id, None)):
+            event.edge_states.extend(map(events_pb2.EdgeState.ValueType, states))
             if status == PENDING:  # It only queues, and the event that moves it says them again.
-                self._edge_states[node.id] = states
+                self.edge_states[node.id] = states
         if wait:
             write_wait(event.wait, wait)
         self._state.apply_to_node(kind, node, self.now, event, status, wait)
+        if kind in _LEAVE_OUTPUTS and isinstance(node.output, Stored) and is_inline(node.output):
+            self._hold_logged(node.output, getattr(event, kind).output_json.encode())
+        self.batches.add(wire.framed(event))
         if wait != waited:
             if wait and wait.kind in OUTSIDE_WAITS:
                 self._outside_waits[node.id] = event
@@ -442,9 +426,8 @@ class Journal:
     def _by_event(self, nodes: Sequence[PlannedNode]) -> Iterator[Sequence[PlannedNode]]:
         """A run cannot go on from a log that has only some of these nodes."""
         for start in range(0, len(nodes), CHILDREN_PER_EVENT):
-            if start and self._size > BATCH_BYTES:
-                self._close_batch()
-                self.batches[-1].is_cut = True
+            if start:
+                self.batches.keep_together()
             yield nodes[start : start + CHILDREN_PER_EVENT]
 
     def _add_nodes(
@@ -453,80 +436,6 @@ class Journal:
         extended, mask = event.graph_extended, self._secrets.mask
         for node in nodes:
             extended.nodes.add(id=node.id, type=node.spec.type, label=mask(node.spec.label))
-        self._size += extended.ByteSize()
         if edges := encode_edges(nodes, self._secrets):
-            extended.edges_json = self._place_unmasked(edges, extended.stored_edges)
+            extended.edges_json = self._payloads.place_unmasked(edges, extended.stored_edges)
         return extended
-
-    def _set_failure(
-        self, payload: events_pb2.NodeFailed | events_pb2.NodeRetrying, left: Result, traceback: str
-    ) -> None:
-        assert left.error
-        self._set_error(payload.error, left.error)
-        self._set_output(payload, left.output)
-        payload.traceback = self._text(traceback, TRACEBACK_CHARS)
-
-    def _set_output(self, payload: _HoldsOutput, text: bytes | Stored) -> None:
-        if isinstance(text, Stored):
-            payload.stored_output.value_id, payload.stored_output.size_bytes = text
-        elif len(text) <= INLINE_VALUE_BYTES and self._secrets.mask_json(text) is text:
-            # Most outputs are small and plain, and merely reaching `stored_output` takes time.
-            self._size += len(text)
-            payload.output_json = text.decode()
-        else:
-            payload.output_json = self._place(text, payload.stored_output)
-
-    def _place(self, text: bytes, reference: events_pb2.StoredValue) -> str:
-        """Give a value's text for its event or, if it is large, fill in the reference instead."""
-        if (masked := self._secrets.mask_json(text)) is not text:
-            self._has_masked = True
-        return self._place_unmasked(masked, reference)
-
-    def _place_unmasked(self, text: bytes, reference: events_pb2.StoredValue) -> str:
-        self._size += len(text)
-        if len(text) <= INLINE_VALUE_BYTES:
-            return text.decode()
-        self._store(text, reference)
-        return ""
-
-    def _store(self, text: bytes, reference: events_pb2.StoredValue) -> None:
-        reference.value_id, reference.size_bytes = self.values.store(text)
-
-    def _keep_sealed(self, sequence: int, sealed: bytes) -> bool:
-        """It goes beside the log, not into it, so that no watcher is sent it."""
-        if sealed:
-            self.values.save(sealed_id(sequence), sealed)
-        return bool(sealed)
-
-    def _set_error(self, target: events_pb2.Error, error: Error) -> None:
-        target.reason = self._text(error.reason, ID_CHARS)
-        target.message = self._text(error.message)
-        target.kind = events_pb2.ErrorKind.ValueType(error.kind)
-        target.origin_node = error.origin_node
-
-    def _small_json(self, text: bytes) -> str:
-        if (masked := self._secrets.mask_json(text)) is not text:
-            self._has_masked = True
-        self._size += len(masked)
-        return masked.decode()
-
-    def _text(self, text: str, *limit: int) -> str:
-        # Masked first: a secret that had been cut in two would not be found.
-        self._has_masked |= (masked := self._secrets.mask_message(text)) != text
-        text = shorten(masked, *limit)
-        self._size += 4 * len(text)
-        return text
-
-    def _close_batch(self) -> None:
-        if self._state.sequence >= self._first_sequence:
-            events = self._batch.SerializeToString()
-            sequences = self._first_sequence, self._state.sequence
-            self.batches.append(Batch(*sequences, events, self.values.take_new(), self._logged))
-            self._open_batch()
-
-    def _open_batch(self) -> None:
-        self._batch = events_pb2.EventBatch()
-        self._add_event = self._batch.events.add
-        self._first_sequence = self._state.sequence + 1
-        self._size = 0
-        self._logged: list[str] = []

@@ -1,13 +1,11 @@
 """Handlers that may still be running although their attempts have ended in the log."""
 
-from collections import Counter
-
 
 class Lingering:
     """It is not part of the log: after a crash, none of the server's handlers is left."""
 
     def __init__(self) -> None:
-        self.handlers: Counter[str] = Counter()
+        self.handlers: dict[str, int] = {}
         """By node. Each keeps its node's concurrency key until it has stopped."""
         self.awaited: dict[str, int] = {}
         """By node: until when the run starts no more work and does not end, in microseconds."""
@@ -15,15 +13,15 @@ class Lingering:
         """The nodes that would have started meanwhile."""
 
     def add(self, node_id: str, awaited_until: int = 0) -> None:
-        self.handlers[node_id] += 1
+        self.handlers[node_id] = self.handlers.get(node_id, 0) + 1
         if awaited_until:
             self.awaited[node_id] = awaited_until
 
     def remove(self, node_id: str) -> None:
-        if self.handlers[node_id] > 1:
+        if self.handlers.get(node_id, 0) > 1:
             self.handlers[node_id] -= 1
         else:
-            del self.handlers[node_id]
+            self.handlers.pop(node_id, None)
             self.awaited.pop(node_id, None)
 
     def next_due(self) -> int | None:

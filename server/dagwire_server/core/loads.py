@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from dagwire_server.base.limits import LOAD_BYTES, STEP_NODES
@@ -19,8 +20,8 @@ class _Step(NamedTuple):
 
 class Loads:
     def __init__(self, state: RunState, values: Values) -> None:
-        self.deferred: set[str] = set()
-        """The ids of the nodes that wait. "" stands for the run's own ending."""
+        self.deferred: dict[str, object] = {}
+        """The nodes that wait, with what will requeue each. "" stands for the run's own ending."""
         self.served: list[str] = []
         """The nodes for which the latest load was."""
         self._state = state
@@ -33,15 +34,29 @@ class Loads:
         """`resume` is called once the values are in memory, unless the node has settled."""
         parent = self._state.nodes[node_id].parent if node_id else ""
         self._by_parent.setdefault(parent, deque()).append(_Step(node_id, missing.wanted, resume))
-        self.deferred.add(node_id)
+        self.deferred.setdefault(node_id)
 
-    def attempt(self, node_id: str, step: Callable[[], object]) -> None:
-        """Take the step now or, if it lacks values, as soon as they are there."""
-        self._values.read.clear()
+    def attempt[Given](
+        self,
+        node_id: str,
+        step: Callable[[Given], object],
+        given: Given,
+        requeue: Callable[[str], object] | None = None,
+    ) -> None:
+        """Take the step now or, if it lacks values, as soon as they are there.
+
+        With `requeue`, the node is then given to that instead, since the step may be out of date.
+        """
+        if self._values.read:
+            self._values.read.clear()
         try:
-            step()
+            step(given)
         except NotLoadedError as missing:
-            self.defer(node_id, missing, lambda: self.attempt(node_id, step))
+            if not requeue:
+                self.defer(node_id, missing, partial(self.attempt, node_id, step, given))
+            elif self.deferred.get(node_id) != requeue:
+                self.defer(node_id, missing, partial(requeue, node_id))
+                self.deferred[node_id] = requeue
 
     def __bool__(self) -> bool:
         return bool(self._by_parent or self._under_way)
@@ -66,7 +81,8 @@ class Loads:
         self._values.pin(texts)
         steps, self._under_way = self._under_way or [], None
         self.served = [step.node_id for step in steps]
-        self.deferred.difference_update(self.served)
+        for node_id in self.served:
+            self.deferred.pop(node_id, None)
         for step in reversed(steps):
             if not self._is_moot(step):
                 step.resume()

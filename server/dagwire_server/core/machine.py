@@ -6,30 +6,30 @@ import msgspec
 
 from dagwire.execution import reports
 from dagwire_server.base.errors import WrongStateError
-from dagwire_server.base.limits import CHECKPOINT_EVENTS, PLANNED_NODE_BYTES, over_limit
+from dagwire_server.base.limits import PLANNED_NODE_BYTES, over_limit
 from dagwire_server.base.masking import Secrets
 from dagwire_server.base.values import quote
-from dagwire_server.core import alarms, checkpoint, commands
+from dagwire_server.core import alarms, commands
+from dagwire_server.core.batches import Batch
 from dagwire_server.core.checkpoint import NO_SPECS, Specs
-from dagwire_server.core.children.expander import Expander
 from dagwire_server.core.children.replay import ReplayError
 from dagwire_server.core.ending import end_run
-from dagwire_server.core.journal import Batch, Journal, WaitChanges
+from dagwire_server.core.journal import Journal, WaitChanges
 from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.loads import Loads
 from dagwire_server.core.pacing import Allowance, Pacing, Unlimited
 from dagwire_server.core.ready import Ready
 from dagwire_server.core.records import Ending, Error, NodeState, Stop, cancellation
 from dagwire_server.core.retry_fork.coverage import check_extension
-from dagwire_server.core.retry_fork.retry import find_node, nodes_to_reset
+from dagwire_server.core.retry_fork.retry import find_node
+from dagwire_server.core.retry_fork.writing import write_inherited, write_retry
+from dagwire_server.core.run_plan import RunPlan
 from dagwire_server.core.scheduler import Scheduler
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.sealed import mask_spec, name_secrets
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import (
     CANCELLED,
-    COMPLETED,
-    FAILED,
     NODE_STATUS_NAMES,
     OUTSIDE_WAITS,
     RUN_CANCELLED,
@@ -41,11 +41,11 @@ from dagwire_server.core.transitions import (
     SETTLED,
     WaitKind,
 )
-from dagwire_server.core.values import NotLoadedError, Values
+from dagwire_server.core.values import Values
 from dagwire_server.core.waits import RULES
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
-from dagwire_server.graph.spec import RunSpec, decode_run_spec, milliseconds
+from dagwire_server.graph.spec import milliseconds
 from dagwire_server.graph.tools import types_named
 
 
@@ -75,16 +75,10 @@ class Machine:
 
         `plan` is that of `whole_spec` or, if it `is_partial`, of `saved.usable_part`.
         """
-        self._saved_whole = saved.whole if is_partial else b""
-        self._checkpointed = saved.sequence, saved.extension_count
-        self.wants_whole_plan = False
-        """Whether its owner should call `complete_plan` before it answers the next load."""
-        self._extensions: list[RunSpec] = []
-        """Those that `plan.spec` does not have."""
         self.state = state
         self.values = values
         self._allowance: Allowance = Unlimited()
-        self._plan = plan
+        self._run_plan = RunPlan(plan, state, compiler, saved, is_partial=is_partial)
         self._secrets = secrets.unnamed()
         self._compiler = compiler
         self._unusable = unusable
@@ -139,7 +133,9 @@ class Machine:
     @property
     def lingering_nodes(self) -> list[str]:
         """Once for each handler that may still be running after its attempt has ended."""
-        return [*self._lingering.handlers.elements()]
+        return [
+            node_id for node_id, count in self._lingering.handlers.items() for _ in range(count)
+        ]
 
     @property
     def launches(self) -> int:
@@ -264,7 +260,7 @@ class Machine:
             case commands.Retry():
                 self._retry(command)
             case commands.Inherit():
-                self._inherit(command)
+                write_inherited(command, self.state, self._secrets, self._scheduler, self._journal)
         self._update_run_status()
 
     def take(self) -> Step:
@@ -278,41 +274,27 @@ class Machine:
 
     @property
     def is_partial(self) -> bool:
-        """Whether its plan lacks nodes that had completed when it was loaded."""
-        return bool(self._saved_whole)
+        return self._run_plan.is_partial
+
+    @property
+    def wants_whole_plan(self) -> bool:
+        """Whether its owner should call `complete_plan` before it answers the next load."""
+        return self._run_plan.is_wanted_whole
 
     def whole_plan(self) -> Plan:
         """For `complete_plan`. It may be slow, and can be called in another thread."""
-        text = self._saved_whole
-        return self._compiler.lenient().plan(decode_run_spec(text)) if text else self._plan
+        return self._run_plan.whole()
 
-    def complete_plan(self, whole: Plan | None = None) -> None:
-        """Extending, retrying and ending a run each need all of its plan."""
-        if not self.is_partial:
-            return
-        whole, plan, nodes = whole or self.whole_plan(), self._plan, self.state.nodes
-        live = {
-            name: node
-            for name, node in plan.nodes.items()
-            if node.parent or nodes[name].status != COMPLETED
-        }
-        plan.nodes.clear()
-        plan.nodes |= whole.nodes | live
-        whole.spec.templates = plan.spec.templates  # The expander shares this very dict.
-        plan.spec, plan.output, self._saved_whole = whole.spec, whole.output, b""
-        self.wants_whole_plan = False
+    def complete_plan(self, whole: Plan) -> None:
+        self._run_plan.complete(whole)
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        return not self._unusable and self._run_plan.wants_checkpoint
 
     def checkpoint(self) -> bytes | None:
         """For a run that is leaving memory. None if the one that it has is good enough."""
-        state, (sequence, extension_count) = self.state, self._checkpointed
-        is_outdated = sequence and extension_count != len(state.extensions)
-        if not (is_outdated or state.sequence - sequence >= CHECKPOINT_EVENTS):
-            return None
-        if self._unusable or state.sealed_spec or state.sealed_extensions:
-            return None
-        self.complete_plan()
-        self._checkpointed = state.sequence, len(state.extensions)
-        return checkpoint.save(state, self._plan, self._plan.spec.extended(self._extensions))
+        return self._run_plan.checkpoint() if self.wants_checkpoint else None
 
     def dismantle(self) -> None:
         """Free its plan a node at a time: all at once, a large one would stop every thread."""
@@ -321,28 +303,28 @@ class Machine:
 
     def _create_scheduler(self) -> None:
         """It changes nothing if it raises NotLoadedError."""
-        planned, value_bytes = self._plan.nodes, self._compiler.limits.value_bytes
-        plan = msgspec.structs.replace(self._plan)
-        if has_children := any(
-            self.state.nodes[name].children
-            for name, node in planned.items()
-            if node.grows and not node.parent
-        ):
-            plan.nodes = {name: node for name, node in planned.items() if not node.parent}
-        elif len(planned) > len(self.state.nodes):
-            plan.nodes = {name: planned[name] for name in self.state.nodes}
-        scope = RunScope(self.state, self.values, self._secrets, value_bytes)
+        plan, has_children = self._run_plan.without_children()
+        state, compiler = self.state, self._compiler
+        scope = RunScope(state, self.values, self._secrets, compiler.limits.value_bytes)
         scope.top.input = plan.spec.input  # The state's may be masked.
-        expander = Expander(self.state, scope, self._compiler, plan.spec.templates)
-        shared = self._journal, self._instructions, self._lingering
-        scheduler = Scheduler(plan, expander, *shared, is_partial=self.is_partial)
+        scheduler = Scheduler(
+            plan,
+            state,
+            scope,
+            compiler,
+            self._journal,
+            self._instructions,
+            self._lingering,
+            is_partial=self._run_plan.is_partial,
+        )
         scheduler.pacing.allowance = self._allowance
         try:
             if has_children:
-                scheduler.replay_children()
+                scheduler.parents.replay_children()
         except ReplayError as replay:
             self._unusable = self._unusable or replay.error
-        self._plan, self._scope, self._scheduler = plan, scope, scheduler
+        self._plan = self._run_plan.plan = plan
+        self._scope, self._scheduler = scope, scheduler
         self.pacing: Pacing = scheduler.pacing
         self.loads: Loads = scheduler.loads
         """The machine's owner begins each load, and answers with a Loaded."""
@@ -374,9 +356,9 @@ class Machine:
             if state.status not in RUN_ENDED and not waits:
                 self._end()
         elif state.status == RUN_RUNNING and (state.waiting or not state.unsettled):
-            outside = sum(len(state.waiting.get(kind, ())) for kind in OUTSIDE_WAITS)
-            if state.unsettled and not outside:
+            if state.unsettled and not any(map(state.waiting.get, OUTSIDE_WAITS)):
                 return
+            outside = sum(len(state.waiting.get(kind, ())) for kind in OUTSIDE_WAITS)
             parents = len(state.waiting.get(WaitKind.CHILDREN, ()))
             busy = state.active > outside + parents or self.awaits_reports
             if not (busy or (state.unsettled and (scheduler.ready or scheduler.unblocked))):
@@ -385,19 +367,14 @@ class Machine:
     def _end(self) -> None:
         if "" in self.loads.deferred:
             return
-        if self.is_partial and not self.wants_whole_plan:
-            self.wants_whole_plan = True
-            self.loads.defer("", NotLoadedError([]), lambda: None)
-            return
-        self.complete_plan()
-        self.values.read.clear()
+        # Every command ends by trying this, so nothing needs to be requeued.
+        self.loads.attempt("", self._write_ending, self._run_plan, lambda _: None)
+
+    def _write_ending(self, run_plan: RunPlan) -> None:
+        run_plan.require_whole()
         given = self._plan, self.state, self._journal, self._scope, self._compiler.limits
-        try:
-            end_run(*given, self._scheduler.failed_node)
-        except NotLoadedError as missing:
-            self.loads.defer("", missing, lambda: None)  # Every command ends by trying this.
-        else:
-            self.loads.clear()
+        end_run(*given, self._scheduler.failed_node)
+        self.loads.clear()
 
     def _extend(self, extend: commands.Extend) -> None:
         state, extension = self.state, extend.extension
@@ -408,7 +385,7 @@ class Machine:
             how = "stopping" if state.stop else "closed" if state.spec.graph.open else "not open"
             raise WrongStateError(f"the run is {how}, and takes no more nodes")
         if extension:
-            self.complete_plan()
+            self._run_plan.complete()
             added = (plan := self._compiler.plan(extension, state.nodes)).nodes
             count, limit = len(state.nodes) + len(added), self._compiler.limits.nodes_per_run
             if count > limit:
@@ -418,8 +395,7 @@ class Machine:
             name_secrets(plan, self._secrets, self._compiler)
             self._scheduler.leave_waiting()
             self._journal.run_extended([*added.values()], definition, extend.author)
-            self._plan.spec.templates |= extension.templates | self._plan.spec.templates
-            self._extensions.append(extension)
+            self._run_plan.add(extension)
             self._scheduler.add_nodes(added)
         if extend.close:
             self._scheduler.leave_waiting()
@@ -477,47 +453,19 @@ class Machine:
     def _retry(self, retry: commands.Retry) -> None:
         if self._unusable:
             raise WrongStateError(f"{self._unusable.message}: submit it again instead")
-        nodes = self.state.nodes
-        self.complete_plan()
+        self._run_plan.complete()
         self.values.read.clear()
         if self.state.status in RUN_ENDED and not self.values.fetch:
             # This plans again the children that have completed, and asks for all that that reads.
             self._scheduler.attempts.keep_inputs()
             self._create_scheduler()
-        to_reset = nodes_to_reset(self._plan, self.state, self._scheduler.edges, retry)
-        self._journal.run_retried(
-            len(to_reset), retry.budget, retry.author if retry.outputs or retry.from_nodes else ""
-        )
-        for node_id, drops_children, new_key in to_reset:
-            self._journal.reset(nodes[node_id], drops_children, new_key)
-        for node_id, *_ in reversed(to_reset):
-            if node_id in retry.outputs:
-                self._scheduler.decide_early(node_id)
-                self._journal.completed(nodes[node_id], retry.outputs[node_id])
+        write_retry(retry, self._plan, self.state, self._scheduler, self._journal)
         self._lingering.deferred.clear()
         self._create_scheduler()
-
-    def _inherit(self, inherit: commands.Inherit) -> None:
-        for value_id, text in inherit.copied.items():
-            self.values.save(value_id, text)
-        for old in inherit.nodes:
-            node = self.state.nodes[old.node_id]
-            if old.sealed:  # This masks its secrets, even if the fork no longer names them.
-                self._secrets.unseal(old.sealed, "an inherited result")
-            self._scheduler.decide_early(node.id)
-            if old.status == COMPLETED:
-                self._journal.completed(node, old.output_json, old.metadata_json, old.failures_json)
-            elif not old.error:
-                self._journal.skipped(node, old.skip_reason, "", "")
-            elif old.status == FAILED:
-                self._journal.failed(node, old.error, old.output_json, old.metadata_json)
-            else:
-                self._journal.cancelled(node, old.error.message)
 
     def _abandon(self, error: Error) -> None:
         state = self.state
         self._opened = True
-        self._journal.drop_unapplied()
         self.loads.clear()
         self._scheduler.ready.clear()
         if not state.sequence:

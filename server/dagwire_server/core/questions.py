@@ -6,9 +6,9 @@ from dagwire_server.core.records import NodeState
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import COMPLETED, SKIPPED
 from dagwire_server.graph.plan import Plan, PlannedNode
+from dagwire_server.graph.spec import FORKED_FROM as FORKED_FROM
 from dagwire_server.graph.tools import may_ask
 
-FORKED_FROM = "dagwire.forked_from"
 CHANGED_PARAMS, CHANGED_INPUT = "dagwire.changed_params", "dagwire.changed_input"
 """A fork's labels: the nodes whose params, and the input keys, that forking has changed."""
 SUPPLIED_METADATA = '{"supplied":true}'

@@ -43,15 +43,14 @@ def partition_of(
     takes_slot: bool,
     nodes: Mapping[str, PlannedNode],
     scope: RunScope,
-    *,
     runs_alone: bool,
 ) -> Partition:
     """Of all nodes that get `runs_alone`, one runs at a time. Raises EvaluationError."""
-    spec, is_remote, priority = planned.spec, planned.type and planned.type.remote, 0
-    above = [*lineage(nodes, planned.parent)] if planned.parent else ()
-    for each in (planned, *above):
-        priority = priority or each.spec.priority
-    on_network = takes_slot and not is_remote and planned.type and planned.type.waits_on_network
+    spec, kind, above = planned.spec, planned.type, planned
+    while not (priority := above.spec.priority) and above.parent:
+        above = nodes[above.parent]
+    is_remote = kind and kind.remote
+    on_network = takes_slot and not is_remote and kind and kind.waits_on_network
     if not (is_remote or on_network or priority or planned.keys or runs_alone):
         return _PLAIN
     pool = (spec.type if is_remote else SERVER) if takes_slot else None
@@ -59,7 +58,7 @@ def partition_of(
     partition = Partition(pool, priority, service=service)
     if spec.concurrency:
         key = _key(planned, "concurrency", scope)
-        for parent in above:
+        for parent in lineage(nodes, planned.parent):
             if parent.spec.concurrency and _key(parent, "concurrency", scope) == key:
                 raise EvaluationError(
                     f"it could wait for ever for the concurrency key {quote(key)}, which "
@@ -104,15 +103,16 @@ class Ready:
     def add(self, planned: PlannedNode, partition: Partition) -> None:
         if planned.id not in self._partition_of:
             self._partition_of[planned.id], self._grown[partition] = partition, None
-            if partition not in self.partitions:
-                self.partitions[partition] = OrderedDict()
-            self.partitions[partition][planned.id] = planned.evaluates
+            if (nodes := self.partitions.get(partition)) is None:
+                nodes = self.partitions[partition] = OrderedDict()
+            nodes[planned.id] = planned.evaluates
 
     def remove(self, node_id: str) -> bool:
         partition = self._partition_of.pop(node_id, None)
         if partition is None:
             return False
-        self._explained.pop(node_id, None)
+        if self._explained:
+            self._explained.pop(node_id, None)
         del (nodes := self.partitions[partition])[node_id]
         if not nodes:
             del self.partitions[partition]

@@ -12,6 +12,7 @@ from dagwire_server.core.transitions import CANCELLED, COMPLETED, FAILED, SETTLE
 from dagwire_server.expr import EvaluationError
 from dagwire_server.graph.plan import Edge, Plan, PlannedNode
 
+_TAKEN = bytes([TAKEN])
 _ENDED = {
     COMPLETED: "completed",
     FAILED: "failed",
@@ -31,10 +32,28 @@ class EdgeEvaluator:
         self._planned = plan.nodes
         self._nodes = state.nodes
         self._scope = scope
-        self.questions = Questions(plan, state)
+        self._plan = plan
+        self._state = state
+        self._is_in_order = state.is_in_order
         self._evaluated: dict[tuple[str, int], bool] = {}
         """By target and edge: whether its condition held, until `states` has reported that."""
         self._void: dict[str, Skip | None] = {}
+
+    @cached_property
+    def questions(self) -> Questions:
+        return Questions(self._plan, self._state)
+
+    def all_taken(self, node: PlannedNode) -> bytes | None:
+        """The states of its edges if it runs with nothing to decide, as most nodes do."""
+        if node.links or node.condition or (not self._is_in_order and self._given):
+            return None
+        nodes, count = self._nodes, len(node.plain_sources)
+        for source in node.upstream:
+            if nodes[source].status != COMPLETED:
+                return None
+        if node.evaluates or node.follows:
+            count += len(implied_sources(node)) + len(node.follows)
+        return _TAKEN * count
 
     def decide(self, node: PlannedNode) -> Skip | None:
         """None lets the node run. Raises EvaluationError if a condition cannot be evaluated."""
@@ -46,13 +65,8 @@ class EdgeEvaluator:
             return Skip(f"its condition is false: {node.condition.text}")
         return None
 
-    def states(self, node: PlannedNode, skip: Skip | None) -> list[EdgeState]:
+    def states(self, node: PlannedNode, skip: Skip | None) -> bytes:
         """What became of each edge into a node that has just been decided, in the log's order."""
-        if not (skip or node.links or node.spec.finally_) and node.spec.join == "all":
-            taken = [TAKEN] * len(node.plain_sources)
-            if len(node.upstream) > len(taken):
-                taken += [self._implied_state(node, source) for source in implied_sources(node)]
-            return taken + [TAKEN] * len(node.follows) if node.follows else taken
 
         def state(source: str, on: str, holds: bool | None) -> EdgeState:
             if self._nodes[source].status not in SETTLED:
@@ -68,7 +82,7 @@ class EdgeEvaluator:
         missing = {skip.cause_node, *self._missing_sources(node)} if skip else ()
         for source in implied_sources(node):
             states.append(NOT_TAKEN if source in missing else self._implied_state(node, source))
-        return states + [TAKEN] * len(node.follows)
+        return bytes(states) + _TAKEN * len(node.follows)
 
     def _implied_state(self, node: PlannedNode, source_id: str) -> EdgeState:
         """One that was to bring an output is not taken if its source left none."""
@@ -129,6 +143,8 @@ class EdgeEvaluator:
     @cached_property
     def _given(self) -> set[str]:
         """Nodes completed ahead of their turn by a retry or a fork, which has a new evaluator."""
+        if self._state.is_in_order:
+            return set()
         supplied = {n.id for n in self._nodes.values() if n.generation and is_supplied(n)}
         return supplied | self.questions.kept_work()
 
@@ -139,11 +155,7 @@ class EdgeEvaluator:
         return node_id in self._given
 
     def _all_completed(self, node_ids: list[str]) -> bool:
-        nodes = self._nodes
-        for node_id in node_ids:  # noqa: SIM110 - a generator would double the cost of a plain node
-            if nodes[node_id].status != COMPLETED:
-                return False
-        return True
+        return all(self._nodes[node_id].status == COMPLETED for node_id in node_ids)
 
     def _follow_edges(self, node: PlannedNode) -> Skip | None:
         taken: set[str] = set()

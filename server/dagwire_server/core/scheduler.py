@@ -14,14 +14,12 @@ from dagwire_server.base.limits import (
     FREE_WORKER_LOSSES,
     INLINE_VALUE_BYTES,
     STEP_NODES,
-    over_limit,
 )
 from dagwire_server.core import approvals
 from dagwire_server.core.attempts import Attempts
 from dagwire_server.core.budget import Spending
 from dagwire_server.core.children.expander import Expander
-from dagwire_server.core.children.group import ChildGroup
-from dagwire_server.core.children.replay import ReplayError, next_children
+from dagwire_server.core.children.parents import Parents
 from dagwire_server.core.commands import EndWait, Instruction, LookedUp
 from dagwire_server.core.ending import failure_of
 from dagwire_server.core.journal import Journal
@@ -29,8 +27,10 @@ from dagwire_server.core.lingering import Lingering
 from dagwire_server.core.loads import Loads
 from dagwire_server.core.lookups import Lookups
 from dagwire_server.core.ready import Ready, partition_of
-from dagwire_server.core.records import Error, NodeState, Result, Stop, cancellation
+from dagwire_server.core.records import NodeState, Result, Stop, cancellation
 from dagwire_server.core.routing import EarlyEdgeEvaluator, EdgeEvaluator, Skip
+from dagwire_server.core.scope import RunScope
+from dagwire_server.core.state import RunState
 from dagwire_server.core.stops import over_budget, stop_for
 from dagwire_server.core.transitions import (
     COMPLETED,
@@ -45,6 +45,7 @@ from dagwire_server.core.transitions import (
 from dagwire_server.core.values import NotLoadedError
 from dagwire_server.core.waits import RULES_BY_DELIVERY
 from dagwire_server.expr import EvaluationError
+from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan, PlannedNode
 
 
@@ -52,44 +53,49 @@ class Scheduler:
     def __init__(
         self,
         plan: Plan,
-        expander: Expander,
+        state: RunState,
+        scope: RunScope,
+        compiler: Compiler,
         journal: Journal,
         instructions: list[Instruction],
         lingering: Lingering,
         *,
         is_partial: bool = False,
     ) -> None:
-        state, limits = expander.state, expander.compiler.limits
         self.ready = Ready()
         self.failed_node = ""
-        self.edges = EdgeEvaluator(plan, state, expander.scope)
+        self.edges = EdgeEvaluator(plan, state, scope)
         self.attempts = Attempts(
-            plan, state, journal, expander.scope, limits, instructions, lingering
+            plan, state, journal, scope, compiler.limits, instructions, lingering
         )
         self.lookups: Lookups | None = None
-        self.loads = Loads(state, expander.scope.values)
+        self.loads = Loads(state, scope.values)
         self.pacing = self.attempts.pacing
-        self._read = expander.scope.values.read
         self._plan = plan
         self._planned = plan.nodes
         self._state = state
-        self._expander = expander
+        self._scope = scope
+        self._compiler = compiler
         self._journal = journal
-        self._blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
+        self.blockers = {node_id: len(node.upstream) for node_id, node in plan.nodes.items()}
         """For each node that has not released its successors: how many it still waits for."""
         if is_partial:
             self._pass_over_completed()
-        self.unblocked = deque([node_id for node_id, count in self._blockers.items() if not count])
-        self._groups: dict[str, ChildGroup] = {}
+        self.unblocked = deque([node_id for node_id, count in self.blockers.items() if not count])
         self._lingering = lingering
         self._spending: Spending | None = None
         if (budget := state.budget) and (budget.tokens, budget.cost) != (None, None):
             self._spending = Spending(state, budget)
 
+    @cached_property
+    def parents(self) -> Parents:
+        expander = Expander(self._state, self._scope, self._compiler, self._plan.spec.templates)
+        return Parents(self, self._planned, expander, self._journal, self.attempts)
+
     def _pass_over_completed(self) -> None:
         """In a run that was neither retried nor forked, each of those has had its turn."""
         nodes = self._state.nodes
-        self._blockers = {
+        self.blockers = {
             node_id: sum(nodes[source].status != COMPLETED for source in node.upstream)
             for node_id, node in self._planned.items()
             if nodes[node_id].status != COMPLETED
@@ -105,50 +111,42 @@ class Scheduler:
                 self.attempts.timers.add(node)
             elif node.status == RUNNING and node.approval and node.approval.answer:
                 approvals.conclude(self._journal, node, node.approval.answer)
-                self._follow_up(node)
+                self.follow_up(node)
             elif node.status == RUNNING and node.assigned:
                 self.attempts.adopt(node)
                 if self._spending:
                     self._spending.begin(node)
             elif node.status == RUNNING and not self._planned[node.id].grows:
-                self.loads.attempt(node.id, partial(self._interrupt, node))
+                self.loads.attempt(node.id, self._interrupt, node)
 
     def _interrupt(self, node: NodeState) -> None:
         self.attempts.charge_lost_call(self._planned[node.id], node)
         self.attempts.fail(node, interrupted("the server stopped while the attempt was running"))
-        self._follow_up(node)
+        self.follow_up(node)
 
     def advance(self, now: int) -> None:
         """Returns after an expression, which may be slow, so the caller can check its clock."""
         state, planned, unblocked = self._state, self._planned, self.unblocked
-        full_batches = len(self._journal.batches)
+        closed, timers = self._journal.batches.closed, self.attempts.timers
+        attempt, consider, requeue = self.loads.attempt, self._consider, unblocked.appendleft
+        closed_before = len(closed)
         for _ in range(STEP_NODES):
-            if not state.unsettled or len(self._journal.batches) > full_batches:
+            if not state.unsettled or len(closed) > closed_before:
                 return
             if unblocked:
                 if not (node := planned.get(unblocked.popleft())):
                     continue
-                self._read.clear()
-                try:
-                    self._consider(node)
-                except NotLoadedError as missing:
-                    self._defer(node.id, missing)
-            elif (due := self.attempts.timers.next_due()) is not None and due <= now:
-                node = planned[(command := self.attempts.timers.pop()).node_id]
-                self._read.clear()
-                try:
-                    self.end_wait(command)
-                except NotLoadedError as missing:
-                    resume = partial(self.attempts.timers.add, state.nodes[node.id])
-                    self.loads.defer(node.id, missing, resume)
+                attempt(node.id, consider, node, requeue)
+            elif (due := timers.next_due()) is not None and due <= now:
+                node = planned[(command := timers.pop()).node_id]
+                attempt(node.id, self.end_wait, command, self._restore_timer)
             else:
                 return
             if node.evaluates:
                 return
 
-    def _defer(self, node_id: str, missing: NotLoadedError) -> None:
-        if node_id not in self.loads.deferred:
-            self.loads.defer(node_id, missing, partial(self.unblocked.appendleft, node_id))
+    def _restore_timer(self, node_id: str) -> None:
+        self.attempts.timers.add(self._state.nodes[node_id])
 
     def refill(self) -> None:
         """Bring back the nodes that were set aside, and that nothing else would now wake."""
@@ -158,34 +156,33 @@ class Scheduler:
             self.unblocked += self._spending.take_held()
 
     def start_ready(self, node_ids: list[str], worker_id: str) -> None:
+        start = partial(self._start, worker_id=worker_id) if worker_id else self._start
+        requeue = self.unblocked.appendleft
         for node_id in node_ids:
             if self.ready.remove(node_id):
-                self._read.clear()
-                try:
-                    self._start(self._planned[node_id], worker_id)
-                except NotLoadedError as missing:
-                    self._defer(node_id, missing)
+                self.loads.attempt(node_id, start, self._planned[node_id], requeue)
 
     def end_attempt(self, node: NodeState, ended: AttemptEnded) -> None:
         if (size := len(ended.output_json)) > INLINE_VALUE_BYTES:
             self.pacing.note_output(node, size)
         if ended.failure:
-            self.loads.attempt(node.id, partial(self._fail_attempt, node, ended))
+            self.loads.attempt(node.id, self._fail_attempt, ended)
         else:
-            self.attempts.complete(node, ended.output_json, ended.metadata_json)
-            self._follow_up(node)
+            self._journal.completed(node, ended.output_json, ended.metadata_json)
+            self.follow_up(node)
 
-    def _fail_attempt(self, node: NodeState, ended: AttemptEnded) -> None:
+    def _fail_attempt(self, ended: AttemptEnded) -> None:
         assert ended.failure
+        node = self._state.nodes[ended.node_id]
         self.attempts.fail(node, ended.failure, ended.output_json, ended.metadata_json)
-        self._follow_up(node)
+        self.follow_up(node)
 
     def charge(self, node: NodeState, report: AttemptSpent) -> None:
         self._journal.spent(node, report.attempt, report.usage)
         if self._spending and (error := self._spending.runaway_error(node, report.usage)):
             self.attempts.abort(node)
             self.attempts.fail(node, Failure(error.reason, error.message, retryable=False))
-            self._follow_up(node)
+            self.follow_up(node)
 
     def end_look_up(self, answer: LookedUp) -> None:
         node_id = answer.look_up.node_id
@@ -206,11 +203,11 @@ class Scheduler:
             self.leave_waiting()
             self.attempts.expire_wait(planned := self._planned[node.id], node)
             if node.waits_for(WaitKind.CHILDREN):
-                self._grow(planned, node)
+                self.parents.grow(planned, node)
             elif node.wait and node.wait.due <= self._journal.now:
                 self._offer(planned)
             else:
-                self._follow_up(node)
+                self.follow_up(node)
             return
         rules = RULES_BY_DELIVERY[type(command.delivery)]
         if node.wait and (stop := self._stop_for(node)):
@@ -218,7 +215,7 @@ class Scheduler:
         if rules.is_news(context, node, self._planned.get(node.id), command):
             self.leave_waiting()
             rules.deliver(context, node, command)
-            self._follow_up(node)
+            self.follow_up(node)
 
     def decide_early(self, node_id: str) -> None:
         """For a node that is about to settle without running: say what became of its edges."""
@@ -229,7 +226,7 @@ class Scheduler:
 
     @cached_property
     def _early_edges(self) -> EdgeEvaluator:
-        return EarlyEdgeEvaluator(self._plan, self._state, self._expander.scope)
+        return EarlyEdgeEvaluator(self._plan, self._state, self._scope)
 
     def _decide(self, planned: PlannedNode, edges: EdgeEvaluator) -> Skip | None:
         skip = None
@@ -237,7 +234,7 @@ class Scheduler:
             skip = edges.decide(planned)
         finally:
             if planned.upstream or planned.follows:
-                self._journal.edges_decided(planned.id, edges.states(planned, skip))
+                self._journal.edge_states[planned.id] = edges.states(planned, skip)
         return skip
 
     def cancel(self, node: NodeState, message: str) -> None:
@@ -250,7 +247,7 @@ class Scheduler:
             self.attempts.abort(node)
         self.ready.remove(node.id)
         self._journal.cancelled(node, message)
-        self._follow_up(node)
+        self.follow_up(node)
 
     def stop(self, stop: Stop, parent: NodeState | None = None) -> None:
         """Nodes are then cancelled in topological order, so clean-up still comes last."""
@@ -259,16 +256,16 @@ class Scheduler:
         self.revisit(parent)
 
     def revisit(self, parent: NodeState | None = None) -> None:
-        under = [parent.id] if parent else [*self._blockers]
+        under = [parent.id] if parent else [*self.blockers]
         for node_id in under if parent else ():
             under += self._state.nodes[node_id].children or ()
-        self.unblocked.extend(node_id for node_id in under if self._blockers.get(node_id) == 0)
+        self.unblocked.extend(node_id for node_id in under if self.blockers.get(node_id) == 0)
 
     def add_nodes(self, added: dict[str, PlannedNode]) -> None:
         """Take in the nodes that an open run was sent."""
         for node_id, node in added.items():
-            awaited = sum(source in self._blockers or source in added for source in node.upstream)
-            self._blockers[node_id] = awaited
+            awaited = sum(source in self.blockers or source in added for source in node.upstream)
+            self.blockers[node_id] = awaited
             if not awaited:
                 self.unblocked.append(node_id)
             for source in node.upstream:
@@ -289,24 +286,31 @@ class Scheduler:
         if node.status in SETTLED:
             self._release(planned)
         elif planned.grows and node.status != PENDING:
-            self._grow(planned, node)
+            self.parents.grow(planned, node)
         elif self._state.stopping and (stop := self._stop_for(node)):
             if not (stop.draining and node.status == RUNNING):
                 self._drop(planned, node, stop)
         elif node.status == PENDING:
-            try:
-                skip = self._decide(planned, self.edges)
-            except EvaluationError as error:
-                self._fail_to_evaluate(node, error)
-                return
-            if skip:
-                self._journal.skipped(node, *skip)
-                self._follow_up(node)
+            if (states := self.edges.all_taken(planned)) is None:
+                self._route(planned, node)
             else:
+                self._journal.edge_states[node.id] = states
                 self._offer(planned)
         elif (
             node.wait and node.wait.kind == WaitKind.BACKOFF and node.wait.due <= self._journal.now
         ):
+            self._offer(planned)
+
+    def _route(self, planned: PlannedNode, node: NodeState) -> None:
+        try:
+            skip = self._decide(planned, self.edges)
+        except EvaluationError as error:
+            self._fail_to_evaluate(node, error)
+            return
+        if skip:
+            self._journal.skipped(node, *skip)
+            self.follow_up(node)
+        else:
             self._offer(planned)
 
     def _offer(self, planned: PlannedNode) -> None:
@@ -317,7 +321,8 @@ class Scheduler:
         if self.attempts.is_dry or not (takes_slot or planned.keys):
             self._start(planned)
             return
-        self.leave_waiting()
+        if self._state.status == RUN_WAITING:
+            self._journal.run_resumed()
         node, lingering = self._state.nodes[planned.id], self._lingering
         if lingering.handlers and (
             lingering.awaited or (planned.spec.concurrency and node.id in lingering.handlers)
@@ -334,9 +339,7 @@ class Scheduler:
                 return
         runs_alone = node.worker_losses >= FREE_WORKER_LOSSES
         try:
-            partition = partition_of(
-                planned, takes_slot, self._planned, self._expander.scope, runs_alone=runs_alone
-            )
+            partition = partition_of(planned, takes_slot, self._planned, self._scope, runs_alone)
         except EvaluationError as error:
             self._fail_to_evaluate(node, error)
         else:
@@ -344,7 +347,7 @@ class Scheduler:
 
     def _fail_to_evaluate(self, node: NodeState, error: EvaluationError) -> None:
         self.attempts.fail(node, Failure(error.reason, str(error), retryable=False))
-        self._follow_up(node)
+        self.follow_up(node)
 
     def _start(
         self, planned: PlannedNode, worker_id: str = "", cached: Result | None = None
@@ -356,109 +359,27 @@ class Scheduler:
             self.stop(stop)
         elif cached:
             self.attempts.reuse(node, cached)
-            self._follow_up(node)
+            self.follow_up(node)
         elif planned.type:
             if self.pacing.held and not self.pacing.may_try(node):
                 return
             spending = self._spending if planned.type.may_spend and not planned.grows else None
             if spending and not spending.admits(node):
                 return
-            wait = self._group(planned).wait_from(self._journal.now) if node.children else None
+            wait = (
+                self.parents.group(planned).wait_from(self._journal.now) if node.children else None
+            )
             self.attempts.start(planned, planned.type, node, worker_id, wait)
             if wait:
                 self.attempts.timers.add(node)
             if spending and node.status == RUNNING:
                 spending.begin(node)
             if planned.grows and node.status not in SETTLED:
-                self._grow(planned, node)
-            else:
-                self._follow_up(node)
+                self.parents.grow(planned, node)
+            elif node.status != RUNNING or self._spending:
+                self.follow_up(node)
 
-    def _grow(self, planned: PlannedNode, node: NodeState) -> None:
-        group = self._group(planned)
-        # Checked on every visit: timers only fire when no node is ready, which may be never.
-        if node.wait and 0 < node.wait.due <= self._journal.now and not node.stop:
-            limit_ms = group.time_limit_ms
-            error = Error("TIMEOUT", f"it took longer than its limit of {limit_ms:,.0f} ms")
-            self.stop(Stop(error, cancelled=False, forced=False), node)
-        stop = (node.stop or self._stop_for(node)) if self._state.stopping else None
-        goes_on = not (stop or group.is_joining) and self.pacing.may_grow(node, group.unreleased)
-        step = group.step() if goes_on else None
-        if isinstance(step, list):
-            self._add_children(node, group, step)
-        self._unblock_children(group, everyone=bool(stop))
-        if stop and not group.unreleased:
-            self._end_stopped(node, stop)
-        elif isinstance(step, Result):
-            self.attempts.conclude(node, step)
-            self._follow_up(node)
-
-    def _add_children(
-        self, node: NodeState, group: ChildGroup, children: list[PlannedNode]
-    ) -> None:
-        count = len(self._state.nodes) + len(children)
-        limit = self._expander.compiler.limits.nodes_per_run
-        if count <= limit:
-            is_first, wait = not node.wait, group.wait_from(node.start_time)
-            self._journal.children_added(node, children, wait, group.expansion, group.max_parallel)
-            if is_first:
-                self.attempts.timers.add(node)
-            self._adopt(group, children)
-            self.unblocked.append(node.id)
-            return
-        error = Error("LIMIT_EXCEEDED", over_limit("the node count", count, limit, "nodes_per_run"))
-        if node.children:
-            self.stop(Stop(error, cancelled=False, forced=False), node)
-        else:
-            self.attempts.conclude(node, Result(error=error))
-            self._follow_up(node)
-
-    def _end_stopped(self, node: NodeState, stop: Stop) -> None:
-        if stop is node.stop and not stop.cancelled:
-            self.attempts.conclude(node, Result(error=self._unmasked(node, stop.error)))
-        else:
-            self._journal.cancelled(node, stop.error.message)
-        self._follow_up(node)
-
-    def _unmasked(self, parent: NodeState, error: Error) -> Error:
-        """The error of a stop is read from the log, where that of a failed child is masked."""
-        child = self._state.nodes.get(self._groups[parent.id].rules.failed_node)
-        if not (child and child.sealed and error.origin_node == failure_of(child).origin_node):
-            return error
-        try:
-            return failure_of(child, self._expander.scope.error(child))
-        except EvaluationError as lost:
-            return Error(lost.reason, str(lost))
-
-    def _group(self, planned: PlannedNode) -> ChildGroup:
-        if planned.id not in self._groups:
-            self._groups[planned.id] = ChildGroup(self._expander, planned)
-        return self._groups[planned.id]
-
-    def _adopt(self, group: ChildGroup, children: list[PlannedNode]) -> None:
-        group.adopt(children)
-        for child in children:
-            self._planned[child.id] = child
-            self._blockers[child.id] = len(child.upstream) or 1
-
-    def _unblock_children(self, group: ChildGroup, *, everyone: bool = False) -> None:
-        for child_id in group.take_due(everyone=everyone):
-            self._blockers[child_id] = 0
-            self.unblocked.append(child_id)
-
-    def replay_children(self) -> None:
-        """Make again the children that the state has, and add them to the plan."""
-        # Parents come before their children, and a completed one is never looked into again.
-        for node in self._state.nodes.values():
-            if node.children and node.status != COMPLETED and node.id in self._planned:
-                group = self._group(self._planned[node.id])
-                while group.size < len(node.children):
-                    children = next_children(group, node.id)
-                    if children[-1].id not in self._state.nodes:
-                        raise ReplayError(node.id, Error("INTERNAL", "the log has others"))
-                    self._adopt(group, children)
-
-    def _follow_up(self, node: NodeState) -> None:
+    def follow_up(self, node: NodeState) -> None:
         if self.pacing.attempt_bytes or self.pacing.held:
             self.pacing.update(node)
         if self._spending:
@@ -477,7 +398,7 @@ class Scheduler:
 
     def _release(self, planned: PlannedNode) -> None:
         # A node that was cancelled early holds its successors until its own turn has come.
-        blockers = self._blockers
+        blockers = self.blockers
         if blockers.get(planned.id) != 0:
             return
         del blockers[planned.id]
@@ -486,25 +407,12 @@ class Scheduler:
                 blockers[successor] = count = blockers[successor] - 1
                 if not count:
                     self.unblocked.append(successor)
-        if planned.grows:
-            self._groups.pop(planned.id, None)
-        if planned.parent:
-            group = self._groups[planned.parent]
-            group.unreleased -= 1
-            if not (planned.grows or planned.successors or planned.upstream):
-                self._forget(planned, group)
-            self._unblock_children(group)
-            if not group.unreleased:
-                self.unblocked.append(planned.parent)
-
-    def _forget(self, child: PlannedNode, group: ChildGroup) -> None:
-        """Nothing reads the plan of a completed item or iteration, and a retry makes it again."""
-        if group.makes_copies and self._state.nodes[child.id].status == COMPLETED:
-            del self._planned[child.id]
+        if planned.grows or planned.parent:
+            self.parents.release(planned)
 
     def _note_failure(self, node: NodeState) -> None:
         state, parent_id = self._state, self._planned[node.id].parent
-        group = self._groups.get(parent_id)
+        group = self.parents.groups.get(parent_id) if parent_id else None
         first = group.rules.failed_node if group else self.failed_node
         if first or (parent_id and not group) or not self.edges.fails_run(node.id):
             return
@@ -523,15 +431,15 @@ class Scheduler:
         if (
             node.status == PENDING
             and not node.children
-            and (planned.frame or self._expander.scope.top).fail_fast
+            and (planned.frame or self._scope.top).fail_fast
         ):
-            group = self._groups.get(planned.parent)
+            group = self.parents.groups.get(planned.parent)
             skip = self.edges.cut_by(
                 planned, group.rules.failed_node if group else self.failed_node
             )
         if skip:
             self.ready.remove(node.id)
-            self._journal.edges_decided(node.id, self.edges.states(planned, skip))
+            self._journal.edge_states[node.id] = self.edges.states(planned, skip)
             self._journal.skipped(node, *skip)
             self._release(planned)
         else:

@@ -19,6 +19,7 @@ from dagwire_server.graph.plan import Frame, Permissions, PlannedNode
 
 _DECODED_OUTPUTS = 16
 _KEPT_QUERIES = 16
+_UNRESTRICTED, _NO_RESULT = Permissions(), Result()
 
 
 class LostResultError(EvaluationError):
@@ -34,7 +35,7 @@ class RunScope:
     """
 
     def __init__(self, state: RunState, values: Values, secrets: Secrets, value_bytes: int) -> None:
-        self.top = Frame("", state.spec.input, Permissions(), state.spec.graph.fail_fast)
+        self.top = Frame("", state.spec.input, _UNRESTRICTED, state.spec.graph.fail_fast)
         self.is_strict = state.spec.language > 1
         self.hides_secrets = False
         """Whether a template gives "***" for each expression that reads a secret."""
@@ -46,10 +47,15 @@ class RunScope:
         self._node_id = ""
         self._source_id = ""
         self._decoded: dict[str, Json] = {}
-        self._unsealed: tuple[str, Result] = "", Result()
+        self._unsealed: tuple[str, Result] = "", _NO_RESULT
         self._large: dict[Stored, LargeComposite] = {}
         self._queries: dict[tuple[Stored, str, object], tuple[str, Progress]] = {}
         """By value, by what `$` is and by query, oldest first. Each has its latest reader."""
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether the state has every result as it is: none is a reference, and none is masked."""
+        return not (self._state.has_references or self._state.has_sealed_results)
 
     @property
     def query_bytes(self) -> int:
@@ -116,10 +122,9 @@ class RunScope:
     def key(self, node_id: str) -> str:
         """A hash, so that it fits any header or column whatever the node's id."""
         nodes = self._state.nodes
-        if nodes[node_id].parent:
-            generations = ", ".join([str(each.generation) for each in lineage(nodes, node_id)])
-        else:
-            generations = str(nodes[node_id].generation)
+        generations = f"{(node := nodes[node_id]).generation}"
+        while node.parent:
+            generations += f", {(node := nodes[node.parent]).generation}"
         name = f"{self._state.run_id}/{node_id}/[{generations}]"
         return hashlib.sha256(name.encode()).hexdigest()[:32]
 

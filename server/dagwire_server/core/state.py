@@ -24,6 +24,7 @@ from dagwire_server.core.records import (
 )
 from dagwire_server.core.transitions import (
     CANCELLED,
+    COMPLETED,
     FAILED,
     NODE_TRANSITIONS,
     PENDING,
@@ -31,6 +32,7 @@ from dagwire_server.core.transitions import (
     RUN_NEW,
     RUN_STATUS_NAMES,
     RUN_TRANSITIONS,
+    RUNNING,
     SETTLED,
     WAITING,
     IllegalTransitionError,
@@ -40,8 +42,9 @@ from dagwire_server.core.transitions import (
     WaitKind,
     phase_name,
 )
-from dagwire_server.graph.spec import SUBMITTER, BudgetSpec, RunSpec
+from dagwire_server.graph.spec import FORKED_FROM, SUBMITTER, BudgetSpec, RunSpec
 
+_NO_USAGE = Usage()
 _SPEC_FACTOR = 8
 """A document takes about this many times its size once it is decoded."""
 
@@ -62,7 +65,7 @@ class RunState:
         self.waiting: defaultdict[WaitKind, set[str]] = defaultdict(set)
         """The nodes that wait, by what they wait for."""
         self.started = 0
-        self.usage = Usage()
+        self.usage = _NO_USAGE
         self.budget = spec.graph.budget
         self.is_open = spec.graph.open
         self.extensions: list[Value] = []
@@ -95,7 +98,13 @@ class RunState:
         self.start_time = 0
         self.round_time = 0
         """When it started, or was last retried."""
+        self.was_retried = False
         self.end_time = 0
+
+    @property
+    def is_in_order(self) -> bool:
+        """Only a retry or a fork completes a node before its sources have settled."""
+        return not (self.was_retried or FORKED_FROM in self.spec.origin)
 
     @property
     def size_bytes(self) -> int:
@@ -144,58 +153,74 @@ class RunState:
                 f"{kind} cannot follow {phase_name(phase)} in node {node.id!r}"
             )
         self.last_time = time
-        node.status, node.wait = status, wait
+        node.wait = wait
         if waited:
             self.waiting[waited.kind].discard(node.id)
         if wait:
             self.waiting[wait.kind].add(node.id)
         if kind == "node_started":
             started = event.node_started
-            node.attempts += 1
-            node.attempt_time, node.wait_reason = time, ""
-            node.error = node.approval = None
-            node.idempotent, worker_id = started.idempotent, started.worker_id
-            node.assigned = Assigned(worker_id, self.sequence + 1) if worker_id else None
-            if before == PENDING:
-                node.start_time = time
-                self.active += 1
-                self.started += 1
-            else:
-                node.attempt_usage, node.unpaid_chars = Usage(), 0
+            self.apply_start(node, time, started.idempotent, started.worker_id)
+            node.status = status
         elif kind == "node_completed":
             completed = event.node_completed
-            self._keep_result(node, completed)
             if completed.masked:
                 self._note_sealed(node)
             if node.children or before == PENDING:
-                node.failed_items = completed.failures_json or stored_value(
-                    completed.stored_failures
-                )
+                failures = completed.failures_json
+                node.failed_items = failures or stored_value(completed.stored_failures)
+            output = completed.output_json or stored_value(completed.stored_output)
+            self.apply_completion(node, time, output, completed.metadata_json)
         else:
+            node.status = status
             self._apply_rarer(kind, node, event)
-        if status in SETTLED and status != before:
-            node.end_time, node.wait_reason = time, ""
-            self.unsettled -= 1
-            self.active -= before != PENDING
-            if status in (FAILED, CANCELLED) and not (
-                self.nodes[node.parent].stop if node.parent else self.stop
-            ):
-                self.failures[node.id] = None
-        self.sequence += 1
+            if status in SETTLED and status != before:
+                node.end_time, node.wait_reason = time, ""
+                self.unsettled -= 1
+                self.active -= before != PENDING
+                if status in (FAILED, CANCELLED) and not (
+                    self.nodes[node.parent].stop if node.parent else self.stop
+                ):
+                    self.failures[node.id] = None
+            self.sequence += 1
 
-    def _keep_result(
-        self, node: NodeState, left: events_pb2.NodeCompleted | events_pb2.NodeFailed
-    ) -> None:
-        text, node.metadata = left.output_json, left.metadata_json
-        if not text:
-            node.output = stored_value(left.stored_output)
-            self.has_references |= bool(node.output)
-        elif self.text_bytes > RESIDENT_OUTPUT_BYTES and _may_leave(node, text):
-            node.output, self.has_references = logged(self.run_id, self.sequence + 1, text), True
+    def apply_start(self, node: NodeState, time: int, idempotent: bool, worker_id: str) -> None:
+        """A NodeStarted that is known to be legal."""
+        self.sequence += 1
+        if node.status == PENDING:
+            node.start_time = time
+            self.active += 1
+            self.started += 1
         else:
-            node.output = text
-            self.text_bytes += len(text)
-        self.text_bytes += len(node.metadata)
+            node.attempt_usage, node.unpaid_chars = _NO_USAGE, 0
+            node.error = node.approval = node.assigned = None
+        node.status, node.idempotent, node.wait_reason = RUNNING, idempotent, ""
+        node.attempts += 1
+        node.attempt_time = self.last_time = time
+        if worker_id:
+            node.assigned = Assigned(worker_id, self.sequence)
+
+    def apply_completion(self, node: NodeState, time: int, output: Value, metadata: str) -> None:
+        """A NodeCompleted that is known to be legal."""
+        self._keep_result(node, output, metadata)
+        self.sequence += 1
+        self.unsettled -= 1
+        if node.status != PENDING:
+            self.active -= 1
+        node.status, node.wait_reason = COMPLETED, ""
+        node.end_time = self.last_time = time
+
+    def _keep_result(self, node: NodeState, output: Value, metadata: str) -> None:
+        if not isinstance(output, str):
+            node.output, self.has_references = output, True
+        elif self.text_bytes > RESIDENT_OUTPUT_BYTES and _may_leave(node, output):
+            node.output, self.has_references = logged(self.run_id, self.sequence + 1, output), True
+        else:
+            node.output = output
+            self.text_bytes += len(output)
+        if metadata:
+            node.metadata = metadata
+            self.text_bytes += len(metadata)
 
     def _note_sealed(self, node: NodeState) -> None:
         node.sealed, self.has_sealed_results = sealed_id(self.sequence + 1), True
@@ -246,7 +271,8 @@ class RunState:
             failed = event.node_failed
             node.error = _error(failed.error)
             self.text_bytes += len(node.error.message)
-            self._keep_result(node, failed)
+            output = failed.output_json or stored_value(failed.stored_output)
+            self._keep_result(node, output, failed.metadata_json)
             node.is_suspect |= node.may_have_caused(node.error)
             if failed.masked:
                 self._note_sealed(node)
@@ -310,7 +336,7 @@ class RunState:
             self.error = cancellation(event.workflow_cancelled.message)
         elif kind == "workflow_retried":
             self.stop, self.error, self.output, self.failed_node = None, None, "", ""
-            self.round_time, self.end_time, self.masked = time, 0, False
+            self.round_time, self.end_time, self.masked, self.was_retried = time, 0, False, True
             self.authors |= {event.workflow_retried.author} - {""}
             if event.workflow_retried.HasField("budget"):
                 parts = event.workflow_retried.budget.ListFields()

@@ -137,7 +137,7 @@ class Upgrade:
             with suppress(EvaluationError):
                 self._edges.decide(planned)
         skip = Skip("", event.node_skipped.cause_node) if event.HasField("node_skipped") else None
-        event.edge_states.extend(self._edges.states(planned, skip))
+        event.edge_states.extend(map(pb.EdgeState.ValueType, self._edges.states(planned, skip)))
 
     def _list_edges(
         self, payload: pb.WorkflowStarted | pb.GraphExtended, nodes: Iterable[PlannedNode | None]

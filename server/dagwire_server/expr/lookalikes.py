@@ -5,7 +5,8 @@ Such text is common in data, so it counts only where it names something that the
 
 import re
 from collections.abc import Callable, Collection, Container, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from dagwire_server.base.values import Json, Location, quote
 from dagwire_server.expr.errors import ExpressionSyntaxError
@@ -48,8 +49,7 @@ def may_hold_lookalikes(json_text: bytes) -> bool:
     return _SIGNS.search(json_text) is not None
 
 
-@dataclass(frozen=True, slots=True)
-class Lookalikes:
+class Lookalikes(msgspec.Struct, frozen=True):
     """Knows the names of one graph. Each method takes the roots that the place has."""
 
     nodes: Container[str]

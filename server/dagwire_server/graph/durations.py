@@ -1,17 +1,15 @@
 """Small bare durations. Most tools read `timeout: 30` as seconds, and Dagwire as milliseconds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import compress, count
-from operator import attrgetter, itemgetter
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
 from dagwire_server.base.values import Location
 from dagwire_server.graph.faults import Faults
-from dagwire_server.graph.spec import GraphSpec, NodeSpec
+from dagwire_server.graph.spec import GraphSpec, NodeSpec, defaults_test
 from dagwire_server.graph.spec_fields import duration_fields, object_fields
 
 _AMBIGUOUS_BELOW = 1000
@@ -44,35 +42,35 @@ def with_units(graph: GraphSpec) -> GraphSpec:
     return copy
 
 
-def _places(owners: Sequence[Any], spec: type[Struct]) -> Iterator[tuple[int, object, Location]]:
-    """The durations that are set in objects of one type: the object's index, the owner, the keys.
-
-    It takes one field at a time, so that objects without that field are skipped in C.
-    """
-    for key, read, inner_keys in _duration_holders(spec):
-        for index in compress(count(), map(read, owners)):
-            if not inner_keys:
-                yield index, owners[index], (key,)
-            elif isinstance(inner := read(owners[index]), Struct):
-                yield from ((index, inner, (key, name)) for name in inner_keys)
-
-
 @cache
-def _duration_holders(spec: type[Struct]) -> list[tuple[str, attrgetter[Any], list[str]]]:
+def _holders(spec: type[Struct]) -> dict[str, list[str]]:
     """The fields that are durations, and those whose objects have some, with the keys of those."""
     holders: dict[str, list[str]] = {key: [] for key in duration_fields(spec)}
     for key, inner in object_fields(spec).items():
         if key not in holders and duration_fields(inner):
             holders[key] = duration_fields(inner)
-    return [(key, attrgetter(key), inner_keys) for key, inner_keys in holders.items()]
+    return holders
 
 
-def _bare_durations(graph: GraphSpec) -> Iterator[tuple[object, Location, str]]:
-    places = [(owner, keys) for _, owner, keys in _places([graph], GraphSpec)]
-    of_nodes = sorted(_places(graph.nodes, NodeSpec), key=itemgetter(0))
-    places += [(owner, ("nodes", index, *keys)) for index, owner, keys in of_nodes]
-    for owner, location in places:
-        value = getattr(owner, str(location[-1]))
-        bound = _DELAY_AMBIGUOUS_BELOW if location[-1] in _DELAYS else _AMBIGUOUS_BELOW
-        if isinstance(value, (int, float)) and 0 < value < bound:
-            yield owner, location, f"{max(value, 1e-9):.9f}".rstrip("0").rstrip(".")
+@cache
+def _sets_none(spec: type[Struct]) -> Callable[[Any], bool]:
+    return defaults_test(spec, _holders(spec))
+
+
+def _bare_durations(graph: GraphSpec) -> list[tuple[object, Location, str]]:
+    found = [] if _sets_none(GraphSpec)(graph) else [*_bare_in(graph, ())]
+    sets_none = _sets_none(NodeSpec)
+    for index, node in enumerate(graph.nodes):
+        if not sets_none(node):
+            found += _bare_in(node, ("nodes", index))
+    return found
+
+
+def _bare_in(spec: Struct, location: Location) -> Iterator[tuple[object, Location, str]]:
+    for key, inner_keys in _holders(type(spec)).items():
+        owner, place = (getattr(spec, key), (*location, key)) if inner_keys else (spec, location)
+        for name in inner_keys or [key]:
+            value = getattr(owner, name, None)
+            bound = _DELAY_AMBIGUOUS_BELOW if name in _DELAYS else _AMBIGUOUS_BELOW
+            if isinstance(value, (int, float)) and 0 < value < bound:
+                yield owner, (*place, name), f"{max(value, 1e-9):.9f}".rstrip("0").rstrip(".")

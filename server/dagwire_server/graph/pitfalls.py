@@ -19,6 +19,8 @@ _BRANCH_LENGTH = 64
 
 def input_keys(spec: RunSpec, *, complete: bool) -> Collection[str] | None:
     """None if the input is yet to come, and may have any key."""
+    if not (spec.input or spec.graph.input or spec.graph.input_schema):
+        return () if complete else None
     declared = (spec.graph.input_schema or {}).get("properties")
     keys = {*spec.input, *(spec.graph.input or ()), *(declared if type(declared) is dict else ())}
     return keys if keys or complete else None
@@ -48,7 +50,8 @@ def check_fixed_texts(graph: GraphSpec, lookalikes: Lookalikes, faults: Faults) 
 
 
 def _fixed_texts(graph: GraphSpec) -> Iterator[tuple[Location, str, frozenset[str]]]:
-    yield ("name",), graph.name, NODE_ROOTS
+    if graph.name:
+        yield ("name",), graph.name, NODE_ROOTS
     for key, text in graph.labels.items():
         yield ("labels", key), f"{key}\n{text}", NODE_ROOTS
     for key, default in (graph.input or {}).items():

@@ -28,7 +28,7 @@ from dagwire_server.graph.options import (
 from dagwire_server.graph.params import params_problems
 from dagwire_server.graph.pitfalls import check_fixed_texts, check_merge, is_code
 from dagwire_server.graph.plan import Edge, Plan, PlannedNode
-from dagwire_server.graph.spec import EdgeSpec, RunSpec
+from dagwire_server.graph.spec import EdgeSpec, RunSpec, is_plain
 from dagwire_server.graph.tools import all_tools
 from dagwire_server.graph.wiring import Wiring
 
@@ -88,7 +88,7 @@ class Planner:
                 node.condition = self._plan_condition(spec.if_, NODE_ROOTS, node, location)
             if spec.params is not None or (kind and kind.judges_params):
                 self._plan_params(node, index)
-            if not spec.is_plain:
+            if not is_plain(spec):
                 self._plan_options(node, ("nodes", index))
         output = self._plan_output()
         self._wiring.check_acyclic()

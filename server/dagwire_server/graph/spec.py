@@ -16,6 +16,9 @@ from dagwire_server.base.limits import DURATION_MS, ID_CHARS, ITERATIONS, LABEL_
 SUBMITTER = "dagwire.submitter"
 """The label with the name of the token that started a run."""
 
+FORKED_FROM = "dagwire.forked_from"
+"""The label with the id of the run that a fork came from."""
+
 LANGUAGE = 2
 """The version of the expression language that new runs get."""
 
@@ -166,27 +169,23 @@ class NodeSpec(_Spec):
         int, Meta(ge=-(10**9), le=10**9, description="A whole number; the higher goes first.")
     ] = 0
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether all of its options have their defaults, so that none needs planning."""
-        return _has_default_options(self)
 
-
-def _defaults_test(names: Iterable[str]) -> Callable[[NodeSpec], bool]:
+def defaults_test(spec: type[msgspec.Struct], names: Iterable[str]) -> Callable[[Any], bool]:
     """The test is compiled, as a dataclass's methods are, because it runs for every node."""
-    defaults = {name: getattr(NodeSpec(), name) for name in sorted(names)}
+    defaults = {name: getattr(spec(), name) for name in sorted(names)}
     tests = (
         f"node.{name} {'is' if default is None or default is False else '=='} {default!r}"
         for name, default in defaults.items()
     )
-    test: Callable[[NodeSpec], bool] = eval(f"lambda node: {' and '.join(tests)}")
+    test: Callable[[Any], bool] = eval(f"lambda node: {' and '.join(tests)}")
     return test
 
 
 # Every other field is an option, so a new one reaches the planner without being listed anywhere.
 _BASIC = {"id", "type", "label", "params", "depends_on", "if_", "join", "finally_"}
 _UNPLANNED = {"timeout", "idempotent", "priority"}
-_has_default_options = _defaults_test(set(NodeSpec.__struct_fields__) - _BASIC - _UNPLANNED)
+is_plain = defaults_test(NodeSpec, set(NodeSpec.__struct_fields__) - _BASIC - _UNPLANNED)
+"""Whether all of a node's options have their defaults, so that none needs planning."""
 
 
 class EdgeSpec(_Spec):

@@ -32,7 +32,7 @@ class ChildGroup:
         self.makes_copies = parent.child is not None
         self.size = 0
         self.unreleased = 0
-        self._held: deque[str] = deque()
+        self.held: deque[str] = deque()
         self._timeout_ms = milliseconds(parent.spec.timeout)
         self._joining = False
         self._previous: tuple[str, ...] = ()
@@ -98,13 +98,13 @@ class ChildGroup:
     def adopt(self, children: list[PlannedNode]) -> None:
         self.size += len(children)
         self.unreleased += len(children)
-        self._held.extend(child.id for child in children if not child.upstream)
+        self.held.extend(child.id for child in children if not child.upstream)
 
     def take_due(self, *, everyone: bool) -> Iterator[str]:
         """The children whose turn has come, of those that wait for no sibling."""
         most = 0 if everyone else self.rules.max_parallel
-        while self._held and not 0 < most <= self.unreleased - len(self._held):
-            yield self._held.popleft()
+        while self.held and not 0 < most <= self.unreleased - len(self.held):
+            yield self.held.popleft()
 
 
 def _invalid(error: InvalidGraphError) -> Result:

@@ -16,8 +16,8 @@ from dagwire_server.base.limits import (
     KIB,
     LINGERING_NODES,
 )
+from dagwire_server.core.batches import Batch
 from dagwire_server.core.commands import Abandon, Command, Instruction
-from dagwire_server.core.journal import Batch
 from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Ending, Error, Value
 from dagwire_server.core.state import RunState
