@@ -36,6 +36,10 @@ COMPILER = Compiler(
 ).for_stored()
 
 
+def fields_of(state):
+    return {name: getattr(state, name) for name in RunState.__slots__}
+
+
 def fold(spec, events):
     state = RunState("run", spec)
     state.fold(EventBatch(events=events).SerializeToString())
@@ -61,7 +65,7 @@ class Simulator:
         if self.checkpoint:
             saved = checkpoint.restore(state := RunState(state.run_id, self.spec), self.checkpoint)
             state.fold(EventBatch(events=self.log).SerializeToString())
-            assert vars(state) == vars(fold(self.spec, self.log))
+            assert fields_of(state) == fields_of(fold(self.spec, self.log))
         if part := saved.usable_part(state):
             plan, self.partial_count = COMPILER.lenient().plan(part), self.partial_count + 1
         values.fetch = self._fetch

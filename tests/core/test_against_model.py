@@ -7,7 +7,7 @@ from dagwire_server.core.commands import Advance, EndWait
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import IllegalTransitionError
 from tests.core.model import check_rounds, random_graph
-from tests.core.simulator import Simulator, fold
+from tests.core.simulator import Simulator, fields_of, fold
 from tests.stream_checker import check_stream
 
 
@@ -31,7 +31,7 @@ def test_random_runs_follow_the_reference_model(mishaps):
             raise
         tokens = [(launch.node_id, launch.attempt) for launch in simulator.launches]
         assert len(set(tokens)) == len(tokens)
-        assert vars(fold(simulator.spec, simulator.log)) == vars(simulator.machine.state)
+        assert fields_of(fold(simulator.spec, simulator.log)) == fields_of(simulator.machine.state)
 
 
 @pytest.mark.usefixtures("forgetful")

@@ -8,7 +8,7 @@ from dagwire_server.core.commands import Advance, EndWait
 from dagwire_server.core.records import Answer
 from dagwire_server.core.transitions import SETTLED
 from tests.core.model import random_graph
-from tests.core.simulator import Simulator, fold
+from tests.core.simulator import Simulator, fields_of, fold
 from tests.stream_checker import check_stream
 
 
@@ -51,7 +51,7 @@ def test_nested_runs_end_whole_whatever_happens(mishaps):
             error.add_note(f"seed {seed}")
             raise
         state = simulator.machine.state
-        assert vars(fold(simulator.spec, simulator.log)) == vars(state)
+        assert fields_of(fold(simulator.spec, simulator.log)) == fields_of(state)
         assert all(node.status in SETTLED for node in state.nodes.values())
         assert not (state.active or any(state.waiting.values()))
 

@@ -51,7 +51,7 @@ def test_any_text_on_any_data_gives_json_or_one_of_the_two_errors(text: str, dat
 @given(noise, noise)
 def test_any_template_compiles_and_places_its_faults(inside: str, after: str) -> None:
     template = compile_template({"a": "${{" + inside + "}}" + after}, ROOTS, LIMITS)
-    assert template.holes == {("a",)}
+    assert template.placeholders == {("a",)}
     assert all(error.location == ("a",) for error in template.errors)
 
 

@@ -49,13 +49,13 @@ def test_a_value_inside_a_url_is_encoded_unless_it_begins_it() -> None:
     }
 
 
-def test_the_skeleton_keeps_the_holes_and_resolves_the_rest() -> None:
+def test_the_skeleton_keeps_the_placeholders_and_resolves_the_rest() -> None:
     value = {"a": ["$${{", "x ${{ input.n }}"], "b": {"$literal": "${{ y }}"}}
     original = copy.deepcopy(value)
     template = compile_template(value, ROOTS, LIMITS)
     template.render(SCOPE)
     assert template.skeleton == {"a": ["${{", "x ${{ input.n }}"], "b": "${{ y }}"}
-    assert template.holes == {("a", 1)}
+    assert template.placeholders == {("a", 1)}
     assert value == original
 
 
@@ -85,7 +85,7 @@ def test_every_fault_is_reported_with_its_place() -> None:
         (("${{ input.n }}",), 'the key "${{ input.n }}" holds a template'),
         (("b",), '"$literal" must be the only key of its object'),
     }
-    assert template.holes == {("a", 0), ("a", 1)}
+    assert template.placeholders == {("a", 0), ("a", 1)}
 
 
 @pytest.mark.parametrize(("depth", "reasons"), [(200, []), (5000, ["LIMIT_EXCEEDED"])])

@@ -97,9 +97,13 @@ class Attempts:
         try:
             params = None if planned.child else self._params(planned)
             is_launched = not (kind.evaluate or kind.wait or planned.grows or self.is_dry)
-            inputs, input_bytes = self._gather(planned, kind) if is_launched else (dict, 0)
+            reads_inputs = is_launched and not kind.is_builtin
+            inputs, input_bytes = self._inputs.of(planned) if reads_inputs else (dict, 0)
         except _UnusableParamsError as error:
             self.fail(node, error.failure)
+            return
+        except EvaluationError as error:
+            self.fail(node, Failure(error.reason, str(error), retryable=False))
             return
 
         if planned.grows and not (self.is_dry and self._is_stubbed(planned)):
@@ -158,18 +162,13 @@ class Attempts:
         self.instructions.append(launch)
         self.launches += 1
 
-    def _gather(self, planned: PlannedNode, kind: TypeInfo) -> tuple[Gather, int]:
-        try:
-            return (dict, 0) if kind.is_builtin else self._inputs.of(planned)
-        except EvaluationError as error:
-            raise _UnusableParamsError(error.reason, str(error)) from None
-
     def cache_query(self, planned: PlannedNode, kind: TypeInfo) -> CacheQuery | None:
         """None if no earlier result will do."""
         try:
-            params, (inputs, _) = self._params(planned), self._gather(planned, kind)
+            params = self._params(planned)
+            inputs = dict if kind.is_builtin else self._inputs.of(planned)[0]
             query = self._cache_query(planned, kind, params, inputs)
-        except _UnusableParamsError:
+        except _UnusableParamsError, EvaluationError:
             return None
         return query if query and not query.refresh else None
 
@@ -299,7 +298,7 @@ class Attempts:
     def _params(self, planned: PlannedNode) -> Json:
         kind = planned.type
         assert kind
-        if planned.judged and not (planned.template or planned.supply):
+        if planned.validated and not (planned.template or planned.supply):
             return {} if planned.spec.params is None else planned.spec.params
         try:
             params = self._scope.params(planned)
@@ -307,7 +306,7 @@ class Attempts:
                 encode_checked(params, "params", self._limits)
         except (EvaluationError, InvalidValueError) as error:
             raise _UnusableParamsError(error.reason, str(error)) from None
-        if kind.judges_params and (filled or not planned.judged):
+        if kind.checks_params and (filled or not planned.validated):
             for problem in params_problems(kind, params):
                 raise _UnusableParamsError(problem.reason, str(problem))
         return params

@@ -106,7 +106,8 @@ def restore(state: RunState, checkpoint: bytes) -> Specs:
         saved = _decode(memoryview(checkpoint)[len(_version()) :])
     except msgspec.DecodeError:
         return NO_SPECS
-    vars(state).update(msgspec.structs.asdict(saved.state))
+    for name, value in msgspec.structs.asdict(saved.state).items():
+        setattr(state, name, value)
     state.waiting = defaultdict(set, state.waiting)
     state.extensions = [""] * saved.extension_count  # `whole` stands in for them.
     state.nodes = {node.id: node for node in saved.nodes}

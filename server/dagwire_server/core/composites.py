@@ -95,6 +95,7 @@ class LargeComposite(LargeValue):
         """`read` gives a member, which may be large itself."""
         stored = manifest_of(value)
         assert stored
+        self.stored = value
         self._manifest = manifest = decode_manifest(values[stored])
         self.is_list = manifest.brackets == b"[]"
         super().__init__(value.size_bytes, limit, "a list" if self.is_list else "an object", resume)

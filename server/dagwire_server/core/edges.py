@@ -33,7 +33,7 @@ def encode_edges(nodes: Iterable[PlannedNode], secrets: Secrets) -> bytes:
     for node in nodes:
         for source in node.plain_sources:
             edges.append(LoggedEdge(source, node.id))
-        if node.evaluates or node.links or node.follows:
+        if node.links or node.follows or len(node.upstream) > len(node.plain_sources):
             for link in node.links or ():
                 # As in the stored plan, only what cannot be a coincidence is masked.
                 text = secrets.unnamed().mask(link.condition.text) if link.condition else ""

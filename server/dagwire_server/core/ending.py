@@ -9,13 +9,14 @@ from msgspec import Raw
 from dagwire_server.base.limits import INLINE_VALUE_BYTES, Limits, over_limit
 from dagwire_server.base.values import (
     InvalidValueError,
+    Json,
     ValueTooLargeError,
     encode,
     encode_checked,
     quote,
 )
 from dagwire_server.core.budget import budget_error
-from dagwire_server.core.composites import compose
+from dagwire_server.core.composites import LargeComposite, compose
 from dagwire_server.core.journal import Journal
 from dagwire_server.core.records import Error, NodeState, Stored, Value, size_of
 from dagwire_server.core.scope import RunScope
@@ -23,6 +24,7 @@ from dagwire_server.core.sealed import sealed_value
 from dagwire_server.core.state import RunState
 from dagwire_server.core.transitions import CANCELLED, SKIPPED
 from dagwire_server.expr import EvaluationError
+from dagwire_server.expr.large import TooLargeError
 from dagwire_server.graph.plan import Frame, Plan
 
 
@@ -69,14 +71,38 @@ def graph_output(
     if plan.output:
         needed = plan.output.reads.needs
         skipped = frozenset(name for name in needed if state.nodes[prefix + name].status == SKIPPED)
-        return encode_checked(
-            plan.output.render(scope.inside(frame), skipped), "the output", limits
-        )
+        try:
+            output = plan.output.render(scope.inside(frame), skipped)
+        except TooLargeError as error:
+            output = plan.output.render_with_large(scope.inside(frame), skipped)
+            return cast(Stored, _by_reference(output, scope, error))
+        return encode_checked(output, "the output", limits)
 
     keys = _last_nodes(plan)
     nodes = [state.nodes[prefix + node_id] for node_id in keys]
     # A run's own output is only ever shown, so it must not fail for a secret that has changed.
     return joined(nodes, keys, scope, limits, unmasked=bool(prefix))
+
+
+def _by_reference(value: Json, scope: RunScope, refusal: TooLargeError) -> Value:
+    """Stores a value around the large ones in it. What is stored so cannot hold a secret."""
+    if isinstance(value, LargeComposite):
+        return value.stored
+    if _holds_large(value):
+        is_list = isinstance(value, list)
+        keys, members = ([None] * len(value), value) if is_list else ([*value], value.values())
+        _by_reference(keys, scope, refusal)
+        parts = [_by_reference(member, scope, refusal) for member in members]
+        return compose(zip(keys, parts, strict=True), b"[]" if is_list else b"{}", scope.values)
+    if scope.secrets.mask_json(text := encode(value)) is not text:
+        raise refusal
+    return text.decode()
+
+
+def _holds_large(value: Json) -> bool:
+    if isinstance(value, (list, dict)):
+        return any(map(_holds_large, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, LargeComposite)
 
 
 def _last_nodes(plan: Plan) -> list[str]:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from dagwire.execution.reports import Inputs
+from dagwire.execution.reports import OVER_LIMIT, Inputs
 from dagwire_server.base.limits import Limits, over_limit
-from dagwire_server.base.values import encode
 from dagwire_server.core.records import Stored
 from dagwire_server.core.scope import RunScope
 from dagwire_server.core.state import RunState
@@ -52,16 +51,10 @@ class InputReader:
                 result = self._scope.result(node)
                 output, metadata = result.output, result.metadata.decode()
             if isinstance(output, Stored):
-                output = self._text(output)
+                output = OVER_LIMIT if self._scope.is_large(output) else self._scope.text(output)
             name = source.rpartition("/")[2] if planned.parent else source
             inputs[name] = output or "null", metadata
         return inputs
-
-    def _text(self, value: Stored) -> bytes:
-        """An output over `value_bytes` is given as the reference that ReadOutput takes."""
-        if self._scope.is_large(value):
-            return encode({"stored_output": value._asdict()})
-        return self._scope.text(value)
 
 
 def _sources(planned: PlannedNode) -> list[str]:

@@ -48,6 +48,8 @@ from dagwire_server.graph.plan import Plan
 from dagwire_server.graph.spec import milliseconds
 from dagwire_server.graph.tools import types_named
 
+_UNLIMITED = Unlimited()
+
 
 class Step(msgspec.Struct, gc=False):
     """What to commit, and what to do once it is committed."""
@@ -77,7 +79,7 @@ class Machine:
         """
         self.state = state
         self.values = values
-        self._allowance: Allowance = Unlimited()
+        self._allowance: Allowance = _UNLIMITED
         self._run_plan = RunPlan(plan, state, compiler, saved, is_partial=is_partial)
         self._secrets = secrets.unnamed()
         self._compiler = compiler
@@ -99,8 +101,9 @@ class Machine:
         """Whether another `Advance` would do something at the time of the last command."""
         if self.state.status in RUN_ENDED:
             return False
-        waits = self.state.unsettled and self._scheduler.unblocked
-        return bool(waits) or 0 < (self.next_due() or 0) <= self._journal.now
+        if self.state.unsettled and self._scheduler.unblocked:
+            return True
+        return 0 < (self.next_due() or 0) <= self._journal.now
 
     @property
     def awaits_reports(self) -> bool:
@@ -194,7 +197,7 @@ class Machine:
         Only a request can raise either.
         """
         self._journal.now = now
-        if isinstance(command, commands.Abandon):
+        if type(command) is commands.Abandon:
             self._abandon(Error("INTERNAL", command.message))
             return
         if not self._opened:
@@ -348,7 +351,7 @@ class Machine:
     def _update_run_status(self) -> None:
         """End the run, or say that it waits, if there is nothing else left for it to do."""
         state, scheduler = self.state, self._scheduler
-        if not scheduler.unblocked and (state.budget or scheduler.lookups is not None):
+        if (state.budget or scheduler.lookups is not None) and not scheduler.unblocked:
             scheduler.refill()
         if not state.unsettled and (state.stop or not state.is_open):
             # A handler that is stopping may yet report what it has spent, or be tidying up.
@@ -356,9 +359,11 @@ class Machine:
             if state.status not in RUN_ENDED and not waits:
                 self._end()
         elif state.status == RUN_RUNNING and (state.waiting or not state.unsettled):
-            if state.unsettled and not any(map(state.waiting.get, OUTSIDE_WAITS)):
+            if state.unsettled and OUTSIDE_WAITS.isdisjoint(state.waiting):
                 return
             outside = sum(len(state.waiting.get(kind, ())) for kind in OUTSIDE_WAITS)
+            if state.unsettled and not outside:
+                return
             parents = len(state.waiting.get(WaitKind.CHILDREN, ()))
             busy = state.active > outside + parents or self.awaits_reports
             if not (busy or (state.unsettled and (scheduler.ready or scheduler.unblocked))):

@@ -51,7 +51,7 @@ class EdgeEvaluator:
         for source in node.upstream:
             if nodes[source].status != COMPLETED:
                 return None
-        if node.evaluates or node.follows:
+        if node.follows or len(node.upstream) > count:
             count += len(implied_sources(node)) + len(node.follows)
         return _TAKEN * count
 

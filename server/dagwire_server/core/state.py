@@ -50,6 +50,15 @@ _SPEC_FACTOR = 8
 
 
 class RunState:
+    # An ordinary instance with over 30 attributes is slow to make and to read.
+    __slots__ = (
+        "active", "added_types", "authors", "budget", "end_time", "error", "extensions",
+        "failed_node", "failures", "has_references", "has_sealed_results", "is_open", "labels",
+        "last_time", "masked", "nodes", "output", "round_time", "run_id", "sealed_extensions",
+        "sealed_spec", "sequence", "spec", "spec_bytes", "start_time", "started", "status", "stop",
+        "stopping", "text_bytes", "unsettled", "usage", "waiting", "was_retried",
+    )  # fmt: skip
+
     def __init__(self, run_id: str, spec: RunSpec, spec_bytes: int = 0) -> None:
         self.run_id = run_id
         self.spec = spec
@@ -80,8 +89,9 @@ class RunState:
         self.text_bytes = 0
         """Of the outputs, metadata and errors that it has taken in."""
         self.added_types: set[str] = set()
-        self.authors = {*spec.authors, spec.origin.get(SUBMITTER, "")} - {""}
+        self.authors = {*spec.authors, spec.origin.get(SUBMITTER, "")}
         """The names of the tokens that have decided what the run does."""
+        self.authors.discard("")
         self.stopping = False
         """Whether the run, or any node, has had a stop."""
         self.last_time = 0
@@ -348,7 +358,7 @@ class RunState:
 
 
 def _may_leave(node: NodeState, output: str) -> bool:
-    """A person's answer stays, since retries and extensions are judged by it."""
+    """A person's answer stays, since retries and extensions are validated by it."""
     return len(output) > SHORT_OUTPUT_CHARS and node.type != "human"
 
 

@@ -17,10 +17,12 @@ from dagwire_server.expr.scope import Scope
 class Budget:
     """One for each evaluation of a condition, or of a whole template."""
 
-    __slots__ = ("_built", "_filled", "_steps", "limits")
+    __slots__ = ("_built", "_filled", "_steps", "keeps_large", "limits")
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
+        self.keeps_large = False
+        """Whether a template may give a LargeValue for a string that is one path."""
         self._steps = self._built = self._filled = 0
 
     def visit(self, values: int) -> None:

@@ -51,17 +51,28 @@ class LargeValue:
         )
 
     def select[Notes](
-        self, query: Callable[[Json, Notes], Collection[Json]], notes: Notes, budget: Budget
+        self,
+        query: Callable[[Json, Notes], Collection[Json]],
+        notes: Notes,
+        budget: Budget,
+        span: slice | None = None,
     ) -> tuple[list[Json], Notes]:
         """For a query that treats each member alone. One that is resumed keeps its first notes."""
         progress = self._resume(query, Progress(notes))
-        for part in self.parts(progress.parts):
+        parts = self._sliced(span, progress.parts) if span else self.parts(progress.parts)
+        for part in parts:
             found, size = query(part, progress.notes), progress.size
             for member in found:
                 size = budget.grow(size, member)
             progress.found += found
             progress.parts, progress.size = progress.parts + 1, size
         return progress.found, progress.notes
+
+    def _sliced(self, span: slice, start: int) -> Iterator[Json]:
+        for index in range(len(self))[span][start:] if span.step != 0 else ():
+            if isinstance(member := self[index], LargeValue):
+                raise member.error()
+            yield [member]
 
 
 class TooLargeError(OverLimitError):

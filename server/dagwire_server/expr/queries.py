@@ -102,13 +102,19 @@ def compile_query(
 
     first, *others = path.segments[0].selectors
     by_member = not others and isinstance(first, (selectors.WildcardSelector, selectors.Filter))
+    span, select_members = None, select
+    if not others and isinstance(first, selectors.SliceSelector):
+        # A large list applies the slice itself, and the rest of the query takes each member.
+        span, by_member = first.slice, True
+        path.segments[0].selectors = (selectors.WildcardSelector(env=first.env, token=first.token),)
+        select_members = _QueryCompiler(roots, offset, [], secret).path(path, 0, audited=True)
 
     def apply(value: Json, audit: Audit) -> tuple[Json, Audit]:
         if not isinstance(value, LargeValue):
             return select(value, audit), audit
         if not by_member or isinstance(path.segments[0], JSONPathRecursiveDescentSegment):
             raise value.error()
-        return value.select(select, audit, audit.budget)
+        return value.select(select_members, audit, audit.budget, span)
 
     def evaluate(scope: Scope, budget: Budget) -> Json:
         if not scope.is_strict:

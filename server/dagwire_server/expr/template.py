@@ -12,6 +12,7 @@ from dagwire_server.base.values import Json, Location, encode, quote
 from dagwire_server.expr.budget import Budget, guarded
 from dagwire_server.expr.errors import EvaluationError, ExpressionSyntaxError, SourceError
 from dagwire_server.expr.expression import Expression, parse_expression
+from dagwire_server.expr.large import TooLargeError
 from dagwire_server.expr.scope import Reads, Scope
 from dagwire_server.expr.tokens import template_end
 
@@ -35,8 +36,8 @@ def may_hold_templates(json_text: bytes) -> bool:
 @dataclass(frozen=True, slots=True, eq=False)
 class Template:
     skeleton: Json
-    """The value with `$literal` and `$${{` resolved, and its holes as they were written."""
-    holes: frozenset[Location]
+    """The value with `$literal` and `$${{` resolved, and its placeholders as they were written."""
+    placeholders: frozenset[Location]
     """The places of the strings that hold an expression."""
     reads: Reads
     errors: list[ExpressionSyntaxError]
@@ -47,13 +48,22 @@ class Template:
     _limits: Limits = field(repr=False)
 
     def render(self, scope: Scope, absent: frozenset[str] = frozenset()) -> Json:
-        """Fill the holes. One that needs a node in `absent` becomes null.
+        """Fill the placeholders. One that needs a node in `absent` becomes null.
 
         The result shares its parts with the skeleton and the scope, so it must not be changed.
         """
         if (fill := self._fill) is None:
             return self.skeleton
         return guarded(lambda scope, budget: fill(scope, budget, absent), scope, self._limits)
+
+    def render_with_large(self, scope: Scope, absent: frozenset[str]) -> Json:
+        """Like `render`, for a caller that can pass on a LargeValue without reading it."""
+
+        def fill(scope: Scope, budget: Budget) -> Json:
+            budget.keeps_large = True
+            return self._fill(scope, budget, absent) if self._fill else self.skeleton
+
+        return guarded(fill, scope, self._limits)
 
 
 def compile_template(
@@ -70,8 +80,8 @@ def compile_template(
         )
         compiler.errors.append(error)
     reads = Reads.union(compiler.reads)
-    holes = frozenset(compiler.holes)
-    return Template(skeleton, holes, reads, compiler.errors, compiler.pitfalls, fill, limits)
+    placeholders = frozenset(compiler.placeholders)
+    return Template(skeleton, placeholders, reads, compiler.errors, compiler.pitfalls, fill, limits)
 
 
 class _TemplateCompiler:
@@ -79,7 +89,7 @@ class _TemplateCompiler:
         self._roots = roots
         self._limits = limits
         self._url_keys = url_keys
-        self.holes: list[Location] = []
+        self.placeholders: list[Location] = []
         self.reads: list[Reads] = []
         self.errors: list[ExpressionSyntaxError] = []
         self.pitfalls: list[ExpressionSyntaxError] = []
@@ -130,7 +140,7 @@ class _TemplateCompiler:
         literals, sources = self._split(text, location)
         if not sources:
             return literals[0], None
-        self.holes.append(location)
+        self.placeholders.append(location)
         expressions = []
         for source in sources:
             try:
@@ -160,7 +170,7 @@ class _TemplateCompiler:
                 )
                 error = SourceError(f'unclosed "{_OPEN}"', mark.start(), hint).within(text)
                 self._refuse(error, location)
-                self.holes.append(location)
+                self.placeholders.append(location)
                 break
             literals.append(text[literal_start : mark.start()].replace(_ESCAPE, _OPEN))
             sources.append(text[start:end].strip())
@@ -186,7 +196,12 @@ def _fill_value(expression: Expression) -> _Fill:
     def fill(scope: Scope, budget: Budget, absent: frozenset[str]) -> Json:
         if absent and reads.lacks(absent, scope):
             return None
-        value = evaluate(scope, budget)
+        try:
+            value = evaluate(scope, budget)
+        except TooLargeError as error:
+            if error.value is None or not budget.keeps_large:
+                raise
+            return error.value
         budget.fill(len(encode(value)))
         return value
 

@@ -101,7 +101,7 @@ class TypeInfo:
         return bool(self.estimate_usage) or not self.is_builtin
 
     @cached_property
-    def judges_params(self) -> bool:
+    def checks_params(self) -> bool:
         return bool(self.params_schema or self.review or self.disabled_reason)
 
     @cached_property

@@ -42,22 +42,22 @@ class Compiler:
     catalogue: Catalogue
     secret_names: Collection[str]
     limits: Limits
-    judges: bool = True
+    validates: bool = True
     refuses_pitfalls: bool = True
     """Whether it refuses what can run, but looks as if it meant something else."""
 
     def for_stored(self) -> Compiler:
-        """For a saved template or a fork: policy and types are judged, and the wording is not."""
+        """For a saved template or a fork: policy and types are checked, and the wording is not."""
         return replace(self, refuses_pitfalls=False)
 
     def lenient(self) -> Compiler:
         """For what was accepted earlier, perhaps under other limits, plugins and policy.
 
-        It is not judged again: whatever no longer holds is found as each node starts.
+        It is not validated again: whatever no longer holds is found as each node starts.
         """
         names = ("document_bytes", "nodes_per_run", "expression_bytes", "memory_bytes")
         limits = replace(self.limits, json_depth=_NO_LIMIT, **dict.fromkeys(names, _NO_LIMIT))
-        return replace(self.for_stored(), limits=limits, judges=False)
+        return replace(self.for_stored(), limits=limits, validates=False)
 
     def for_run(self, *, dry: bool) -> Compiler:
         """A dry run starts no handler, so it needs neither a model's key nor the policy's leave."""
@@ -139,7 +139,7 @@ class Compiler:
         return self._plan(spec, {}, {}, self._faults(), earlier=earlier)
 
     def _faults(self) -> Faults:
-        return Faults(ignored=not self.judges)
+        return Faults(ignored=not self.validates)
 
     def _parse(self, source: str | TaskGraph) -> tuple[Json, NumberTexts]:
         if not isinstance(source, str):
@@ -188,7 +188,8 @@ class Compiler:
             spec, wiring, catalogue, self.secret_names, self.limits, faults, plan_body, lookalikes
         )
         plan = planner.plan()
-        faults.raise_any(locator(document))
+        if faults:
+            faults.raise_any(locator(document))
         return plan
 
     def _keep_number_texts(self, graph: GraphSpec, number_texts: NumberTexts) -> None:

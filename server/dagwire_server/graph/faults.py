@@ -50,6 +50,9 @@ class Faults:
         self._unreadable: set[Location] = set()
         self._comparisons_left = _NAME_COMPARISONS
 
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
     def add(self, reason: str, location: Location, message: str, hint: str) -> None:
         if len(self._found) == _MOST_FAULTS:
             return

@@ -12,34 +12,40 @@ _SHALLOW_KEYWORDS = frozenset({"type", "required", "additionalProperties", "minI
 
 
 def params_problems(
-    kind: TypeInfo, params: Json, holes: frozenset[Location] = frozenset()
+    kind: TypeInfo, params: Json, placeholders: frozenset[Location] = frozenset()
 ) -> Iterator[ParamsProblem]:
-    """`holes` are the places of templates, whose values cannot be judged yet."""
+    """`placeholders` are the places of templates, whose values cannot be validated yet."""
     if kind.disabled_reason:
         message = f"type {quote(kind.name)} is not allowed: {kind.disabled_reason}"
         yield ParamsProblem("NOT_ALLOWED", (), message, kind.disabled_reason)
         return
 
-    problems = [*_templated_code(kind, holes)] if holes else []
+    problems = [*_templated_code(kind, placeholders)] if placeholders else []
     if kind.params_check:
-        around_holes = {hole[:end] for hole in holes for end in range(len(hole))}
+        around = {
+            placeholder[:end] for placeholder in placeholders for end in range(len(placeholder))
+        }
         for mismatch in kind.params_check.mismatches(params):
-            undecided = mismatch.location in holes or (
-                mismatch.location in around_holes and mismatch.keyword not in _SHALLOW_KEYWORDS
+            undecided = mismatch.location in placeholders or (
+                mismatch.location in around and mismatch.keyword not in _SHALLOW_KEYWORDS
             )
             if not undecided:
                 problems.append(_explain(kind, mismatch))
     yield from problems
 
-    if kind.review and not problems and () not in holes:
-        known = {**params, **{hole[0]: UNKNOWN for hole in holes}} if holes else params
+    if kind.review and not problems and () not in placeholders:
+        known = (
+            {**params, **{placeholder[0]: UNKNOWN for placeholder in placeholders}}
+            if placeholders
+            else params
+        )
         if objection := kind.review(known):
             location = (objection.param,) if objection.param else ()
             yield ParamsProblem(objection.reason, location, objection.message, objection.hint)
 
 
-def _templated_code(kind: TypeInfo, holes: frozenset[Location]) -> Iterator[ParamsProblem]:
-    templated = {hole[:1] for hole in holes}
+def _templated_code(kind: TypeInfo, placeholders: frozenset[Location]) -> Iterator[ParamsProblem]:
+    templated = {placeholder[:1] for placeholder in placeholders}
     for name, instead in kind.code_params.items():
         if (name,) in templated:
             message = f"a template in {name} would run data as code: {instead}"

@@ -81,7 +81,7 @@ class PlannedNode(msgspec.Struct, gc=False):
     """Gives `{concurrency: {key}, rate: {key}}`, with those that it has."""
     evaluates: bool = False
     """Whether it, or an edge into it, has any expression."""
-    judged: bool = False
+    validated: bool = False
     """Whether this server, under its present policy, has accepted the params as they stand."""
 
     grows: Growth = ""

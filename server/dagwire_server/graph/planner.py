@@ -80,13 +80,13 @@ class Planner:
         for index, edge in enumerate(self._spec.graph.edges):
             self._plan_edge(edge, index)
         for index, node in enumerate(self._wiring.listed):
-            spec, kind, node.judged = node.spec, node.type, not self._faults.ignored
+            spec, kind, node.validated = node.spec, node.type, not self._faults.ignored
             if kind is None:
                 self._report_unknown_type(spec.type, index)
             if spec.if_ is not None:
                 location = ("nodes", index, "if")
                 node.condition = self._plan_condition(spec.if_, NODE_ROOTS, node, location)
-            if spec.params is not None or (kind and kind.judges_params):
+            if spec.params is not None or (kind and kind.checks_params):
                 self._plan_params(node, index)
             if not is_plain(spec):
                 self._plan_options(node, ("nodes", index))
@@ -170,31 +170,31 @@ class Planner:
         if self._lookalikes and expr.may_hold_lookalikes(text):
             code = partial(is_code, node.spec.type, params, catalogue=self._catalogue)
             self._report_lookalikes(params, roots, node, location, code)
-        holes: frozenset[Location] = frozenset()
+        placeholders: frozenset[Location] = frozenset()
         if expr.may_hold_templates(text):
             node.template = self._plan_template(params, roots, node, location)
-            params, holes = node.template.skeleton, node.template.holes
-        if kind and kind.judges_params:
-            problems = [*params_problems(kind, params, holes)]
+            params, placeholders = node.template.skeleton, node.template.placeholders
+        if kind and kind.checks_params:
+            problems = [*params_problems(kind, params, placeholders)]
             # What a stored run's policy now forbids is refused as it starts, not left unplanned.
             if node.grows and not any(problem.reason == "INVALID_PARAMS" for problem in problems):
-                problems += self._plan_composite(node, params, holes, location)
+                problems += self._plan_composite(node, params, placeholders, location)
             for reason, place, message, hint in problems:
                 self._refuse(node, reason, (*location, *place), message, hint)
 
     def _plan_composite(
-        self, node: PlannedNode, params: Json, holes: frozenset[Location], location: Location
+        self, node: PlannedNode, params: Json, placeholders: frozenset[Location], location: Location
     ) -> Iterable[ParamsProblem]:
         if node.type and node.type.disabled_reason:
             return []
         if node.type and (check := node.type.check_tools):
-            if not (problems := [*check(params, holes, self._catalogue, self._limits)]):
+            if not (problems := [*check(params, placeholders, self._catalogue, self._limits)]):
                 self._templates |= {t["template"] for t in all_tools(params) if "template" in t}
             return problems
-        for hole in holes:
-            if not hole or hole[0] not in ("graph", "input"):
+        for placeholder in placeholders:
+            if not placeholder or placeholder[0] not in ("graph", "input"):
                 message = "only graph and input may hold templates"
-                return [ParamsProblem("NOT_ALLOWED", hole, message, "write this part out")]
+                return [ParamsProblem("NOT_ALLOWED", placeholder, message, "write this part out")]
         self._secrets.update(params.get("secrets", ()))
         if "template" in params:
             self._templates.add(params["template"])

@@ -72,15 +72,16 @@ async def test_a_large_list_passes_through_a_sub_graph_to_the_runs_output(client
     assert (await client.run(graph(inner, reads))).output == {"reads": {"n": [0, 1, 2, 3, 4]}}
 
 
-async def test_a_handler_gets_its_inputs_and_a_reference_for_a_large_list(client, raw):
+async def test_a_handler_that_reads_a_large_list_among_its_inputs_fails(client):
     run = await client.run(graph(*fan(5, LARGE), node("c", "context", depends_on=["text", "fan"])))
-    inputs = run.output["c"]["inputs"]
-    assert inputs["text"][0] == "x" * LARGE
-    stored = inputs["fan"][0]["stored_output"]
-    chunks = [
-        each.chunk async for each in raw.ReadOutput(run_id=run.id, value_id=stored["value_id"])
-    ]
-    assert len(b"".join(chunks)) == stored["size_bytes"] > 5 * LARGE
+    assert (run.failed_node, run.error.reason) == ("c", "LIMIT_EXCEEDED")
+    assert 'the output of "fan" is over value_bytes' in run.error.message
+
+
+async def test_a_graphs_output_may_hold_a_large_list_and_a_slice_of_it(client):
+    output = {"all": ["${{ nodes.fan.output }}"], "some": "${{ nodes.fan.output[3:0:-2].n }}"}
+    run = await client.run(graph(*fan(5, LARGE)) | {"output": output})
+    assert run.output == {"all": [items(5, LARGE)], "some": [3, 1]}
 
 
 async def test_a_loop_reads_only_its_latest_output(client):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from dagwire.execution.files.store import FileStore
 from dagwire.execution.limits import CHUNK_CHARS, ID_CHARS, AttemptLimits, over_limit
 from dagwire.execution.masking import Secrets, StreamMask
 from dagwire.execution.reports import (
+    OVER_LIMIT,
     AttemptProgressed,
     AttemptSpent,
     AttemptStreamed,
@@ -20,12 +21,39 @@ from dagwire.execution.reports import (
     Report,
     Usage,
 )
-from dagwire.execution.values import decode, shorten
+from dagwire.execution.values import decode, quote, shorten
 from dagwire.file_values import FileValue, Source
 
 # Each report counts as at least this much, so that empty ones cannot fill the log either.
 _REPORT_BYTES = 16
 _MOST_SPENT = 10**12
+
+
+class _SomeInputs(Mapping[str, NodeInput]):
+    """Inputs of which some were too large to give. Only reading one of those fails."""
+
+    def __init__(self, node_ids: list[str], given: dict[str, NodeInput]) -> None:
+        self._node_ids = dict.fromkeys(node_ids)
+        self._given = given
+
+    def __getitem__(self, node_id: str) -> NodeInput:
+        if node_id in self._node_ids and node_id not in self._given:
+            raise NodeError(
+                f"the output of {quote(node_id)} is over value_bytes: "
+                "pass the parts that you need in params",
+                reason="LIMIT_EXCEEDED",
+                retryable=False,
+            )
+        return self._given[node_id]
+
+    def __contains__(self, node_id: object) -> bool:
+        return node_id in self._node_ids
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._node_ids)
+
+    def __len__(self) -> int:
+        return len(self._node_ids)
 
 
 class LocalContext(NodeContext):
@@ -65,10 +93,13 @@ class LocalContext(NodeContext):
     @cached_property
     def inputs(self) -> Mapping[str, NodeInput]:
         self.inputs_unread = False
-        return {
+        given = self._launch.inputs()
+        inputs = {
             node_id: NodeInput(decode(output), decode(metadata or "{}"))
-            for node_id, (output, metadata) in self._launch.inputs().items()
+            for node_id, (output, metadata) in given.items()
+            if output != OVER_LIMIT
         }
+        return inputs if len(inputs) == len(given) else _SomeInputs([*given], inputs)
 
     def progress(self, fraction: float | None = None, message: str = "") -> None:
         if fraction is not None and not 0 <= (fraction := float(fraction)) <= 1:

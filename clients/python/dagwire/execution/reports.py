@@ -13,6 +13,10 @@ type Inputs = dict[str, tuple[str | bytes, str]]
 """Output and metadata as JSON text, by upstream id."""
 
 
+OVER_LIMIT = b"<over value_bytes>"
+"""Stands for an input that is too large to give. It is not JSON, so nothing takes it for data."""
+
+
 class ErrorKind(IntEnum):
     """What the engine goes by. A handler can choose any reason, but not the kind."""
 

@@ -199,7 +199,7 @@ class Expander:
         return failure_of(child, self.scope.error(child))
 
     def _template(self, name: str, permissions: Permissions, compiler: Compiler) -> Plan:
-        if (key := (name, permissions, compiler.judges)) not in self._planned_templates:
+        if (key := (name, permissions, compiler.validates)) not in self._planned_templates:
             body = compiler.for_stored().granting(permissions).compile_body(self.templates[name], 1)
             self._planned_templates[key] = body
         return self._planned_templates[key]

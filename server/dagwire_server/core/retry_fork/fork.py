@@ -206,10 +206,10 @@ def _input_read_by(node: PlannedNode, given: dict[str, Json]) -> Json:
 def _expressions(node: PlannedNode) -> Iterator[str]:
     if isinstance(node.spec.until, str):
         yield node.spec.until
-    for hole in node.template.holes if node.template else ():
+    for placeholder in node.template.placeholders if node.template else ():
         assert node.template
         text = node.template.skeleton
-        for step in hole:
+        for step in placeholder:
             text = text[step]
         for opening in re.finditer(r"\$\{\{", text):
             yield text[opening.end() : template_end(text, opening.end())]

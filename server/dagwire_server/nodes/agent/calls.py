@@ -125,7 +125,7 @@ class Calls:
     def _written(self, tool: Tool, *field: str) -> Json:
         """Its entry as the author wrote it, or None if it, or that field, has no placeholder."""
         template, start = self._agent.template, ("tools", tool.position, *field)
-        if template and any(place[: len(start)] == start for place in template.holes):
+        if template and any(place[: len(start)] == start for place in template.placeholders):
             return self._agent.spec.params["tools"][tool.position]
         return None
 
