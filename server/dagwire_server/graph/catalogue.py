@@ -57,6 +57,8 @@ class TypeInfo:
     estimate_usage: Callable[[Json, int], tuple[int, int, float]] | None = None
     """Each attempt is a model call. Given its params and how many characters it had streamed, this
     gives the input tokens, output tokens and cost of one that a crash cut off."""
+    load_prices: Callable[[], None] | None = None
+    """Does what is slow in the first `estimate_usage`, and is called in a thread before it."""
     mask_params: Callable[[Json, Secrets], Json] | None = None
     """Masks the params that are sent to a model."""
     uses_service_keys: bool = False

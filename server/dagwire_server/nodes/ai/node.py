@@ -31,7 +31,7 @@ from dagwire_server.nodes.ai.limits import REMEMBERED_WINDOWS
 from dagwire_server.nodes.ai.masking import mask_params
 from dagwire_server.nodes.ai.parts import message_of
 from dagwire_server.nodes.ai.pool import ModelPool, shared_pool
-from dagwire_server.nodes.ai.prices import listed_price, written_price
+from dagwire_server.nodes.ai.prices import listed_price, load_prices, written_price
 from dagwire_server.nodes.ai.schemas import AI
 from dagwire_server.nodes.builtin import (
     Builtin,
@@ -54,6 +54,7 @@ def ai_type(
         description=AI.description + _offer(services),
         review=review_by(ai.check),
         estimate_usage=ai.estimate_usage,
+        load_prices=load_prices,
         mask_params=mask_params,
         cache_variant=lambda params: "/".join(services.model(params.get("model"))),
         disabled_reason=missing_extra("ai", "pydantic_ai", "openai", "anthropic"),

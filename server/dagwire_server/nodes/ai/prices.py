@@ -14,6 +14,12 @@ _SAMPLE_TOKENS = 1000
 _REMEMBERED = 1000
 
 
+def load_prices() -> None:
+    """Importing the list takes a fifth of a second, for which the engine's loop must not wait."""
+    with suppress(ImportError):  # The server that made the call may have had the `ai` extra.
+        _seller("openai", "", "gpt-4o")
+
+
 def written_price(target: Target) -> Price | None:
     prices = target.provider.prices
     return prices.get(target.model) or prices.get("*")

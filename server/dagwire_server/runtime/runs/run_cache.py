@@ -22,7 +22,7 @@ from dagwire_server.core.machine import Machine
 from dagwire_server.core.records import Error
 from dagwire_server.core.sealed import whole_spec
 from dagwire_server.core.state import RunState
-from dagwire_server.core.transitions import RUN_ENDED
+from dagwire_server.core.transitions import RUN_ENDED, RUNNING
 from dagwire_server.core.values import Values
 from dagwire_server.graph.compiler import Compiler
 from dagwire_server.graph.plan import Plan
@@ -245,5 +245,8 @@ class RunCache:
                 Error("SECRET_CHANGED", str(error)),
             )
         compiler = self._compiler.for_run(dry=state.spec.is_dry)
+        for name in {node.type for node in state.nodes.values() if node.status == RUNNING}:
+            if (kind := compiler.catalogue.get(name)) and kind.load_prices:
+                kind.load_prices()
         plan, given = compiler.lenient().plan(spec), (self._secrets, compiler, unusable, saved)
         return Machine(plan, state, values, *given, is_partial=part is not None)
