@@ -15,6 +15,7 @@ from dagwire_server.base.limits import (
     CACHED_VIEWS,
     CHECKPOINT_EVENTS,
     INLINE_PARSE_BYTES,
+    KIB,
     NODE_BYTES,
     PAGE_BYTES,
 )
@@ -37,6 +38,8 @@ GRAPH_VALUE_ID = "graph"
 READER_PATIENCE_SECONDS = 60
 """How long a reader waits for memory before it is refused."""
 _VIEWS_SHARE = 0.1
+_FOLDED_BYTES = 32 * KIB
+"""The event loop gets a turn after so many, which take a few milliseconds to fold."""
 
 
 async def read_plan[Result](
@@ -167,10 +170,10 @@ class History:
         return state, saved
 
     async def _fold_rest(self, state: RunState, page: Page) -> None:
-        _fold(state, page.entries)
+        await _fold(state, page.entries)
         while page.more:
             page = await self._store.read_run(state.run_id, state.sequence)
-            _fold(state, page.entries)
+            await _fold(state, page.entries)
         # A deletion between two reads looks just like the end of the log.
         if not page.entries and not await self._store.read_record(state.run_id):
             raise unknown_run(state.run_id)
@@ -196,10 +199,15 @@ class History:
         return values
 
 
-def _fold(state: RunState, entries: list[LogEntry]) -> None:
+async def _fold(state: RunState, entries: list[LogEntry]) -> None:
+    size = 0
     try:
         for entry in entries:
+            if size > _FOLDED_BYTES:
+                size = 0
+                await asyncio.sleep(0)
             state.fold(entry.events)
+            size += len(entry.events)
     except IllegalTransitionError as error:
         raise _damaged(state.run_id, error) from error
 
