@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import threading
 
 import pytest
 
@@ -257,3 +258,27 @@ async def test_much_streamed_text_is_spread_over_commits(engine):
         while sum(sizes) < 20_000_000:
             await run.when(lambda _: True)
     assert max(sizes) < 10_000_000
+
+
+async def test_a_loaded_run_is_not_planned_on_the_loop_for_its_next_checkpoint(engine, monkeypatch):
+    ask, last = (node(name, "human", {"prompt": "Go on?"}) for name in ("ask", "last"))
+    fan = node("fan", for_each=[0] * 600, depends_on="ask")
+    plan = graph(*chain(600, "value", {"n": 1}), ask, fan, last)
+    state, _ = await submit(engine, plan)
+    whole_plan, threads = Machine.whole_plan, []
+
+    def planned(machine):
+        threads.append(threading.current_thread())
+        return whole_plan(machine)
+
+    async def checkpoint():
+        if run := engine.run_cache.runs.get(state.run_id):
+            await run.when(lambda _: None)
+        return await engine.store.read_checkpoint(state.run_id)
+
+    first = await checkpoint()
+    monkeypatch.setattr(Machine, "whole_plan", planned)
+    await engine.send(state.run_id, EndWait("ask", Answer(approved=True)), "")
+    assert await checkpoint() != first
+    assert threads
+    assert threading.main_thread() not in threads

@@ -1,7 +1,5 @@
 """Applies each request's command to its run, once, and answers after the commit."""
 
-import asyncio
-
 from dagwire_server.base.errors import RefusedError
 from dagwire_server.core.commands import Extend, Request, Retry
 from dagwire_server.core.transitions import RUN_ENDED, RunStatus
@@ -28,7 +26,7 @@ class CommandRouter:
                 if earlier := await self._store.find_request(idempotency.request_id):
                     check_same(earlier, idempotency)
                 if run.machine.is_partial and isinstance(command, (Extend, Retry)):
-                    run.machine.complete_plan(await asyncio.to_thread(run.machine.whole_plan))
+                    await run.complete_plan()
                 try:
                     if not earlier and is_fresh and isinstance(command, Retry):
                         # A retry walks the whole graph in one step, which would block the loop.

@@ -120,6 +120,8 @@ class Run:
         """It starts nothing, and is handed over once nothing of it runs in this server."""
         self.retired = False
         """It has left memory, and another object may by now stand for the same run."""
+        self.lacks_plan = False
+        """As of the last flush: it would leave memory, but its checkpoint needs its whole plan."""
         self.account: Account | None = None
         """Set while it is in the run cache."""
         self._shared: Mapping[str, str] = {}
@@ -182,6 +184,13 @@ class Run:
             self.machine.handle(Abandon(f"internal error: {type(error).__name__}: {error}"), now)
         if self.machine.values.unsaved_bytes:
             self.weigh()
+
+    async def complete_plan(self) -> None:
+        """Plan the nodes that had completed when it was loaded, off the event loop."""
+        self.machine.complete_plan(await asyncio.to_thread(self.machine.whole_plan))
+        if self.lacks_plan:
+            self.lacks_plan = False
+            self._on_change(self)
 
     def weigh(self) -> None:
         """Bring its account up to date."""
@@ -288,6 +297,10 @@ class Run:
         )
         if lingers and now < (leaves := state.last_time + int(DORMANT_SECONDS * 10**6)):
             self.dormant, due = False, leaves
+        may_leave = (self.dormant or may_hand_over) and not ended
+        self.lacks_plan = may_leave and machine.is_partial and machine.wants_checkpoint
+        if self.lacks_plan:
+            self.dormant = may_hand_over = False
         self._set_timer(due, now)
         wake_time = due if self.dormant else 0
         record = None

@@ -52,7 +52,7 @@ class ValueLoader:
     def follow_commit(self, run: Run) -> None:
         if run in self._kept and run not in self._tasks:
             self._unpin_used(run)
-        if run.machine.loads and run not in self._tasks:
+        if (run.lacks_plan or run.machine.loads) and run not in self._tasks:
             self._tasks[run] = asyncio.create_task(self._serve(run))
         if run.machine.values.size:
             self._cached.pop(run, None)
@@ -90,8 +90,11 @@ class ValueLoader:
     async def _serve(self, run: Run) -> None:
         work_apart()
         try:
-            while run.machine.loads:
-                await self._load(run, run.machine.loads.begin())
+            while run.lacks_plan or run.machine.loads:
+                if run.lacks_plan:
+                    await run.complete_plan()
+                else:
+                    await self._load(run, run.machine.loads.begin())
         except Exception as error:
             logger.exception("cannot load a run's values", extra={"run_id": run.id})
             cause = error if isinstance(error, NotFoundError) else repr(error)
@@ -102,7 +105,7 @@ class ValueLoader:
     async def _load(self, run: Run, wanted: list[Stored]) -> None:
         machine, loads = run.machine, run.machine.loads
         if machine.wants_whole_plan:
-            machine.complete_plan(await asyncio.to_thread(machine.whole_plan))
+            await run.complete_plan()
         async with self._budget.reserve(DECODED_FACTOR * sum(each.size_bytes for each in wanted)):
             texts = await self._read_until_done(run, wanted)
             if machine.loads is not loads:  # A retry has begun the run's work afresh.
