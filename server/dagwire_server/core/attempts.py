@@ -73,10 +73,14 @@ class Attempts:
         self.pacing = Pacing(state, journal)
         self._inputs = InputReader(state, scope, limits)
 
-    @cached_property
+    @property
     def context(self) -> Context:
-        notes = approvals.RetryNotes(self._state, self._scope)
-        return Context(self._state, self._journal, self._scope, notes, self._params)
+        """It is not kept: the cycle would hold an unloaded run until the next collection."""
+        return Context(self._state, self._journal, self._scope, self._notes, self._params)
+
+    @cached_property
+    def _notes(self) -> approvals.RetryNotes:
+        return approvals.RetryNotes(self._state, self._scope)
 
     def keep_inputs(self) -> None:
         self._inputs.keep()
@@ -93,24 +97,18 @@ class Attempts:
 
         `wait` is that of a parent which a retry has left its children.
         """
-        spec, journal = planned.spec, self._journal
         try:
             params = None if planned.child else self._params(planned)
-            is_launched = not (kind.evaluate or kind.wait or planned.grows or self.is_dry)
-            reads_inputs = is_launched and not kind.is_builtin
-            inputs, input_bytes = self._inputs.of(planned) if reads_inputs else (dict, 0)
         except _UnusableParamsError as error:
             self.fail(node, error.failure)
             return
-        except EvaluationError as error:
-            self.fail(node, Failure(error.reason, str(error), retryable=False))
-            return
 
+        journal = self._journal
         if planned.grows and not (self.is_dry and self._is_stubbed(planned)):
             journal.started(node, True, wait)
         elif kind.evaluate and (self.is_dry or not kind.wait):
             journal.started(node, True)
-            self._journal.completed(node, encode(kind.evaluate(params)))
+            journal.completed(node, encode(kind.evaluate(params)))
         elif self.is_dry:
             journal.started(node, True)
             self._stub(planned, kind, node)
@@ -118,29 +116,27 @@ class Attempts:
             RULES[kind.wait].begin(self.context, planned, node, params)
             self.timers.add(node)
         else:
-            idempotent = spec.idempotent
-            if idempotent is None:
-                idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
-            secrets = self._scope.secrets
-            text = encode(kind.mask_params(params, secrets) if kind.mask_params else params)
-            if self.pacing.may_start(node, DECODED_FACTOR * (len(text) + input_bytes)):
-                journal.started(node, idempotent, None, worker_id)
-                self._launch(planned, kind, node, params, text, inputs)
+            self._launch(planned, kind, node, params, worker_id)
 
     def reuse(self, node: NodeState, cached: Result) -> None:
         self._journal.started(node, True)
         self._journal.completed(node, cached.output, cached.metadata)
 
     def _launch(
-        self,
-        planned: PlannedNode,
-        kind: TypeInfo,
-        node: NodeState,
-        params: Json,
-        text: bytes,
-        inputs: Gather,
+        self, planned: PlannedNode, kind: TypeInfo, node: NodeState, params: Json, worker_id: str
     ) -> None:
-        spec, state = planned.spec, self._state
+        spec, state, secrets = planned.spec, self._state, self._scope.secrets
+        try:
+            inputs, input_bytes = (dict, 0) if kind.is_builtin else self._inputs.of(planned)
+        except EvaluationError as error:
+            self.fail(node, Failure(error.reason, str(error), retryable=False))
+            return
+        text = encode(kind.mask_params(params, secrets) if kind.mask_params else params)
+        if not self.pacing.may_start(node, DECODED_FACTOR * (len(text) + input_bytes)):
+            return
+        if (idempotent := spec.idempotent) is None:
+            idempotent = kind.idempotent or bool(kind.only_reads and kind.only_reads(params))
+        self._journal.started(node, idempotent, None, worker_id)
         launch = Launch(
             node.id,
             node.attempts,
@@ -154,7 +150,7 @@ class Attempts:
             spans.traceparent(state, node) if state.spec.trace else "",
             node.is_suspect and not kind.is_builtin,
         )
-        launch.secrets = self._scope.secrets
+        launch.secrets = secrets
         if spec.cache:
             launch.caching = self._cache_query(planned, kind, params, inputs)
         if node.assigned:

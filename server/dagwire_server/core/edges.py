@@ -16,9 +16,12 @@ TAKEN: Final = events_pb2.EDGE_STATE_TAKEN
 NOT_TAKEN: Final = events_pb2.EDGE_STATE_NOT_TAKEN
 
 
-class LoggedEdge(msgspec.Struct, omit_defaults=True, gc=False):
+class _PlainEdge(msgspec.Struct, gc=False):
     source: str
     target: str
+
+
+class LoggedEdge(_PlainEdge, omit_defaults=True, gc=False):
     kind: Literal["declared", "implied", "sequence"] = "declared"
     on: str = "completed"
     condition: str = ""
@@ -29,10 +32,10 @@ decode_edges = msgspec.json.Decoder(list[LoggedEdge]).decode
 
 def encode_edges(nodes: Iterable[PlannedNode], secrets: Secrets) -> bytes:
     """Empty if there are none. `EdgeEvaluator.states` keeps the same order."""
-    edges: list[LoggedEdge] = []
+    edges: list[_PlainEdge] = []
     for node in nodes:
         for source in node.plain_sources:
-            edges.append(LoggedEdge(source, node.id))
+            edges.append(_PlainEdge(source, node.id))
         if node.links or node.follows or len(node.upstream) > len(node.plain_sources):
             for link in node.links or ():
                 # As in the stored plan, only what cannot be a coincidence is masked.

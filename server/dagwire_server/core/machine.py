@@ -301,6 +301,7 @@ class Machine:
 
     def dismantle(self) -> None:
         """Free its plan a node at a time: all at once, a large one would stop every thread."""
+        self._scope.forget_queries()
         while self._plan.nodes:
             self._plan.nodes.popitem()
 
@@ -380,6 +381,7 @@ class Machine:
         given = self._plan, self.state, self._journal, self._scope, self._compiler.limits
         end_run(*given, self._scheduler.failed_node)
         self.loads.clear()
+        self._scope.forget_queries()
 
     def _extend(self, extend: commands.Extend) -> None:
         state, extension = self.state, extend.extension

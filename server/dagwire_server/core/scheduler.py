@@ -4,6 +4,7 @@ A new run, a recovered one and a retried one start alike: from a state, in topol
 passing over whatever has already settled. So the log need hold nothing about scheduling.
 """
 
+import weakref
 from collections import deque
 from contextlib import suppress
 from functools import cached_property, partial
@@ -90,7 +91,8 @@ class Scheduler:
     @cached_property
     def parents(self) -> Parents:
         expander = Expander(self._state, self._scope, self._compiler, self._plan.spec.templates)
-        return Parents(self, self._planned, expander, self._journal, self.attempts)
+        # A cycle would hold an unloaded run in memory until the next collection.
+        return Parents(weakref.proxy(self), self._planned, expander, self._journal, self.attempts)
 
     def _pass_over_completed(self) -> None:
         """In a run that was neither retried nor forked, each of those has had its turn."""
@@ -137,6 +139,8 @@ class Scheduler:
                 if not (node := planned.get(unblocked.popleft())):
                     continue
                 attempt(node.id, consider, node, requeue)
+                if not node.evaluates or (node.id in self.ready and not node.evaluates_early):
+                    continue
             elif (due := timers.next_due()) is not None and due <= now:
                 node = planned[(command := timers.pop()).node_id]
                 attempt(node.id, self.end_wait, command, self._restore_timer)

@@ -72,6 +72,11 @@ class RunScope:
         """A retry is about to replace some."""
         self._decoded.clear()
 
+    def forget_queries(self) -> None:
+        """What it keeps of large values refers back to it, and so would outlive its run."""
+        self._large.clear()
+        self._queries.clear()
+
     def inside(self, frame: Frame) -> RunScope:
         self._frame = frame
         return self

@@ -358,7 +358,7 @@ class RunState:
 
 
 def _may_leave(node: NodeState, output: str) -> bool:
-    """A person's answer stays, since retries and extensions are validated by it."""
+    """A person's answer stays, since retries and extensions are checked against it."""
     return len(output) > SHORT_OUTPUT_CHARS and node.type != "human"
 
 

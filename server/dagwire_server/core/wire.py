@@ -70,8 +70,15 @@ class NodeEvents:
     def framed(self, sequence: int, time: int, node_id: str, fields: bytes) -> bytes:
         if time != self._time:
             self._time, self._before_id = time, _TIME + _varint(time) + _NODE_ID
-        name, number = node_id.encode(), _varint(sequence)
+        name = node_id.encode()
         event = b"".join(
-            (self._before_sequence, number, self._before_id, _cached(len(name)), name, fields)
+            (
+                self._before_sequence,
+                _varint(sequence),
+                self._before_id,
+                _cached(len(name)),
+                name,
+                fields,
+            )
         )
-        return _EVENT + _cached(len(event)) + event
+        return b"".join((_EVENT, _cached(len(event)), event))

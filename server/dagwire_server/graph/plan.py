@@ -102,6 +102,14 @@ class PlannedNode(msgspec.Struct, gc=False):
     supply: Callable[[], Json] | None = None
     """Gives params that no document spells out."""
 
+    @property
+    def evaluates_early(self) -> bool:
+        """Whether making it ready may evaluate an expression, as starting it may."""
+        is_routed = self.condition or self.links or self.stand_ins
+        return bool(
+            is_routed or self.keys or self.spec.cache or (self.type and self.type.waits_on_network)
+        )
+
     def reads_output_of(self, source: str) -> bool:
         prefix = self.frame.prefix if self.frame else ""
         return source in (self.needs or ()) or source.removeprefix(prefix) in self.optional

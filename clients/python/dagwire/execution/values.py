@@ -48,6 +48,8 @@ def encode_checked(value: Any, what: str, limits: AttemptLimits) -> bytes:
         raise ValueTooLargeError(
             over_limit(f"the size of {what}", len(text), limits.value_bytes, "value_bytes")
         )
+    if len(text) <= limits.json_depth and len(text) <= _DIGITS:
+        return text
     if to_json.is_long_and_simple(value, len(text)) and limits.json_depth > to_json.SIMPLE_DEPTH:
         return text
     # These cheap tests on the text let most values skip both checks.
