@@ -52,7 +52,7 @@ NodeDict = TypedDict(
         "if": str | bool | None,
         "join": Literal["all", "always", "any"],
         "finally": bool,
-        "retry": int | RetryDict,
+        "retry": int | RetryDict | None,
         "timeout": float | str,
         "allow_failure": bool,
         "idempotent": bool | None,
