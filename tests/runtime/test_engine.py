@@ -1,9 +1,11 @@
 """What only an engine in this process can show: faults inside it, and what it keeps in memory."""
 
 import asyncio
+import gc
 import json
 import sqlite3
 import threading
+import weakref
 
 import pytest
 
@@ -282,3 +284,16 @@ async def test_a_loaded_run_is_not_planned_on_the_loop_for_its_next_checkpoint(e
     assert await checkpoint() != first
     assert threads
     assert threading.main_thread() not in threads
+
+
+async def test_a_run_that_has_ended_is_freed_without_a_collection(engine):
+    plan = graph(node("fan", "echo", for_each=[0, 1]), node("nap", "sleep", {"duration_ms": 1}))
+    gc.disable()
+    try:
+        started = await engine.submissions.submit(Submission(json.dumps(plan)), "")
+        values = weakref.ref(engine.run_cache.runs[started.run_id].machine.values)
+        await engine.waiting.at_rest(started.run_id)
+        await submit(engine, graph(node("next", "echo")))
+        assert values() is None
+    finally:
+        gc.enable()

@@ -107,7 +107,7 @@ class RunCache:
         self.loader.forget(run)
         self.pressure.forget(run)
         if run.summary.node_count > _SLOW_TO_FREE and not run.pins:
-            asyncio.get_running_loop().run_in_executor(None, run.machine.dismantle)
+            asyncio.get_running_loop().run_in_executor(None, _dismantle, run.machine)
         if was_refused:
             self._to_reload.add(run.id)
         elif run.leaving:
@@ -250,3 +250,10 @@ class RunCache:
                 kind.load_prices()
         plan, given = compiler.lenient().plan(spec), (self._secrets, compiler, unusable, saved)
         return Machine(plan, state, values, *given, is_partial=part is not None)
+
+
+def _dismantle(machine: Machine) -> None:
+    """Its nodes go one at a time, and without waiting for the collector to find a cycle."""
+    machine.dismantle()
+    while machine.state.nodes:
+        machine.state.nodes.popitem()
