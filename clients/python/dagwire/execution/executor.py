@@ -190,11 +190,13 @@ def ending_of(
     """What a handler left, once it has been held to the limits and to its type's schema."""
     output_json = metadata_json = b""
     try:
-        if output is not None or not failure:
+        if output is not None:
             output_json = encode_checked(output, "the output", limits)
+        elif not failure:
+            output_json = b"null"
         if context.metadata:
             metadata_json = _encode_metadata(context.metadata, limits)
-        if kind and not failure:
+        if kind and kind.checks_output and not failure:
             failure = _schema_failure(kind, output_json)
     except Exception as error:  # Writing a value can run its own code.
         if not isinstance(error, InvalidValueError):
@@ -204,7 +206,7 @@ def ending_of(
 
 
 def _schema_failure(kind: HandlerType, output_json: bytes) -> Failure | None:
-    if kind.checks_output and (check := kind.output_check):
+    if check := kind.output_check:
         for mismatch in check.mismatches(decode(output_json)):
             return Failure("INVALID_OUTPUT", mismatch.describe("output"))
     return None
