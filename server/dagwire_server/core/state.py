@@ -52,6 +52,7 @@ _SPEC_FACTOR = 8
 class RunState:
     # An ordinary instance with over 30 attributes is slow to make and to read.
     __slots__ = (
+        "__weakref__",
         "active", "added_types", "authors", "budget", "end_time", "error", "extensions",
         "failed_node", "failures", "has_references", "has_sealed_results", "is_open", "labels",
         "last_time", "masked", "nodes", "output", "round_time", "run_id", "sealed_extensions",
