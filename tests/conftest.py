@@ -1,12 +1,38 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from tests import postgres
 from tests.harness import PLUGIN, ServerProcess
 
+SLOW = (
+    "clients/*",
+    "web/*",
+    "api/test_serving.py",
+    "cli/test_control.py",
+    "nodes/process/test_lifetime.py",
+    "runtime/test_crashes.py",
+    "runtime/test_removal.py",
+    "runtime/test_replica_faults.py",
+    "runtime/test_watching.py",
+    "store/postgres/test_faults.py",
+    "worker/test_crashes.py",
+    "worker/test_link.py",
+)
+"""They build other languages, drive a browser, or kill and stall processes for seconds."""
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Paths on the command line are always run. Otherwise `--slow` picks one of two sets."""
+    if config.args_source is config.ArgsSource.ARGS or not collection_path.match("test_*.py"):
+        return None
+    path = collection_path.relative_to(Path(__file__).parent)
+    return any(map(path.full_match, SLOW)) != config.getoption("slow") or None
+
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the slow tests instead of the others")
     parser.addoption(
         "--store",
         choices=["sqlite", "postgresql"],

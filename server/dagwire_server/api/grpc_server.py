@@ -23,6 +23,7 @@ from dagwire_server.base.errors import InvalidRequestError
 type _Handler = "grpc.RpcMethodHandler[Any, Any]"
 
 _RPC_AT = {f"/{rpc.containing_service.full_name}/{name}": name for name, rpc in RPCS.items()}
+_UNARY = {name for name, rpc in RPCS.items() if not (rpc.client_streaming or rpc.server_streaming)}
 _HEALTH = "/grpc.health.v1.Health/"
 _CLOSING_SECONDS = 1
 _CACHED_HANDLERS = 1024
@@ -72,7 +73,8 @@ class _AuthInterceptor(grpc.aio.ServerInterceptor):
         TRACEPARENT.set(metadata.get("traceparent", ""))  # The handler runs in this same task.
         try:
             method = await self._service.bind(metadata.get("authorization", ""), rpc)
-            return _handler(self._service, rpc, method)
+            is_whole = rpc in _UNARY and self._service.requests.claim_unwatched_arrival()
+            return _handler(self._service, rpc, method, is_whole)
         except Exception as error:
             return grpc.stream_stream_rpc_method_handler(functools.partial(_refuse, error))
 
@@ -82,7 +84,8 @@ async def _refuse(error: Exception, _requests: object, context: status.Context) 
 
 
 @functools.lru_cache(_CACHED_HANDLERS)
-def _handler(service: Service, name: str, method: Callable[[Any], Any]) -> _Handler:
+def _handler(service: Service, name: str, method: Callable[[Any], Any], is_whole: bool) -> _Handler:
+    """`is_whole` has gRPC gather the request before it calls the handler."""
     rpc = RPCS[name]
     kind = message_factory.GetMessageClass(rpc.input_type)
     parse = kind.FromString
@@ -91,8 +94,12 @@ def _handler(service: Service, name: str, method: Callable[[Any], Any]) -> _Hand
         return grpc.stream_unary_rpc_method_handler(status.unary(method), parse, serialise)
     if rpc.client_streaming:
         return grpc.stream_stream_rpc_method_handler(status.streaming(method), parse, serialise)
-    # The one request is read as if from a stream, which lets a call be refused while it arrives.
     call = _Call(service, kind, method)
+    if is_whole:
+        return grpc.unary_unary_rpc_method_handler(
+            functools.partial(_answer, call.whole), None, serialise
+        )
+    # The one request is read as if from a stream, which lets a call be refused while it arrives.
     if rpc.server_streaming:
         return grpc.stream_stream_rpc_method_handler(functools.partial(_answer, call.stream))
     return grpc.stream_unary_rpc_method_handler(
@@ -101,15 +108,16 @@ def _handler(service: Service, name: str, method: Callable[[Any], Any]) -> _Hand
 
 
 async def _answer(
-    call: Callable[[status.Context], Awaitable[Any]], _requests: object, context: status.Context
+    call: Callable[[Any, status.Context], Awaitable[Any]], request: object, context: status.Context
 ) -> Any:
     try:
-        return await call(context)
+        return await call(request, context)
     except grpc.aio.InternalError:
         raise asyncio.CancelledError from None  # The client went away during a write.
     except Exception as error:
         refusal = status.translate(error)
     # gRPC keeps what an abort raises, which here does not lead back to the request.
+    del request
     return await status.send(context, refusal)
 
 
@@ -121,15 +129,20 @@ class _Call:
         self._kind = kind
         self._method = method
 
-    async def unary(self, context: status.Context) -> Any:
-        data = await self._read(context)
+    async def whole(self, data: bytes, _context: status.Context) -> Any:
+        self._requests.end_unwatched_arrival()
+        return await self._serve(data)
 
+    async def unary(self, _requests: object, context: status.Context) -> Any:
+        return await self._serve(await self._read(context))
+
+    async def _serve(self, data: bytes) -> Any:
         async def handle() -> Any:
             return await self._method(await self._parse(data))
 
         return await self._requests.serve(len(data), handle)
 
-    async def stream(self, context: status.Context) -> None:
+    async def stream(self, _requests: object, context: status.Context) -> None:
         data, task = await self._read(context), asyncio.current_task()
         assert task
         request = await self._requests.serve(len(data), lambda: self._parse(data))

@@ -124,9 +124,9 @@ class Engine:
 
         self.files = Files(store.blobs, secrets, limits)
         stored = partial(committed, run_cache.runs)
-        self._executor = IsolatingExecutor(registry, limits, self.files, stored)
-        gate = LaunchGate(self._executor, catalogue, run_cache.runs, self.memory, limits)
-        self._slots = ServerSlots(gate, limits, queues.note_capacity)
+        gate = LaunchGate(catalogue, run_cache.runs, self.memory, limits)
+        self._executor = IsolatingExecutor(registry, limits, self.files, stored, gate.turn_of)
+        self._slots = ServerSlots(self._executor, limits, queues.note_capacity)
         self.leases = leases = WorkerLeases(peers, directory, queues, catalogue, limits)
         self.connections = WorkerConnections(directory, leases, history, limits, clock)
         launcher = Launcher(leases, ResultCache(store.metadata_store, peers, clock), catalogue)

@@ -63,7 +63,7 @@ class Deployment:
         served = SimulatedWorker.TYPE
         self.db.node_types[served.name] = served.SerializeToString(deterministic=True)
 
-    def make_executor(self, _registry, limits, _files, _committed):
+    def make_executor(self, _registry, limits, *_hooks):
         return SimulatedExecutor(self.handlers, limits)
 
     def any_engine(self):

@@ -42,14 +42,17 @@ class LocalExecutor:
         limits: AttemptLimits,
         files: FileStore | None = None,
         committed: Callable[[str], Awaitable[object]] | None = None,
+        turn_of: Callable[[str, Job], Awaitable[None] | None] | None = None,
         *,
         logs_messages: bool = True,
     ) -> None:
         """`committed` waits until all that a run's attempts have reported so far is stored.
+        `turn_of` gives what an attempt must await before its handler is called, if anything.
 
         A process that cannot mask secrets turns `logs_messages` off.
         """
         self.committed = committed
+        self.turn_of = turn_of
         self._logs_messages = logs_messages
         self.registry = registry
         self.files = files
@@ -106,6 +109,8 @@ class _LocalExecution:
 
     async def _run(self) -> None:
         context, handler, output, failure = self._context, self._handler, None, None
+        if (turn_of := self._executor.turn_of) and (turn := turn_of(context.run_id, self._launch)):
+            await turn
         if context.closed:
             return
         if timeout_ms := self._launch.timeout_ms:

@@ -54,6 +54,20 @@ class RequestBuffers:
         """Oldest first, each with whether it was already there at the last tick."""
         self._timer: asyncio.TimerHandle | None = None
         self._will_trim = False
+        self._unwatched: asyncio.Task[Any] | None = None
+
+    def claim_unwatched_arrival(self) -> bool:
+        """Whether the current call may skip `receive`, which costs a small one a tenth of its time.
+
+        One arrival goes on however full the process is, so one at a time needs no watching.
+        """
+        if self._arriving or (self._unwatched and not self._unwatched.done()):
+            return False
+        self._unwatched = asyncio.current_task()
+        return True
+
+    def end_unwatched_arrival(self) -> None:
+        self._unwatched = None
 
     async def serve[Response](
         self, size: int, handle: Callable[[], Coroutine[Any, Any, Response]]

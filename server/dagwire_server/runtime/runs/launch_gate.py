@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from dagwire.execution.executor import Execution, LocalExecutor
-from dagwire.execution.reports import AttemptStopped, Job, Report
+from dagwire.execution.reports import Job
 from dagwire_server.base.limits import Limits
 from dagwire_server.base.memory import MemoryBudget
 from dagwire_server.graph.catalogue import Catalogue
@@ -19,44 +19,28 @@ _SLOW_PASS_SECONDS, _LONGEST_GAP_SECONDS = 0.02, 0.2
 """After a slow pass the types with large outputs wait as long again, so that others are served."""
 
 
-class _Waiting:
-    def __init__(self, launch: Job, report: Callable[[Report], None]) -> None:
-        self.launch = launch
-        self.report = report
-        self.is_wanted = True
-        self.execution: Execution | None = None
-
-    def abort(self) -> None:
-        if self.execution:
-            self.execution.abort()
-        elif self.is_wanted:
-            stopped = AttemptStopped(self.launch.node_id, self.launch.attempt)
-            asyncio.get_running_loop().call_soon(self.report, stopped)
-        self.is_wanted = False
-
-    def detach(self) -> None:
-        if self.execution:
-            self.execution.detach()
-        self.is_wanted = False
+class _Waiting(NamedTuple):
+    type: str
+    turn: asyncio.Future[None]
 
 
 class LaunchGate:
     """One pass of the event loop starts no more than the budget has room for the outputs of.
 
-    By the next pass those that return at once have done so, and a run with outputs still to
-    commit starts no more until it has. Types that have given large outputs start singly, and not
-    at all while commits are far behind. The built-in types reserve their memory themselves.
+    Coroutines run one after another, so those of a type go straight on until one of them has given
+    a large output. By the next pass the handlers that return at once have done so, and a run with
+    outputs still to commit starts no more until it has. Types that have given large outputs start
+    singly, and not at all while commits are far behind. The built-in types reserve their memory
+    themselves.
     """
 
     def __init__(
         self,
-        executor: LocalExecutor,
         catalogue: Catalogue,
         runs: Mapping[str, Run],
         budget: MemoryBudget,
         limits: Limits,
     ) -> None:
-        self._executor = executor
         self._catalogue = catalogue
         self._runs = runs
         self._budget = budget
@@ -69,16 +53,21 @@ class LaunchGate:
         """By run. The runs take turns."""
         self._next_pass: asyncio.Handle | None = None
 
-    def launch(self, run_id: str, launch: Job, report: Callable[[Report], None]) -> Execution:
-        if self._catalogue[launch.type].is_builtin:
-            return self._executor.launch(run_id, launch, report)
-        is_small = launch.type not in self._budget.large_types
-        if is_small and self._started < self._burst() and run_id not in self._waiting:
-            self._started += 1
-            return self._executor.launch(run_id, launch, report)
-        self._waiting.setdefault(run_id, deque()).append(waiting := _Waiting(launch, report))
-        self._next_pass = self._next_pass or asyncio.get_running_loop().call_soon(self._end_pass)
-        return waiting
+    def turn_of(self, run_id: str, launch: Job) -> asyncio.Future[None] | None:
+        """What an attempt must await just before its handler is called, if anything."""
+        if (kind := self._catalogue[launch.type]).is_builtin:
+            return None
+        if launch.type not in self._budget.large_types and run_id not in self._waiting:
+            if not kind.blocking:
+                return None
+            if self._started < self._burst():
+                self._started += 1
+                return None
+        loop = asyncio.get_running_loop()
+        waiting = _Waiting(launch.type, loop.create_future())
+        self._waiting.setdefault(run_id, deque()).append(waiting)
+        self._next_pass = self._next_pass or loop.call_soon(self._end_pass)
+        return waiting.turn
 
     def _end_pass(self) -> None:
         """It is called before most of the handlers that were just started have had their turn."""
@@ -93,14 +82,14 @@ class LaunchGate:
         turns = deque(run_id for run_id in self._waiting if not self._has_backlog(run_id))
         most, self._started = self._burst(), 0
         while turns and self._started < most:
-            if self._waiting[run_id := turns.popleft()][0].launch.type in budget.large_types:
+            if self._waiting[run_id := turns.popleft()][0].type in budget.large_types:
                 if is_behind or now < self._gap_ends or self._large_began is not None:
                     continue
                 self._large_began = now
             waiting = (queue := self._waiting.pop(run_id)).popleft()
-            if waiting.is_wanted:
+            if not waiting.turn.cancelled():
                 self._started += 1
-                waiting.execution = self._executor.launch(run_id, waiting.launch, waiting.report)
+                waiting.turn.set_result(None)
             if queue:
                 self._waiting[run_id] = queue
                 turns.append(run_id)

@@ -78,7 +78,7 @@ class ServerSlots:
     def __init__(self, executor: Executor, limits: Limits, on_capacity: Callable[[], None]) -> None:
         self.general = _ServerPool(executor, limits.running_nodes, self._note_release)
         self.network = _ServerPool(executor, limits.network_calls, self._note_release)
-        self._idle = asyncio.Event()
+        self._released = asyncio.Event()
         self._on_capacity = on_capacity
         self._is_waited_for = True
 
@@ -88,17 +88,16 @@ class ServerSlots:
 
     async def until_idle(self) -> None:
         while self.in_use and self._is_waited_for:
-            self._idle.clear()
-            await self._idle.wait()
+            self._released.clear()
+            await self._released.wait()
 
     def stop_waiting(self) -> None:
         """End `until_idle`, although slots are still in use."""
         self._is_waited_for = False
-        self._idle.set()
+        self._released.set()
 
     def _note_release(self) -> None:
-        if not self.in_use:
-            self._idle.set()
+        self._released.set()
         self._on_capacity()
 
 

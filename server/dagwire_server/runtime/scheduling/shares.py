@@ -5,7 +5,6 @@ while it holds less than a multiple of what is still free. One that is alone get
 some slots always remain for a newcomer.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,12 +26,12 @@ class Holder(NamedTuple):
 
 class Shares:
     def __init__(self) -> None:
-        self._held: Counter[Holder | PoolName] = Counter()
+        self._held: dict[Holder | PoolName, int] = {}
 
     def allowance(self, holder: Holder, pool: Pool) -> int:
         """How many more slots it may take."""
-        unused = pool.unused(self._held[holder.pool])
-        room = _HELD_PER_FREE * unused + _ALWAYS_ALLOWED - self._held[holder]
+        unused = pool.unused(self._held.get(holder.pool, 0))
+        room = _HELD_PER_FREE * unused + _ALWAYS_ALLOWED - self._held.get(holder, 0)
         return max(room // (_HELD_PER_FREE + 1), 0)
 
     def hold(self, slot: Slot, holders: tuple[Holder, ...]) -> Slot:
@@ -47,12 +46,12 @@ class _CountedSlot:
         self,
         slot: Slot,
         counted_for: tuple[Holder | PoolName, ...],
-        held: Counter[Holder | PoolName],
+        held: dict[Holder | PoolName, int],
     ) -> None:
         self._slot, self._counted_for, self._held = slot, counted_for, held
         self.worker_id = slot.worker_id
         for each in counted_for:
-            held[each] += 1
+            held[each] = held.get(each, 0) + 1
 
     def launch(self, run_id: str, launch: Launch, report: Callable[[Report], None]) -> Execution:
         return self._slot.launch(run_id, launch, report)
@@ -60,9 +59,8 @@ class _CountedSlot:
     def release(self) -> None:
         held = self._held
         for each in self._counted_for:
-            held[each] -= 1
-            if not held[each]:
-                held.pop(each)
+            if count := held.pop(each) - 1:
+                held[each] = count
         self._slot.release()
 
     def settle(self, *, refused: bool) -> None:
