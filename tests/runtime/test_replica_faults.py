@@ -53,11 +53,11 @@ def most_starts(starts, by_attempt=False):
 
 async def test_a_killed_replicas_runs_go_on_at_another(start_server, postgres_url, tmp_path):
     doomed, heir = [start_server(*FLAGS, store=postgres_url) for _ in "12"]
+    async with doomed.client() as client:  # Under load it might hand the run to the other.
+        plain = await client.submit(graph(node("a", "gate", concurrency={"key": "k"})))
+        await until(client.watch(plain.id), "node_started")
     async with load([doomed, heir], tmp_path / "starts", idempotent=True) as run_ids:
         await more(run_ids, 20)
-        async with doomed.client() as client:
-            plain = await client.submit(graph(node("a", "gate", concurrency={"key": "k"})))
-            await until(client.watch(plain.id), "node_started")
         doomed.kill()
     assert set(await endings(heir, run_ids)) == {"completed"}
     assert most_starts(tmp_path / "starts", by_attempt=True) == 1

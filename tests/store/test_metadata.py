@@ -14,8 +14,8 @@ def metadata_store(store):
     return store.metadata_store
 
 
-async def save(metadata_store, name, document, receipt=NO_REQUEST_ID):
-    return int((await metadata_store.save_template(name, document, 7, receipt)).subject)
+async def save(metadata_store, name, document, idempotency=NO_REQUEST_ID):
+    return int((await metadata_store.save_template(name, document, 7, idempotency)).subject)
 
 
 async def test_a_template_gets_a_version_for_each_new_document(metadata_store):
