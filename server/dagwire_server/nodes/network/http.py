@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 
 from dagwire.authoring import NodeContext, NodeError
 from dagwire_server.base.errors import StartupError
@@ -24,6 +25,7 @@ from dagwire_server.nodes.builtin import (
     object_schema,
     review_by,
 )
+from dagwire_server.nodes.extras import on_first_use
 from dagwire_server.nodes.large_data import Reservation, Reservations, check_output_fits
 from dagwire_server.nodes.network.addresses import AddressRules
 from dagwire_server.nodes.network.request import (
@@ -107,9 +109,11 @@ def http_type(
     reservations = Reservations(memory)
     proxy_url = _parse_proxy(proxy) if proxy else None
 
+    # Importing on first use spares every start the time, and the thread spares the other runs.
+    imported = on_first_use(import_module)
+
     @cache
     def open_client() -> Exchange:
-        # Imported on first use, which spares every start of the server the time.
         from dagwire_server.nodes.network.client import HttpClient
 
         client = HttpClient(rules, proxy_url, limits)
@@ -126,6 +130,7 @@ def http_type(
             check_origin(url_param(text).origin, rules)
 
     async def run(ctx: NodeContext) -> Json:
+        await imported("dagwire_server.nodes.network.client")
         async with reservations.new() as reservation:
             output = await _call(ctx, open_client(), reservation)
             check_output_fits(output, "body", limits, "response")
