@@ -85,8 +85,7 @@ async def send(context: Context, refusal: Status) -> NoReturn:
 def translate(error: Exception) -> Status:
     """What a caller is told. Anything but a refusal is a bug, and is only logged."""
     if isinstance(error, MissingBytesError):
-        logger.error("a blob is missing", extra={"error": str(error)})
-        error = errors.WrongStateError(error.for_callers)
+        error = errors.WrongStateError(error.report())
     elif isinstance(error, StoreError):
         error = errors.UnavailableError(f"the store is failing: {error}")
     info = error_details_pb2.ErrorInfo(domain=_DOMAIN, reason="INTERNAL")

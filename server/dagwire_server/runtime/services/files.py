@@ -1,6 +1,5 @@
 """A namespace's files, as handlers and the API read and write them."""
 
-import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import aclosing, contextmanager
 
@@ -15,8 +14,6 @@ from dagwire_server.store.blobs.backend import MissingBytesError
 from dagwire_server.store.blobs.ids import BLOB_ID
 from dagwire_server.store.blobs.store import BlobStore
 from dagwire_server.store.errors import StoreError
-
-logger = logging.getLogger(__name__)
 
 _SEARCH_BYTES = MIB
 _OVERLAP_BYTES = 64 * KIB
@@ -92,7 +89,6 @@ def _as_node_errors(blob_id: str = "") -> Iterator[None]:
             message = f"{quote(blob_id)} is not a file's id, which is 32 hexadecimal digits"
         raise NodeError(message, reason="NOT_FOUND", retryable=False) from None
     except MissingBytesError as error:
-        logger.error("a blob is missing", extra={"error": str(error)})
-        raise NodeError(error.for_callers, reason="NOT_FOUND", retryable=False) from None
+        raise NodeError(error.report(), reason="NOT_FOUND", retryable=False) from None
     except StoreError as error:
         raise NodeError(f"the store is failing: {error}", reason="UNAVAILABLE") from error

@@ -1,10 +1,13 @@
 """Where a blob's bytes are. The database knows which blobs exist, and how large they are."""
 
+import logging
 from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Protocol
 
 from dagwire_server.base.limits import MIB
 from dagwire_server.store.errors import StoreError
+
+logger = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 * MIB
 """The most that a read gives at once. Stored rows have this size, so it cannot change."""
@@ -13,8 +16,12 @@ CHUNK_BYTES = 1 * MIB
 class MissingBytesError(StoreError):
     def __init__(self, blob_id: str, location: str) -> None:
         super().__init__(f"the blob {blob_id} is missing from {location}, or is cut short")
-        self.for_callers = f"the bytes of blob {blob_id} are missing: see the server's log"
-        """It does not say where the server keeps them."""
+        self._blob_id = blob_id
+
+    def report(self) -> str:
+        """Log where the bytes should be. Gives a message for callers, which does not say that."""
+        logger.error("a blob is missing", extra={"error": str(self)})
+        return f"the bytes of blob {self._blob_id} are missing: see the server's log"
 
 
 class Backend(Protocol):
